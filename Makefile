@@ -1,0 +1,42 @@
+# Everything is installed into .venv. See docs/development.md.
+
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+RUN := .venv/Scripts/python -m
+else
+PYTHON ?= python3
+RUN := .venv/bin/python -m
+endif
+
+.PHONY: test demo soak lint types format package toolchain environment
+.NOTPARALLEL:
+
+test: lint types toolchain
+	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
+
+demo: toolchain
+	@$(RUN) dev.demo $(if $(SEED),--seed $(SEED))
+
+soak: export PERDURE_SOAK = 1
+soak: toolchain
+	$(RUN) pytest --numprocesses auto tests_host/soak
+
+lint: environment
+	$(RUN) black --check --diff --quiet .
+	$(RUN) ruff check .
+
+types: environment
+	$(RUN) dev.typecheck $(TARGETS)
+
+format: environment
+	$(RUN) ruff check --fix-only .
+	$(RUN) black --quiet .
+
+package: environment
+	$(RUN) dev.mip_package
+
+toolchain: environment
+	@$(RUN) perdure_tools setup
+
+environment:
+	@"$(PYTHON)" tools/dev/environment.py

@@ -1,0 +1,28 @@
+"""What pytest leaves out, and strict mode, in which nothing may be skipped."""
+
+import os
+
+import pytest
+
+collect_ignore = ["tests_device/micropython_only"]
+if os.environ.get("PERDURE_SOAK") != "1":
+    collect_ignore.append("tests_host/soak")
+
+
+def _fail_if_skipped(report):
+    if report.skipped and os.environ.get("PERDURE_STRICT") == "1":
+        # An expected failure counts as a skip, and would keep the exit status at 0.
+        reason = vars(report).pop("wasxfail", None) or report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"Strict mode allows no skipped test: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))

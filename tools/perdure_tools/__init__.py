@@ -1,0 +1,1 @@
+"""The laptop side of Perdure: the `perdure` command and the virtual board."""
