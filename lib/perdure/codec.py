@@ -1,0 +1,252 @@
+"""Values to bytes and back, exactly, on every interpreter.
+
+The bytes are CBOR (RFC 8949); docs/events.md lists the subset. Both directions loop
+over an explicit stack, because a Pico's own stack is about 31 calls deep.
+"""
+
+import struct
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    Upgrades = dict[int, Callable[[dict[str, Any]], dict[str, Any]]]
+
+MAX_SIZE = 1 << 20
+MAX_DEPTH = 32
+
+# The tags, ready to append: a registered class is tag 27 on [name, version, fields].
+_OBJECT = b"\xd8\x1b"
+_TUPLE = b"\xd9\xf4\x70"
+
+# Class or name -> perdure._classes.Registration. Most apps never need that module.
+_registered: "dict[object, Any]" = {}
+
+
+class CodecError(ValueError):
+    """A value cannot be stored exactly, or bytes do not hold a value."""
+
+
+class UnknownClass(CodecError):
+    """The bytes are sound, but name a class or version that this program lacks."""
+
+
+def register(
+    cls: type,
+    name: "str | None" = None,
+    version: int = 1,
+    upgrades: "Upgrades | None" = None,
+    fields: "tuple[str, ...] | None" = None,
+) -> None:
+    """Let instances of `cls` be stored, under `name` (by default the class's own).
+
+    `upgrades[n]` turns the fields of version n into those of version n + 1.
+    An instance's attributes are stored and restored without calling `__init__`,
+    unless `fields` names the ones to store and to pass back to the constructor.
+    """
+    from perdure._classes import Registration
+
+    Registration(cls, name, version, upgrades, fields).enter(_registered)
+
+
+def unregister(cls: type) -> None:
+    """Forget a class, as a test does in order to play older or newer firmware."""
+    if cls in _registered:
+        del _registered[_registered.pop(cls).name]
+
+
+def encode(value: object) -> bytes:
+    """The bytes of `value`, or `CodecError` if it would not come back the same."""
+    out = bytearray()
+    unfinished: list[list[Any]] = []
+    todo: list[Any] = [value]  # The current container's remaining items, last first.
+    while True:
+        while not todo:
+            if not unfinished:
+                return bytes(out)
+            todo = unfinished.pop()
+        item = todo.pop()
+        kind = type(item)
+        body = items = None
+        if kind is int:
+            major, number = (0, item) if item >= 0 else (0x20, -1 - item)
+            if number >> 32 and number >> 64:
+                out.append(0xC3 if major else 0xC2)
+                body = number.to_bytes((len("%x" % number) + 1) // 2, "big")
+                major, number = 0x40, len(body)
+        elif kind is str:
+            try:
+                body = item.encode()
+            except UnicodeError:
+                raise CodecError("cannot store text with a lone surrogate")
+            major, number = 0x60, len(body)
+        elif kind is dict:
+            major, number, items = 0xA0, len(item), []
+            for key in item:
+                items.append(key)
+                items.append(item[key])
+        elif kind is list or kind is tuple:
+            if kind is tuple:
+                out += _TUPLE
+            major, number, items = 0x80, len(item), list(item)
+        elif kind is bytes:
+            major, number, body = 0x40, len(item), item
+        elif kind is bool or item is None:
+            major, number = 0xE0, 22 if item is None else 20 + item
+        elif kind is float:
+            body = _shortest_float(item)
+            major, number = 0xFA if len(body) == 4 else 0xFB, 0
+        elif kind in _registered:
+            out += _OBJECT
+            major, number, items = 0x80, 3, _registered[kind].take_apart(item)
+        else:
+            raise CodecError(
+                "cannot store a value of type %s; use None, bool, int, float, str, "
+                "bytes, list, tuple, dict or a class given to codec.register()"
+                % kind.__name__
+            )
+
+        if number < 24:
+            out.append(major | number)
+        elif number < 0x100:
+            out.append(major | 24)
+            out.append(number)
+        else:
+            power = 1 if number < 0x10000 else 3 if number >> 32 else 2
+            out.append(major | 24 + power)
+            out += number.to_bytes(1 << power, "big")
+        if len(out) + (len(body) if body else 0) > MAX_SIZE:
+            raise CodecError("cannot store a value of over %d bytes" % MAX_SIZE)
+        if body:
+            out += body
+        elif items is not None:
+            if len(unfinished) == MAX_DEPTH:
+                raise CodecError(
+                    "cannot store a value nested over %d deep, or inside itself"
+                    % MAX_DEPTH
+                )
+            unfinished.append(todo)
+            items.reverse()
+            todo = items
+
+
+def _shortest_float(value: float) -> bytes:
+    try:
+        single = struct.pack(">f", value)
+        if struct.unpack(">f", single)[0] == value:
+            return single
+    except OverflowError:
+        pass
+    return struct.pack(">d", value)
+
+
+def decode(data: bytes) -> "Any":
+    """The value in `data`, or `CodecError`."""
+    return _decode(data, _rebuild)
+
+
+def _rebuild(name: str, version: int, fields: "dict[str, Any]") -> object:
+    if name not in _registered:
+        raise UnknownClass(
+            "class %r is not registered; give it to codec.register()" % name
+        )
+    return _registered[name].rebuild(version, fields)
+
+
+def _decode(data: bytes, rebuild: "Callable[[str, int, Any], object]") -> "Any":
+    size = len(data)
+    if size > MAX_SIZE:
+        raise CodecError("cannot read a value of over %d bytes" % MAX_SIZE)
+    unfinished: list[tuple[list[Any], int, int]] = []
+    # The container being read: its items so far, how many it lacks, and its type.
+    items: list[Any] = []
+    missing, shape = 1, 0
+    at = tag = 0
+    value: Any
+    while True:
+        if at >= size:
+            raise _malformed("it ends early", at)
+        major = data[at] & 0xE0
+        number = info = data[at] & 0x1F
+        at += 1
+        start = at
+        if info >= 24:
+            at += 1 << info - 24
+            if info > 27 or at > size:
+                raise _malformed("a bad length", start)
+            number = int.from_bytes(data[start:at], "big")
+        if tag and major != (0x40 if tag < 4 else 0x80):
+            raise _malformed("a tag on the wrong type", start)
+
+        if major < 0x40:
+            value = -1 - number if major else number
+        elif major < 0xC0 and number > size - at:
+            raise _malformed("it ends early", size)
+        elif major < 0x80:
+            value = bytes(data[at : at + number])
+            at += number
+            if major == 0x60:
+                try:
+                    value = str(value, "utf-8")
+                except UnicodeError:
+                    raise _malformed("text that is not UTF-8", start)
+            elif tag:
+                value = int.from_bytes(value, "big")
+                value, tag = value if tag == 2 else -1 - value, 0
+        elif major < 0xC0:
+            if len(unfinished) == MAX_DEPTH:
+                raise _malformed("nesting over %d deep" % MAX_DEPTH, start)
+            unfinished.append((items, missing, shape))
+            items, missing = [], number * 2 if major == 0xA0 else number
+            shape, tag = tag or major, 0
+            if missing:
+                continue
+        elif major == 0xC0 and number in (2, 3, 27, 0xF470):
+            tag = number
+            continue
+        elif major == 0xE0 and 20 <= info <= 22:
+            value = None if info == 22 else info == 21
+        elif major == 0xE0 and info >= 26:
+            value = struct.unpack(">f" if info == 26 else ">d", data[start:at])[0]
+        else:
+            raise _malformed("an unknown type", start)
+
+        if missing:
+            items.append(value)
+            missing -= 1
+        while not missing:
+            if not unfinished:
+                if at != size:
+                    raise _malformed("bytes after its end", at)
+                return items[0]
+            if shape == 27:
+                value = rebuild(*_checked_object(items, at))
+            elif shape == 0xA0:
+                value = _as_dict(items, at)
+            else:
+                value = items if shape == 0x80 else tuple(items)
+            items, missing, shape = unfinished.pop()
+            items.append(value)
+            missing -= 1
+
+
+def _as_dict(items: "list[Any]", at: int) -> "dict[Any, Any]":
+    result = {}
+    try:
+        for index in range(0, len(items), 2):
+            result[items[index]] = items[index + 1]
+    except TypeError:
+        raise _malformed("a key that cannot be hashed", at)
+    if len(result) * 2 != len(items):
+        raise _malformed("a repeated key", at)
+    return result
+
+
+def _checked_object(items: "list[Any]", at: int) -> "list[Any]":
+    if [type(item) for item in items] != [str, int, dict]:
+        raise _malformed("an object without name, version and fields", at)
+    return items
+
+
+def _malformed(what: str, at: int) -> CodecError:
+    return CodecError("not a stored value: %s, at byte %d" % (what, at))

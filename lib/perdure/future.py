@@ -1,0 +1,176 @@
+"""Futures that need no event loop: a value, a promise, or a generator in progress."""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Generator, Generic, TypeVar
+
+    T = TypeVar("T")
+else:
+    # Boards have no `typing`; this makes `Generic[T]` mean `object`.
+    T = None
+    Generic = {T: object}
+
+_MICROPYTHON = sys.implementation.name == "micropython"
+
+
+class _Pending:
+    def __repr__(self) -> str:
+        return "PENDING"
+
+
+PENDING: "Any" = _Pending()
+
+# MicroPython sends both `await` and `yield from` to `__iter__`. This tells them apart.
+_inside_poll = False
+
+
+class Future(Generic[T]):
+    """An outcome that may not be known yet.
+
+    `Future()` is completed by `set_result` or `set_exception`. `Future(generator)`
+    advances each time it is polled: a bare `yield` means "not yet",
+    `yield from other` waits for another future, and `return` completes it.
+    """
+
+    # Defaults live on the class, so that an instance stores only what differs.
+    _value: "Any" = PENDING
+    _error: "BaseException | None" = None
+    _generator: "Generator[Any, None, T] | None" = None
+    _awaited: "Future[Any] | None" = None
+    _listeners: "list[Callable[[], object]] | None" = None
+
+    def __init__(self, generator: "Generator[Any, None, T] | None" = None) -> None:
+        if generator is not None:
+            if not hasattr(generator, "send") or not hasattr(generator, "__next__"):
+                raise TypeError(
+                    "Future() takes a generator, not %s; use ready(value) for a value"
+                    % type(generator).__name__
+                )
+            self._generator = generator
+
+    def poll(self) -> "T":
+        """Return `PENDING` or the value, or raise the error."""
+        # Chained futures are stepped from here, not from each other, so that a long
+        # chain takes no more of a board's small stack than a short one.
+        while self._value is PENDING and self._innermost()._step():
+            pass
+        if self._error is not None:
+            raise self._error
+        value: T = self._value
+        return value
+
+    def set_result(self, value: "T") -> bool:
+        """Complete with `value`. False if already complete: the first outcome stays."""
+        if value is PENDING:
+            raise ValueError("PENDING cannot be a future's result")
+        return self._complete(value, None)
+
+    def set_exception(self, error: BaseException) -> bool:
+        """Complete with `error`. False if already complete: the first outcome stays."""
+        if not isinstance(error, BaseException):
+            raise TypeError("a future fails with an exception, not %r" % (error,))
+        return self._complete(None, error)
+
+    def _complete(self, value: "Any", error: "BaseException | None") -> bool:
+        if self._generator is not None:
+            raise RuntimeError("a Future(generator) is completed by its generator")
+        if self._value is not PENDING:
+            return False
+        if error is not None:
+            self._error = error
+        self._value = value
+        listeners = self._listeners
+        while listeners:
+            listeners.pop(0)()
+        return True
+
+    def _innermost(self) -> "Future[Any]":
+        """The future that has to advance before this one can."""
+        future: Future[Any] = self
+        while future._awaited is not None and future._awaited._value is PENDING:
+            future = future._awaited
+        return future
+
+    def _step(self) -> bool:
+        """Resume the generator once. False if polling on would not help."""
+        global _inside_poll
+        generator = self._generator
+        if generator is None:
+            return False
+        # Taken while it runs, so that a poll from inside it just sees PENDING.
+        self._generator = self._awaited = None
+        outer = _inside_poll
+        _inside_poll = True
+        try:
+            awaited = next(generator)
+            if isinstance(awaited, Future):
+                if awaited._innermost() is self:
+                    raise RuntimeError("a future is waiting for itself")
+                self._awaited = awaited
+            self._generator = generator
+            return self._awaited is not None
+        except StopIteration as stop:
+            return self._complete(None if stop.value is PENDING else stop.value, None)
+        except Exception as error:
+            return self._complete(None, error)
+        except BaseException as error:
+            # The generator is dead. Left pending, it would next read as a success.
+            reason = "interrupted by " + type(error).__name__
+            self._complete(None, RuntimeError(reason))
+            raise
+        finally:
+            _inside_poll = outer
+
+    def _listen(self, listener: "Callable[[], object]") -> "list[Any] | None":
+        """Call `listener` once, when polling this pending future again is worthwhile.
+
+        Returns the list to remove it from in order to cancel. Returns None if a
+        generator yielded bare: then only polling can tell.
+        """
+        future = self._innermost()
+        if future._generator is not None or future._value is not PENDING:
+            return None
+        if future._listeners is None:
+            future._listeners = []
+        future._listeners.append(listener)
+        return future._listeners
+
+    def _wait(self) -> "Generator[Any, None, T]":
+        while self._value is PENDING:
+            yield self
+        return self.poll()
+
+    def __iter__(self) -> "Generator[Any, None, T]":
+        if _MICROPYTHON and not _inside_poll and "asyncio" in sys.modules:
+            return self.__await__()
+        return self._wait()
+
+    def __await__(self) -> "Generator[Any, None, T]":
+        from perdure._asyncio import outcome_of
+
+        waiting: Any = outcome_of(self)
+        steps: Generator[Any, None, T] = (
+            waiting if _MICROPYTHON else waiting.__await__()
+        )
+        return steps
+
+    if not TYPE_CHECKING:
+        __class_getitem__ = classmethod(lambda cls, item: cls)
+
+
+def ready(value: "T") -> "Future[T]":
+    """A future that already has its value."""
+    if value is PENDING:
+        raise ValueError("PENDING cannot be a future's result")
+    future: Future[T] = Future()
+    future._value = value
+    return future
+
+
+def failed(error: BaseException) -> "Future[Any]":
+    """A future that has already failed."""
+    future: Future[Any] = Future()
+    future.set_exception(error)
+    return future
