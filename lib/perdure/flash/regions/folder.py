@@ -1,0 +1,119 @@
+"""Makes and checks the folder of one-block files that holds a board's journal."""
+
+import os
+
+from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE
+from perdure.persistence.errors import JournalError
+
+MIN_BLOCKS = 16
+MAX_BLOCKS = 999
+DEFAULT_BLOCKS = 64
+
+# Left free, so that LittleFS can still rewrite a small file such as main.py.
+_SPARE_BLOCKS = 8
+
+
+def file_path(folder: str, index: int, count: int) -> str:
+    # Each name tells the size of the set, so that missing last files are noticed.
+    return "%s/%03d-of-%03d" % (folder, index, count)
+
+
+def exists(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        if error.errno != 2:  # Only ENOENT may lead to a new, empty journal.
+            raise
+        return False
+    return True
+
+
+def count_files(folder: str) -> int:
+    """The size of the set in `folder`. Raises JournalError unless it is whole."""
+    sizes = _sizes(folder)
+    counts = set(int(name[7:]) for name in sizes)
+    if len(counts) != 1:
+        _refuse(folder, "it mixes two sets of files" if counts else "it has no files")
+    count = counts.pop()
+    for index in range(count):
+        name = file_path("", index, count)[1:]
+        if name not in sizes:
+            _refuse(folder, "%s is missing" % name)
+        if sizes[name] != BLOCK_SIZE:
+            _refuse(folder, "%s has %d bytes, not 4096" % (name, sizes[name]))
+    return count
+
+
+def reserve(folder: str, count: "int | None") -> None:
+    """Make `folder`, whole or not at all, with `count` blank files or a default.
+
+    It takes seconds, so it goes on from where a power cut or a watchdog stopped it.
+    """
+    unfinished = folder + ".tmp"
+    sizes = _sizes(unfinished) if exists(unfinished) else {}
+    begun = int(min(sizes)[7:]) if sizes else None
+    if begun is None or count not in (None, begun):
+        remove(unfinished)
+        sizes = {}
+        count = _count_that_fits(folder, count)
+    else:
+        count = begun
+    page = b"\xff" * PAGE_SIZE
+    try:
+        if not sizes:
+            os.mkdir(unfinished)
+        for index in range(count):
+            path = file_path(unfinished, index, count)
+            if sizes.get(path[len(unfinished) + 1 :]) != BLOCK_SIZE:
+                with open(path, "wb") as file:
+                    for _ in range(BLOCK_SIZE // PAGE_SIZE):
+                        file.write(page)
+        count_files(unfinished)  # A full FAT disk shortens writes without an error.
+        os.rename(unfinished, folder)
+    except (OSError, JournalError) as error:
+        remove(unfinished)
+        raise JournalError(
+            "cannot make %s (%r). Is the filesystem full?" % (folder, error)
+        )
+
+
+def remove(folder: str) -> None:
+    if exists(folder):
+        for name in os.listdir(folder):
+            os.remove(folder + "/" + name)
+        os.rmdir(folder)
+
+
+def _sizes(folder: str) -> "dict[str, int]":
+    """The size of each file that is named like ours. Others, like .DS_Store, may be."""
+    sizes = {}
+    for entry in os.ilistdir(folder):
+        name = entry[0]
+        if len(name) == 10 and name[3:7] == "-of-" and (name[:3] + name[7:]).isdigit():
+            size = entry[3] if len(entry) > 3 else os.stat(folder + "/" + name)[6]
+            sizes[name] = int(size)
+    return sizes
+
+
+def _count_that_fits(folder: str, wanted: "int | None") -> int:
+    status = os.statvfs(folder[: folder.rfind("/")] or "/")
+    # A file takes a whole cluster, which on FAT can be larger than a block.
+    free = status[4] * status[1] // max(status[1], BLOCK_SIZE)
+    count = wanted or max(MIN_BLOCKS, min(DEFAULT_BLOCKS, free // 2))
+    directory_blocks = 2 * (count // 24 + 1)
+    needed = count + directory_blocks + _SPARE_BLOCKS
+    if needed > free:
+        raise JournalError(
+            "no room for %s: a journal of %d KiB needs %d KiB free, and there are %d. "
+            "Delete some files." % (folder, count * 4, needed * 4, free * 4)
+        )
+    if not wanted and count < DEFAULT_BLOCKS:
+        print("perdure: little space is free, so the journal gets %d KiB" % (count * 4))
+    return count
+
+
+def _refuse(folder: str, reason: str) -> None:
+    raise JournalError(
+        "%s is not a whole journal: %s. Copy all the files of one backup there, or "
+        "run `perdure repair`. To start afresh, remove the folder." % (folder, reason)
+    )

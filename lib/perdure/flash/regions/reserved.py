@@ -1,0 +1,125 @@
+"""A region in the blocks of LittleFS files, used as a system uses a swap file.
+
+A file of exactly one block owns that block, with no pointer or checksum inside, so
+the log can erase and program it directly. Once such a file is deleted or rewritten,
+LittleFS gives the block to somebody else; hence the checks before every write.
+"""
+
+import vfs
+
+from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE, Region
+from perdure.persistence.errors import JournalError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Sequence
+
+_HEADER_SIZE = 32
+
+
+class Probe:
+    """A read-only view of the flash, which notes the last two blocks that were read."""
+
+    def __init__(self, flash: "Any") -> None:
+        self.flash = flash
+        self.block = self.previous_block = -1
+
+    def mount(self: "Any") -> "Any":
+        """A second mount. It is not told of changes, so each question needs a new one."""
+        return vfs.VfsLfs2(self, readsize=128)
+
+    def readblocks(self, block: int, buffer: "Any", offset: int) -> None:
+        if block != self.block:
+            self.previous_block = self.block
+            self.block = block
+        self.flash.readblocks(block, buffer, offset)
+
+    def ioctl(self, operation: int, argument: int) -> "Any":
+        return self.flash.ioctl(operation, 0) if operation in (4, 5) else 0
+
+
+class ReservedFiles(Region):
+    """`blocks` are the proven blocks of the files in `folder`, in order."""
+
+    def __init__(self, flash: "Any", folder: str, blocks: "Sequence[int]") -> None:
+        super().__init__(folder, len(blocks))
+        self._flash = flash
+        self._blocks = blocks
+        # Asking LittleFS who owns a block takes too long to do for every event. So
+        # the answer stands until one of three places on the flash changes: the
+        # block's header, and the two where the file's directory can record a change.
+        self._claimed = -1
+        self._log_block = self._log_offset = self._spare_block = 0
+        self._seen = bytearray(_HEADER_SIZE + 4 + PAGE_SIZE + 8)
+        self._now = bytearray(self._seen)
+        view = memoryview(self._now)
+        self._header = view[:_HEADER_SIZE]
+        self._revision = view[_HEADER_SIZE : _HEADER_SIZE + 4]
+        self._log_end = view[_HEADER_SIZE + 4 :]
+
+    def readblocks(self, block: int, buffer: "Any", offset: int = 0) -> None:
+        self._admit(block, offset, len(buffer))
+        self._flash.readblocks(self._blocks[block], buffer, offset)
+
+    def writeblocks(self, block: int, data: "Any", offset: int) -> None:
+        self._admit(block, offset, len(data))
+        if (offset | len(data)) % PAGE_SIZE:
+            # The RP2 ROM would fill the page with whatever follows `data` in RAM.
+            raise ValueError("not whole pages")
+        if block != self._claimed or self._look(block) != self._seen:
+            self._claim(block)
+        self._flash.writeblocks(self._blocks[block], data, offset)
+        if offset == 0:
+            self._note_header(block)
+
+    def _erase(self, block: int) -> None:
+        self._claim(block)
+        code = self._flash.ioctl(6, self._blocks[block])
+        if code:
+            raise OSError(abs(code))
+        self._note_header(block)
+
+    def _look(self, block: int) -> bytearray:
+        flash = self._flash
+        flash.readblocks(self._blocks[block], self._header, 0)
+        flash.readblocks(self._spare_block, self._revision, 0)
+        flash.readblocks(self._log_block, self._log_end, self._log_offset)
+        return self._now
+
+    def _note_header(self, block: int) -> None:
+        self._flash.readblocks(self._blocks[block], self._header, 0)
+        self._seen[:_HEADER_SIZE] = self._header
+
+    def _claim(self, block: int) -> None:
+        """Ask LittleFS whether the block is still its file's, and begin to watch it."""
+        self._claimed = -1
+        path = "%s/%03d-of-%03d" % (self.name, block, self.block_count)
+        probe = Probe(self._flash)
+        try:
+            with probe.mount().open(path, "rb") as file:
+                # A directory is a pair of blocks. A change is appended to the one
+                # that was read last, or the other gets a copy and a new revision.
+                self._log_block = probe.block
+                self._spare_block = probe.previous_block
+                file.read(1)
+                owned = probe.block == self._blocks[block]
+                owned = owned and file.seek(0, 2) == BLOCK_SIZE
+        except OSError as error:
+            if error.errno not in (2, 20, 21):  # ENOENT, ENOTDIR, EISDIR
+                raise
+            owned = False
+        if not owned:
+            raise JournalError(
+                "%s was deleted or replaced while the app ran, so writing has stopped. "
+                "Restart the board, and leave %s alone." % (path, self.name)
+            )
+        # The next change begins in the last page in use, or just after it.
+        page = bytearray(PAGE_SIZE)
+        blank = b"\xff" * PAGE_SIZE
+        for offset in range(BLOCK_SIZE - PAGE_SIZE, -1, -PAGE_SIZE):
+            self._flash.readblocks(self._log_block, page, offset)
+            if page != blank:
+                break
+        self._log_offset = min(offset, BLOCK_SIZE - len(self._log_end))
+        self._seen[:] = self._look(block)
+        self._claimed = block

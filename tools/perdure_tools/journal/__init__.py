@@ -1,0 +1,1 @@
+"""Reads, shows, copies and salvages journals, wherever they are kept."""
