@@ -6,13 +6,25 @@ if TYPE_CHECKING:
 
 
 def load(package: str, name: str, exports: "tuple[str, ...]") -> "Any":
-    """Import `name` from the module that `exports` gives for it.
+    """Serve a package's `__getattr__` from its `exports`.
 
     Each export is "module Name Name ... ". Text costs a board far less heap than a
     dict would, and the trailing space lets one search find whole names only.
     """
     for export in exports:
         if " " + name + " " in export:
-            module = package + "." + export[: export.find(" ")]
-            return getattr(__import__(module, None, None, (name,)), name)
+            return getattr(_module(package, export.split()[0]), name)
+    if name == "__all__":
+        return [name for export in exports for name in export.split()[1:]]
+    if not name.startswith("__"):
+        # MicroPython leaves `from package import module` to `__getattr__` too.
+        try:
+            return _module(package, name)
+        except ImportError as error:
+            if package + "." + name not in str(error):
+                raise
     raise AttributeError("module '%s' has no attribute '%s'" % (package, name))
+
+
+def _module(package: str, name: str) -> "Any":
+    return __import__(package + "." + name, None, None, ("__name__",))
