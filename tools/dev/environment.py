@@ -51,6 +51,9 @@ def main() -> None:
     _pip_install("--requirement", REQUIREMENTS, "--editable", ROOT)
     for port, stubs in PORT_STUBS.items():
         _pip_install("--upgrade", "--target", stubs_folder(port), stubs, STDLIB_STUBS)
+        # The stubs do not pass mypy themselves; our use of them is still checked.
+        for stub in stubs_folder(port).rglob("*.pyi"):
+            stub.write_bytes(b"# mypy: ignore-errors\n" + stub.read_bytes())
     stamp.write_text(digest.hexdigest())
 
 

@@ -1,0 +1,27 @@
+"""What the tests of the virtual board do again and again."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def put(board, **sources):
+    """Copies each source to the board as <name>.py."""
+    files = []
+    for name, source in sources.items():
+        files.append(board.flash_path.parent / f"{name}.py")
+        files[-1].write_text(source)
+    board.mpremote("fs", "cp", *files, ":")
+
+
+def power_cycle(board):
+    """Reboots, forgetting what was printed before."""
+    board.cut_power()
+    while board.read_line() is not None:
+        pass
+    board.power_on()
+
+
+def boot_into(board, main):
+    put(board, main=main)
+    power_cycle(board)

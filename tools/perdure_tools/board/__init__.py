@@ -1,0 +1,5 @@
+"""The virtual board: MicroPython on simulated flash, behind a serial port."""
+
+from perdure_tools.board.virtual_board import VirtualBoard
+
+__all__ = ["VirtualBoard"]

@@ -1,0 +1,65 @@
+"""The file that holds a virtual board's flash, which one board at a time may use."""
+
+import os
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+from perdure_tools.errors import CommandError
+
+FILESYSTEM_SIZE = 1408 * 1024  # a Pico's
+FALLBACK_SIZE = 256 * 1024  # under CPython it holds the log alone
+
+
+def _lock(file: BinaryIO) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        file.seek(FILESYSTEM_SIZE)  # past the end: a lock there blocks no access
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _check_size(path: Path, found: int, wanted: int) -> None:
+    # The board formats what it cannot mount, so it must never be given another file.
+    if found == wanted:
+        return
+    if found in (FILESYSTEM_SIZE, FALLBACK_SIZE):
+        maker = "MicroPython" if found == FILESYSTEM_SIZE else "CPython"
+        raise CommandError(
+            f"'{path}' belongs to a board that runs on {maker}, and this one does not."
+            " Name another file."
+        )
+    raise CommandError(
+        f"'{path}' is not a virtual board's flash: it has {found} bytes, not {wanted}."
+        " Name a new file to get a blank board."
+    )
+
+
+def claim(path: Path, size: int) -> BinaryIO:
+    """Locks the file until the result is closed. A new file starts out erased."""
+    try:
+        flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        file = open(os.open(path, flags, 0o666), "r+b")
+    except OSError as error:
+        raise CommandError(f"cannot use '{path}' as flash: {error.strerror}") from error
+    try:
+        if not path.is_file():
+            raise CommandError(f"cannot use '{path}' as flash: it is not a plain file")
+        try:
+            _lock(file)
+        except OSError:
+            raise CommandError(
+                f"another virtual board is using '{path}'. Stop it, or name another file."
+            ) from None
+        if file.seek(0, os.SEEK_END) == 0:
+            file.write(b"\xff" * size)
+            file.flush()
+        _check_size(path, file.tell(), size)
+    except BaseException:
+        file.close()
+        raise
+    return file

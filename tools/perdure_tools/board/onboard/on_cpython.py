@@ -1,0 +1,146 @@
+"""Makes CPython stand in for a board: a folder for its files, raw flash for the log."""
+
+import builtins
+import errno
+import io
+import os
+import posixpath
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from importlib.machinery import FileFinder, SourceFileLoader
+from typing import Any
+
+from . import hardware
+
+BANNER = "CPython %d.%d.%d" % sys.version_info[:3]
+
+_TICKS_PERIOD = 1 << 30
+_host_open = open
+
+
+class _Files:
+    """The functions of a board's `os`, with a folder of the laptop as the root."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        os.makedirs(root, exist_ok=True)
+        os.chdir(root)
+
+    def getcwd(self) -> str:
+        inside = os.path.relpath(os.getcwd(), self.root).replace(os.sep, "/")
+        return posixpath.normpath("/" + inside)
+
+    def host_path(self, path: str) -> str:
+        absolute = posixpath.normpath(posixpath.join(self.getcwd(), path))
+        return os.path.join(self.root, *absolute.split("/"))
+
+    def confine(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def confined(path: str = "", *args: Any, **kwargs: Any) -> Any:
+            try:
+                return function(self.host_path(path), *args, **kwargs)
+            except OSError as error:
+                error.filename = path
+                raise
+
+        return confined
+
+    def rename(self, old: str, new: str) -> None:
+        os.replace(self.host_path(old), self.host_path(new))
+
+
+def _ilistdir(path: str) -> Iterator[tuple[str, int, int, int]]:
+    for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+        if entry.is_dir():
+            yield entry.name, 0x4000, 0, 0
+        else:
+            yield entry.name, 0x8000, 0, entry.stat().st_size
+
+
+def _ticks_diff(later: int, earlier: int) -> int:
+    half = _TICKS_PERIOD // 2
+    return (later - earlier + half) % _TICKS_PERIOD - half
+
+
+def open_orders(descriptor: int) -> Any:
+    if sys.platform == "win32":
+        import msvcrt
+
+        descriptor = msvcrt.open_osfhandle(descriptor, os.O_RDONLY)
+    return _host_open(descriptor, "rb", buffering=0)
+
+
+def install(flash: hardware.Flash, flash_path: str) -> None:
+    files = _Files(os.path.realpath(flash_path + ".files"))
+    by_path = ("chdir", "listdir", "mkdir", "remove", "rmdir", "stat", "unlink")
+    hardware.module(
+        "os",
+        os,
+        getcwd=files.getcwd,
+        ilistdir=files.confine(_ilistdir),
+        rename=files.rename,
+        replace=files.rename,
+        **{name: files.confine(getattr(os, name)) for name in by_path},
+    )
+    vars(builtins)["open"] = files.confine(_host_open)
+    vars(time).update(
+        sleep_ms=lambda ms: time.sleep(ms / 1000),
+        ticks_ms=lambda: time.monotonic_ns() // 1_000_000 % _TICKS_PERIOD,
+        ticks_add=lambda ticks, delta: (ticks + delta) % _TICKS_PERIOD,
+        ticks_diff=_ticks_diff,
+    )
+    hardware.install_machine(None)
+    hardware.module("virtual_board", flash=None, region=flash)
+    sys.path[:2] = ["", "/lib"]  # in place of the firmware's two folders
+    sys.path_importer_cache["/lib"] = FileFinder(
+        files.host_path("/lib"), (SourceFileLoader, [".py"])
+    )
+    # Unbuffered, so that input which nobody has read yet outlives a soft reset.
+    sys.stdin = io.TextIOWrapper(io.FileIO(0, closefd=False), encoding="utf-8")
+    assert isinstance(sys.stdout, io.TextIOWrapper)
+    sys.stdout.reconfigure(newline="\n")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def wait_for_input() -> None:
+    """Reading waits well enough: pin interrupts run on a thread of their own."""
+
+
+def run_file(path: str, scope: dict[str, Any]) -> None:
+    with open(path, "rb") as file:
+        source = file.read()
+    exec(compile(source, path, "exec"), scope)
+
+
+def format_error(error: BaseException) -> str:
+    lines = ["Traceback (most recent call last):\n"]
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        if os.path.dirname(code.co_filename) != os.path.dirname(__file__):
+            lines.append(
+                f'  File "{code.co_filename}", line {number}, in {code.co_name}\n'
+            )
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
+        # mpremote tells a missing file from a failure by this form.
+        lines.append(f"OSError: [Errno {error.errno}] {errno.errorcode[error.errno]}\n")
+    else:
+        lines += traceback.format_exception_only(error)
+    return "".join(lines)
+
+
+def schedule(function: Callable[[object], None]) -> None:
+    function(None)
+
+
+def interrupt() -> None:
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGINT)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def die() -> None:
+    os._exit(1)

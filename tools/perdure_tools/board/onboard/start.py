@@ -1,0 +1,36 @@
+"""What the virtual board does from power-on: mount, boot.py, main.py, then the REPL."""
+
+import sys
+
+from . import hardware, wire
+from .repl import Repl
+
+if sys.implementation.name == "micropython":
+    from . import on_micropython as port
+else:
+    from . import on_cpython as port  # type: ignore[no-redef]
+
+
+def main() -> None:
+    flash_path, orders, marker, seed, start = sys.argv[-5:]
+    del sys.argv[:]
+    wire.marker = marker.encode()
+    flash = hardware.Flash(open(flash_path, "r+b", buffering=0), int(seed))
+    hardware.Wiring(port.open_orders(int(orders)), flash, port).start()
+    port.install(flash, flash_path)
+    for name in list(sys.modules):
+        if name.split(".")[0] in ("onboard", "nor_flash"):
+            del sys.modules[name]  # the user's modules may take these names
+    repl = Repl(port, raw=start == "raw")
+    booted = False
+    while True:
+        try:
+            if not booted:
+                booted = True
+                wire.report(wire.READY)
+                # As on a board, a soft reset from the raw REPL leaves out main.py.
+                if repl.run_script("boot.py") and start == "main":
+                    repl.run_script("main.py")
+            repl.serve()
+        except KeyboardInterrupt:
+            pass

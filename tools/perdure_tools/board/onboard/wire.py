@@ -1,0 +1,36 @@
+"""What the firmware and the laptop tell each other, beside the serial port.
+
+The laptop sends orders down a pipe of their own. The firmware mixes its events into
+its output, behind a random marker, so that they keep their place among the bytes.
+"""
+
+import sys
+
+# An order is its code, a byte and a 16-bit little-endian count.
+ORDER_SIZE = 4
+PULSE = 1  # pin, pulses
+ARM_CUT = 2  # index of the tear, flash operations; 0 operations arms nothing
+INTERRUPT = 3  # CPython only; MicroPython gets SIGINT
+
+# An event is one byte.
+READY = b"y"
+RAW_REPL = b"r"
+FRIENDLY_REPL = b"f"
+CTRL_C_IS_DATA = b"d"
+CTRL_C_INTERRUPTS = b"i"
+SOFT_RESET = b"s"
+HARD_RESET = b"h"
+CUT_IN_PROGRAM = b"p"
+CUT_IN_ERASE = b"e"
+
+PIN_COUNT = 49  # enough for an ESP32-S3
+
+marker = b""
+
+
+def write(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+
+
+def report(event: bytes) -> None:
+    write(marker + event)

@@ -1,0 +1,147 @@
+"""One run of the board's interpreter, from a reset until the next or a power cut."""
+
+import contextlib
+import os
+import secrets
+import signal
+import struct
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import perdure
+from perdure_tools.board.onboard import wire
+from perdure_tools.toolchain.interpreters import Interpreter
+
+# What the firmware and the simulated chip add to the heap, by word size.
+_FIRMWARE_KIB = {32: 33, 64: 47}
+_READY_TIMEOUT_S = 10
+_BUSY_TIMEOUT_S = 1
+_LAUNCH = (
+    "__import__('sys').path[:0] = __import__('sys').argv[1:3];"
+    "__import__('onboard.start').start.main()"
+)
+_FIRMWARE_FOLDERS = [Path(__file__).parent, Path(perdure.__file__).parent / "testkit"]
+
+
+def nonblocking_pipe() -> tuple[int, int]:
+    """A pipe whose writer never waits, where the system allows that."""
+    reader, writer = os.pipe()
+    if sys.platform != "win32":
+        os.set_blocking(writer, False)
+    return reader, writer
+
+
+def _hand_over(descriptor: int) -> tuple[int, dict[str, Any]]:
+    """The number by which a child knows `descriptor`, and Popen's options for that."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        handle = msvcrt.get_osfhandle(descriptor)
+        os.set_handle_inheritable(handle, True)
+        return handle, {
+            "startupinfo": subprocess.STARTUPINFO(
+                lpAttributeList={"handle_list": [handle]}
+            ),
+            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP,
+        }
+    # In its own session, the board does not get the Ctrl-C meant for our terminal.
+    return descriptor, {"pass_fds": [descriptor], "start_new_session": True}
+
+
+class Processor:
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        flash_path: Path,
+        *,
+        heap_kib: int,
+        serial_input: int,
+        seed: int,
+        start: str,
+    ) -> None:
+        """`start` is "main", or "raw" or "friendly" for that REPL without main.py."""
+        self._interpreter = interpreter
+        self._marker = secrets.token_hex(8).encode()
+        self.ready = threading.Event()
+        self.interrupted = False
+        if interpreter.is_micropython:
+            scaled_kib = heap_kib * interpreter.bits // 32
+            scaled_kib += _FIRMWARE_KIB[interpreter.bits]
+            options = ["-X", f"heapsize={scaled_kib}K"]
+        else:
+            options = ["-I", "-S", "-B", "-u", "-X", "utf8"]
+        orders, writer = nonblocking_pipe()
+        self._orders = open(writer, "wb", buffering=0)
+        number, handing = _hand_over(orders)
+        arguments = [flash_path, number, self._marker.decode(), seed, start]
+        try:
+            self._process = subprocess.Popen(
+                [str(interpreter.path), *options, "-c", _LAUNCH]
+                + [str(argument) for argument in _FIRMWARE_FOLDERS + arguments],
+                stdin=serial_input,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                env={
+                    k: v for k, v in os.environ.items() if not k.startswith("MICROPY")
+                },
+                **handing,
+            )
+        finally:
+            os.close(orders)
+
+    def order(self, code: int, argument: int = 0, count: int = 0) -> None:
+        # A processor that has just ended takes no orders, like a board without power.
+        with contextlib.suppress(OSError, ValueError):
+            self._orders.write(struct.pack("<BBH", code, argument, count))
+
+    def output(self) -> Iterator[tuple[bytes, bytes]]:
+        """Yields what was printed and the event that followed, if any, to the end."""
+        assert self._process.stdout is not None
+        with self._process.stdout as pipe:
+            # Emptying the pipe at each read means that no marker is ever split.
+            while data := pipe.read(1 << 20):
+                while data:
+                    printed, _, data = data.partition(self._marker)
+                    yield printed, data[:1]
+                    data = data[1:]
+
+    def interrupt(self) -> None:
+        """Raises KeyboardInterrupt on the board, and gives it time to land."""
+        if not self.ready.wait(_READY_TIMEOUT_S):
+            return
+        # MicroPython raises straight from its signal handler, which is safe only
+        # while it sleeps. Waiting also lets it read what was typed before.
+        self._wait_until_asleep(_BUSY_TIMEOUT_S)
+        self.interrupted = True
+        if self._interpreter.is_micropython:
+            self._process.send_signal(signal.SIGINT)
+        else:
+            self.order(wire.INTERRUPT)
+        self._wait_until_asleep(_BUSY_TIMEOUT_S)
+
+    def _wait_until_asleep(self, timeout_s: float) -> None:
+        threads = list(Path(f"/proc/{self._process.pid}/task").glob("*/stat"))
+        if not threads:  # only Linux tells
+            time.sleep(0.1)
+            return
+        deadline = time.monotonic() + timeout_s
+        quiet_samples = 0
+        with contextlib.suppress(OSError):  # it has ended
+            while quiet_samples < 3 and time.monotonic() < deadline:
+                time.sleep(0.001)
+                states = {t.read_bytes().rpartition(b") ")[2][:1] for t in threads}
+                quiet_samples = quiet_samples + 1 if states == {b"S"} else 0
+
+    def kill(self) -> int:
+        """Ends the process if need be, and returns its exit status."""
+        self._process.kill()
+        status = self._process.wait()
+        self._orders.close()
+        self.ready.set()  # nobody need wait for it any longer
+        return status

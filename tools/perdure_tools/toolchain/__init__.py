@@ -1,0 +1,1 @@
+"""Finds the MicroPython builds on this machine, and fetches those that it lacks."""
