@@ -38,3 +38,14 @@ class CorruptSnapshot(SnapshotError):
         )
         self.persistence_id = persistence_id
         self.sequence_nr = sequence_nr
+
+
+class EventsDeleted(JournalError):
+    """A replay needs events that were deleted."""
+
+    def __init__(self, persistence_id: str, needed: int, deleted_to: int) -> None:
+        super().__init__(
+            "%r needs its events from %d on, but those up to %d were deleted"
+            % (persistence_id, needed, deleted_to)
+        )
+        self.deleted_to = deleted_to

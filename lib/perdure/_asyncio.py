@@ -1,0 +1,61 @@
+"""Where Perdure meets asyncio, on both interpreters. Loaded only if they meet."""
+
+import asyncio
+
+from perdure._sleep import HAS_INTERRUPTS
+from perdure.future import PENDING
+from perdure.toolbox import MICROPYTHON
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.future import Future
+
+_asyncio: "Any" = asyncio
+
+
+async def outcome_of(future: "Future[Any]") -> "Any":
+    while future.poll() is PENDING:
+        event = asyncio.Event()
+        listener = event.set
+        listeners = future._listen(listener)
+        if listeners is None:
+            await asyncio.sleep(0.001)
+            continue
+        try:
+            await event.wait()
+        finally:
+            if listener in listeners:  # This task was cancelled.
+                listeners.remove(listener)
+    return future.poll()
+
+
+async def let_others_run() -> None:
+    await asyncio.sleep(0)
+
+
+class AsyncSleeper:
+    """One sleep of the system's task."""
+
+    def __init__(self, interrupts: bool = HAS_INTERRUPTS) -> None:
+        self._flag = _asyncio.ThreadSafeFlag() if interrupts else _asyncio.Event()
+        self._loop: Any = None if MICROPYTHON else _asyncio.get_running_loop()
+
+    async def sleep(self, ms: int, has_work: "Callable[[], object]") -> None:
+        if has_work():
+            return
+        try:
+            if MICROPYTHON:
+                await _asyncio.wait_for_ms(self._flag.wait(), ms)
+            else:
+                async with _asyncio.timeout(ms / 1000):
+                    await self._flag.wait()
+        except asyncio.TimeoutError:
+            pass
+
+    def wake(self) -> None:
+        if MICROPYTHON:
+            self._flag.set()
+        else:
+            self._loop.call_soon_threadsafe(self._flag.set)

@@ -1,0 +1,1 @@
+"""The actor runtime. Its public names are imported from `perdure` itself."""

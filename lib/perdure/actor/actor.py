@@ -1,0 +1,180 @@
+"""The class that users' actors extend."""
+
+from perdure.actor.messages import UnhandledMessage
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.cell import Cell
+    from perdure.actor.ref import ActorRef
+    from perdure.actor.strategies import OneForOne
+    from perdure.actor.system import ActorSystem
+
+_MAX_BEHAVIOURS = 1024
+
+
+class Actor:
+    """Handles one message at a time. Subclasses need not call `__init__`.
+
+    `ref`, `system`, `sender` and the methods below work from `pre_start` on. Private
+    names start with `_perdure`, to leave every other name to subclasses.
+    """
+
+    ref: "ActorRef"
+    system: "ActorSystem"
+    sender: "ActorRef | None"
+    # For this actor's children. None restarts them, as `OneForOne()` does.
+    supervisor_strategy: "OneForOne | None" = None
+
+    def receive(self, message: "Any") -> None:
+        self.unhandled(message)
+
+    def pre_start(self) -> None:
+        """Runs before the first message. An exception here stops the actor."""
+
+    def post_stop(self) -> None:
+        """Runs once the children have stopped."""
+
+    def pre_restart(self, error: BaseException) -> None:
+        """Runs on the instance that failed. Stops the children, then `post_stop`."""
+        from perdure.actor.lifecycle import children_of
+
+        for child in children_of(cell_of(self)):
+            self.unwatch(child)
+            self.system.stop(child)
+        self.post_stop()
+
+    def post_restart(self, error: BaseException) -> None:
+        """Runs on the new instance, and calls `pre_start`."""
+        self.pre_start()
+
+    def reply(self, message: object) -> bool:
+        """Tell the current message's sender. Without one, it is a dead letter."""
+        if self.sender is None:
+            self.system.event_stream._dead_letter(message, self.ref, None)
+            return False
+        return self.sender.tell(message, self.ref)
+
+    def unhandled(self, message: object) -> None:
+        """Publish `message` as an `UnhandledMessage`."""
+        if not isinstance(message, UnhandledMessage):
+            event = UnhandledMessage(message, self.sender, self.ref)
+            self.system.event_stream.publish(event)
+
+    def spawn(
+        self,
+        factory: "Callable[[], Actor]",
+        name: "str | None" = None,
+        mailbox_size: int = 1024,
+    ) -> "ActorRef":
+        """Start a child, which this actor supervises."""
+        from perdure.actor.lifecycle import spawn
+
+        return spawn(cell_of(self), factory, name, mailbox_size)
+
+    def stop(self) -> None:
+        """Stop after the current message."""
+        cell_of(self)._system.stop(self.ref)
+
+    def watch(self, ref: "ActorRef") -> "ActorRef":
+        """Receive one `Terminated` when `ref` has stopped. Returns `ref`."""
+        from perdure.actor.watch import watch
+
+        watch(cell_of(self), ref)
+        return ref
+
+    def unwatch(self, ref: "ActorRef") -> None:
+        """Receive no `Terminated` for `ref`, even if it is already queued."""
+        cell = cell_of(self)
+        if cell._watching:
+            from perdure.actor.watch import unwatch
+
+            unwatch(cell, ref)
+
+    def become(self, behaviour: "Callable[[Any], object]", push: bool = False) -> None:
+        """Handle the next messages with `behaviour`. With `push`, `unbecome` returns
+        to the current behaviour rather than to the one before it."""
+        cell = cell_of(self)
+        if not callable(behaviour):
+            raise TypeError("%s cannot become %r" % (cell.path, behaviour))
+        earlier = cell._behaviours = cell._behaviours or []
+        if len(earlier) == _MAX_BEHAVIOURS and push:
+            raise RuntimeError(
+                "%s has pushed %d behaviours; is an unbecome() missing?"
+                % (cell.path, _MAX_BEHAVIOURS)
+            )
+        replaced = self._perdure_swap(behaviour)
+        if push or not earlier:
+            earlier.append(replaced)
+
+    def unbecome(self) -> None:
+        """Return to the previous behaviour, at most to the initial one."""
+        earlier = cell_of(self)._behaviours
+        if earlier:
+            self._perdure_swap(earlier.pop())
+
+    def stash(self) -> None:
+        """Set the current message aside until `unstash_all`."""
+        from perdure.actor.stash import stash
+
+        stash(cell_of(self))
+
+    def unstash_all(self) -> None:
+        """Put the stashed messages back at the front of the mailbox, in order."""
+        cell = cell_of(self)
+        if cell._stash:
+            from perdure.actor.stash import unstash_all
+
+            unstash_all(cell)
+
+    def start_timer(
+        self,
+        key: object,
+        message: object,
+        delay_ms: int,
+        repeat: bool = False,
+        fixed_rate: bool = False,
+    ) -> None:
+        """Receive `message` after `delay_ms`, replacing any timer with this key.
+
+        With `repeat` it comes again `delay_ms` after each time. With `fixed_rate` it
+        repeats on the original beat, and makes up for beats that were missed.
+        """
+        from perdure.actor.timers import Timer
+
+        Timer(cell_of(self), key, message, delay_ms, repeat, fixed_rate)
+
+    def cancel_timer(self, key: object) -> None:
+        """The timer's message will not arrive, even if it is already queued."""
+        timers = cell_of(self)._timers
+        if timers and key in timers:
+            timers.pop(key).cancel()
+
+    def _perdure_start(self, restarted_by: "BaseException | None") -> None:
+        cell_of(self)._behaviour = self.receive
+        if restarted_by is None:
+            self.pre_start()
+        else:
+            self.post_restart(restarted_by)
+
+    def _perdure_end(self) -> None:
+        """Runs last on each instance, however it ended and whatever hooks it has."""
+
+    def _perdure_swap(
+        self, behaviour: "Callable[[Any], object]"
+    ) -> "Callable[[Any], object]":
+        cell = cell_of(self)
+        replaced: Callable[[Any], object] = cell._behaviour
+        cell._behaviour = behaviour
+        return replaced
+
+
+def cell_of(actor: "Any") -> "Cell":
+    cell: Cell | None = getattr(actor, "ref", None)
+    if cell is None or cell._actor is not actor:
+        raise RuntimeError(
+            "this %s is not running: an actor works from pre_start to post_stop, "
+            "not in __init__" % type(actor).__name__
+        )
+    return cell

@@ -1,0 +1,99 @@
+"""Supervisors that wait ever longer before they start a child again."""
+
+from perdure.actor.actor import Actor, cell_of
+from perdure.actor.messages import Terminated
+from perdure.actor.ref import check_ms
+from perdure.actor.strategies import OneForOne
+from perdure.actor.supervision import RESTART, STOP, default_decider
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.ref import ActorRef
+
+    Factory = Callable[[], Actor]
+
+_START = object()
+
+
+def backoff_on_stop(
+    factory: "Factory", min_ms: int, max_ms: int, random_factor: float = 0.2
+) -> "Factory":
+    """A factory for a supervisor that replaces its child whenever the child stops.
+
+    Persistent actors need this one, since they stop when their storage fails.
+    """
+    _check(min_ms, max_ms, random_factor)
+    return lambda: _Backoff(factory, min_ms, max_ms, random_factor, False)
+
+
+def backoff_on_failure(
+    factory: "Factory", min_ms: int, max_ms: int, random_factor: float = 0.2
+) -> "Factory":
+    """A factory for a supervisor that delays the restart after an exception.
+
+    When the child stops for any other reason, the supervisor stops too.
+    """
+    _check(min_ms, max_ms, random_factor)
+    return lambda: _Backoff(factory, min_ms, max_ms, random_factor, True)
+
+
+def _check(min_ms: int, max_ms: int, random_factor: float) -> None:
+    check_ms("min_ms", min_ms, 1)
+    check_ms("max_ms", max_ms, min_ms)
+    if not 0 <= random_factor <= 1:
+        raise ValueError("random_factor must be from 0 to 1, not %r" % random_factor)
+
+
+class _Backoff(Actor):
+    """Forwards each message to its child, keeping the sender."""
+
+    def __init__(
+        self,
+        factory: "Factory",
+        min_ms: int,
+        max_ms: int,
+        random_factor: float,
+        on_failure: bool,
+    ) -> None:
+        self._factory = factory
+        self._min_ms = min_ms
+        self._max_ms = max_ms
+        self._random_factor = random_factor
+        self._replace_child = not on_failure
+        self._on_failure = on_failure
+        self._next_delay_ms = min_ms
+        self._started_ms = 0
+        if on_failure:
+            self.supervisor_strategy = OneForOne(self._decide)
+
+    def pre_start(self) -> None:
+        size = cell_of(self)._slots // 2
+        self._child: ActorRef = self.watch(self.spawn(self._factory, "child", size))
+        self._started_ms = self.system.toolbox.now_ms()
+        self._replace_child = not self._on_failure
+
+    def receive(self, message: "Any") -> None:
+        if message is _START:
+            self.pre_start()
+        elif not isinstance(message, Terminated) or message.ref is not self._child:
+            # Between children this is the old one, which makes it a dead letter.
+            self._child.tell(message, self.sender)
+        elif self._replace_child:
+            self.start_timer(_START, _START, self._delay_ms())
+        else:
+            self.stop()
+
+    def _decide(self, error: BaseException) -> str:
+        self._replace_child = default_decider(error) == RESTART
+        return STOP
+
+    def _delay_ms(self) -> int:
+        toolbox = self.system.toolbox
+        if toolbox.now_ms() - self._started_ms >= self._min_ms:
+            self._next_delay_ms = self._min_ms
+        delay_ms = self._next_delay_ms
+        self._next_delay_ms = min(self._max_ms, 2 * delay_ms)
+        chance = int.from_bytes(toolbox.random_bytes(2), "big") / 65536
+        return delay_ms + int(delay_ms * chance * self._random_factor)

@@ -1,0 +1,175 @@
+"""A local actor's mailbox and bookkeeping, which outlive its restarts."""
+
+from perdure.actor.messages import Control, Kill, PoisonPill
+from perdure.actor.ref import ActorRef
+from perdure.future import Future
+from perdure.toolbox import MICROPYTHON
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.actor import Actor
+    from perdure.actor.system import ActorSystem
+    from perdure.actor.timers import Timer
+
+# A first-in, first-out queue, served with `del queue[0]`. MicroPython's deque has a
+# fixed size, whereas its list grows and shrinks in place and leaves no garbage.
+Queue: "type[list[Any]]" = list if MICROPYTHON else __import__("collections").deque
+
+# The bits of `Cell._state`. With none set, the dispatcher takes its fast path.
+IDLE = 1  # Not in the dispatcher's queue.
+URGENT = 2  # `_urgent` has something.
+HELD = 4  # The mailbox waits, while `_urgent` is still served.
+FAILED = 8  # Waiting for the parent's decision.
+STARTING = 16  # Being started or restarted.
+SUSPENDED = 32  # An ancestor has failed or is restarting.
+STOPPING = 64
+CLOSED = 128  # Its children have been stopped, and it can have no more.
+DEAD = 256
+PAUSED = FAILED | STARTING | SUSPENDED | STOPPING
+
+
+class Cell(ActorRef):
+    """It is its own ref, which saves an object per actor and a hop per message."""
+
+    # What most actors never use has its default here and so costs them nothing.
+    _children: "dict[str | int, Cell] | None" = None
+    _after_children: "Callable[[Cell], None] | None" = None
+    _failure: "BaseException | None" = None
+    _escalated_by: "Cell | None" = None
+    _restart_window: "tuple[int, int] | None" = None
+    _watchers: "list[Cell] | None" = None
+    _watching: "set[Cell] | None" = None
+    _behaviours: "list[Callable[[Any], object]] | None" = None
+    _stash: "list[Any] | None" = None
+    _timers: "dict[object, Timer] | None" = None
+    _urgent: "list[Any] | None" = None
+    _has_pill = False
+
+    def __init__(
+        self,
+        system: "ActorSystem",
+        parent: "Cell | None",
+        name: "str | int",
+        serial: int,
+        factory: "Callable[[], Actor]",
+        mailbox_size: int,
+    ) -> None:
+        # Exactly ten attributes: an eleventh makes MicroPython grow every cell.
+        self._state = IDLE | STARTING
+        self._mailbox = Queue()  # Message, sender, message, sender: no envelopes.
+        self._slots = 2 * mailbox_size
+        self._actor: Any = None
+        self._behaviour: Any = None
+        self._system = system
+        self._parent = parent
+        self._name = name
+        self._serial = serial
+        self._factory = factory
+
+    def tell(self, message: object, sender: "ActorRef | None" = None) -> bool:
+        mailbox = self._mailbox
+        if len(mailbox) >= self._slots:
+            self._system.event_stream._dead_letter(message, sender, self)
+            return False
+        # `_post` and `_schedule` again, inline: each call costs a tenth of the speed.
+        if MICROPYTHON:
+            # Nothing parts the two: interrupt handlers run only at jumps, and a list
+            # of even capacity can run out of memory only on the first.
+            mailbox.append(message)
+            mailbox.append(sender)
+        else:
+            mailbox += message, sender
+        if message is PoisonPill or message is Kill:
+            self._has_pill = True
+        if self._state & IDLE:
+            system = self._system
+            system._ready.append(self)
+            self._state &= ~IDLE
+            if system._asleep:
+                system.toolbox.wake()
+        return True
+
+    def _post(self, message: object, sender: "ActorRef | None" = None) -> None:
+        if self._state & DEAD:
+            self._drop(message, sender)
+        else:
+            self._mailbox += message, sender
+            self._schedule()
+
+    def _schedule(self) -> None:
+        if self._state & IDLE:
+            self._system._ready.append(self)
+            self._state &= ~IDLE
+            self._system._wake()
+
+    def _answer(self, reply: object) -> None:
+        if self._urgent is None:
+            self._post(reply)
+        else:
+            self._urgent.append(reply)
+            self._state |= URGENT
+            self._schedule()
+
+    def _caught_up(self, send: "Callable[[object], None]") -> "Future[bool]":
+        done: Future[bool] = Future()
+        marker = Control(lambda cell, done: done.set_result(True), done)
+        marker.discard = lambda: done.set_result(False)
+        send(marker)
+        return done
+
+    def _is_alive(self) -> bool:
+        return not self._state & DEAD
+
+    def _drop(self, message: "Any", sender: "ActorRef | None") -> None:
+        if type(message) is not Control or message is PoisonPill or message is Kill:
+            self._system.event_stream._dead_letter(message, sender, self)
+        elif message.discard:
+            message.discard()
+
+    def _deliver(self, message: "Any") -> None:
+        """Hand over a message that a `Control` carried."""
+        if type(message) is Control:
+            message.act(self, message.subject)
+        else:
+            self._system._message = message
+            self._behaviour(message)
+
+    def _attend(self) -> bool:
+        """The dispatcher's slow path: do one thing, or return False."""
+        if self._state & PAUSED:
+            return False
+        if self._urgent:
+            reply = self._urgent[0]
+            del self._urgent[0]
+            if not self._urgent:
+                self._state &= ~URGENT
+            if type(reply) is Control:
+                reply.act(self, reply.subject)
+            else:
+                self._actor._perdure_urgent(reply)
+            return True
+        if self._state & HELD and self._has_pill:
+            # As in Pekko, these two are never held back with the commands.
+            for at, message in enumerate(self._mailbox):
+                if message is PoisonPill or message is Kill:
+                    del self._mailbox[at]
+                    del self._mailbox[at]
+                    message.act(self, None)
+                    return True
+            self._has_pill = False
+        return False
+
+    if not TYPE_CHECKING:
+
+        # Not a property: one of those slows every attribute access on MicroPython.
+        def __getattr__(self, attribute):
+            if attribute != "path":
+                raise AttributeError("an ActorRef has no attribute %r" % attribute)
+            path, cell = "", self
+            while cell is not None:
+                name = cell._name
+                path = ("/$%d" if type(name) is int else "/%s") % name + path
+                cell = cell._parent
+            return path

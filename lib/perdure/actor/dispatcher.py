@@ -1,0 +1,205 @@
+"""The one loop that runs every actor of a system, each handler to completion."""
+
+from perdure.actor.cell import IDLE, Queue
+from perdure.actor.messages import Control
+from perdure.actor.ref import check_ms
+from perdure.actor.scheduler import Scheduler
+from perdure.actor.supervision import fail
+from perdure.toolbox import TICKS_MASK
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.cell import Cell
+    from perdure.actor.ref import ActorRef
+    from perdure.toolbox import Toolbox
+
+NO_MESSAGE = object()
+
+_MESSAGES_PER_TURN = 5
+# Signals go first, but an actor that restarts without end must not starve the rest.
+_SIGNALS_PER_TURN = 64
+# Timers and other asyncio tasks get their turn this often. CPython's loop takes three
+# turns to wake a sleeping task, and all three should fit in 10 ms.
+_SLICE_MS = 2
+_RESERVE_BYTES = 512
+
+
+class Dispatcher:
+    """The half of `ActorSystem` that runs things."""
+
+    def __init__(self, toolbox: "Toolbox") -> None:
+        self.toolbox = toolbox
+        self._scheduler = Scheduler(self)
+        self._ready: list[Cell] = Queue()  # The first one is having its turn.
+        self._signals: list[tuple[Callable[[Any], object], Any]] = Queue()
+        self._quota = _MESSAGES_PER_TURN
+        self._message: Any = NO_MESSAGE  # What `stash` would stash.
+        self._serial = self._signals_in_a_row = 0
+        self._busy = self._asleep = self._finished = False
+        self._reserve: bytearray | None = None
+
+    def run_until_idle(self) -> None:
+        """Do all the work that is due now. Never sleeps."""
+        while self._work() == 0:
+            pass
+
+    def run_for(self, ms: int) -> None:
+        """Run for `ms`, sleeping whenever nothing is due."""
+        check_ms("ms", ms, 0)
+        end_ms = self.toolbox.now_ms() + ms
+        while not self._finished:
+            idle_ms = self._work()
+            left_ms = end_ms - self.toolbox.now_ms()
+            # A virtual clock stops exactly at the end, and what is due then still runs.
+            if left_ms < 0 or (left_ms == 0 and idle_ms != 0):
+                return
+            if idle_ms != 0:
+                self._sleep(min(idle_ms or left_ms, left_ms))
+
+    def run_forever(self) -> None:
+        """Run until `shutdown`, sleeping whenever nothing is due."""
+        while not self._finished:
+            idle_ms = self._work()
+            if idle_ms != 0:
+                self._sleep(idle_ms)
+
+    async def run(self) -> None:
+        """Run until `shutdown`, as one asyncio task among others."""
+        from perdure._asyncio import let_others_run
+
+        while not self._finished:
+            idle_ms = self._work()
+            if idle_ms == 0:
+                await let_others_run()
+                continue
+            self._asleep = True
+            try:
+                await self.toolbox.sleep_async(idle_ms, self._has_work)
+            finally:
+                self._asleep = False
+
+    def _sleep(self, ms: "int | None") -> None:
+        self._asleep = True
+        try:
+            self.toolbox.sleep(ms, self._has_work)
+        finally:
+            self._asleep = False
+
+    def _has_work(self) -> object:
+        return self._ready or self._signals or self._finished
+
+    def _wake(self) -> None:
+        if self._asleep:
+            self.toolbox.wake()
+
+    def _work(self) -> "int | None":
+        """Work for one slice. Returns how long to sleep: 0 if there is more to do
+        now, None if no timer is set."""
+        if self._busy:
+            raise RuntimeError("the system is already running this actor's handler")
+        try:
+            self._busy = True
+            idle_ms = self._scheduler.ring()
+            if self._ready or self._signals:
+                self._dispatch()
+                return 0
+            return 0 if self._on_idle() else idle_ms
+        except MemoryError:
+            # From the runtime's own bookkeeping, which needs very little.
+            if self._reserve is None:
+                raise
+            self._reserve = None
+            return 0
+        finally:
+            self._busy = False
+            self._message = NO_MESSAGE
+
+    def _on_idle(self) -> bool:
+        """Do what has to wait for a quiet moment. True if that made more work."""
+        raise NotImplementedError
+
+    def _dispatch(self) -> None:
+        # The hot path. It allocates nothing, and calls only the clock and the handler.
+        ready, signals = self._ready, self._signals
+        ticks_ms = self.toolbox.ticks_ms
+        started = ticks_ms()
+        quota = self._quota
+        self._quota = _MESSAGES_PER_TURN
+        while True:
+            if signals and quota == _MESSAGES_PER_TURN:
+                if not self._run_signals(started):
+                    return
+            if not ready:
+                return
+            cell = ready[0]
+            mailbox = cell._mailbox
+            while quota:
+                try:
+                    if cell._state:
+                        self._message = NO_MESSAGE
+                        if not cell._attend():
+                            break
+                    elif mailbox:
+                        self._message = message = mailbox[0]
+                        cell._actor.sender = mailbox[1]
+                        del mailbox[0]
+                        del mailbox[0]
+                        if type(message) is Control:
+                            message.act(cell, message.subject)
+                        else:
+                            cell._behaviour(message)
+                    else:
+                        break
+                except Exception as error:
+                    fail(cell, error)
+                quota -= 1
+                if (ticks_ms() - started) & TICKS_MASK >= _SLICE_MS:
+                    # The turn goes on next time, so the clock never changes the order.
+                    self._quota = quota
+                    return
+            del ready[0]
+            if quota:
+                cell._state |= IDLE
+                if (
+                    mailbox and cell._state == IDLE
+                ):  # An interrupt handler just told it.
+                    cell._schedule()
+            else:
+                ready.append(cell)
+            quota = _MESSAGES_PER_TURN
+
+    def _run_signals(self, started: int) -> bool:
+        """False if the slice ran out."""
+        self._message = NO_MESSAGE
+        signals = self._signals
+        while signals and self._signals_in_a_row < _SIGNALS_PER_TURN:
+            self._signals_in_a_row += 1
+            call, subject = signals[0]
+            del signals[0]
+            call(subject)
+            if (self.toolbox.ticks_ms() - started) & TICKS_MASK >= _SLICE_MS:
+                return False
+        self._signals_in_a_row = 0
+        if self._reserve is None:
+            try:
+                self._reserve = bytearray(_RESERVE_BYTES)
+            except MemoryError:
+                pass
+        return True
+
+    def _signal(self, call: "Callable[[Any], object]", subject: object) -> None:
+        """Have `call(subject)` made before the next actor's turn."""
+        self._signals.append((call, subject))
+        self._wake()
+
+    def _next_serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
+    def _log(self, ref: "ActorRef", what: str, error: "BaseException | None") -> None:
+        try:
+            self.toolbox.log("%s %s" % (ref.path, what), error)
+        except (MemoryError, OSError):
+            pass  # Handling a failure matters more than telling of it.

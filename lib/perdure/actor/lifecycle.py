@@ -1,0 +1,185 @@
+"""Spawning, starting and stopping.
+
+A request sets a state bit at once, so that no further message is handled, and leaves
+the work to a signal. Signals run one after another from the dispatcher, so the stack
+is as shallow for a deep hierarchy as for a flat one.
+"""
+
+from perdure.actor import supervision
+from perdure.actor.actor import Actor
+from perdure.actor.cell import (
+    CLOSED,
+    DEAD,
+    FAILED,
+    HELD,
+    STARTING,
+    STOPPING,
+    SUSPENDED,
+    Cell,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+_MAX_NAME = 255
+
+
+def spawn(
+    parent: Cell, factory: "Callable[[], Actor]", name: "str | None", mailbox_size: int
+) -> Cell:
+    system = parent._system
+    serial = system._next_serial()
+    children = parent._children or {}
+    problem = None
+    if not callable(factory):
+        problem = "give a class or a function that makes the actor, not %r" % (factory,)
+    elif type(mailbox_size) is not int or mailbox_size < 1:
+        problem = "mailbox_size must be 1 or more, not %r" % (mailbox_size,)
+    elif name is not None and not _is_valid(name):
+        problem = (
+            "a name is 1 to %d characters, with no '/', no control characters and no "
+            "'$' in front" % _MAX_NAME
+        )
+    elif name in children:
+        problem = "%s already exists" % children[name].path
+    if problem:
+        raise ValueError("cannot spawn %r: %s" % (name or "an actor", problem))
+    if parent._state & CLOSED:
+        raise RuntimeError("cannot spawn %r: %s has stopped" % (name, parent.path))
+
+    # An unnamed actor goes by its serial number, which unlike text takes no heap.
+    key = name or serial
+    cell = Cell(system, parent, key, serial, factory, mailbox_size)
+    if parent._state & (FAILED | STARTING | SUSPENDED):
+        cell._state |= SUSPENDED
+    parent._children = children
+    children[key] = cell
+    try:
+        system._signal(start, cell)
+    except MemoryError:
+        del children[key]
+        raise
+    return cell
+
+
+def _is_valid(name: object) -> bool:
+    if type(name) is not str or not 0 < len(name) <= _MAX_NAME or name[0] == "$":
+        return False
+    return not any(char < " " or char == "/" or "~" < char < "\xa0" for char in name)
+
+
+def start(cell: Cell, restarted_by: "BaseException | None" = None) -> None:
+    """Make a new instance, and run its `pre_start` or `post_restart`."""
+    try:
+        actor = cell._factory()
+        if not isinstance(actor, Actor):
+            raise TypeError("the factory gave %r, which is not an Actor" % (actor,))
+        actor.ref = cell
+        actor.system = cell._system
+        actor.sender = None
+        cell._actor = actor
+        actor._perdure_start(restarted_by)
+    except BaseException as error:
+        supervision.fail(cell, supervision.ActorInitializationError(cell, error))
+        end_incarnation(cell)
+        if not isinstance(error, Exception):
+            raise
+    finally:
+        cell._state &= ~STARTING
+    supervision.release(cell)
+
+
+def run_hook(cell: Cell, name: str, *arguments: object) -> None:
+    """Call a hook whose failure is logged, since it is too late to supervise."""
+    try:
+        if cell._actor is not None:
+            getattr(cell._actor, name)(*arguments)
+    except Exception as error:
+        cell._system._log(cell, "failed in " + name, error)
+
+
+def end_incarnation(cell: Cell) -> None:
+    """Let go of the instance, and of all that a restart resets."""
+    actor = cell._actor
+    if actor is None:
+        return
+    actor.unstash_all()
+    while cell._timers:
+        cell._timers.popitem()[1].cancel()
+    if cell._behaviours:
+        cell._behaviours = None
+    cell._actor = cell._behaviour = None
+    cell._state &= ~HELD
+    actor._perdure_end()
+
+
+def children_of(cell: Cell) -> "list[Cell]":
+    """Newest first."""
+    if not cell._children:
+        return []
+    return sorted(cell._children.values(), key=lambda child: -child._serial)
+
+
+def once_children_stopped(cell: Cell, step: "Callable[[Cell], None]") -> None:
+    if _awaits_children(cell):
+        cell._after_children = step
+    else:
+        if cell._after_children:
+            cell._after_children = None
+        cell._system._signal(step, cell)
+
+
+def _awaits_children(cell: Cell) -> bool:
+    children = cell._children
+    return (
+        any(children[key]._state & STOPPING for key in children) if children else False
+    )
+
+
+def stop(cell: Cell) -> None:
+    if not cell._state & STOPPING:
+        cell._system._signal(_stop_children, cell)
+        cell._state |= STOPPING
+
+
+def _stop_children(cell: Cell) -> None:
+    cell._state |= CLOSED
+    for child in children_of(cell):
+        stop(child)
+    once_children_stopped(cell, _finish_stopping)
+
+
+def _finish_stopping(cell: Cell) -> None:
+    try:
+        run_hook(cell, "post_stop")
+    finally:
+        end_incarnation(cell)
+        _bury(cell)
+
+
+def _bury(cell: Cell) -> None:
+    cell._state |= DEAD
+    cell._slots = 0
+    parent: Any = cell._parent
+    if parent is not None:
+        del parent._children[cell._name]
+        if parent._after_children:
+            once_children_stopped(parent, parent._after_children)
+    cell._system.event_stream.unsubscribe(cell)
+
+    urgent, mailbox = cell._urgent, cell._mailbox
+    if urgent is not None:
+        cell._urgent = None
+        for reply in urgent:
+            cell._answer(reply)
+    while mailbox:
+        message, sender = mailbox[0], mailbox[1]
+        del mailbox[0]
+        del mailbox[0]
+        cell._drop(message, sender)
+
+    if cell._watchers or cell._watching:
+        from perdure.actor.watch import announce_death
+
+        announce_death(cell)

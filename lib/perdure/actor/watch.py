@@ -1,0 +1,44 @@
+"""Death watch."""
+
+from perdure.actor.cell import DEAD, Cell
+from perdure.actor.messages import Control, Terminated
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def watch(watcher: Cell, target: object) -> None:
+    if not isinstance(target, Cell):
+        raise TypeError("%s can watch an actor's ref, not %r" % (watcher.path, target))
+    watching = watcher._watching = watcher._watching or set()
+    if target in watching or target is watcher:
+        return
+    watching.add(target)
+    if target._state & DEAD:
+        watcher._post(Control(_report, target), target)
+    else:
+        target._watchers = target._watchers or []
+        target._watchers.append(watcher)
+
+
+def unwatch(watcher: Cell, target: "Any") -> None:
+    if watcher._watching and target in watcher._watching:
+        watcher._watching.remove(target)
+        if target._watchers:
+            target._watchers.remove(watcher)
+
+
+def announce_death(cell: Cell) -> None:
+    for target in list(cell._watching or ()):
+        unwatch(cell, target)
+    watchers, cell._watchers = cell._watchers, None
+    for watcher in watchers or ():
+        watcher._post(Control(_report, cell), cell)
+
+
+def _report(watcher: Cell, target: Cell) -> None:
+    # Checked on arrival, so that `unwatch` also stops a report that is queued.
+    if watcher._watching and target in watcher._watching:
+        watcher._watching.remove(target)
+        watcher._deliver(Terminated(target))

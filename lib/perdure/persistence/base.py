@@ -1,0 +1,329 @@
+"""The machinery behind one incarnation of a persistent actor.
+
+Commands that have to wait simply stay in the mailbox, which is marked as held. They
+keep their order and count against its bound, and the stores' answers come past them.
+"""
+
+from binascii import hexlify
+
+from perdure import codec
+from perdure.actor.actor import cell_of
+from perdure.actor.cell import HELD, Queue
+from perdure.actor.lifecycle import run_hook
+from perdure.actor.supervision import ActorInitializationError, fail
+from perdure.persistence import journal_protocol as journal
+from perdure.persistence import snapshot_protocol as snapshots
+from perdure.persistence.errors import (
+    JournalFull,
+    PersistenceError,
+    SnapshotError,
+    WriteRejected,
+)
+from perdure.persistence.extension import check_id, extension_of
+from perdure.persistence.recovery import Recoverer
+from perdure.persistence.state import (
+    AsyncHandlerInvocation,
+    PersistentActorState,
+    StashingHandlerInvocation,
+)
+from perdure.persistence.values import SnapshotMetadata
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.ref import ActorRef
+    from perdure.persistence.persistent_actor import PersistentActor
+    from perdure.persistence.retention import Retainer
+    from perdure.persistence.state import PendingHandlerInvocation
+
+# With this many handlers pending, commands wait even after `persist_async`.
+_MAX_PENDING = 1024
+_DEFERRED = "deferred"
+
+
+class PersistentActorBase:
+    """`state` is one of `PersistentActorState`. It knows the stores only as refs."""
+
+    _id = ""
+    _recoverer: "Recoverer | None" = None
+    _retainer: "Retainer | None" = None
+    # The newest number from each outbox, for `persist_once`.
+    _received: "dict[str, int] | None" = None
+
+    def __init__(self, actor: "PersistentActor") -> None:
+        system = actor.system
+        self._extension = extension_of(system)
+        self.journal_actor_ref = self._extension.journal_actor
+        self.snapshot_actor_ref = self._extension.snapshot_actor
+        self.state = PersistentActorState.WaitingRecoveryPermit
+        self._actor = actor
+        self._cell = cell = cell_of(actor)
+        self._behaviour: Callable[[Any], object] = actor.receive_command
+        self._instance_id = system._next_serial()
+        self._writer_uuid = hexlify(system.toolbox.random_bytes(8)).decode()
+        self._pending: list[PendingHandlerInvocation] = Queue()
+        self._holding = 0  # How many of those hold back commands.
+        self._batch: list[Any] = []  # The entries of the next `WriteMessages`.
+        self._writing = self._handling = self._recovered = False
+        self._issued_nr = self._stored_nr = 0
+        cell._behaviour = self._receive_command
+        cell._state |= HELD
+        if cell._urgent is None:
+            cell._urgent = Queue()
+
+    def start_recovery(self) -> None:
+        """Begin to recover, unless that has begun."""
+        actor = self._actor
+        if self._id:
+            return
+        check_id(actor.persistence_id, self._cell)
+        self._extension._claim_id(actor.persistence_id, self._cell)
+        self._id = actor.persistence_id
+        actor.last_sequence_nr = 0
+        if actor.retention is not None:
+            self._retainer = actor.retention._start(self)
+        self._recoverer = Recoverer(self)
+
+    def flush_batch(self) -> None:
+        """Send what has been persisted, unless a write is already on its way."""
+        if self._batch and not self._writing:
+            self.journal_actor_ref._post(
+                journal.WriteMessages(
+                    self._id,
+                    self._batch,
+                    self._cell,
+                    self._instance_id,
+                    self._stored_nr,
+                )
+            )
+            self._writing = True
+            self._batch = []
+
+    def handle_journal_response(self, response: "Any") -> None:
+        kind = type(response)
+        if (
+            kind is journal.DeleteMessagesSuccess
+            or kind is journal.DeleteMessagesFailure
+        ):
+            self._cell._post(response)
+        elif response.instance_id != self._instance_id:
+            pass
+        elif self._recoverer is not None:
+            self._recoverer.receive(response)
+        elif kind is journal.WriteMessagesSuccessful:
+            self._stored_nr = response.highest_sequence_nr
+            self._writing = False
+            self.flush_batch()
+        elif kind is journal.WriteMessageFailure:
+            self._fail_write(response.cause)
+        elif kind is journal.WriteMessageRejected:
+            self._call_handler(response.cause)
+        elif kind is not journal.WriteMessagesFailed:
+            self._call_handler(self._pending[0]._rejection)
+
+    def handle_snapshot_response(self, response: "Any") -> None:
+        kind = type(response)
+        if kind is snapshots.LoadSnapshotResult or kind is snapshots.LoadSnapshotFailed:
+            if self._recoverer and response.instance_id == self._instance_id:
+                self._recoverer.receive(response)
+        else:
+            self._cell._post(response)
+            if kind is snapshots.SaveSnapshotFailure:
+                run_hook(self._cell, "on_snapshot_failure", response.cause)
+
+    def _send(self, store: "ActorRef", request: "Any") -> "Any":
+        request.instance_id = self._instance_id
+        store._post(request)
+        return request
+
+    def _move_to(self, state: str) -> None:
+        self.state = PersistentActorState.transition(self.state, state)
+
+    def _check_recovered(self, what: str) -> None:
+        if not self._recovered:
+            raise PersistenceError(
+                "%s cannot %s before its recovery has completed"
+                % (self._cell.path, what)
+            )
+
+    def _receive_command(self, command: object) -> None:
+        self._handling = True
+        try:
+            self._behaviour(command)
+        finally:
+            self._settle()
+
+    def _settle(self) -> None:
+        """What follows each command and handler, however it ended."""
+        self._handling = False
+        self.flush_batch()
+        if self._holding or len(self._pending) >= _MAX_PENDING:
+            self._cell._state |= HELD
+        else:
+            self._cell._state &= ~HELD
+        persisting = self.state == PersistentActorState.PersistingEvents
+        if self._holding and not persisting:
+            self._move_to(PersistentActorState.PersistingEvents)
+        elif persisting and not self._holding:
+            self._move_to(PersistentActorState.ProcessingCommands)
+
+    def _persist(
+        self,
+        events: "Any",
+        handler: "Callable[[Any], object]",
+        stashing: bool,
+        metadata: object = None,
+    ) -> None:
+        """Queue one atomic write. Nothing changes unless all of it is queued."""
+        self._check_recovered("persist")
+        kind = StashingHandlerInvocation if stashing else AsyncHandlerInvocation
+        invocations: list[PendingHandlerInvocation] = []
+        entry: list[Any] = []
+        rejection = None
+        number = self._issued_nr
+        for event in events:
+            number += 1
+            if invocations:
+                invocations[-1]._continued = True
+            invocation = kind(event, number, handler, self._actor.sender)
+            invocations.append(invocation)
+            try:
+                entry.append(
+                    invocation.to_repr(
+                        self._id, writer_uuid=self._writer_uuid, metadata=metadata
+                    )
+                )
+            except codec.CodecError as error:
+                rejection = WriteRejected(
+                    "event %d of %r: %s" % (number, self._id, error)
+                )
+        if rejection is None:
+            self._queue(invocations, [entry])
+        else:
+            # They go round like defers, so that the rejections keep their turn.
+            for rejected in invocations:
+                rejected._rejection = rejection
+            self._queue(invocations, [_DEFERRED] * len(invocations))
+        self._issued_nr = number
+
+    def _defer(
+        self, event: object, handler: "Callable[[Any], object]", stashing: bool
+    ) -> None:
+        self._check_recovered("defer")
+        if self._pending:
+            kind = StashingHandlerInvocation if stashing else AsyncHandlerInvocation
+            self._queue([kind(event, 0, handler, self._actor.sender)], [_DEFERRED])
+        else:
+            handler(event)
+
+    def _queue(
+        self, invocations: "list[PendingHandlerInvocation]", entries: "list[Any]"
+    ) -> None:
+        if not invocations:
+            return
+        if not callable(invocations[0].handler):
+            raise TypeError("%s gave a handler that cannot be called" % self._cell.path)
+        before = len(self._pending)
+        try:
+            self._pending += invocations
+            self._batch += entries
+        except MemoryError:
+            # A handler without its write would be run for the next event's answer.
+            while len(self._pending) > before:
+                self._pending.pop()
+            raise
+        if invocations[0].stashing:
+            self._holding += len(invocations)
+        if not self._handling:
+            self._settle()
+
+    def _call_handler(self, rejection: "Exception | None") -> None:
+        actor = self._actor
+        # It stays queued while it runs, so that a defer inside it waits its turn.
+        invocation = self._pending[0]
+        actor.sender = invocation.sender
+        if invocation.sequence_nr:
+            actor.last_sequence_nr = invocation.sequence_nr
+        self._handling = True
+        try:
+            if rejection is None:
+                invocation.handler(invocation.event)
+            else:
+                actor.on_persist_rejected(rejection, invocation.event)
+        finally:
+            del self._pending[0]
+            self._holding -= invocation.stashing
+            self._settle()
+        if self._retainer and invocation.sequence_nr and not invocation._continued:
+            if rejection is None:
+                self._retainer.after_event()
+            elif isinstance(rejection, JournalFull):
+                self._retainer.make_room()
+
+    def _fail_write(self, error: Exception) -> None:
+        invocation = self._pending[0]
+        self._actor.sender = invocation.sender
+        what = "may not have stored event %d" % invocation.sequence_nr
+        self._give_up(what, error, "on_persist_failure", invocation.event)
+
+    def _give_up(self, what: str, error: Exception, hook: str, *more: object) -> None:
+        """Stop, bypassing supervision: a restart would only hit the same store."""
+        system = self._cell._system
+        system._reserve = None
+        system.stop(self._cell)
+        system._log(self._cell, what + ", and stops", error)
+        run_hook(self._cell, hook, error, *more)
+
+    def _complete_recovery(self, highest: int) -> None:
+        actor = self._actor
+        self._stored_nr = highest
+        self._issued_nr = actor.last_sequence_nr = max(highest, actor.last_sequence_nr)
+        self._move_to(PersistentActorState.ProcessingCommands)
+        self._recovered = self._handling = True
+        try:
+            actor._perdure_recovered()
+            actor.on_recovery_completed()
+        except Exception as error:
+            fail(self._cell, ActorInitializationError(self._cell, error))
+        finally:
+            self._settle()
+
+    def _snapshot(
+        self, data: object, notes: "dict[str, Any]", sender: "ActorRef"
+    ) -> None:
+        """Save `data`, with `notes` of the library's own beside it."""
+        if self._received:
+            notes["received"] = self._received
+        metadata = SnapshotMetadata(self._id, self._actor.last_sequence_nr)
+        try:
+            # Copied, so that what the actor does next cannot change what is saved.
+            data = codec.decode(codec.encode(data))
+            metadata.metadata = codec.decode(codec.encode(notes or None))
+        except codec.CodecError as error:
+            cause = SnapshotError("a snapshot of %r: %s" % (self._id, error))
+            sender._answer(snapshots.SaveSnapshotFailure(metadata, cause))
+        else:
+            self.snapshot_actor_ref._post(
+                snapshots.SaveSnapshot(metadata, data, sender)
+            )
+
+    def _restore(self, metadata: SnapshotMetadata) -> None:
+        notes = metadata.metadata if type(metadata.metadata) is dict else {}
+        self._note_received(notes)
+        self._actor._perdure_restore(notes)
+        if self._retainer:
+            self._retainer.restore(metadata.sequence_nr, notes)
+
+    def _note_received(self, notes: "Any") -> None:
+        if type(notes) is dict and "received" in notes:
+            self._received = self._received or {}
+            self._received.update(notes["received"])
+
+    def _close(self) -> None:
+        self._recovered = False
+        if self._recoverer:
+            self._recoverer.close()
+        if self._retainer:
+            self._retainer.close()
+        self._extension._release_id(self._id, self._cell)

@@ -1,0 +1,159 @@
+"""Sending a message until it is confirmed, across reboots."""
+
+from perdure.actor.messages import Control
+from perdure.actor.ref import check_ms
+from perdure.persistence.destination import Destination
+from perdure.persistence.errors import PersistenceError
+from perdure.persistence.persistent_actor import PersistentActor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.ref import ActorRef
+
+    # The last id issued, and each unconfirmed delivery as (id, path, message).
+    DeliverySnapshot = tuple[int, list[tuple[int, str, Any]]]
+
+
+class MaxUnconfirmedMessagesExceeded(PersistenceError):
+    pass
+
+
+class UnconfirmedWarning:
+    """A command to the sender: these (id, path, message) are still unconfirmed."""
+
+    def __init__(self, unconfirmed_deliveries: "list[tuple[int, str, Any]]") -> None:
+        self.unconfirmed_deliveries = unconfirmed_deliveries
+
+
+class _Delivery:
+    attempts = 0
+    sent_ms: "int | None" = None
+
+    def __init__(self, destination: Destination, message: object) -> None:
+        self.destination = destination
+        self.message = message
+
+
+class AtLeastOnceDelivery(PersistentActor):
+    """Call `deliver` and `confirm_delivery` from the code that applies events, so
+    that recovery calls them again. Neither stores anything by itself."""
+
+    redeliver_interval_ms = 5000
+    redelivery_burst_limit = 8
+    warn_after_attempts = 5
+    max_unconfirmed = 256
+    number_of_unconfirmed = 0
+
+    _perdure_last_id = 0
+    _perdure_unconfirmed: "dict[int, _Delivery]"
+    _perdure_alarm: "Any" = None
+
+    def deliver(
+        self, destination: "ActorRef | str", make_message: "Callable[[int], object]"
+    ) -> int:
+        """Send `make_message(delivery_id)` until it is confirmed. Returns the id."""
+        if self.number_of_unconfirmed >= self.max_unconfirmed:
+            raise MaxUnconfirmedMessagesExceeded(
+                "%s has %d unconfirmed deliveries, which is its max_unconfirmed"
+                % (self.ref.path, self.number_of_unconfirmed)
+            )
+        delivery_id = self._perdure_last_id + 1
+        target = Destination(self.system, destination)
+        delivery = _Delivery(target, make_message(delivery_id))
+        self._perdure_unconfirmed[delivery_id] = delivery
+        self._perdure_last_id = delivery_id
+        if self._perdure_base._recovered:
+            _send(self, delivery)
+        _update(self)
+        return delivery_id
+
+    def confirm_delivery(self, delivery_id: int) -> bool:
+        """True the first time that a known id is confirmed."""
+        known = self._perdure_unconfirmed.pop(delivery_id, None) is not None
+        _update(self)
+        return known
+
+    def get_delivery_snapshot(self) -> "DeliverySnapshot":
+        """Plain values, to be saved inside a snapshot. `retention` does that itself."""
+        return self._perdure_last_id, _describe(self, sorted(self._perdure_unconfirmed))
+
+    def set_delivery_snapshot(self, snapshot: "DeliverySnapshot") -> None:
+        last_id, unconfirmed = snapshot
+        self._perdure_last_id = last_id
+        self._perdure_unconfirmed = {}
+        for delivery_id, path, message in unconfirmed:
+            destination = Destination(self.system, path)
+            self._perdure_unconfirmed[delivery_id] = _Delivery(destination, message)
+        _update(self)
+
+    def _perdure_start(self, restarted_by: "BaseException | None") -> None:
+        check_ms("redeliver_interval_ms", self.redeliver_interval_ms, 1)
+        self._perdure_unconfirmed = {}
+        super()._perdure_start(restarted_by)
+
+    def _perdure_notes(self) -> "dict[str, Any]":
+        return {"deliveries": self.get_delivery_snapshot()}
+
+    def _perdure_restore(self, notes: "dict[str, Any]") -> None:
+        if "deliveries" in notes:
+            self.set_delivery_snapshot(notes["deliveries"])
+
+    def _perdure_recovered(self) -> None:
+        _redeliver(self)
+
+    def _perdure_end(self) -> None:
+        super()._perdure_end()
+        if self._perdure_alarm is not None:
+            _update(self)
+
+
+def _send(actor: AtLeastOnceDelivery, delivery: _Delivery) -> None:
+    delivery.attempts += 1
+    delivery.sent_ms = actor.system.toolbox.now_ms()
+    delivery.destination.tell(delivery.message, actor.ref)
+
+
+def _describe(actor: AtLeastOnceDelivery, ids: "list[int]") -> "list[Any]":
+    table = actor._perdure_unconfirmed
+    return [(key, table[key].destination.path, table[key].message) for key in ids]
+
+
+def _update(actor: AtLeastOnceDelivery) -> None:
+    """Keep the count true, and the timer running exactly while it is needed."""
+    actor.number_of_unconfirmed = len(actor._perdure_unconfirmed)
+    scheduler = actor.system._scheduler
+    needed = actor.number_of_unconfirmed and actor._perdure_base._recovered
+    if needed and actor._perdure_alarm is None:
+        # Through `_answer`, so that resending goes on while commands are held back.
+        delay_ms = max(1, actor.redeliver_interval_ms // 2)
+        tick = Control(_tick, actor)
+        actor._perdure_alarm = scheduler.after(delay_ms, actor.ref._answer, tick)
+    elif not needed and actor._perdure_alarm is not None:
+        scheduler.cancel(actor._perdure_alarm)
+        actor._perdure_alarm = None
+
+
+def _tick(cell: object, actor: AtLeastOnceDelivery) -> None:
+    if actor._perdure_alarm is not None:
+        actor.system._scheduler.cancel(actor._perdure_alarm)
+        actor._perdure_alarm = None
+        _redeliver(actor)
+
+
+def _redeliver(actor: AtLeastOnceDelivery) -> None:
+    _update(actor)
+    table = actor._perdure_unconfirmed
+    overdue_ms = actor.system.toolbox.now_ms() - actor.redeliver_interval_ms
+    left = actor.redelivery_burst_limit
+    stubborn = []
+    for delivery_id in sorted(table):
+        delivery = table[delivery_id]
+        if left and (delivery.sent_ms is None or delivery.sent_ms <= overdue_ms):
+            left -= 1
+            if delivery.attempts == actor.warn_after_attempts:
+                stubborn.append(delivery_id)
+            _send(actor, delivery)
+    if stubborn:
+        actor.ref._post(UnconfirmedWarning(_describe(actor, stubborn)), actor.ref)

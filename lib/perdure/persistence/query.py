@@ -1,0 +1,102 @@
+"""The read side: which ids there are, and their events, for others than the writer."""
+
+from perdure.actor import lifecycle
+from perdure.actor.messages import Terminated
+from perdure.actor.pipe import Failure
+from perdure.actor.ref import ActorRef
+from perdure.persistence import errand
+from perdure.persistence.extension import check_id, extension_of
+from perdure.persistence.journal_protocol import JournalMessage
+from perdure.persistence.reader import FETCH, Reader
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.actor.system import ActorSystem
+    from perdure.future import Future
+
+
+class CaughtUp:
+    """Sent once by `follow`, when it has delivered all that was stored."""
+
+    def __init__(self, persistence_id: str, sequence_nr: int) -> None:
+        self.persistence_id = persistence_id
+        self.sequence_nr = sequence_nr
+
+
+def persistence_ids(system: "ActorSystem") -> "Future[list[str]]":
+    """Every id that has stored an event, sorted."""
+    request = JournalMessage()
+    request.persistence_id = ""
+    request.sender = errand.Answer()
+    return errand.call(extension_of(system).journal_actor, request)
+
+
+def follow(
+    system: "ActorSystem",
+    persistence_id: str,
+    subscriber: ActorRef,
+    from_sequence_nr: int = 1,
+    live: bool = True,
+) -> ActorRef:
+    """Tell `subscriber` each stored event as a `PersistentRepr`, then `CaughtUp`, and
+    with `live` each new event. If the journal fails, `Failure` ends the stream.
+
+    It goes no faster than the subscriber. Stop the returned actor to cancel.
+    """
+    check_id(persistence_id, "follow()")
+    extension_of(system)
+    if not isinstance(subscriber, ActorRef):
+        raise TypeError("follow() needs a subscriber's ref, not %r" % (subscriber,))
+    follower = _Follower(persistence_id, max(0, from_sequence_nr - 1), subscriber, live)
+    # The same instance after a restart, so that it goes on where it was.
+    return lifecycle.spawn(system._library, lambda: follower, None, 1024)
+
+
+class _Follower(Reader):
+    _batch_size = 16
+
+    def __init__(
+        self, persistence_id: str, offset: int, subscriber: ActorRef, live: bool
+    ) -> None:
+        super().__init__(persistence_id, offset)
+        self._subscriber = subscriber
+        self._live = live
+        self._caught_up = False
+
+    def pre_start(self) -> None:
+        self.watch(self._subscriber)
+        super().pre_start()
+        self._fetch()
+
+    def receive(self, message: "Any") -> None:
+        if type(message) is Terminated:
+            self.stop()
+        else:
+            super().receive(message)
+
+    def _fetched(self) -> None:
+        batch, self._batch = self._batch, []
+        for event in batch:
+            self._subscriber._post(event, self.ref)
+        if batch:
+            steps = self._once_handled(batch[-1].sequence_nr)
+            errand.run(steps, self.ref, "follow " + repr(self._id))
+        elif not self._caught_up:
+            self._caught_up = True
+            self._subscriber._post(CaughtUp(self._id, self._offset), self.ref)
+            if not self._live:
+                self.stop()
+
+    def _once_handled(self, sequence_nr: int) -> "errand.Errand":
+        handled = yield from self._subscriber._caught_up(self._subscriber._post)
+        if handled and self.ref._is_alive():
+            self._offset = sequence_nr
+            self.ref._post(FETCH)
+            yield from self._claims.trim()
+
+    def _fetch_failed(self, error: Exception) -> None:
+        self.system._log(self.ref, "could not follow %r" % self._id, error)
+        self._subscriber._post(Failure(error), self.ref)
+        self.stop()

@@ -1,0 +1,82 @@
+"""What followers and outboxes share: reading one id's events a few at a time."""
+
+from perdure.actor.actor import Actor
+from perdure.persistence.claims import Claims
+from perdure.persistence.extension import extension_of
+from perdure.persistence.journal_protocol import (
+    RecoverySuccess,
+    ReplayedMessage,
+    ReplayMessages,
+    ReplayMessagesFailure,
+)
+from perdure.persistence.values import MAX_SEQUENCE_NR
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.persistence.values import PersistentRepr
+
+FETCH = object()
+
+
+class Reader(Actor):
+    """Retention spares the events after `_offset` for as long as a reader runs."""
+
+    _batch_size: int
+    _whole = False
+    _may_drop = False
+
+    def __init__(self, persistence_id: str, offset: int) -> None:
+        self._id = persistence_id
+        self._offset = offset
+        self._batch: list[PersistentRepr] = []
+        self._at_end = self._written_since = False
+
+    def _fetched(self) -> None:
+        """`_batch` has the next events, or is empty at the end of the journal."""
+        raise NotImplementedError
+
+    def _fetch_failed(self, error: Exception) -> None:
+        raise NotImplementedError
+
+    def pre_start(self) -> None:
+        self._extension = extension_of(self.system)
+        self._claims = Claims.join(self._extension, self._id)
+        self._claims.readers.append(self)
+
+    def post_stop(self) -> None:
+        self._claims.readers.remove(self)
+        self._claims.leave()
+
+    def receive(self, message: "Any") -> None:
+        kind = type(message)
+        if message is FETCH:
+            self._fetch()
+        elif kind is ReplayedMessage:
+            self._batch.append(message.persistent)
+        elif kind is ReplayMessagesFailure:
+            self._batch = []
+            self._fetch_failed(message.cause)
+        elif kind is not RecoverySuccess:
+            self.unhandled(message)
+        elif not self._batch and self._written_since:
+            self._fetch()
+        else:
+            self._at_end = not self._batch
+            self._fetched()
+
+    def _fetch(self) -> None:
+        self._written_since = False
+        first, size = self._offset + 1, self._batch_size
+        self._extension.journal_actor._post(
+            ReplayMessages(
+                self._id, first, MAX_SEQUENCE_NR, size, self.ref, self._whole
+            )
+        )
+
+    def _hear_of_write(self) -> None:
+        self._written_since = True
+        if self._at_end:
+            self._at_end = False
+            self.ref._post(FETCH)

@@ -1,0 +1,9 @@
+from perdure.testkit.journal_suite import check_journal as check_journal
+from perdure.testkit.nor_flash import PowerCut as PowerCut
+from perdure.testkit.nor_flash import SimulatedFlash as SimulatedFlash
+from perdure.testkit.power_cuts import sweep_power_cuts as sweep_power_cuts
+from perdure.testkit.probe import Probe as Probe
+from perdure.testkit.rig import Rig as Rig
+from perdure.testkit.scripted import ScriptedStore as ScriptedStore
+from perdure.testkit.snapshot_suite import check_snapshot_store as check_snapshot_store
+from perdure.testkit.virtual_toolbox import VirtualToolbox as VirtualToolbox

@@ -1,0 +1,99 @@
+"""A system in virtual time whose storage outlives its reboots."""
+
+from perdure.actor.system import ActorSystem
+from perdure.future import PENDING
+from perdure.persistence.extension import PersistenceExtensionId
+from perdure.persistence.values import MAX_SEQUENCE_NR
+from perdure.testkit.probe import Probe
+from perdure.testkit.scripted import ScriptedStore
+from perdure.testkit.virtual_toolbox import VirtualToolbox
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.actor import Actor
+    from perdure.actor.ref import ActorRef
+    from perdure.future import Future
+
+
+class Rig:
+    """`system` has persistence, through the `ScriptedStore`s `journal` and `snapshots`.
+
+    The stores are in memory, or a `FlashStore` on `flash` if that is given.
+    `settings` go to `PersistenceExtensionId`.
+    """
+
+    def __init__(
+        self, seed: int = 0, flash: "Any" = None, quiet: bool = False, **settings: int
+    ) -> None:
+        self.flash = flash
+        self._seed = seed
+        self._quiet = quiet
+        self._settings = settings
+        self._boots = 0
+        self._stores: tuple[Any, Any]
+        if flash is None:
+            from perdure.persistence import memory
+
+            self._stores = memory.InMemoryJournal(), memory.InMemorySnapshotStore()
+        self.reboot()
+
+    def reboot(self) -> ActorSystem:
+        """Lose everything but storage, without a shutdown, as a power cut does.
+
+        The clock starts over, cues are forgotten, and there are no actors.
+        """
+        if self.flash is not None:
+            from perdure.flash import FlashStore
+
+            self.flash.power_on()
+            store = FlashStore(self.flash, self.flash.program_size)
+            self._stores = store.journal, store.snapshots
+        self._boots += 1
+        self.toolbox = VirtualToolbox(self._seed * 1000 + self._boots, self._quiet)
+        self.system = ActorSystem(self.toolbox)
+        self.journal: Any = ScriptedStore(self._stores[0])
+        self.snapshots: Any = ScriptedStore(self._stores[1])
+        self.snapshots.attach(self.system)
+        self.system.register_extension(
+            PersistenceExtensionId(self.journal, self.snapshots, **self._settings)
+        )
+        return self.system
+
+    def spawn(
+        self,
+        factory: "Callable[[], Actor]",
+        name: "str | None" = None,
+        mailbox_size: int = 1024,
+    ) -> "ActorRef":
+        """Spawn, and run until idle. On stores that do not wait, it has recovered."""
+        ref = self.system.spawn(factory, name, mailbox_size)
+        self.system.run_until_idle()
+        return ref
+
+    def probe(self, name: "str | None" = None) -> Probe:
+        return Probe(self.system, name)
+
+    def ask(self, ref: "ActorRef", message: object, timeout_ms: int = 5000) -> "Any":
+        """The reply, once the system has run for as long as that takes."""
+        return self.wait(ref.ask(message, timeout_ms), timeout_ms)
+
+    def wait(self, future: "Future[Any]", timeout_ms: int = 60_000) -> "Any":
+        """The future's value, once the system has run for as long as that takes."""
+        self.system.run_until_idle()
+        for _ in range(timeout_ms):
+            if future.poll() is not PENDING:
+                break
+            self.system.run_for(1)
+        if future.poll() is PENDING:
+            raise AssertionError("a future is still pending after %d ms" % timeout_ms)
+        return future.poll()
+
+    def events(self, persistence_id: str) -> "list[Any]":
+        """The payloads now in the journal for this id."""
+        everything = MAX_SEQUENCE_NR
+        replay = self._stores[0].replay_messages(
+            persistence_id, 1, everything, everything
+        )
+        return [event.payload for event in self.wait(replay)]

@@ -1,0 +1,88 @@
+"""Everything that actors get from the outside: time, chance, sleep and the console."""
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Awaitable, Callable
+
+MICROPYTHON = sys.implementation.name == "micropython"
+
+# Ticks wrap here on every interpreter, as they do on a board: each 12.4 days.
+TICKS_MASK = 0x3FFF_FFFF
+# Well within that period, so that `now_ms` cannot miss a wrap.
+LONGEST_SLEEP_MS = 3_600_000
+
+# The two interpreters' modules differ, and each set of type stubs knows only one.
+_time: "Any" = time
+_sys: "Any" = sys
+
+
+class Toolbox:
+    """The real world. Tests use `perdure.testkit.VirtualToolbox` in its place."""
+
+    # Counts milliseconds, and is meaningful only under TICKS_MASK. Reading it does
+    # not allocate, which is why the dispatcher prefers it to `now_ms`.
+    ticks_ms: "Callable[[], int]"
+
+    def __init__(self, ticks_ms: "Callable[[], int] | None" = None) -> None:
+        self.ticks_ms = ticks_ms or getattr(time, "ticks_ms", None) or _cpython_ticks
+        self._last_ticks = self.ticks_ms()
+        self._now_ms = 0
+        self._sleeper: Any = None
+
+    def now_ms(self) -> int:
+        """Milliseconds since this toolbox was made. Never goes back and never wraps."""
+        ticks = self.ticks_ms()
+        self._now_ms += (ticks - self._last_ticks) & TICKS_MASK
+        self._last_ticks = ticks
+        return self._now_ms
+
+    def wall_time_ms(self) -> int:
+        """Milliseconds since 1970, as far as the clock knows. It may never be set."""
+        # Integers only, since a board's float would be a minute off.
+        since_epoch: int = _time.time_ns() // 1_000_000
+        return since_epoch + (946_684_800_000 if time.gmtime(0)[0] == 2000 else 0)
+
+    def random_bytes(self, count: int) -> bytes:
+        return bytes(os.urandom(count))
+
+    def log(self, text: str, error: "BaseException | None" = None) -> None:
+        """Print one line, and the error's traceback if there is one."""
+        print("perdure:", text, file=_sys.stderr)
+        if error is not None and MICROPYTHON:
+            _sys.print_exception(error, _sys.stderr)
+        elif error is not None:
+            __import__("traceback").print_exception(error)
+
+    def sleep(self, ms: "int | None", has_work: "Callable[[], object]") -> None:
+        """Block for `ms` (None: no timer is set), or until `wake` is called."""
+        from perdure._sleep import Sleeper
+
+        if not isinstance(self._sleeper, Sleeper):
+            self._sleeper = Sleeper()
+        self._sleeper.sleep(_capped(ms), has_work)
+
+    def sleep_async(
+        self, ms: "int | None", has_work: "Callable[[], object]"
+    ) -> "Awaitable[None]":
+        """The same as `sleep`, while other asyncio tasks run."""
+        from perdure._asyncio import AsyncSleeper
+
+        sleeper = self._sleeper = AsyncSleeper()
+        return sleeper.sleep(_capped(ms), has_work)
+
+    def wake(self) -> None:
+        if self._sleeper is not None:
+            self._sleeper.wake()
+
+
+def _capped(ms: "int | None") -> int:
+    return LONGEST_SLEEP_MS if ms is None else min(ms, LONGEST_SLEEP_MS)
+
+
+def _cpython_ticks() -> int:
+    ticks: int = _time.monotonic_ns() // 1_000_000
+    return ticks
