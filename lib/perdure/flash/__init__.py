@@ -1,14 +1,15 @@
 """A journal and a snapshot store in one log on raw flash; see docs/flash.md."""
 
+from perdure._lazy import load
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.flash.store import FlashStore as FlashStore
+    from perdure.flash.usage import JournalNearlyFull as JournalNearlyFull
+    from perdure.flash.usage import Usage as Usage
+
+_EXPORTS = ("store FlashStore ", "usage JournalNearlyFull Usage ")
 
 
 def __getattr__(name: str) -> object:
-    # Loaded on first use, so that importing a region does not load the log.
-    if name == "FlashStore":
-        from perdure.flash import store
-
-        return getattr(store, name)
-    raise AttributeError(name)
+    return load(__name__, name, _EXPORTS)

@@ -1,0 +1,106 @@
+"""Rewrites neighbouring blocks without their dead records, keeping the order.
+
+Dense blocks are left where they are, so idle data costs nothing until wear levelling
+moves it. Each rewrite is one erase and one header, and is complete in itself.
+"""
+
+from perdure.flash.blocks import Filling
+from perdure.flash.layout import START
+from perdure.flash.room import MAP_SLOTS, measure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perdure.flash.layout import Steps
+    from perdure.flash.log import Log
+
+
+def compact(log: "Log", urgent: bool) -> "Steps":
+    """Take a step towards freeing a block. Returns False if none is worth taking."""
+    longest = 256 if urgent else 16
+    count = log.index_of(log.horizon)
+    hand = log.index_of(log.hand)
+    best = least = -1
+    measured = 0
+    for step in range(count):
+        first = (hand + step) % count
+        gain = cost = 0
+        for index in range(first, min(first + longest, count)):
+            if not log.live[log.order[index]]:
+                measured += 1
+                if measured % 8 == 0:
+                    yield
+            live = measure(log, index)
+            if not live:
+                log.hand = log.keys[log.order[index]]
+                log.release(index)
+                return True
+            gain += log.usable - live
+            cost += live
+            if not gain or gain >= log.usable:
+                break
+        if gain >= log.usable and (best < 0 or cost < least):
+            best, least = first, cost
+            if cost <= log.usable // 2:
+                break
+    if best >= 0:
+        log.hand = log.keys[log.order[best]]
+        yield _rewrite(log, best)
+    return best >= 0
+
+
+def level_wear(log: "Log", limit: int) -> "Steps":
+    """Free the least worn idle block, if it was erased at most `limit` times."""
+    coldest = -1
+    for index in range(log.index_of(log.horizon)):
+        block = log.order[index]
+        idle = log.stamps[block] + log.blocks.count < log.stamp
+        if idle and log.erases[block] <= limit:
+            coldest, limit = index, log.erases[block] - 1
+    if coldest >= 0:
+        if measure(log, coldest):
+            yield _rewrite(log, coldest)
+        else:
+            log.release(coldest)
+
+
+def _rewrite(log: "Log", first: int) -> "Steps":
+    """Fill a free block from `order[first]`, which always fits, and those after it."""
+    target = Filling(log.blocks, log.take())
+    yield
+    slots = MAP_SLOTS - len(log.free) - len(log.retired)
+    stop = min(log.index_of(log.horizon), first + slots)
+    index = first
+    while index < stop:
+        # Once a block is gained, splitting another is not worth it.
+        if index > first + 1 and measure(log, index) > target.space:
+            break
+        source = log.order[index]
+        if measure(log, index) and not _copy(log, source, target):
+            break
+        index += 1
+        yield
+    target.flush()
+    target.seal()
+    key = log.keys[log.order[first]]
+    for _ in range(first, index):
+        log.release(first)
+    log.order.insert(first, target.block)
+    log.ends[target.block] = target.end
+    log.run_counts[target.block] = len(target.tags)
+    log.commit(target.block, key, 0, log.order[first + 1])
+
+
+def _copy(log: "Log", source: int, target: Filling) -> bool:
+    """Copy live records. If some do not fit, the source now starts with those."""
+    start = log.starts.get(source, START)
+    for record in log.blocks.records(source, start, log.ends[source]):
+        if log.streams.is_live(record):
+            offset, end, flags, tag, link, note, number, body = record
+            continues = target.tags[-1:] == [tag]
+            if end - offset > target.space + 4 * continues:
+                if offset > START:
+                    log.starts[source] = offset
+                    log.live[source] = 0
+                return False
+            target.add(flags, tag, link, note, number, body)
+    return True

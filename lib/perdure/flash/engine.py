@@ -1,0 +1,228 @@
+"""Runs the stores' requests on the log, one at a time and in the order of arrival.
+
+Whichever future is polled advances the oldest request, so one that was abandoned
+holds up nobody. A request is a generator. It yields bare to end the poll, or yields
+another generator to call it: unlike `yield from`, that takes none of a board's stack.
+"""
+
+from perdure.flash.blocks import BlockFailed
+from perdure.flash.layout import BEGIN, COMMIT, OVERHEAD
+from perdure.flash.mount import mount
+from perdure.flash.room import ORDINARY, make_room, reserve, room, stored_size
+from perdure.flash.streams import MAX_IDS, Damaged
+from perdure.future import PENDING, Future, failed, ready
+from perdure.persistence.errors import (
+    JournalError,
+    JournalFull,
+    PersistenceError,
+    SequenceMismatch,
+    SnapshotError,
+    WriteRejected,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.flash.blocks import Blocks
+    from perdure.flash.layout import Item, Steps
+    from perdure.flash.log import Log
+    from perdure.flash.streams import Stream
+
+MAX_WRITE_BYTES = 32_768
+MAX_REQUESTS = 2 * MAX_IDS
+
+_DONE = ready(None)
+
+
+class Engine:
+    def __init__(self, blocks: "Blocks", log: "Log | None") -> None:
+        self._blocks = blocks
+        # None when a failure has left RAM in doubt. The next request remounts.
+        self.log = log
+        # The bytes that may be appended without a look at room or usage.
+        self.credit = 0
+        self.publish: "Callable[[object], object] | None" = None
+        self.requests: "list[Any]" = []
+        # A device may run callbacks, and a callback may call the store.
+        self._busy = False
+        self._warned = False
+
+    def mounted(self) -> "Log":
+        if self.log is None:
+            self.log = mount(self._blocks)
+            if self.log is None:
+                raise JournalError("the journal has vanished from its region")
+        if self.log.broken:
+            raise Damaged(self.log.broken)
+        return self.log
+
+    def submit(self, root: type, work: "Any", *arguments: "Any") -> "Future[Any]":
+        """Queue `work(log, *arguments)`, which may be a generator.
+
+        It fails with `root`, JournalError or SnapshotError, or a subclass of that.
+        """
+        if len(self.requests) >= MAX_REQUESTS:
+            return failed(root("%d requests are waiting for the flash" % MAX_REQUESTS))
+        outcome: "Future[Any]" = Future()
+        self.requests.append(([self._start(work, arguments)], outcome, root))
+        return Future(self._wait(outcome))
+
+    def _start(self, work: "Any", arguments: "Any") -> "Steps":
+        result = work(self.mounted(), *arguments)
+        return (yield result) if hasattr(result, "send") else result
+
+    def _wait(self, outcome: "Future[Any]") -> "Steps":
+        while outcome.poll() is PENDING:
+            if self._busy or not self._advance():
+                yield
+        return outcome.poll()
+
+    def _advance(self) -> bool:
+        """Run the oldest request until it pauses (False) or ends (True)."""
+        stack, outcome, root = self.requests[0]
+        value = thrown = None
+        try:
+            self._busy = True
+            while stack:
+                try:
+                    called = (
+                        stack[-1].throw(thrown) if thrown else stack[-1].send(value)
+                    )
+                    value = thrown = None
+                    if called is None:
+                        return False
+                    stack.append(called)
+                except StopIteration as stop:
+                    stack.pop()
+                    value, thrown = stop.value, None
+                except BlockFailed as failure:
+                    stack.pop()
+                    thrown = failure
+            outcome.set_result(value)
+        except BaseException as error:
+            stack.clear()
+            outcome.set_exception(self._explain(error, root))
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            self._busy = False
+            if not stack:
+                self.requests.pop(0)
+        return True
+
+    def _explain(self, error: BaseException, root: type) -> "Any":
+        harmless = (WriteRejected, SequenceMismatch, SnapshotError, Damaged)
+        if not isinstance(error, harmless):
+            self.log = None
+            self.credit = 0
+        if isinstance(error, root):
+            return error
+        if isinstance(error, PersistenceError):
+            return root(str(error))
+        return root("the flash store was interrupted by %r" % error)
+
+    def append_at_once(
+        self, stream: "Stream", note: int, number: int, body: bytes
+    ) -> "Future[None] | None":
+        """Store one small event, if that takes nothing but a program; else None."""
+        log = self.log
+        size = len(body) + OVERHEAD
+        if self._busy or not log or size + 4 > min(self.credit, log.head.space):
+            return None
+        start = log.head.end
+        try:
+            self._busy = True
+            log.add(BEGIN | COMMIT, stream.tag, note, number, body)
+            log.head.flush()
+            self._blocks.sync()
+            stream.highest = number
+            stream.event_bytes += size
+            log.streams.data_bytes += size
+            self.credit -= size + 8
+            return _DONE
+        except BlockFailed as failure:
+            retry = failure, (log.position()[0], start)
+            items = [(stream.tag, number, note, body)]
+            future = self.submit(
+                JournalError, self.write, stream, items, ORDINARY, retry
+            )
+            # Ahead of whatever a callback has queued meanwhile.
+            self.requests.insert(0, self.requests.pop())
+            return future
+        except BaseException as error:
+            explained = self._explain(error, JournalError)
+            if not isinstance(error, Exception):
+                raise
+            return failed(explained)
+        finally:
+            self._busy = False
+
+    def write(
+        self,
+        log: "Log",
+        stream: "Stream",
+        items: "list[Item]",
+        kind: int,
+        retry: "Any" = None,
+    ) -> "Steps":
+        """Store one id's items as one operation, elsewhere if a block fails."""
+        size = sum(len(item[3]) + OVERHEAD for item in items if not item[0] & 2)
+        if size > MAX_WRITE_BYTES:
+            raise WriteRejected(
+                "%d bytes of %r are too many for one write: the limit is %d"
+                % (size, stream.name, MAX_WRITE_BYTES)
+            )
+        if len(log.streams.by_tag) >= MAX_IDS and stream.tag not in log.streams.by_tag:
+            raise WriteRejected(
+                "%r is an id too many: the limit is %d" % (stream.name, MAX_IDS)
+            )
+        self.credit = 0
+        errors: "list[int]" = []
+        while True:
+            if retry:
+                from perdure.flash.damage import blame
+
+                # The flash knows better than RAM how far the attempt came.
+                self.log = None
+                blame(self._blocks, retry[0], errors)
+                yield
+                log = self.mounted()
+                if retry[1] and log.position() > retry[1]:
+                    return
+            start = None
+            try:
+                if not (yield make_room(log, stored_size(items), kind)):
+                    self._review(log, True)
+                    raise JournalFull(
+                        "no room for %d bytes of %r (%d of %d bytes are live). Save a "
+                        "snapshot and delete old events, or enlarge the region."
+                        % ((size, stream.name) + fill(log))
+                    )
+                start = log.position()
+                yield log.append(items)
+                break
+            except BlockFailed as failure:
+                retry = failure, start
+        log.exhausted = False
+        self._review(log, False)
+
+    def _review(self, log: "Log", full: bool) -> None:
+        """Warn at 80%, once until usage has been below 70%, and renew the credit."""
+        used, capacity = fill(log)
+        self.credit = room(log) - reserve(log, ORDINARY) - 512
+        if used < capacity * 8 // 10 and not full:
+            self._warned = self._warned and used >= capacity * 7 // 10
+            self.credit = min(self.credit, capacity * 8 // 10 - used)
+        elif self.publish and not self._warned:
+            from perdure.flash.usage import JournalNearlyFull
+
+            self._warned = True
+            self.publish(JournalNearlyFull(used, capacity))
+
+
+def fill(log: "Log") -> "tuple[int, int]":
+    """The bytes in use, and the most that could be."""
+    space = (log.blocks.count - len(log.retired) - 1) * log.usable
+    used = log.streams.data_bytes + log.streams.state_bytes
+    return used, max(space - reserve(log, ORDINARY), 1)

@@ -1,0 +1,255 @@
+"""The journal of a `FlashStore`."""
+
+import struct
+
+from perdure import codec
+from perdure.flash.layout import CONTINUED, DETAILS, DISTANCE, GAP, OVERHEAD, PIECE
+from perdure.flash.room import DELETION, ORDINARY
+from perdure.flash.streams import Damaged
+from perdure.future import failed, ready
+from perdure.persistence.errors import JournalError, WriteRejected
+from perdure.persistence.stores import Journal, check_write
+from perdure.persistence.values import MAX_SEQUENCE_NR, PersistentRepr
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.actor.system import ActorSystem
+    from perdure.flash.engine import Engine
+    from perdure.flash.layout import Steps
+    from perdure.flash.log import Log
+    from perdure.future import Future
+
+DETAIL_FIELDS = ("manifest", "timestamp", "metadata")
+_MAX_CURSORS = 8
+
+
+class FlashJournal(Journal):
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+
+    def attach(self, system: "ActorSystem") -> None:
+        self._engine.publish = system.event_stream.publish
+
+    def write_messages(
+        self, messages: "list[PersistentRepr]", after: "int | None" = None
+    ) -> "Future[None]":
+        if not messages:
+            return ready(None)
+        engine = self._engine
+        first = messages[0]
+        encoded = []
+        try:
+            for message in messages:
+                details = b""
+                if (
+                    message.manifest
+                    or message.timestamp
+                    or message.metadata is not None
+                ):
+                    details = codec.encode([getattr(message, x) for x in DETAIL_FIELDS])
+                payload = message.encoded_payload()
+                encoded.append((details, payload))
+        except codec.CodecError as error:
+            name = first.persistence_id
+            return failed(WriteRejected("an event of %r: %s" % (name, error)))
+        # The usual write: one plain event, which follows the same writer's last.
+        if len(encoded) == 1 and engine.log and not (details or engine.requests):
+            stream = engine.log.streams.by_name.get(first.persistence_id)
+            if stream and stream.writer == first.writer_uuid and len(payload) <= PIECE:
+                number = stream.highest + 1
+                distance = number - stream.bearer
+                if first.sequence_nr == number and distance <= DISTANCE:
+                    if (after is None or after == number - 1) and not number >> 32:
+                        done = engine.append_at_once(stream, distance, number, payload)
+                        if done:
+                            return done
+        return engine.submit(JournalError, self._write, list(messages), encoded, after)
+
+    def replay_messages(
+        self, persistence_id: str, from_sequence_nr: int, to_sequence_nr: int, max: int
+    ) -> "Future[list[PersistentRepr]]":
+        return self._engine.submit(
+            JournalError, _replay, persistence_id, from_sequence_nr, to_sequence_nr, max
+        )
+
+    def delete_messages_to(
+        self, persistence_id: str, to_sequence_nr: int
+    ) -> "Future[None]":
+        return self._engine.submit(
+            JournalError, self._delete, persistence_id, to_sequence_nr
+        )
+
+    def highest_sequence_nr(self, persistence_id: str) -> "Future[int]":
+        return self._engine.submit(JournalError, _number, persistence_id, "highest")
+
+    def deleted_to(self, persistence_id: str) -> "Future[int]":
+        return self._engine.submit(JournalError, _number, persistence_id, "deleted_to")
+
+    def persistence_ids(self) -> "Future[list[str]]":
+        return self._engine.submit(JournalError, _names)
+
+    def _write(
+        self,
+        log: "Log",
+        messages: "list[PersistentRepr]",
+        encoded: "list[tuple[bytes, bytes]]",
+        after: "int | None",
+    ) -> "Steps":
+        stream = log.streams.find(messages[0].persistence_id)
+        for message in (messages[0], messages[-1]):
+            number = message.sequence_nr
+            if not isinstance(number, int) or number > MAX_SEQUENCE_NR:
+                raise WriteRejected("%r is no sequence number" % (number,))
+        check_write(messages, stream.highest, after)
+        skips = messages[0].sequence_nr > stream.highest + 1
+        writer, bearer = stream.writer, stream.bearer
+        size = stream.event_bytes
+        items: "list[Any]" = []
+        for message, (details, body) in zip(messages, encoded):
+            number = message.sequence_nr
+            note = number - bearer
+            gap = skips and not items
+            if details:
+                body = struct.pack("<I", len(details)) + details + body
+            if (
+                gap
+                or note > DISTANCE
+                or writer is None
+                or message.writer_uuid != writer
+            ):
+                writer, bearer, note = message.writer_uuid, number, 0
+                if not isinstance(writer, str) or len(writer.encode()) > 255:
+                    raise WriteRejected("a writer id is at most 255 bytes of text")
+                body = bytes((len(writer.encode()),)) + writer.encode() + body
+            if gap:
+                body = struct.pack("<Q", stream.highest) + body
+            items.append(
+                (stream.tag, number, note | GAP * gap | DETAILS * bool(details), body)
+            )
+            size += len(body) + OVERHEAD
+        if skips or stream.name not in log.streams.by_name:
+            items.append(stream.state(highest=number, event_bytes=size))
+        yield self._engine.write(log, stream, items, ORDINARY)
+        stream = self._engine.mounted().streams.at(stream.tag)
+        stream.writer, stream.bearer = writer, bearer
+
+    def _delete(self, log: "Log", name: str, last: int) -> "Steps":
+        stream = log.streams.find(name)
+        last = min(last, stream.highest)
+        if last <= stream.deleted_to:
+            return
+        # What stays live is counted from whichever side has fewer events.
+        if stream.highest - last <= last - stream.deleted_to:
+            size = yield _size(log, stream.tag, last + 1, stream.highest)
+        else:
+            gone = yield _size(log, stream.tag, stream.deleted_to + 1, last)
+            size = max(stream.event_bytes - gone, 0)
+        if last == stream.highest:
+            stream.writer = None
+        state = stream.state(deleted_to=last, event_bytes=size)
+        yield self._engine.write(log, stream, [state], DELETION)
+        self._engine.mounted().forget_measurements()
+
+
+def split_event(note: int, body: bytes) -> "tuple[int, str | None, bytes, bytes]":
+    """The number before a gap or -1, the writer id if borne, details, and payload."""
+    previous, writer, details, at = -1, None, b"", 0
+    if note & GAP:
+        previous, at = int.from_bytes(body[:8], "little"), 8
+    if not note & DISTANCE:
+        writer = body[at + 1 : at + 1 + body[at]].decode()
+        at += 1 + body[at]
+    if note & DETAILS:
+        end = at + 4 + int.from_bytes(body[at : at + 4], "little")
+        details, at = body[at + 4 : end], end
+    return previous, writer, details, body[at:] if at else body
+
+
+def _number(log: "Log", name: str, field: str) -> "Any":
+    return getattr(log.streams.find(name), field)
+
+
+def _names(log: "Log") -> "list[str]":
+    streams = log.streams.by_tag.values()
+    if not all(stream.name for stream in streams):
+        raise Damaged(
+            "the flash is damaged where it names an id. Run `perdure repair`."
+        )
+    return sorted(stream.name for stream in streams if stream.highest or stream.damaged)
+
+
+def _size(log: "Log", tag: int, first: int, last: int) -> "Steps":
+    size = 0
+    if first <= last:
+        for _, record in log.walk(tag, log.locate(tag, first), len(log.order)):
+            _, _, flags, _, _, _, number, body = record
+            if first <= number <= last:
+                size += len(body) + (0 if flags & CONTINUED else OVERHEAD)
+            if number > last:
+                break
+            if number % 256 == 0:
+                yield
+    return size
+
+
+def _replay(
+    log: "Log", name: str, first: int, last: int, limit: int
+) -> "list[PersistentRepr]":
+    """Each event names the one before it, so one that is lost never goes unnoticed."""
+    stream = log.streams.find(name)
+    tag = stream.tag
+    first = max(first, stream.deleted_to + 1)
+    last = min(last, stream.highest)
+    events: "list[PersistentRepr]" = []
+    if first > last or limit <= 0:
+        return events
+    cursor = log.cursors.pop(tag, None)
+    if cursor and cursor[0] == first:
+        _, index, end, bearer, writer = cursor
+    else:
+        _, _, serial, key, number = stream.snapshot_summary()
+        index = log.locate(tag, first, key if serial and number + 1 == first else -1)
+        end, bearer, writer = 0, 0, ""
+    items = log.items(tag, index, end)
+    went_back = False
+    while True:
+        item = next(items, None)
+        if item is None:
+            break
+        number, note, body, whole, index, end = item
+        previous, borne, details, payload = split_event(note, body)
+        if borne is not None:
+            bearer, writer = number, borne
+        if number < first:
+            continue
+        if (previous if note & GAP else number - 1) >= first:
+            break
+        if number > last:
+            return events
+        if bearer != number - (note & DISTANCE) and not went_back:
+            went_back = True
+            items = log.items(tag, log.locate(tag, number - (note & DISTANCE)))
+            continue
+        if bearer != number - (note & DISTANCE) or not whole:
+            break
+        fields = {"writer_uuid": writer}
+        if details:
+            try:
+                fields.update(zip(DETAIL_FIELDS, codec.decode(details)))
+            except codec.CodecError as error:
+                raise Damaged(
+                    "the metadata of event %d of %r: %s" % (number, name, error)
+                )
+        events.append(PersistentRepr.from_encoded(name, number, payload, **fields))
+        first = number + 1
+        if first > last or len(events) == limit:
+            if len(log.cursors) >= _MAX_CURSORS:
+                log.cursors.popitem()
+            log.cursors[tag] = first, index, end, bearer, writer
+            return events
+    raise Damaged(
+        "the flash is damaged where it holds event %d of %r. `perdure repair` "
+        "salvages the rest." % (first, name)
+    )

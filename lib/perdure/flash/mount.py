@@ -1,0 +1,166 @@
+"""Finds the log on a device, and each id's state in it. Mounting never writes."""
+
+from perdure.flash.blocks import Filling
+from perdure.flash.layout import (
+    BEGIN,
+    COMMIT,
+    CONTINUED,
+    EVENT,
+    MORE,
+    OVERHEAD,
+    START,
+    STATE,
+    VERSION,
+)
+from perdure.flash.log import Log
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.flash.blocks import Blocks
+
+
+def mount(blocks: "Blocks") -> "Log | None":
+    """The log, or None if no block has a whole header."""
+    # What a crashed process left unsynced must not vanish after we have shown it.
+    blocks.sync()
+    log = None
+    skips = {}
+    for block in range(blocks.count):
+        label = blocks.label(block)
+        if label is None:
+            continue
+        _, version, bits, position, count, _, store_id, stamp, key, erases = label[:10]
+        log = log or Log(blocks, store_id)
+        found = version, 1 << bits, position, count, store_id
+        expected = VERSION, blocks.size, block, blocks.count, log.store_id
+        if found != expected or not stamp:
+            from perdure.flash.damage import misfit
+
+            raise misfit(found, expected)
+        log.stamps[block], log.keys[block], log.erases[block] = stamp, key, erases
+        if label[11]:
+            skips[block] = label[10:12]
+    if log is None:
+        return None
+    log.stamp = max(log.stamps)
+    while True:
+        stamp = max(log.stamps)
+        if not stamp:
+            return None
+        block = list(log.stamps).index(stamp)
+        newest = blocks.map(block, stamp)
+        if newest:
+            break
+        log.stamps[block] = 0
+    _arrange(log, newest, skips)
+    if not log.broken:
+        _scan(log)
+    return log
+
+
+def _arrange(log: Log, newest: "Any", skips: "dict[int, Any]") -> None:
+    """Put the blocks in order as the newest map says, and check that they agree."""
+    blocks = log.blocks
+    log.horizon, head_key, log.hand, digest, log.unused, free, retired = newest[:7]
+    log.free = list(newest[7 : 7 + free])
+    log.retired = list(newest[7 + free : 7 + free + retired])
+    outside = set(log.free + log.retired)
+    lost = []
+    for block in range(blocks.count):
+        if block in outside and not log.stamps[block]:
+            # A cut took its label, and its erase count with it.
+            log.erases[block] = sum(log.erases) // log.unused
+        if block in outside or block >= log.unused:
+            log.stamps[block] = 0
+        else:
+            (log.order if log.stamps[block] else lost).append(block)
+    order, keys = log.order, log.keys
+    order.sort(key=lambda block: keys[block])
+    faults = blocks.faults
+    for index, block in enumerate(order[:-1]):
+        trailer = blocks.trailer(block)
+        if trailer is None:
+            trailer = 0, START
+            for record in blocks.records(block, START, blocks.size):
+                trailer = 0, record[1]
+        log.run_counts[block], log.ends[block] = trailer
+        if block in skips and skips[block][0] == log.stamps[order[index + 1]]:
+            log.starts[order[index + 1]] = skips[block][1]
+    window = [keys[block] for block in order[log.index_of(log.horizon) :]]
+    whole = (
+        len(window) == head_key - log.horizon + 1 > 0
+        and window == list(range(log.horizon, head_key + 1))
+        and not blocks.trailer(order[-1])
+    )
+    if lost or not whole or (log.digest() != digest and blocks.faults == faults):
+        from perdure.flash.damage import account_for_blocks
+
+        account_for_blocks(log, lost, whole)
+    if blocks.worn:
+        from perdure.flash.damage import retire_worn
+
+        retire_worn(log)
+    log.published = len(log.free)
+
+
+def _scan(log: Log) -> None:
+    """Apply the window's whole operations, and find where the last of them ends."""
+    blocks, order = log.blocks, log.order
+    first = log.index_of(log.horizon)
+    counter = blocks.label(order[first])[5]
+    committed = first, START, counter
+    changes: "list[Any]" = []
+    intact = True
+    flags = 0
+    for index in range(first, len(order)):
+        block = order[index]
+        key = log.keys[block]
+        log.head = head = Filling(blocks, block)
+        faults = blocks.faults
+        for record in blocks.records(block, START, log.ends[block] or blocks.size):
+            in_item = flags & MORE
+            offset, end, flags, tag, link, _, number, body = record
+            missing = link - counter & 0xFF
+            if missing or offset != head.end:
+                single = missing == 1 and offset - head.end < 0x3FF
+                changes.append((link >> 8 if single else -1, -1, in_item, key))
+                intact = False
+            # Each operation is stored before the next begins, so what is missing
+            # before a beginning is damage. After the last one, it is a torn write.
+            if flags & BEGIN and (changes or not intact):
+                _apply(log, changes)
+                committed = index, offset, link
+                intact = True
+            counter = link + 1 & 0xFF
+            head.note(tag, offset, end)
+            if tag & 3 == EVENT:
+                size = len(body) + (0 if flags & CONTINUED else OVERHEAD)
+                if changes and changes[-1][0] == tag and changes[-1][1] >= 0:
+                    size += changes.pop()[2]
+                changes.append((tag, number, size, key))
+            elif tag & 3 == STATE:
+                changes.append((tag, number, body, key))
+            if flags & COMMIT and intact:
+                _apply(log, changes)
+                committed = index, end, tag << 8 | counter
+    index, end, log.link = committed
+    clean = index == len(order) - 1 and end == head.end and faults == blocks.faults
+    if not clean or head.block in blocks.worn:
+        from perdure.flash.damage import cut_back
+
+        cut_back(log, index, end)
+
+
+def _apply(log: Log, changes: "list[Any]") -> None:
+    for tag, number, detail, key in changes:
+        if number < 0:
+            from perdure.flash.damage import record_lost
+
+            record_lost(log, tag, detail, key)
+        elif tag & STATE:
+            log.streams.add_state(tag, number, detail, key)
+        else:
+            log.streams.add_events(tag, number, detail)
+    changes.clear()

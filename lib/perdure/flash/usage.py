@@ -1,0 +1,41 @@
+"""How full and how worn a `FlashStore` is."""
+
+
+class Usage:
+    """What `FlashStore.usage()` found.
+
+    `used_bytes` counts live events and snapshots with their record headers.
+    `erase_counts` is by block, since the region was formatted.
+    """
+
+    def __init__(
+        self,
+        used_bytes: int,
+        capacity_bytes: int,
+        erase_counts: "list[int]",
+        retired_blocks: "list[int]",
+    ) -> None:
+        self.used_bytes = used_bytes
+        self.capacity_bytes = capacity_bytes
+        self.percent = min(100 * used_bytes // capacity_bytes, 100)
+        self.erase_counts = erase_counts
+        self.retired_blocks = retired_blocks
+
+    def __repr__(self) -> str:
+        return "<Usage: %d of %d bytes, up to %d erases a block, %d retired>" % (
+            self.used_bytes,
+            self.capacity_bytes,
+            max(self.erase_counts),
+            len(self.retired_blocks),
+        )
+
+
+class JournalNearlyFull:
+    """Published on the event stream when a write finds 80% of the capacity in use."""
+
+    def __init__(self, used_bytes: int, capacity_bytes: int) -> None:
+        self.used_bytes = used_bytes
+        self.capacity_bytes = capacity_bytes
+
+    def __repr__(self) -> str:
+        return "JournalNearlyFull(%d, %d)" % (self.used_bytes, self.capacity_bytes)

@@ -1,0 +1,205 @@
+"""A model of what a FlashStore should hold, seeded traffic for both, and shortcuts."""
+
+from perdure import PENDING
+from perdure.flash import FlashStore
+from perdure.persistence import MAX_SEQUENCE_NR as MAX
+from perdure.persistence import (
+    JournalFull,
+    PersistentRepr,
+    SnapshotError,
+    SnapshotMetadata,
+    SnapshotSelectionCriteria,
+)
+from perdure.testkit.nor_flash import SimulatedFlash
+
+LATEST = SnapshotSelectionCriteria.latest()
+
+
+class Dice:
+    """The same numbers on every interpreter."""
+
+    def __init__(self, seed):
+        self._state = seed * 7919 % 65_536
+        self._carry = seed % 15_000 + 1
+
+    def below(self, limit):
+        self._carry, self._state = divmod(15_288 * self._state + self._carry, 65_536)
+        return (self._state + 65_536 * self._carry) % limit
+
+    def choice(self, options):
+        return options[self.below(len(options))]
+
+    def bytes(self, length):
+        pattern = bytes(self.below(256) for _ in range(min(length, 7)))
+        return (pattern * (length // 7 + 1))[:length]
+
+
+def finish(future):
+    for _ in range(100_000):
+        value = future.poll()
+        if value is not PENDING:
+            return value
+    raise AssertionError("a future never completes")
+
+
+def fresh(block_count=16, **options):
+    flash = SimulatedFlash(block_count, **options)
+    return flash, FlashStore(flash, flash.program_size)
+
+
+def copy_of(flash, seed=0):
+    copy = SimulatedFlash(flash.block_count, flash.block_size, flash.program_size, seed)
+    copy.load_image(flash.image())
+    return copy
+
+
+def events(name, first, payloads, writer="writer"):
+    return [
+        PersistentRepr(name, first + at, payload, writer_uuid=writer)
+        for at, payload in enumerate(payloads)
+    ]
+
+
+def highest(store, name):
+    return finish(store.journal.highest_sequence_nr(name))
+
+
+def write(store, name, *payloads, writer="writer"):
+    batch = events(name, highest(store, name) + 1, payloads, writer)
+    finish(store.journal.write_messages(batch))
+
+
+def replay(store, name, first=1, last=MAX):
+    found = finish(store.journal.replay_messages(name, first, last, MAX))
+    return [event.payload for event in found]
+
+
+def delete(store, name, last=MAX):
+    finish(store.journal.delete_messages_to(name, last))
+
+
+def save(store, name, number, data):
+    finish(store.snapshots.save_snapshot(SnapshotMetadata(name, number, 1), data))
+
+
+def load(store, name, ceiling=MAX):
+    snapshot = finish(store.snapshots.load_snapshot(name, LATEST.limit(ceiling)))
+    return snapshot and (snapshot.metadata.sequence_nr, snapshot.data)
+
+
+def churn(store, count, size=1000):
+    """Push `count` events through the log, leaving none of them live."""
+    for done in range(count):
+        write(store, "churn", bytes(size))
+        if done % 4 == 3:
+            delete(store, "churn")
+    delete(store, "churn")
+
+
+def fill_up(store, name, size):
+    """Write until the store is full. Returns the error."""
+    try:
+        while True:
+            write(store, name, bytes(size))
+    except JournalFull as error:
+        return error
+
+
+def locate(flash, marker):
+    """The block and offset of the only copy of some bytes."""
+    image = flash.image()
+    assert image.count(marker) == 1, image.count(marker)
+    return divmod(image.index(marker), flash.block_size)
+
+
+# An id's state: highest, deleted_to, (number, writer, payload)s, (number, data)s.
+EMPTY = (0, 0, (), ())
+
+
+def observe(store, name):
+    """An id's state, read as an actor reads it: a few events a call."""
+    journal = store.journal
+    stored, snapshots = [], []
+    while True:
+        first = stored[-1][0] + 1 if stored else 1
+        batch = finish(journal.replay_messages(name, first, MAX, 16))
+        stored += [(e.sequence_nr, e.writer_uuid, e.payload) for e in batch]
+        if len(batch) < 16:
+            break
+    snapshot = load(store, name)
+    while snapshot:
+        snapshots.insert(0, snapshot)
+        snapshot = load(store, name, snapshot[0] - 1)
+    deleted_to = finish(journal.deleted_to(name))
+    return highest(store, name), deleted_to, tuple(stored), tuple(snapshots)
+
+
+class Traffic:
+    """Seeded operations on several ids, which keep about `budget` bytes live."""
+
+    def __init__(self, seed, budget, names=("meter", "valve", "door", "é" * 100)):
+        self.dice = Dice(seed)
+        self.budget = budget
+        self.model = {name: EMPTY for name in names}
+        self._names = names
+        self._writer = "first"
+
+    def _weight(self, name):
+        _, _, stored, snapshots = self.model[name]
+        return sum(len(row[-1]) + 24 for row in stored + snapshots)
+
+    def plan(self):
+        """An id, its state after the operation, and the operation."""
+        dice = self.dice
+        name = self._names[min(dice.below(len(self._names)) for _ in "ab")]
+        kind = dice.below(20)
+        if sum(self._weight(each) for each in self._names) > self.budget:
+            name, kind = max(self._names, key=self._weight), 16 + dice.below(4)
+        top, deleted_to, stored, snapshots = self.model[name]
+        if kind < 14:
+            if not dice.below(12):
+                self._writer = "writer %d" % dice.below(1000)
+            first = top + 1 + (0 if dice.below(15) else dice.choice((1, 40, 1 << 33)))
+            sizes = (0, 5, 32, 32, 32, 200, 490, 700, 1500, min(self.budget // 2, 9000))
+            count = dice.choice((1, 1, 1, 1, 1, 2, 3, 12))
+            sizes = sizes[: 10 if count == 1 else 8 if count < 12 else 5]
+            payloads = [dice.bytes(dice.choice(sizes)) for _ in range(count)]
+            batch = events(name, first, payloads, self._writer)
+            stored += tuple((e.sequence_nr, e.writer_uuid, e.payload) for e in batch)
+            state = first + count - 1, deleted_to, stored, snapshots
+            return name, state, lambda s: s.journal.write_messages(batch, top)
+        if kind < 16:
+            number = max(top - dice.choice((0, 0, 0, 3)), 0)
+            data = dice.bytes(dice.choice((8, 100, 1000, min(self.budget // 2, 5000))))
+            kept = [row for row in snapshots if row[0] != number] + [(number, data)]
+            state = top, deleted_to, stored, tuple(sorted(kept))
+            about = SnapshotMetadata(name, number, 1)
+            return name, state, lambda s: s.snapshots.save_snapshot(about, data)
+        if kind < 18:
+            last = dice.choice(stored + stored[-1:] * 2)[0] if stored else top
+            stored = tuple(row for row in stored if row[0] > last)
+            state = top, max(deleted_to, last), stored, snapshots
+            return name, state, lambda s: s.journal.delete_messages_to(name, last)
+        high = dice.choice(snapshots)[0] if snapshots else 0
+        low = dice.choice((0, 0, high))
+        criteria = SnapshotSelectionCriteria(high, MAX, low)
+        kept = tuple(row for row in snapshots if not low <= row[0] <= high)
+        state = top, deleted_to, stored, kept
+        return name, state, lambda s: s.snapshots.delete_snapshots(name, criteria)
+
+    def run(self, store, planned=None):
+        """Apply an operation to the store and the model. False if there was no room."""
+        name, state, operation = planned or self.plan()
+        try:
+            finish(operation(store))
+        except (JournalFull, SnapshotError) as error:
+            before = self.model[name]
+            deletion = state[1] > before[1] or len(state[3]) < len(before[3])
+            assert "no room" in str(error) and not deletion, error
+            return False
+        self.model[name] = state
+        return True
+
+    def check(self, store):
+        for name in self.model:
+            assert observe(store, name) == self.model[name], name
