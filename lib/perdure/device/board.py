@@ -5,7 +5,7 @@ import sys
 
 from perdure.flash.regions.folder import count_files, exists, remove, reserve
 from perdure.flash.regions.mounts import mount_points, warn_if_on_a_board
-from perdure.flash.regions.region import BLOCK_SIZE
+from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE
 from perdure.persistence.errors import JournalError
 
 TYPE_CHECKING = False
@@ -83,7 +83,7 @@ def _open_partition(partition: "Any") -> "Region":
 
 
 def _is_blank(partition: "Any") -> bool:
-    start = bytearray(64)
+    start = bytearray(PAGE_SIZE)
     for block in range(partition.ioctl(4, 0)):
         partition.readblocks(block, start, 0)
         if start != b"\xff" * len(start):

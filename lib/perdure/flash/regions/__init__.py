@@ -3,11 +3,8 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.flash.regions.file import FileRegion as FileRegion
+else:
+    from perdure._lazy import load
 
-
-def __getattr__(name: str) -> object:
-    if name == "FileRegion":
-        from perdure.flash.regions.file import FileRegion
-
-        return FileRegion
-    raise AttributeError(name)
+    def __getattr__(name):
+        return load(__name__, name, ("file FileRegion ",))

@@ -18,6 +18,11 @@ def file_path(folder: str, index: int, count: int) -> str:
     return "%s/%03d-of-%03d" % (folder, index, count)
 
 
+def blocks_needed(count: int) -> int:
+    directory_blocks = 2 * (count // 24 + 1)
+    return count + directory_blocks + _SPARE_BLOCKS
+
+
 def exists(path: str) -> bool:
     try:
         os.stat(path)
@@ -100,8 +105,7 @@ def _count_that_fits(folder: str, wanted: "int | None") -> int:
     # A file takes a whole cluster, which on FAT can be larger than a block.
     free = status[4] * status[1] // max(status[1], BLOCK_SIZE)
     count = wanted or max(MIN_BLOCKS, min(DEFAULT_BLOCKS, free // 2))
-    directory_blocks = 2 * (count // 24 + 1)
-    needed = count + directory_blocks + _SPARE_BLOCKS
+    needed = blocks_needed(count)
     if needed > free:
         raise JournalError(
             "no room for %s: a journal of %d KiB needs %d KiB free, and there are %d. "

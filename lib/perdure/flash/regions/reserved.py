@@ -14,6 +14,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Sequence
 
+    # What was seen; the directory's spare block; its active block, and where that ends.
+    Watch = tuple[bytearray, int, int, int]
+
 _HEADER_SIZE = 32
 
 
@@ -48,10 +51,10 @@ class ReservedFiles(Region):
         # Asking LittleFS who owns a block takes too long to do for every event. So
         # the answer stands until one of three places on the flash changes: the
         # block's header, and the two where the file's directory can record a change.
-        self._claimed = -1
-        self._log_block = self._log_offset = self._spare_block = 0
-        self._seen = bytearray(_HEADER_SIZE + 4 + PAGE_SIZE + 8)
-        self._now = bytearray(self._seen)
+        # Two blocks are watched, as the log ends one while it begins the next.
+        self._watches: "dict[int, Watch]" = {}
+        self._newest = -1
+        self._now = bytearray(_HEADER_SIZE + 4 + PAGE_SIZE + 8)
         view = memoryview(self._now)
         self._header = view[:_HEADER_SIZE]
         self._revision = view[_HEADER_SIZE : _HEADER_SIZE + 4]
@@ -66,7 +69,8 @@ class ReservedFiles(Region):
         if (offset | len(data)) % PAGE_SIZE:
             # The RP2 ROM would fill the page with whatever follows `data` in RAM.
             raise ValueError("not whole pages")
-        if block != self._claimed or self._look(block) != self._seen:
+        watch = self._watches.get(block)
+        if watch is None or self._look(block, watch) != watch[0]:
             self._claim(block)
         self._flash.writeblocks(self._blocks[block], data, offset)
         if offset == 0:
@@ -79,28 +83,29 @@ class ReservedFiles(Region):
             raise OSError(abs(code))
         self._note_header(block)
 
-    def _look(self, block: int) -> bytearray:
+    def _look(self, block: int, watch: "Watch") -> bytearray:
         flash = self._flash
         flash.readblocks(self._blocks[block], self._header, 0)
-        flash.readblocks(self._spare_block, self._revision, 0)
-        flash.readblocks(self._log_block, self._log_end, self._log_offset)
+        flash.readblocks(watch[1], self._revision, 0)
+        flash.readblocks(watch[2], self._log_end, watch[3])
         return self._now
 
     def _note_header(self, block: int) -> None:
         self._flash.readblocks(self._blocks[block], self._header, 0)
-        self._seen[:_HEADER_SIZE] = self._header
+        self._watches[block][0][:_HEADER_SIZE] = self._header
 
     def _claim(self, block: int) -> None:
         """Ask LittleFS whether the block is still its file's, and begin to watch it."""
-        self._claimed = -1
+        for watched in list(self._watches):
+            if watched == block or watched != self._newest:
+                del self._watches[watched]
         path = "%s/%03d-of-%03d" % (self.name, block, self.block_count)
         probe = Probe(self._flash)
         try:
             with probe.mount().open(path, "rb") as file:
                 # A directory is a pair of blocks. A change is appended to the one
                 # that was read last, or the other gets a copy and a new revision.
-                self._log_block = probe.block
-                self._spare_block = probe.previous_block
+                active, spare = probe.block, probe.previous_block
                 file.read(1)
                 owned = probe.block == self._blocks[block]
                 owned = owned and file.seek(0, 2) == BLOCK_SIZE
@@ -117,9 +122,11 @@ class ReservedFiles(Region):
         page = bytearray(PAGE_SIZE)
         blank = b"\xff" * PAGE_SIZE
         for offset in range(BLOCK_SIZE - PAGE_SIZE, -1, -PAGE_SIZE):
-            self._flash.readblocks(self._log_block, page, offset)
+            self._flash.readblocks(active, page, offset)
             if page != blank:
                 break
-        self._log_offset = min(offset, BLOCK_SIZE - len(self._log_end))
-        self._seen[:] = self._look(block)
-        self._claimed = block
+        offset = min(offset, BLOCK_SIZE - len(self._log_end))
+        watch = bytearray(), spare, active, offset
+        watch[0].extend(self._look(block, watch))
+        self._watches[block] = watch
+        self._newest = block

@@ -1,0 +1,101 @@
+"""Finds the journal in a dump of a whole flash chip, or of its filesystem."""
+
+import struct
+
+from littlefs import LittleFS
+from littlefs.context import UserContext
+from littlefs.errors import LittleFSError
+
+from perdure.device.board import FOLDER_NAME, PARTITION_LABEL
+from perdure.flash.regions.region import BLOCK_SIZE
+from perdure_tools.errors import CommandError
+from perdure_tools.journal.boards import known_boards
+from perdure_tools.journal.image import Image, from_reserved_files
+
+_PARTITION_TABLE_OFFSET = 0x8000
+_PARTITION_ENTRY = struct.Struct("<2sBBII16sI")
+_PARTITION_MAGIC = b"\xaa\x50"
+_MAX_PARTITIONS = 95
+
+
+def from_dump(name: str, dump: bytes) -> Image | None:
+    """The journal that the board would boot with, or None if this is no dump."""
+    partitions = _partitions(dump)
+    mounted = _mount(dump)
+    if mounted is None and not partitions:
+        return None
+    offset = mounted[0] if mounted else 0
+    boards = [board.name for board in known_boards() if board.made(dump, offset)]
+    origin = f"{name}, a flash dump" + (f" ({boards[0]})" if boards else "")
+    folder = _folder(origin, mounted[1]) if mounted else None
+    partition = None
+    if PARTITION_LABEL in partitions:
+        start, size = partitions[PARTITION_LABEL]
+        if start + size > len(dump):
+            raise CommandError(f"{name} ends before partition '{PARTITION_LABEL}' does")
+        where = f"partition '{PARTITION_LABEL}' in {origin}"
+        partition = Image(where, dump[start : start + size])
+    return choose(origin, folder, partition)
+
+
+def choose(origin: str, folder: Image | None, partition: Image | None) -> Image | None:
+    """The rule of `perdure.boot()`: a folder is used unless the partition is, too."""
+    if folder and partition and not partition.is_blank:
+        raise CommandError(
+            f"{origin} has two journals, in /{FOLDER_NAME} and in a partition. Copy "
+            "the folder off with mpremote, and remove it from the board."
+        )
+    return folder or partition
+
+
+def _partitions(dump: bytes) -> dict[str, tuple[int, int]]:
+    found = {}
+    for index in range(_MAX_PARTITIONS):
+        at = _PARTITION_TABLE_OFFSET + index * _PARTITION_ENTRY.size
+        entry = dump[at : at + _PARTITION_ENTRY.size]
+        if len(entry) < _PARTITION_ENTRY.size or entry[:2] != _PARTITION_MAGIC:
+            break
+        _, _, _, start, size, label, _ = _PARTITION_ENTRY.unpack(entry)
+        found[label.partition(b"\0")[0].decode("latin-1")] = (start, size)
+    return found
+
+
+def _mount(dump: bytes) -> tuple[int, LittleFS] | None:
+    def has_superblock(offset: int) -> bool:
+        return dump[offset + 8 : offset + 16] == b"littlefs"
+
+    offsets = [board.filesystem_offset for board in known_boards()]
+    for offset in range(0, len(dump), BLOCK_SIZE):
+        if has_superblock(offset):
+            # The first block of the pair may have been caught erased.
+            offsets += [offset, max(0, offset - BLOCK_SIZE)]
+    for offset in list(dict.fromkeys(offsets))[:32]:
+        if has_superblock(offset) or has_superblock(offset + BLOCK_SIZE):
+            context = UserContext(buffer=bytearray(dump[offset:]))
+            # A count of 0 is read from the superblock.
+            filesystem = LittleFS(
+                context, mount=False, block_size=BLOCK_SIZE, block_count=0
+            )
+            try:
+                filesystem.mount()
+            except LittleFSError:
+                continue
+            return offset, filesystem
+    return None
+
+
+def _folder(origin: str, filesystem: LittleFS) -> Image | None:
+    def read(name: str) -> bytes:
+        try:
+            with filesystem.open(f"{folder}/{name}", "rb") as file:
+                return bytes(file.read(BLOCK_SIZE + 1))
+        except (LittleFSError, OSError):
+            return b""
+
+    for folder in (f"/{FOLDER_NAME}", f"/{FOLDER_NAME}.old"):
+        try:
+            names = filesystem.listdir(folder)
+        except (LittleFSError, OSError, UnicodeError):
+            continue
+        return from_reserved_files(f"{folder} in {origin}", names, read)
+    return None

@@ -1,0 +1,105 @@
+"""Reads and replaces a board's journal, in step with what `perdure.boot()` expects."""
+
+from rich.console import Console
+from rich.progress import Progress
+
+from perdure.device.board import PARTITION_LABEL
+from perdure.flash.regions.folder import MAX_BLOCKS, blocks_needed, file_path
+from perdure_tools.errors import CommandError
+from perdure_tools.journal.board_link import BoardLink
+from perdure_tools.journal.dump import choose
+from perdure_tools.journal.image import Image, from_reserved_files, reserved_names
+
+_STDERR = Console(stderr=True)
+
+
+class BoardJournal:
+    def __init__(self, link: BoardLink) -> None:
+        self._link = link
+        self._folder = link.facts.folder
+        self.name = f"the board on {link.port}"
+        self.fixed_blocks = link.facts.partition_blocks or None
+        self.interrupted = link.names(self._folder + ".restoring") is not None
+
+    def read(self) -> Image | None:
+        if self.interrupted:
+            raise CommandError(
+                f"a restore to {self.name} was interrupted. Run it again."
+            )
+        return choose(self.name, self._read_folder(), self._read_partition())
+
+    def replace(self, image: Image) -> None:
+        """However this is interrupted, the board never boots with part of a journal."""
+        link, folder = self._link, self._folder
+        has_folder = self._settle()
+        if self.fixed_blocks is None:
+            if image.block_count > MAX_BLOCKS:
+                raise CommandError(
+                    f"files can hold a journal of {MAX_BLOCKS * 4} KiB at most. "
+                    "Shrink this one with `perdure repair --kib`."
+                )
+            short = blocks_needed(image.block_count) - link.free_blocks()
+            if has_folder and short <= 0 and not self.interrupted:
+                # There is room for both: until the last rename, boot() keeps the old.
+                self._write(folder + ".new", image)
+                link.rename(folder, folder + ".old")
+                link.rename(folder + ".new", folder)
+                link.remove_folder(folder + ".old")
+                return
+            short -= len(reserved_names(link.names(folder) or []))
+            if short > 0:
+                raise CommandError(
+                    f"{self.name} needs {short * 4} KiB more free space. Delete some "
+                    "files, or shrink the journal with `perdure repair --kib`."
+                )
+        # boot() refuses to start for as long as this folder exists.
+        if not self.interrupted:
+            link.make_folder(folder + ".restoring")
+        link.remove_folder(folder)
+        self._write(None if self.fixed_blocks else folder, image)
+        link.remove_folder(folder + ".restoring")
+
+    def _settle(self) -> bool:
+        link, folder = self._link, self._folder
+        if link.names(folder) is None and link.names(folder + ".old") is not None:
+            link.rename(folder + ".old", folder)
+        for leftover in (".old", ".new", ".tmp"):
+            link.remove_folder(folder + leftover)
+        return link.names(folder) is not None
+
+    def _write(self, folder: str | None, image: Image) -> None:
+        if folder is not None:
+            self._link.make_folder(folder)
+        with _progress() as progress:
+            blocks = progress.track(image.blocks(), description="Writing")
+            for index, block in enumerate(blocks):
+                path = folder and file_path(folder, index, image.block_count)
+                self._link.write(path, index, block)
+
+    def _read_folder(self) -> Image | None:
+        def read(name: str) -> bytes:
+            progress.advance(task)
+            return self._link.read(f"{folder}/{name}")
+
+        for folder in (self._folder, self._folder + ".old"):
+            names = self._link.names(folder)
+            if names is not None:
+                with _progress() as progress:
+                    task = progress.add_task("Reading", total=len(names))
+                    return from_reserved_files(self._origin(folder), names, read)
+        return None
+
+    def _read_partition(self) -> Image | None:
+        if self.fixed_blocks is None:
+            return None
+        with _progress() as progress:
+            indexes = progress.track(range(self.fixed_blocks), description="Reading")
+            data = b"".join(self._link.read(None, index) for index in indexes)
+        return Image(self._origin(f"partition '{PARTITION_LABEL}'"), data)
+
+    def _origin(self, place: str) -> str:
+        return f"{place} on {self._link.port} ({self._link.facts.machine})"
+
+
+def _progress() -> Progress:
+    return Progress(console=_STDERR, transient=True, disable=not _STDERR.is_terminal)

@@ -1,0 +1,65 @@
+"""Turns what the user named, a port, a folder or a file, into a journal."""
+
+import argparse
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from perdure_tools.errors import CommandError
+from perdure_tools.journal.board_link import connect
+from perdure_tools.journal.image import Image
+from perdure_tools.journal.on_board import BoardJournal
+from perdure_tools.journal.on_laptop import AppJournal, lock_app, read_path
+
+_PORT_WITHOUT_A_FILE = re.compile(r"auto|(?i:COM)[0-9]+|(socket|rfc2217)://.+")
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        nargs="?",
+        default="auto",
+        help="a board's port, an app's folder, a folder of reserved files, a backup "
+        "or a flash dump (default: the one attached board)",
+    )
+    add_board_options(parser)
+
+
+def add_board_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-restart", action="store_true", help="leave a board's app stopped"
+    )
+
+
+def read_source(source: str, restart: bool) -> Image:
+    if not _is_port(source):
+        return read_path(Path(source))
+    with connect(source, restart) as link:
+        journal = BoardJournal(link)
+        image = journal.read()
+    if image is None:
+        raise CommandError(f"{journal.name} has no journal. perdure.boot() makes one.")
+    return image
+
+
+@contextmanager
+def open_target(target: str, restart: bool) -> Iterator[BoardJournal | AppJournal]:
+    if _is_port(target):
+        with connect(target, restart) as link:
+            yield BoardJournal(link)
+    elif os.path.isdir(target):
+        with lock_app(Path(target)) as journal:
+            yield journal
+    else:
+        raise CommandError(f"{target} is a file. Name a port or an app's folder.")
+
+
+def _is_port(name: str) -> bool:
+    path = Path(name)
+    if path.is_dir() or path.is_file():
+        return False
+    if _PORT_WITHOUT_A_FILE.fullmatch(name) or path.is_char_device():
+        return True
+    raise CommandError(f"there is no port, folder or file named {name}")
