@@ -12,7 +12,7 @@ endif
 .NOTPARALLEL:
 
 test: lint types toolchain
-	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 240
 
 demo: toolchain
 	@$(RUN) dev.demo $(if $(SEED),--seed $(SEED))

@@ -67,7 +67,7 @@ def test_reset_runs_boot_and_main_but_mpremotes_soft_reset_only_boot(blank_board
     "waiting",
     [
         "import time; time.sleep(1000)",
-        "import asyncio; asyncio.run(asyncio.sleep(1000))",
+        "import asyncio\nasync def f(): await asyncio.sleep(1000)\nasyncio.run(f())",
         "while True: pass",
     ],
 )
@@ -116,9 +116,11 @@ def test_the_friendly_repl_edits_continues_pastes_and_reboots(blank_board):
 
 
 if os.name != "nt":  # where mpremote's REPL reads the console itself
+    import tty
 
     def test_mpremote_repl_reaches_the_prompt(blank_board):
         keyboard, terminal = os.openpty()
+        tty.setraw(terminal)
         command = [
             sys.executable,
             "-m",
@@ -129,12 +131,11 @@ if os.name != "nt":  # where mpremote's REPL reads the console itself
         ]
         with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE) as repl:
             try:
-                for _ in range(60):  # it discards what is typed before it is ready
-                    os.write(keyboard, b"6 * 7\r")
-                    if "42" in iter(lambda: blank_board.read_line(0.3), None):
-                        break
+                assert repl.stdout.readline().startswith(b"Connected")
+                os.write(keyboard, b"6 * 7\r")
+                assert b"42\r\n" in repl.stdout
                 os.write(keyboard, b"\x1d")
-                assert b"\r\n42\r\n>>> " in repl.communicate(timeout=20)[0]
+                assert repl.wait(timeout=20) == 0
             finally:
                 repl.kill()
                 os.close(keyboard)

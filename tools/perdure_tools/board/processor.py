@@ -21,6 +21,7 @@ from perdure_tools.toolchain.interpreters import Interpreter
 _FIRMWARE_KIB = {32: 33, 64: 47}
 _READY_TIMEOUT_S = 10
 _BUSY_TIMEOUT_S = 1
+_SELF_TEST_TIMEOUT_S = 3
 _LAUNCH = (
     "__import__('sys').path[:0] = __import__('sys').argv[1:3];"
     "__import__('onboard.start').start.main()"
@@ -68,6 +69,7 @@ class Processor:
         self._interpreter = interpreter
         self._marker = secrets.token_hex(8).encode()
         self.ready = threading.Event()
+        self.healthy = threading.Event()
         self.interrupted = False
         if interpreter.is_micropython:
             scaled_kib = heap_kib * interpreter.bits // 32
@@ -117,31 +119,39 @@ class Processor:
             return
         # MicroPython raises straight from its signal handler, which is safe only
         # while it sleeps. Waiting also lets it read what was typed before.
-        self._wait_until_asleep(_BUSY_TIMEOUT_S)
+        was_asleep = self._wait_until_asleep()
         self.interrupted = True
         if self._interpreter.is_micropython:
             self._process.send_signal(signal.SIGINT)
         else:
             self.order(wire.INTERRUPT)
-        self._wait_until_asleep(_BUSY_TIMEOUT_S)
+        self._wait_until_asleep()
+        if self._interpreter.is_micropython and not was_asleep:
+            # Raised inside a garbage collection, it leaves the heap locked for good.
+            self.healthy.clear()
+            self.order(wire.SELF_TEST)
+            if not self.healthy.wait(_SELF_TEST_TIMEOUT_S):
+                self._process.kill()
 
-    def _wait_until_asleep(self, timeout_s: float) -> None:
+    def _wait_until_asleep(self) -> bool:
         threads = list(Path(f"/proc/{self._process.pid}/task").glob("*/stat"))
         if not threads:  # only Linux tells
             time.sleep(0.1)
-            return
-        deadline = time.monotonic() + timeout_s
+            return False
+        deadline = time.monotonic() + _BUSY_TIMEOUT_S
         quiet_samples = 0
         with contextlib.suppress(OSError):  # it has ended
             while quiet_samples < 3 and time.monotonic() < deadline:
                 time.sleep(0.001)
                 states = {t.read_bytes().rpartition(b") ")[2][:1] for t in threads}
                 quiet_samples = quiet_samples + 1 if states == {b"S"} else 0
+        return quiet_samples == 3
 
     def kill(self) -> int:
         """Ends the process if need be, and returns its exit status."""
         self._process.kill()
         status = self._process.wait()
         self._orders.close()
-        self.ready.set()  # nobody need wait for it any longer
+        for awaited in (self.ready, self.healthy):
+            awaited.set()  # nobody need wait for it any longer
         return status

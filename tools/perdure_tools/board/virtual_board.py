@@ -237,6 +237,8 @@ class VirtualBoard:
             self._print(printed)
             if event == wire.READY:
                 processor.ready.set()
+            elif event == wire.HEALTHY:
+                processor.healthy.set()
             elif event in (wire.RAW_REPL, wire.FRIENDLY_REPL):
                 self._raw_repl = event == wire.RAW_REPL
             elif event in (wire.CTRL_C_IS_DATA, wire.CTRL_C_INTERRUPTS):

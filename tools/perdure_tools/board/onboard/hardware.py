@@ -2,6 +2,7 @@
 
 import _thread
 import array
+import gc
 import sys
 import time
 
@@ -120,6 +121,11 @@ def _flip(pin_id: int) -> None:
             handler(pin)
 
 
+def _self_test(_: object) -> None:
+    gc.collect()
+    wire.report(wire.HEALTHY)
+
+
 class Wiring:
     """Takes the laptop's orders on a thread, and ends the process if the laptop goes.
 
@@ -154,6 +160,8 @@ class Wiring:
             self._flash.ordered_cut = count << 8 | order[1]
         elif order[0] == wire.INTERRUPT:
             self._port.interrupt()
+        elif order[0] == wire.SELF_TEST:
+            self._port.schedule(_self_test)
         else:
             edges = self._edges_sent[order[1]] + 2 * count
             self._edges_sent[order[1]] = edges & _COUNT_MASK

@@ -1,6 +1,5 @@
 """Makes MicroPython's unix port look like a Pico: LittleFS at /, and nothing else."""
 
-import gc
 import io
 import os
 import sys
@@ -35,6 +34,8 @@ def install(flash: hardware.Flash, flash_path: str) -> None:
     hardware.module("micropython", _micropython, kbd_intr=_set_interrupt_character)
     # The port's own sleep() would hold back pin interrupts until it ends.
     hardware.module("time", _time, sleep=lambda s: _time.sleep_ms(int(s * 1000)))
+    # Code that sees "linux" takes it that there are no interrupts to wake it.
+    hardware.module("sys", sys, platform="virtual")
     sys.path[:] = ["", ".frozen", "/lib"]
     try:
         filesystem = _vfs.VfsLfs2(flash, progsize=256)
@@ -61,9 +62,6 @@ def run_file(path: str, scope: "dict[str, Any]") -> None:
 
 
 def format_error(error: BaseException) -> str:
-    # SIGINT raises from wherever the interpreter is. If that was inside a collection
-    # the heap stays locked, the next lines fail, and the laptop restarts the REPL.
-    gc.collect()
     text = io.StringIO()
     _sys.print_exception(error, text)
     lines = text.getvalue().split("\n")

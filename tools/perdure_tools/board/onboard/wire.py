@@ -11,9 +11,11 @@ ORDER_SIZE = 4
 PULSE = 1  # pin, pulses
 ARM_CUT = 2  # index of the tear, flash operations; 0 operations arms nothing
 INTERRUPT = 3  # CPython only; MicroPython gets SIGINT
+SELF_TEST = 4  # answered by HEALTHY
 
 # An event is one byte.
 READY = b"y"
+HEALTHY = b"k"
 RAW_REPL = b"r"
 FRIENDLY_REPL = b"f"
 CTRL_C_IS_DATA = b"d"

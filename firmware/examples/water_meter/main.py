@@ -1,0 +1,87 @@
+"""A water meter that keeps its count, and its leak alarm, through power cuts.
+
+A litre is safe once it has been printed. One that is still on its way to flash when
+the power fails may be lost, as is any that flows while the board is off.
+"""
+
+import perdure
+from perdure.persistence import PersistentActor, Retention, Snapshot
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
+PULSE_PIN = 15  # one clean pulse a litre: a Hall sensor, or a reed switch and RC filter
+ALARM_PIN = 14  # high while there is a leak
+
+# Taps get turned off. This much water without one such pause is a leak.
+LEAK_LITRES = 500
+PAUSE_MS = 15 * 60 * 1000
+
+
+class WaterMeter(PersistentActor):
+    persistence_id = "water-meter"
+    # A boot replays few events, and the journal never fills.
+    retention = Retention(snapshot_every=100, keep_snapshots=2, delete_events=True)
+
+    def __init__(self, show: "Callable[[int, bool], None]") -> None:
+        self.show = show
+        self.litres = 0
+        self.since_pause = 0
+
+    def receive_command(self, command: str) -> None:
+        if command in ("litre", "pause"):
+            self.persist(command, self.on_stored)
+        elif command == "read":
+            self.reply(self.litres)
+        else:
+            self.unhandled(command)
+
+    def on_stored(self, event: str) -> None:
+        self.receive_recover(event)
+        self.announce()
+
+    def receive_recover(self, event: str) -> None:
+        # Every boot runs this again, so it changes the state and does nothing else.
+        if event == "litre":
+            self.litres += 1
+            self.since_pause += 1
+        else:
+            self.since_pause = 0
+
+    def snapshot_state(self) -> "tuple[int, int]":
+        return self.litres, self.since_pause
+
+    def receive_snapshot(self, snapshot: Snapshot) -> None:
+        self.litres, self.since_pause = snapshot.data
+
+    def on_recovery_completed(self) -> None:
+        self.announce()
+
+    def announce(self) -> None:
+        self.show(self.litres, self.since_pause >= LEAK_LITRES)
+        if self.since_pause:
+            self.start_timer("pause", "pause", PAUSE_MS)  # each litre puts it off
+
+
+def main() -> None:
+    from machine import Pin
+
+    alarm = Pin(ALARM_PIN, Pin.OUT)
+
+    def show(litres: int, leak: bool) -> None:
+        alarm.value(leak)
+        print(f"{litres} litres" + (", LEAK" if leak else ""))
+
+    system = perdure.boot()
+    meter = system.spawn(lambda: WaterMeter(show), "meter")
+
+    def on_pulse(pin: Pin) -> None:
+        meter.tell("litre")  # allowed in a soft interrupt, not in a hard one
+
+    Pin(PULSE_PIN, Pin.IN, Pin.PULL_UP).irq(on_pulse, Pin.IRQ_FALLING)
+    system.run_forever()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
+
+_here = __file__.replace("\\", "/").rpartition("/")[0] or "."
+example = {"__name__": "water_meter"}
+with open(_here + "/../../firmware/examples/water_meter/main.py") as _file:
+    exec(_file.read(), example)
+PAUSE_MS = example["PAUSE_MS"]
+
+
+def start(rig, shown):
+    return rig.spawn(lambda: example["WaterMeter"](lambda *both: shown.append(both)))
+
+
+def flow(rig, meter, litres, gap_ms=1000):
+    for _ in range(litres):
+        meter.tell("litre")
+        rig.system.run_for(gap_ms)
+
+
+def test_it_counts_on_from_one_boot_to_the_next():
+    rig, shown = Rig(), []
+    flow(rig, start(rig, shown), 2)
+    rig.reboot()
+    meter = start(rig, shown)
+    flow(rig, meter, 1)
+    assert [litres for litres, _ in shown] == [0, 1, 2, 2, 3]
+    assert rig.ask(meter, "read") == 3
+
+
+def test_a_slow_drip_raises_the_alarm_and_a_pause_ends_it():
+    rig, shown = Rig(), []
+    flow(rig, start(rig, shown), 500, gap_ms=PAUSE_MS - 1)
+    assert shown[-2:] == [(499, False), (500, True)]
+    rig.system.run_for(1)
+    assert shown[-1] == (500, False)
+
+
+def test_heavy_use_with_pauses_is_no_leak():
+    rig, shown = Rig(), []
+    meter = start(rig, shown)
+    for _ in range(2):
+        flow(rig, meter, 300)
+        rig.system.run_for(PAUSE_MS)
+    assert shown[-1] == (600, False)
+    assert not any(leak for _, leak in shown)
+
+
+def test_the_alarm_outlives_a_power_cut_and_still_ends_at_a_pause():
+    rig, shown = Rig(), []
+    flow(rig, start(rig, []), 510)
+    rig.reboot()
+    start(rig, shown)
+    rig.system.run_for(3 * PAUSE_MS)
+    assert shown == [(510, True), (510, False)]
+
+
+def test_it_outlasts_its_flash_because_old_events_go():
+    flash = SimulatedFlash(12)
+    rig = Rig(flash=flash)
+    flow(rig, start(rig, []), 3050)
+    assert min(flash.erase_counts[4:]) >= 1 and flash.erases > 12
+    assert rig.events("water-meter") == ["litre"] * 150
+    rig.reboot()
+    assert rig.ask(start(rig, []), "read") == 3050
+
+
+def test_no_cut_loses_a_litre_that_was_shown():
+    def scenario(rig, shown):
+        flow(rig, start(rig, shown), 4)
+
+    def check(rig, shown):
+        acknowledged = shown[-1][0] if shown else 0
+        assert rig.ask(start(rig, []), "read") - acknowledged in (0, 1)
+
+    assert sweep_power_cuts(scenario, check, seed=1) >= 20
