@@ -17,7 +17,7 @@ _VARYING = (
 
 def format_region(blocks: "Blocks", store_id: int) -> None:
     for block in range(blocks.count):
-        if not _is_unused(blocks, block):
+        if not is_unused(blocks, block):
             raise JournalError(
                 "the region is not blank and holds no journal (see block %d). It is "
                 "left untouched: erase it, or run `perdure repair` if it was one."
@@ -48,7 +48,7 @@ def _first_header(blocks: "Blocks", block: int, store_id: int) -> bytes:
     return log.header(block, 0, -1)
 
 
-def _is_unused(blocks: "Blocks", block: int) -> bool:
+def is_unused(blocks: "Blocks", block: int) -> bool:
     """Whether a block is blank, or has some of a first header's zeros and no others."""
     if blocks.is_blank(block, 0, blocks.size):
         return True

@@ -242,16 +242,16 @@ class Log:
 
     def take(self) -> int:
         """Erase a free block for use. The caller then yields: an erase takes long."""
-        if len(self.retired) > MAX_RETIRED or not (
-            self.published or self.unused < self.blocks.count
-        ):
+        unused = self.unused < self.blocks.count
+        if len(self.retired) > MAX_RETIRED or not (self.published or unused):
             # If the device was at fault and recovers, they get another chance.
             self.blocks.worn.clear()
             raise JournalError(
                 "the flash is worn out: %d blocks have failed, and none can replace "
                 "them. What is stored can still be read." % len(self.retired)
             )
-        if self.published:
+        # Unused ones go first, while the map has slots for a cut write to return them.
+        if self.published and not (unused and len(self.free + self.retired) <= 18):
             self.published -= 1
             block = self.free.pop(0)
         else:

@@ -67,7 +67,7 @@ def _arrange(log: Log, newest: "Any", skips: "dict[int, Any]") -> None:
     log.free = list(newest[7 : 7 + free])
     log.retired = list(newest[7 + free : 7 + free + retired])
     outside = set(log.free + log.retired)
-    lost = []
+    lost: "list[int]" = []
     for block in range(blocks.count):
         if block in outside and not log.stamps[block]:
             # A cut took its label, and its erase count with it.
