@@ -1,10 +1,14 @@
 """Extensions: one shared object of each kind per system."""
 
-from perdure.future import Generic, T
+from perdure.future import T
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Generic
+
     from perdure.actor.system import ActorSystem
+else:
+    from perdure.future import Generic
 
 _BEING_CREATED = None
 
@@ -18,6 +22,9 @@ class ExtensionId(Generic[T]):
 
     def create_extension(self, system: "ActorSystem") -> "T":
         raise NotImplementedError
+
+    if not TYPE_CHECKING:
+        __class_getitem__ = classmethod(lambda cls, item: cls)
 
 
 def register(system: "ActorSystem", extension_id: "ExtensionId[T]") -> "T":

@@ -8,7 +8,7 @@ from perdure.toolbox import Toolbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, Sequence
 
     Wait = Callable[[Future[Any]], Any]
 
@@ -46,7 +46,7 @@ class Subject:
 
 
 def run_suite(
-    rules: "list[Callable[[Subject], None]]",
+    rules: "Sequence[Callable[[Subject], None]]",
     make_store: "Callable[[], Any]",
     wait: "Wait | None",
 ) -> int:

@@ -53,11 +53,12 @@ class Rig:
         self._boots += 1
         self.toolbox = VirtualToolbox(self._seed * 1000 + self._boots, self._quiet)
         self.system = ActorSystem(self.toolbox)
-        self.journal: Any = ScriptedStore(self._stores[0])
-        self.snapshots: Any = ScriptedStore(self._stores[1])
+        self.journal = ScriptedStore(self._stores[0])
+        self.snapshots = ScriptedStore(self._stores[1])
+        scripted: Any = self.journal, self.snapshots
         self.snapshots.attach(self.system)
         self.system.register_extension(
-            PersistenceExtensionId(self.journal, self.snapshots, **self._settings)
+            PersistenceExtensionId(scripted[0], scripted[1], **self._settings)
         )
         return self.system
 
