@@ -10,10 +10,16 @@ def load(package: str, name: str, exports: "tuple[str, ...]") -> "Any":
 
     Each export is "module Name Name ... ". Text costs a board far less heap than a
     dict would, and the trailing space lets one search find whole names only.
+
+    A module marked "*" is needed by all that follow it, and is imported before them:
+    left to nest, imports overflow a board's stack at about seven deep.
     """
-    for export in exports:
+    for place, export in enumerate(exports):
         if " " + name + " " in export:
-            return getattr(_module(package, export.split()[0]), name)
+            for earlier in exports[:place]:
+                if earlier[0] == "*":
+                    _module(package, earlier.split()[0][1:])
+            return getattr(_module(package, export.split()[0].lstrip("*")), name)
     if name == "__all__":
         return [name for export in exports for name in export.split()[1:]]
     if not name.startswith("__"):

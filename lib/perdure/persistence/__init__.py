@@ -4,34 +4,39 @@ from perdure._lazy import load
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
-    "base PersistentActorBase ",
-    "delivery AtLeastOnceDelivery MaxUnconfirmedMessagesExceeded UnconfirmedWarning ",
-    "errors CorruptSnapshot EventsDeleted JournalError JournalFull PersistenceError "
+    "*errors CorruptSnapshot EventsDeleted JournalError JournalFull PersistenceError "
     "SequenceMismatch SnapshotError WriteRejected ",
-    "eventsourced Eventsourced ",
-    "extension PersistenceExtension PersistenceExtensionId ",
-    "forwarding Confirmed Forwarded ",
-    "journal_actor JournalActor ",
-    "journal_protocol DeleteMessagesFailure DeleteMessagesSuccess DeleteMessagesTo "
+    "*values MAX_SEQUENCE_NR PersistentRepr Recovery Snapshot SnapshotMetadata "
+    "SnapshotSelectionCriteria ",
+    "stores Journal SnapshotStore check_write decode_snapshot ",
+    "memory InMemoryJournal InMemorySnapshotStore ",
+    "*journal_protocol DeleteMessagesFailure DeleteMessagesSuccess DeleteMessagesTo "
     "GetHighestSequenceNr HighestSequenceNr JournalMessage JournalResponse "
     "LoopMessageSuccess RecoverySuccess ReplayedMessage ReplayMessages "
     "ReplayMessagesFailure WriteMessageFailure WriteMessageRejected WriteMessages "
     "WriteMessagesFailed WriteMessagesSuccessful WriteMessageSuccess ",
-    "memory InMemoryJournal InMemorySnapshotStore ",
-    "outbox DROP_OLDEST REFUSE_WRITES Outbox OutboxGap ",
-    "persistent_actor PersistentActor ",
-    "query CaughtUp follow persistence_ids ",
-    "retention Retention ",
-    "snapshot_actor SnapshotActor ",
-    "snapshot_protocol DeleteSnapshot DeleteSnapshotFailure DeleteSnapshots "
+    "*snapshot_protocol DeleteSnapshot DeleteSnapshotFailure DeleteSnapshots "
     "DeleteSnapshotsFailure DeleteSnapshotsSuccess DeleteSnapshotSuccess "
     "LoadSnapshot LoadSnapshotFailed LoadSnapshotResult SaveSnapshot "
     "SaveSnapshotFailure SaveSnapshotSuccess SnapshotMessage SnapshotResponse ",
-    "state AsyncHandlerInvocation PendingHandlerInvocation PersistentActorState "
+    "*store_actor ",
+    "*journal_actor JournalActor ",
+    "*snapshot_actor SnapshotActor ",
+    "*state AsyncHandlerInvocation PendingHandlerInvocation PersistentActorState "
     "PersistentEnvelope StashingHandlerInvocation ",
-    "stores Journal SnapshotStore check_write decode_snapshot ",
-    "values MAX_SEQUENCE_NR PersistentRepr Recovery Snapshot SnapshotMetadata "
-    "SnapshotSelectionCriteria ",
+    "*eventsourced Eventsourced ",
+    "*recovery ",
+    "*extension PersistenceExtension PersistenceExtensionId ",
+    "*base PersistentActorBase ",
+    "*persistent_actor PersistentActor ",
+    "delivery AtLeastOnceDelivery MaxUnconfirmedMessagesExceeded UnconfirmedWarning ",
+    "forwarding Confirmed Forwarded ",
+    "*errand ",
+    "*claims ",
+    "retention Retention ",
+    "*reader ",
+    "query CaughtUp follow persistence_ids ",
+    "outbox DROP_OLDEST REFUSE_WRITES Outbox OutboxGap ",
 )
 
 

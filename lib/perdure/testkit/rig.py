@@ -1,9 +1,7 @@
 """A system in virtual time whose storage outlives its reboots."""
 
-from perdure.actor.system import ActorSystem
-from perdure.future import PENDING
-from perdure.persistence.extension import PersistenceExtensionId
-from perdure.persistence.values import MAX_SEQUENCE_NR
+from perdure import PENDING, ActorSystem
+from perdure.persistence import MAX_SEQUENCE_NR, PersistenceExtensionId
 from perdure.testkit.probe import Probe
 from perdure.testkit.scripted import ScriptedStore
 from perdure.testkit.virtual_toolbox import VirtualToolbox
