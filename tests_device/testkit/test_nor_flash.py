@@ -1,6 +1,5 @@
-from support import raises, temporary_folder
-
 from perdure.testkit.nor_flash import PowerCut, SimulatedFlash
+from support import raises, temporary_folder
 
 BLANK = b"\xff" * 256
 

@@ -1,0 +1,112 @@
+import gc
+import micropython
+import sys
+
+from actor_support import new_system, puppet, tell_all
+from perdure import Actor, ActorSystem
+from perdure._sleep import Sleeper
+
+# Objects are twice the size on the 64-bit unix port.
+SCALE = 2 if sys.maxsize > 2**32 else 1
+
+
+def used():
+    gc.collect()
+    return gc.mem_alloc()
+
+
+class Player(Actor):
+    finished = 0
+
+    def receive(self, left):
+        if left:
+            self.reply(left - 1)
+        else:
+            Player.finished += 1
+
+
+def test_ping_pong_allocates_nothing():
+    system = ActorSystem()
+    first, second = system.spawn(Player), system.spawn(Player)
+    Player.finished = 0
+    first.tell(10, second)
+    system.run_until_idle()
+    micropython.heap_lock()
+    try:
+        first.tell(2000, second)
+        system.run_until_idle()
+    finally:
+        micropython.heap_unlock()
+    assert Player.finished == 2
+
+
+def test_an_idle_actor_takes_at_most_256_bytes():
+    system = ActorSystem()
+    system.spawn(Player)
+    system.run_until_idle()
+    before = used()
+    for _ in range(100):
+        system.spawn(Player).tell(0)
+    system.run_until_idle()
+    assert (used() - before) / 100 <= 256 * SCALE
+
+
+def test_a_mailbox_takes_memory_as_it_fills_and_gives_it_back():
+    system = new_system()
+    ref = system.spawn(Player)
+    tell_all(system, ref, 0)
+    idle = used()
+    for _ in range(1000):
+        ref.tell(0)
+    assert 8000 * SCALE <= used() - idle <= 8400 * SCALE
+    system.run_until_idle()
+    assert used() - idle <= 64 * SCALE
+
+
+def test_an_actor_that_fills_the_heap_is_restarted_and_the_rest_go_on():
+    def leak(actor):
+        actor.hoard = None
+        for size in 100_000, 1000, 0:
+            try:
+                while True:
+                    actor.hoard = actor.hoard, bytearray(size)
+            except MemoryError:
+                pass
+        actor.hoard = actor.hoard, bytearray(100)
+
+    system = new_system()
+    (greedy, seen), (other, other_seen) = puppet(system), puppet(system)
+    for _ in range(2):
+        greedy.tell(leak)
+        greedy.tell("restarted")
+        tell_all(system, other, "fine")
+    assert seen == ["restarted"] * 2 and other_seen == ["fine"] * 2
+
+
+def test_messages_from_interrupt_handlers_are_neither_lost_nor_mixed_up():
+    def interrupt(jumps_left):
+        # Scheduling itself, it runs at each jump of the code that it interrupts.
+        if not jumps_left:
+            sent.append(len(sent))
+            target.tell(sent[-1], target)
+        if len(sent) < 500:
+            micropython.schedule(interrupt, (jumps_left or 5 + len(sent) % 97) - 1)
+
+    system, sent = new_system(), []
+    target, seen = puppet(system)
+    micropython.schedule(interrupt, 0)
+    while len(sent) < 500:
+        tell_all(system, target, lambda actor: None)
+    system.run_until_idle()
+    assert seen == sent
+
+
+def test_a_boards_sleep_ends_when_an_interrupt_handler_wakes_it():
+    sleeper, woken = Sleeper(interrupts=True), []
+
+    def wake(_):
+        woken.append(True)
+        sleeper.wake()
+
+    sleeper.sleep(3_600_000, lambda: micropython.schedule(wake, None))
+    assert woken
