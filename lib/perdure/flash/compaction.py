@@ -44,7 +44,7 @@ def compact(log: "Log", urgent: bool) -> "Steps":
                 break
     if best >= 0:
         log.hand = log.keys[log.order[best]]
-        yield _rewrite(log, best)
+        yield _rewrite(log, best, log.take())
     return best >= 0
 
 
@@ -58,14 +58,14 @@ def level_wear(log: "Log", limit: int) -> "Steps":
             coldest, limit = index, log.erases[block] - 1
     if coldest >= 0:
         if measure(log, coldest):
-            yield _rewrite(log, coldest)
+            yield _rewrite(log, coldest, log.take(max))
         else:
             log.release(coldest)
 
 
-def _rewrite(log: "Log", first: int) -> "Steps":
-    """Fill a free block from `order[first]`, which always fits, and those after it."""
-    target = Filling(log.blocks, log.take())
+def _rewrite(log: "Log", first: int, block: int) -> "Steps":
+    """Fill an erased block from `order[first]`, which always fits, and those after it."""
+    target = Filling(log.blocks, block)
     yield
     slots = MAP_SLOTS - len(log.free) - len(log.retired)
     stop = min(log.index_of(log.horizon), first + slots)

@@ -240,8 +240,8 @@ class Log:
             if not failure.args[1]:
                 self.blocks.worn.add(old.block)
 
-    def take(self) -> int:
-        """Erase a free block for use. The caller then yields: an erase takes long."""
+    def take(self, choose: "Any" = min) -> int:
+        """Erase the least (or most) worn free block. The caller then yields."""
         unused = self.unused < self.blocks.count
         if len(self.retired) > MAX_RETIRED or not (self.published or unused):
             # If the device was at fault and recovers, they get another chance.
@@ -252,8 +252,11 @@ class Log:
             )
         # Unused ones go first, while the map has slots for a cut write to return them.
         if self.published and not (unused and len(self.free + self.retired) <= 18):
+            block: int = choose(
+                self.free[: self.published], key=lambda at: self.erases[at]
+            )
+            self.free.remove(block)
             self.published -= 1
-            block = self.free.pop(0)
         else:
             block = self.unused
             self.unused += 1

@@ -77,9 +77,9 @@ def make_room(log: "Log", size: int, kind: int) -> "Steps":
             continue
         if level and not short and slots > 0 and log.published:
             level = False
-            erases = log.erases[log.free[0]]
+            erases = max(log.erases[block] for block in log.free[: log.published])
             # Idle data moves to a worn block, and gives up its fresh one.
-            limit = erases - min(2 + erases // 5, 64)
+            limit = erases - min(2 + erases // 4, 64)
             if min(log.erases) <= limit:
                 from perdure.flash.compaction import level_wear
 
