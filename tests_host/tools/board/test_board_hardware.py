@@ -1,4 +1,6 @@
+import io
 import os
+import random
 import subprocess
 import sys
 import time
@@ -6,7 +8,9 @@ import time
 import pytest
 
 from board_scripts import ROOT, boot_into, power_cycle
+from perdure.testkit import SimulatedFlash
 from perdure_tools.board import VirtualBoard
+from perdure_tools.board.onboard.flash import Flash
 from perdure_tools.board.transcript import MAX_LINE_BYTES, MAX_LINES, Transcript
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import CPYTHON
@@ -65,6 +69,38 @@ def test_a_cut_ordered_while_it_runs_tears_an_erase(blank_board):
     assert (block[0], block[767]) == (0, 0xFF)
 
 
+def test_the_chip_behaves_as_the_testkits_rp2_flash_does():
+    chance, file = random.Random(1), io.BytesIO(b"\xff" * 4 * 4096)
+    ours, reference = Flash(file), SimulatedFlash(4, chip="rp2")
+    for _ in range(200):
+        block, kind = chance.randrange(5), chance.randrange(6)
+        data = chance.randbytes(256 * chance.randint(1, 20))
+        offset = None if kind == 1 else 256 * chance.randrange(16)
+        if offset is None and block * 4096 + len(data) > 4 * 4096:
+            continue
+        for flash in (ours, reference):
+            flash.writeblocks(block, data, offset) if kind else flash.ioctl(6, block)
+        assert file.getvalue() == reference.image()
+    ours.writeblocks(0, b"short")
+    assert file.getvalue()[:5] == b"short"
+    assert b"\xff" not in file.getvalue()[5:256]  # the rest of the page is spoilt
+
+
+def test_the_chip_needs_no_heap(micropython, tmp_path):
+    with VirtualBoard(tmp_path / "b.flash", interpreter=micropython) as board:
+        boot_into(
+            board,
+            "import micropython\nfrom virtual_board import flash\n"
+            "data, back = b'x' * 256, bytearray(256)\n"
+            "def use():\n"
+            " micropython.heap_lock()\n"
+            " flash.writeblocks(40, data); flash.readblocks(40, back)\n"
+            " micropython.heap_unlock()\n"
+            "use(); print('same:', data == back)",
+        )
+        assert board.wait_for("same: .*|Error.*")[0] == "same: True"
+
+
 def test_each_pulse_gives_one_edge_of_each_kind(blank_board):
     boot_into(
         blank_board,
@@ -101,7 +137,7 @@ def test_the_laptops_files_and_libraries_are_out_of_sight(
     for variable in ("MICROPYPATH", "PYTHONPATH"):
         monkeypatch.setenv(variable, str(ROOT / "lib"))
     with VirtualBoard(tmp_path / "b.flash", interpreter=interpreter) as board:
-        for name in ("perdure", "nor_flash", "onboard"):
+        for name in ("perdure", "processor", "onboard"):
             with pytest.raises(CommandError, match=f"o module named '{name}'"):
                 board.mpremote("exec", f"import {name}")
         with pytest.raises(CommandError, match="ENOENT"):

@@ -1,10 +1,13 @@
 """The file that holds a virtual board's flash, which one board at a time may use."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
 from typing import BinaryIO
 
+from perdure.testkit.nor_flash import PowerCut, SimulatedFlash
+from perdure_tools.board.onboard.wire import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 
 FILESYSTEM_SIZE = 1408 * 1024  # a Pico's
@@ -43,7 +46,7 @@ def claim(path: Path, size: int) -> BinaryIO:
     """Locks the file until the result is closed. A new file starts out erased."""
     try:
         flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
-        file = open(os.open(path, flags, 0o666), "r+b")
+        file = open(os.open(path, flags, 0o666), "r+b", buffering=0)
     except OSError as error:
         raise CommandError(f"cannot use '{path}' as flash: {error.strerror}") from error
     try:
@@ -57,9 +60,21 @@ def claim(path: Path, size: int) -> BinaryIO:
             ) from None
         if file.seek(0, os.SEEK_END) == 0:
             file.write(b"\xff" * size)
-            file.flush()
         _check_size(path, file.tell(), size)
     except BaseException:
         file.close()
         raise
     return file
+
+
+def tear(file: BinaryIO, address: int, data: bytes | None, how: str, seed: int) -> None:
+    """Leaves what a cut leaves of programming `data` or, given None, of an erase."""
+    blocks = file.seek(0, os.SEEK_END) // BLOCK_SIZE
+    flash = SimulatedFlash(blocks, BLOCK_SIZE, seed=seed, file=file, chip="rp2")
+    flash.cut_power(1, how)
+    block, offset = divmod(address, BLOCK_SIZE)
+    with contextlib.suppress(PowerCut):
+        if data is None:
+            flash.ioctl(6, block)
+        else:
+            flash.writeblocks(block, data, offset)

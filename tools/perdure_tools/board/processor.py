@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import perdure
 from perdure_tools.board.onboard import wire
 from perdure_tools.toolchain.interpreters import Interpreter
 
@@ -23,10 +22,10 @@ _READY_TIMEOUT_S = 10
 _BUSY_TIMEOUT_S = 1
 _SELF_TEST_TIMEOUT_S = 3
 _LAUNCH = (
-    "__import__('sys').path[:0] = __import__('sys').argv[1:3];"
+    "__import__('sys').path[:0] = __import__('sys').argv[1:2];"
     "__import__('onboard.start').start.main()"
 )
-_FIRMWARE_FOLDERS = [Path(__file__).parent, Path(perdure.__file__).parent / "testkit"]
+_FIRMWARE_FOLDER = Path(__file__).parent
 
 
 def nonblocking_pipe() -> tuple[int, int]:
@@ -62,7 +61,6 @@ class Processor:
         *,
         heap_kib: int,
         serial_input: int,
-        seed: int,
         start: str,
     ) -> None:
         """`start` is "main", or "raw" or "friendly" for that REPL without main.py."""
@@ -80,11 +78,11 @@ class Processor:
         orders, writer = nonblocking_pipe()
         self._orders = open(writer, "wb", buffering=0)
         number, handing = _hand_over(orders)
-        arguments = [flash_path, number, self._marker.decode(), seed, start]
+        arguments = [_FIRMWARE_FOLDER, flash_path, number, self._marker.decode(), start]
         try:
             self._process = subprocess.Popen(
                 [str(interpreter.path), *options, "-c", _LAUNCH]
-                + [str(argument) for argument in _FIRMWARE_FOLDERS + arguments],
+                + [str(argument) for argument in arguments],
                 stdin=serial_input,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

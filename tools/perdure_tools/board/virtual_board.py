@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -65,7 +66,8 @@ class VirtualBoard:
         # Guards why_off and what follows. Never held while waiting for the board.
         self._state = threading.Condition()
         self._processor: Processor | None = None
-        self._ordered_cut = (0, 0)
+        self._operations_until_cut = 0
+        self._tear = "random"
         self._raw_repl = False
         self._ctrl_c_is_data = False
 
@@ -74,7 +76,7 @@ class VirtualBoard:
         if not self.interpreter.is_micropython:
             size = flash_file.FALLBACK_SIZE
         with contextlib.ExitStack() as stack:
-            stack.enter_context(flash_file.claim(self.flash_path, size))
+            self._flash = stack.enter_context(flash_file.claim(self.flash_path, size))
             self._serial: SerialPort = (
                 LoopbackSocket() if self._use_socket else PseudoTerminal()
             )
@@ -125,9 +127,9 @@ class VirtualBoard:
         if tear not in TEARS:
             raise CommandError(f"a tear is one of {', '.join(TEARS)}; not '{tear}'")
         with self._state:
-            self._ordered_cut = (TEARS.index(tear), after_operations)
+            self._operations_until_cut, self._tear = after_operations, tear
             if self._processor is not None:
-                self._processor.order(wire.ARM_CUT, *self._ordered_cut)
+                self._processor.order(wire.ARM_CUT, count=after_operations)
 
     def wait_until_off(self, timeout_s: float = 30) -> bool:
         """True once the board is off and all that it printed can be read."""
@@ -188,10 +190,9 @@ class VirtualBoard:
             self.flash_path,
             heap_kib=self.heap_kib,
             serial_input=self._input[0],
-            seed=self._random.getrandbits(28),
             start=start,
         )
-        self._processor.order(wire.ARM_CUT, *self._ordered_cut)
+        self._processor.order(wire.ARM_CUT, count=self._operations_until_cut)
         return self._processor
 
     def _run(self, processor: Processor) -> None:
@@ -225,7 +226,7 @@ class VirtualBoard:
             self._serial.write(b"\x04The virtual board lost power.\r\n\x04")
         with self._state:
             self._processor = None
-            self._ordered_cut = (0, 0)
+            self._operations_until_cut = 0
             for descriptor in self._input:
                 os.close(descriptor)
             self.why_off = why_off
@@ -233,7 +234,8 @@ class VirtualBoard:
 
     def _relay_output(self, processor: Processor) -> bytes:
         """Returns the event that ended the processor's run, if one did."""
-        for printed, event in processor.output():
+        output = processor.output()
+        for printed, event in output:
             self._print(printed)
             if event == wire.READY:
                 processor.ready.set()
@@ -244,8 +246,24 @@ class VirtualBoard:
             elif event in (wire.CTRL_C_IS_DATA, wire.CTRL_C_INTERRUPTS):
                 self._ctrl_c_is_data = event == wire.CTRL_C_IS_DATA
             elif event:
+                if event in _CUTS:
+                    self._tear_operation(event, (data for data, _ in output))
                 return event
         return b""
+
+    def _tear_operation(self, event: bytes, chunks: Iterator[bytes]) -> None:
+        received = b""
+        for chunk in chunks:
+            received += chunk
+            address = int.from_bytes(received[:4], "little")
+            length = int.from_bytes(received[4:8], "little")
+            if len(received) >= 8 + length:
+                data = (
+                    received[8 : 8 + length] if event == wire.CUT_IN_PROGRAM else None
+                )
+                seed = self._random.getrandbits(28)
+                flash_file.tear(self._flash, address, data, self._tear, seed)
+                return
 
     def _print(self, data: bytes) -> None:
         if not self._raw_repl:

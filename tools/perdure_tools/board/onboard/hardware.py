@@ -1,10 +1,9 @@
-"""The board's flash chip, pins and reset line, and the thread that drives them."""
+"""The board's pins and reset line, and the thread that drives them."""
 
 import _thread
 import array
 import gc
 import sys
-import time
 
 from . import wire
 
@@ -12,50 +11,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, NoReturn
 
-    from perdure.testkit.nor_flash import TEARS, SimulatedFlash
-else:
-    from nor_flash import TEARS, SimulatedFlash
+    from .flash import Flash
 
-BLOCK_SIZE = 4096
-_ERASE = 6
 _COUNT_MASK = 0xFFFFFFF  # counters stay small ints, which do not allocate
 
 
 def halt(event: bytes) -> "NoReturn":
-    """Stop dead, running no `finally`; the laptop then ends this process."""
     wire.report(event)
-    while True:
-        try:
-            time.sleep(60)
-        except KeyboardInterrupt:
-            pass
-
-
-class Flash(SimulatedFlash):
-    """An RP2's flash, whose power the laptop can cut."""
-
-    def __init__(self, file: "Any", seed: int) -> None:
-        blocks = file.seek(0, 2) // BLOCK_SIZE
-        super().__init__(blocks, BLOCK_SIZE, seed=seed, file=file, chip="rp2")
-        self.ordered_cut = 0  # one int, so that another thread can set it at once
-        self._cut_event = wire.CUT_IN_PROGRAM
-        self.on_cut = lambda: halt(self._cut_event)
-
-    def writeblocks(self, block: int, data: "Any", offset: "int | None" = None) -> None:
-        self._before_change(wire.CUT_IN_PROGRAM)
-        super().writeblocks(block, data, offset)
-
-    def ioctl(self, operation: int, argument: int) -> "int | None":
-        if operation == _ERASE:
-            self._before_change(wire.CUT_IN_ERASE)
-        return super().ioctl(operation, argument)
-
-    def _before_change(self, cut_event: bytes) -> None:
-        self._cut_event = cut_event
-        order = self.ordered_cut
-        if order >> 8:
-            self.ordered_cut = 0
-            self.cut_power(order >> 8, TEARS[order & 0xFF])
+    wire.hang()
 
 
 class Pin:
@@ -133,7 +96,7 @@ class Wiring:
     and runs no user code: it counts, and schedules the rest on the main thread.
     """
 
-    def __init__(self, orders: "Any", flash: Flash, port: "Any") -> None:
+    def __init__(self, orders: "Any", flash: "Flash", port: "Any") -> None:
         self._orders = orders
         self._flash = flash
         self._port = port
@@ -157,7 +120,7 @@ class Wiring:
             self._port.die()
         count = order[2] | order[3] << 8
         if order[0] == wire.ARM_CUT:
-            self._flash.ordered_cut = count << 8 | order[1]
+            self._flash.operations_until_cut = count
         elif order[0] == wire.INTERRUPT:
             self._port.interrupt()
         elif order[0] == wire.SELF_TEST:

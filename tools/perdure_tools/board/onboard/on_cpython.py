@@ -15,6 +15,7 @@ from importlib.machinery import FileFinder, SourceFileLoader
 from typing import Any
 
 from . import hardware
+from .flash import Flash
 
 BANNER = "CPython %d.%d.%d" % sys.version_info[:3]
 
@@ -73,7 +74,7 @@ def open_orders(descriptor: int) -> Any:
     return _host_open(descriptor, "rb", buffering=0)
 
 
-def install(flash: hardware.Flash, flash_path: str) -> None:
+def install(flash: Flash, flash_path: str) -> None:
     files = _Files(os.path.realpath(flash_path + ".files"))
     by_path = ("chdir", "listdir", "mkdir", "remove", "rmdir", "stat", "unlink")
     hardware.module(
@@ -94,7 +95,7 @@ def install(flash: hardware.Flash, flash_path: str) -> None:
     )
     hardware.install_machine(None)
     hardware.module("virtual_board", flash=None, region=flash)
-    sys.path[:2] = ["", "/lib"]  # in place of the firmware's two folders
+    sys.path[:1] = ["", "/lib"]  # in place of the firmware's folder
     sys.path_importer_cache["/lib"] = FileFinder(
         files.host_path("/lib"), (SourceFileLoader, [".py"])
     )

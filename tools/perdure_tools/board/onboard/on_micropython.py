@@ -5,6 +5,7 @@ import os
 import sys
 
 from . import hardware, wire
+from .flash import Flash
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def open_orders(descriptor: int) -> "Any":
     return open(descriptor, "rb")
 
 
-def install(flash: hardware.Flash, flash_path: str) -> None:
+def install(flash: Flash, flash_path: str) -> None:
     hardware.install_machine(__import__("machine"))
     hardware.module("virtual_board", flash=flash, region=None)
     hardware.module("micropython", _micropython, kbd_intr=_set_interrupt_character)

@@ -3,6 +3,7 @@
 import sys
 
 from . import hardware, wire
+from .flash import Flash
 from .repl import Repl
 
 if sys.implementation.name == "micropython":
@@ -12,15 +13,15 @@ else:
 
 
 def main() -> None:
-    flash_path, orders, marker, seed, start = sys.argv[-5:]
+    flash_path, orders, marker, start = sys.argv[-4:]
     del sys.argv[:]
     wire.marker = marker.encode()
-    flash = hardware.Flash(open(flash_path, "r+b", buffering=0), int(seed))
+    flash = Flash(open(flash_path, "r+b", buffering=0))
     hardware.Wiring(port.open_orders(int(orders)), flash, port).start()
     port.install(flash, flash_path)
     for name in list(sys.modules):
-        if name.split(".")[0] in ("onboard", "nor_flash"):
-            del sys.modules[name]  # the user's modules may take these names
+        if name.split(".")[0] == "onboard":
+            del sys.modules[name]  # the user's modules may take this name
     repl = Repl(port, raw=start == "raw")
     booted = False
     while True:

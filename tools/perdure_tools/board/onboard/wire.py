@@ -5,11 +5,16 @@ its output, behind a random marker, so that they keep their place among the byte
 """
 
 import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 # An order is its code, a byte and a 16-bit little-endian count.
 ORDER_SIZE = 4
 PULSE = 1  # pin, pulses
-ARM_CUT = 2  # index of the tear, flash operations; 0 operations arms nothing
+ARM_CUT = 2  # counts flash operations; 0 arms nothing
 INTERRUPT = 3  # CPython only; MicroPython gets SIGINT
 SELF_TEST = 4  # answered by HEALTHY
 
@@ -22,9 +27,11 @@ CTRL_C_IS_DATA = b"d"
 CTRL_C_INTERRUPTS = b"i"
 SOFT_RESET = b"s"
 HARD_RESET = b"h"
+# These two are followed by a 32-bit address and length, and the bytes to be written.
 CUT_IN_PROGRAM = b"p"
 CUT_IN_ERASE = b"e"
 
+BLOCK_SIZE = 4096
 PIN_COUNT = 49  # enough for an ESP32-S3
 
 marker = b""
@@ -36,3 +43,12 @@ def write(data: bytes) -> None:
 
 def report(event: bytes) -> None:
     write(marker + event)
+
+
+def hang() -> "NoReturn":
+    """Stops dead, running no `finally`, until the laptop ends this process."""
+    while True:
+        try:
+            time.sleep(60)
+        except KeyboardInterrupt:
+            pass
