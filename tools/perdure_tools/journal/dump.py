@@ -7,7 +7,9 @@ from littlefs.context import UserContext
 from littlefs.errors import LittleFSError
 
 from perdure.device.board import FOLDER_NAME, PARTITION_LABEL
+from perdure.flash.layout import LABEL, START
 from perdure.flash.regions.region import BLOCK_SIZE
+from perdure.flash.survey import identify
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.boards import known_boards
 from perdure_tools.journal.image import Image, from_reserved_files
@@ -16,10 +18,11 @@ _PARTITION_TABLE_OFFSET = 0x8000
 _PARTITION_ENTRY = struct.Struct("<2sBBII16sI")
 _PARTITION_MAGIC = b"\xaa\x50"
 _MAX_PARTITIONS = 95
+_SECTOR_SIZE = 512  # FAT puts files at multiples of this.
 
 
 def from_dump(name: str, dump: bytes) -> Image | None:
-    """The journal that the board would boot with, or None if this is no dump."""
+    """The journal that the board would boot with, or None if none is found."""
     partitions = _partitions(dump)
     mounted = _mount(dump)
     if mounted is None and not partitions:
@@ -36,6 +39,37 @@ def from_dump(name: str, dump: bytes) -> Image | None:
         where = f"partition '{PARTITION_LABEL}' in {origin}"
         partition = Image(where, dump[start : start + size])
     return choose(origin, folder, partition)
+
+
+def carve(name: str, dump: bytes) -> Image | None:
+    """Gathers a journal's blocks by their headers, where no filesystem leads to them.
+
+    This is what is left after a Pico has reformatted a damaged filesystem.
+    """
+    stores: dict[tuple[int, int], dict[int, list[bytes]]] = {}
+    in_place = True
+    for at in range(0, len(dump) - BLOCK_SIZE + 1, _SECTOR_SIZE):
+        owner = identify(dump[at : at + START])
+        if owner and owner.block_size == BLOCK_SIZE:
+            in_place &= at == owner.position * BLOCK_SIZE
+            copies = stores.setdefault((owner.store_id, owner.block_count), {})
+            copies.setdefault(owner.position, []).append(dump[at : at + BLOCK_SIZE])
+    if in_place:
+        return None
+    (_, count), copies = max(stores.items(), key=lambda store: len(store[1]))
+    if count * BLOCK_SIZE >= len(dump):
+        return None  # The region itself, with blocks out of place.
+    flaws = ["no filesystem leads to this journal; it may be old or incomplete"]
+    if len(stores) > 1:
+        flaws.append(f"it is the largest of {len(stores)} that have left blocks there")
+    blank = [b"\xff" * BLOCK_SIZE]
+    blocks = (max(copies.get(at, blank), key=_recency) for at in range(count))
+    return Image(f"blocks found in {name}", b"".join(blocks), tuple(flaws))
+
+
+def _recency(block: bytes) -> tuple[int, int]:
+    stamp: int = struct.unpack_from(LABEL, block)[7]
+    return stamp, len(block.rstrip(b"\xff"))
 
 
 def choose(origin: str, folder: Image | None, partition: Image | None) -> Image | None:

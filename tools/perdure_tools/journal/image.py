@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from perdure.flash.regions.region import BLOCK_SIZE
+from perdure.flash.survey import Survey, survey
+from perdure.persistence.errors import JournalError
 from perdure_tools.errors import CommandError
 
 MAX_IMAGE_SIZE = 64 << 20  # Twice the largest flash that an ESP32-S3 module has.
@@ -29,11 +31,21 @@ class Image:
         return not self.flaws and not self.data.strip(b"\xff")
 
     def blocks(self) -> list[bytes]:
-        return split_blocks(self.data)
+        starts = range(0, len(self.data), BLOCK_SIZE)
+        return [self.data[at : at + BLOCK_SIZE] for at in starts]
 
-
-def split_blocks(data: bytes) -> list[bytes]:
-    return [data[at : at + BLOCK_SIZE] for at in range(0, len(data), BLOCK_SIZE)]
+    def survey(self) -> Survey:
+        """All that can be read, with `flaws` counted as damage."""
+        if not self.data:
+            raise CommandError(f"{self.origin} is empty")
+        try:
+            found = survey(self.data)
+        except JournalError as error:
+            raise CommandError(f"{self.origin}: {error}")
+        found.damage[:0] = self.flaws
+        if len(self.data) % BLOCK_SIZE:
+            found.damage.insert(0, "it ends in the middle of a block")
+        return found
 
 
 def reserved_names(names: Iterable[str]) -> list[str]:
@@ -48,7 +60,10 @@ def from_reserved_files(
     counts = {int(name[7:]) for name in present}
     if len(counts) > 1:
         sizes = " and ".join(map(str, sorted(counts)))
-        raise CommandError(f"{origin} mixes the files of journals of {sizes} blocks")
+        raise CommandError(
+            f"{origin} mixes the files of journals of {sizes} blocks, as the ends of "
+            "their names show. Move one set elsewhere."
+        )
     count = counts.pop() if counts else 0
     flaws = [] if count else ["the folder has no files"]
     blocks = []

@@ -12,7 +12,7 @@ from perdure.flash.regions.file import write_whole
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.persistence.errors import JournalError
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.dump import from_dump
+from perdure_tools.journal.dump import carve, from_dump
 from perdure_tools.journal.image import (
     MAX_IMAGE_SIZE,
     Image,
@@ -104,7 +104,8 @@ def _read_folder(folder: Path) -> Image:
 
 def _read_file(path: Path) -> Image:
     data = _settled_bytes(path)
-    return from_dump(str(path), data) or Image(str(path), data)
+    name = str(path)
+    return from_dump(name, data) or carve(name, data) or Image(name, data)
 
 
 def _settled_bytes(path: Path) -> bytes:

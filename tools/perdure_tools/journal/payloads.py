@@ -24,6 +24,16 @@ class Undecodable:
     data: bytes
 
 
+class _AsStored:
+    @staticmethod
+    def take_apart(instance: Instance) -> list[Any]:
+        return [instance.name, instance.version, instance.fields]
+
+
+# So that `perdure repair` stores an Instance as the class that it stands for.
+codec._registered[Instance] = _AsStored
+
+
 def decode(data: bytes) -> Any:
     try:
         return codec._decode(data, Instance)

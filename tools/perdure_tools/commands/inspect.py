@@ -1,0 +1,95 @@
+"""Show a journal's ids, events, snapshots, space and wear.
+
+It never writes, and needs none of the app's classes. A board's app is stopped while its
+journal is read, and then restarted. The exit status is 1 if the journal is damaged.
+"""
+
+import argparse
+import io
+import json
+import math
+import sys
+
+from rich.console import Console
+
+from perdure.flash.salvage import History
+from perdure_tools.errors import CommandError
+from perdure_tools.journal.payloads import as_json, decode
+from perdure_tools.journal.places import add_source, read_source
+from perdure_tools.journal.report import Report
+from perdure_tools.terminal import printable
+
+_LAST = 5
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument("--id", help="show this persistence id only")
+    parser.add_argument(
+        "--all",
+        action="store_true",
+        help=f"show every event in full, not the last {_LAST}",
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print every event as one line of JSON"
+    )
+    parser.add_argument(
+        "--rate",
+        type=_positive,
+        default=1.0,
+        help="events a second, for the expected flash life (default: 1)",
+    )
+    parser.add_argument(
+        "--cycles",
+        type=_positive,
+        default=100_000,
+        help="erases that the flash is rated for (default: %(default)s)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    image = read_source(args.source, restart=not args.no_restart)
+    found = image.survey()
+    histories = [each for each in found.ids if args.id in (None, each.persistence_id)]
+    if args.id is not None and not histories:
+        raise CommandError(f"{image.origin} has no id {args.id!r}")
+    if args.json:
+        _print_json(histories)
+        for line in found.damage:
+            print(f"perdure: {printable(line)}", file=sys.stderr)
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        report = Report(Console(), found)
+        report.summary(image.origin)
+        report.ids(histories)
+        for history in histories:
+            report.history(history, None if args.all else _LAST)
+        report.blocks()
+        report.life(args.rate, int(args.cycles))
+        report.flaws()
+    if found.damage:
+        raise CommandError(
+            "the journal is damaged. `perdure repair` salvages the rest."
+        )
+    return 0
+
+
+def _print_json(histories: list[History]) -> None:
+    for history in histories:
+        for event in history.events:
+            line = {
+                "persistence_id": history.persistence_id,
+                "sequence_nr": event.sequence_nr,
+                "payload": as_json(decode(event.payload)),
+            }
+            print(json.dumps(line))

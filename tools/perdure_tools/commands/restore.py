@@ -1,0 +1,80 @@
+"""Put a backup on a board, or into a laptop app's folder.
+
+A journal that holds anything is replaced only with --replace, and is first saved to a
+file beside the backup. If a restore is interrupted, run it again.
+"""
+
+import argparse
+import itertools
+from pathlib import Path
+
+from perdure_tools.errors import CommandError
+from perdure_tools.journal.image import Image
+from perdure_tools.journal.on_laptop import read_path, write_new_file
+from perdure_tools.journal.places import add_board_options, open_target
+from perdure_tools.journal.rebuild import rebuild
+from perdure_tools.journal.report import contents
+from perdure_tools.terminal import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "backup", type=Path, help="a backup, or any file or folder that inspect reads"
+    )
+    parser.add_argument(
+        "target",
+        nargs="?",
+        default="auto",
+        help="a board's port or an app's folder (default: the one attached board)",
+    )
+    parser.add_argument(
+        "--replace", action="store_true", help="replace the journal that is there"
+    )
+    add_board_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if not (args.backup.is_file() or args.backup.is_dir()):
+        raise CommandError(f"there is no backup named {args.backup}")
+    image = read_path(args.backup)
+    found = image.survey()
+    if found.damage:
+        raise CommandError(
+            f"{image.origin} is damaged ({found.damage[0]}). Restore what "
+            "`perdure repair` makes of it."
+        )
+    with open_target(args.target, restart=not args.no_restart) as target:
+        if target.fixed_blocks not in (None, image.block_count):
+            image = Image(image.origin, rebuild(found, target.fixed_blocks))
+        # An interrupted restore had saved the journal before it began.
+        old = None if target.interrupted else target.read()
+        if old is not None and old.data != image.data and (held := _held(old)):
+            if not args.replace:
+                raise CommandError(
+                    f"{target.name} holds {held}. Add --replace to replace that."
+                )
+            saved = _unused_name(args.backup)
+            write_new_file(saved, old.data)
+            print(printable(f"Saved the journal that was there to {saved}"), flush=True)
+        target.replace(image)
+    print(printable(f"Restored {contents(found)} to {target.name}"))
+    return 0
+
+
+def _held(image: Image) -> str:
+    """What would be lost with this journal, if anything."""
+    if not image.data or image.is_blank:
+        return ""
+    try:
+        found = image.survey()
+    except CommandError:
+        return "data that is not a journal of this release"
+    if found.damage:
+        return f"a damaged journal with {contents(found)}"
+    return contents(found) if found.ids else ""
+
+
+def _unused_name(backup: Path) -> Path:
+    folder = backup.resolve().parent
+    names = (folder / f"replaced-{number}.journal" for number in itertools.count(1))
+    return next(name for name in names if not name.exists())

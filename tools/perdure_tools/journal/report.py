@@ -1,0 +1,159 @@
+"""Draws a journal for people: its ids, events, snapshots, space and wear."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from perdure.flash.salvage import History
+from perdure.flash.survey import Block, Survey
+from perdure_tools.journal.payloads import as_text, decode
+from perdure_tools.journal.wear import duration, outlook
+from perdure_tools.terminal import printable
+
+_BLOCKS_PER_ROW = 64
+_MARKS = {"retired": "R", "damaged": "!", "foreign": "?"}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def contents(found: Survey) -> str:
+    events = count(sum(len(each.events) for each in found.ids), "event")
+    snapshots = count(sum(len(each.snapshots) for each in found.ids), "snapshot")
+    return f"{events} and {snapshots} of {count(len(found.ids), 'id')}"
+
+
+class Report:
+    """All text goes out as `Text`, so that nothing stored is taken for markup."""
+
+    def __init__(self, console: Console, found: Survey) -> None:
+        self._console = console
+        self._found = found
+
+    def summary(self, origin: str) -> None:
+        found = self._found
+        self._line(origin, "bold")
+        size = f"{len(found.blocks) * found.block_size // 1024:,} KiB"
+        if found.store_id is None:
+            self._line(f"{size}, blank")
+        elif found.capacity_bytes:
+            share = found.used_bytes / found.capacity_bytes
+            self._line(
+                f"{size}, format {found.version}: {found.used_bytes:,} of "
+                f"{found.capacity_bytes:,} bytes in use ({share:.0%})"
+            )
+        else:
+            self._line(f"{size}, format {found.version}: a board would not mount it")
+
+    def ids(self, histories: list[History]) -> None:
+        if not histories:
+            self._section("No events or snapshots.")
+            return
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        table.add_column("id", overflow="fold")
+        for title in ("events", "highest", "deleted to", "snapshots", "bytes"):
+            table.add_column(title, justify="right", overflow="fold")
+        for each in histories:
+            size = sum(len(event.payload) for event in each.events)
+            size += sum(len(snapshot.data) for snapshot in each.snapshots)
+            numbers = len(each.events), each.highest, each.deleted_to
+            cells: list[RenderableType] = [Text(printable(each.persistence_id))]
+            cells += map(str, (*numbers, len(each.snapshots), size))
+            table.add_row(*cells)
+        self._console.print()
+        self._console.print(table)
+
+    def history(self, history: History, last: int | None) -> None:
+        """With `last`, only that many events and snapshots, each on one line."""
+        rows = sorted(_rows(history, last), key=lambda row: row[0])
+        if not rows:
+            return
+        self._section(history.persistence_id)
+        hidden = len(history.events) + len(history.snapshots) - len(rows)
+        if hidden:
+            self._line(f"  ({hidden:,} earlier; --all shows them)", "dim")
+        width = len(str(rows[-1][0]))
+        for number, text, style in rows:
+            line = printable(f"  {number:>{width}}  {text}")
+            if last is not None and len(line) > self._console.width:
+                line = line[: self._console.width - 3] + "..."
+            self._line(line, style)
+
+    def blocks(self) -> None:
+        found = self._found
+        plain = self._console.options.ascii_only
+        levels, nothing = ("12345678", ".") if plain else ("▁▂▃▄▅▆▇█", "·")
+        erases = [block.erase_count for block in found.blocks]
+
+        def bar(value: int, full: int) -> str:
+            return levels[min(7, (value * 8 - 1) // full)] if value else nothing
+
+        def space(block: Block) -> str:
+            return _MARKS.get(block.state) or bar(block.live_bytes, found.block_size)
+
+        self._section("Blocks")
+        for start in range(0, len(erases), _BLOCKS_PER_ROW):
+            row = found.blocks[start : start + _BLOCKS_PER_ROW]
+            wear = "".join(bar(block.erase_count, max(erases)) for block in row)
+            self._line(f"  {start:>3}  live  {''.join(map(space, row))}", "green")
+            self._line(f"       wear  {wear}", "yellow")
+        self._line(
+            f"  Erases per block: {min(erases):,} to {max(erases):,}, "
+            f"{sum(erases) / len(erases):,.1f} on average"
+        )
+        for state, mark in _MARKS.items():
+            marked = [
+                str(each.position) for each in found.blocks if each.state == state
+            ]
+            if marked:
+                self._line(f"  {mark} {state}: {', '.join(marked)}")
+
+    def life(self, rate: float, cycles: int) -> None:
+        if not self._found.capacity_bytes:
+            return
+        ahead = outlook(self._found, cycles)
+        self._section(f"At {rate:g} event{'s' * (rate != 1)} a second")
+        self._line(
+            f"  Flash life: {duration(ahead.events_until_worn / rate)} "
+            f"({ahead.erases_per_event:.4f} erases an event, {cycles:,} a block)"
+        )
+        self._line(
+            f"  Full, if nothing is deleted: {duration(ahead.events_until_full / rate)}"
+        )
+
+    def flaws(self) -> None:
+        for title, lines, style in (
+            ("Notes", self._found.notes, ""),
+            ("Damage", self._found.damage, "red"),
+        ):
+            if lines:
+                self._section(title)
+            for line in lines:
+                self._line("  " + line, style)
+
+    def _section(self, title: str) -> None:
+        self._console.print()
+        self._line(title, "bold")
+
+    def _line(self, text: str, style: str = "") -> None:
+        self._console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def _rows(history: History, last: int | None) -> Iterator[tuple[int, str, str]]:
+    for event in history.events[-last:] if last else history.events:
+        yield event.sequence_nr, as_text(decode(event.payload)), ""
+    for snapshot in history.snapshots[-last:] if last else history.snapshots:
+        text = f"snapshot{_when(snapshot.timestamp)}: {as_text(decode(snapshot.data))}"
+        yield snapshot.sequence_nr, text, "cyan"
+
+
+def _when(milliseconds: int) -> str:
+    try:
+        moment = datetime.fromtimestamp(milliseconds // 1000, UTC)
+    except (OverflowError, OSError, ValueError):
+        return ""
+    return f" of {moment:%Y-%m-%d %H:%M:%S}" if milliseconds else ""
