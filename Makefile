@@ -8,7 +8,7 @@ PYTHON ?= python3
 RUN := .venv/bin/python -m
 endif
 
-.PHONY: test demo soak lint types format package toolchain environment
+.PHONY: test demo soak lint types format package mpy toolchain environment
 .NOTPARALLEL:
 
 test: lint types toolchain
@@ -34,6 +34,9 @@ format: environment
 
 package: environment
 	$(RUN) dev.mip_package
+
+mpy: toolchain
+	$(RUN) dev.mip_package --compile build/mpy
 
 toolchain: environment
 	@$(RUN) perdure_tools setup
