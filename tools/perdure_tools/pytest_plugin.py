@@ -1,11 +1,16 @@
 """Fixtures for testing actors. pytest finds them wherever Perdure is installed."""
 
+from __future__ import annotations
+
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
 import pytest
 
-from perdure import ActorSystem
-from perdure.testkit import Probe, Rig, SimulatedFlash
+# Every pytest run in the environment loads this file, so the library loads on first use.
+if TYPE_CHECKING:
+    from perdure import ActorSystem
+    from perdure.testkit import Probe, Rig
 
 _SEED = pytest.StashKey[int]()
 _FLASH_BLOCKS = 64
@@ -42,12 +47,16 @@ def perdure_seed(request: pytest.FixtureRequest) -> int:
 @pytest.fixture
 def rig(perdure_seed: int) -> Rig:
     """A system in virtual time, with scriptable in-memory stores and `reboot()`."""
+    from perdure.testkit import Rig
+
     return Rig(perdure_seed)
 
 
 @pytest.fixture
 def flash_rig(perdure_seed: int) -> Rig:
     """Like `rig`, with the real flash store on 256 KiB of simulated flash."""
+    from perdure.testkit import Rig, SimulatedFlash
+
     return Rig(perdure_seed, SimulatedFlash(_FLASH_BLOCKS, seed=perdure_seed))
 
 
