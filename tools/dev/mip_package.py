@@ -37,8 +37,8 @@ def source_packages() -> dict[str, str]:
 
 
 def find_compiler() -> str | None:
-    beside = [build.path.with_name("mpy-cross") for build in find_builds().values()]
-    return next(filter(None, map(shutil.which, [*beside, "mpy-cross"])), None)
+    beside = [str(b.path.with_name("mpy-cross")) for b in find_builds().values()]
+    return next(filter(None, (shutil.which(p) for p in [*beside, "mpy-cross"])), None)
 
 
 def compile_packages(compiler: str, folder: Path) -> None:
