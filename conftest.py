@@ -4,9 +4,7 @@ import os
 
 import pytest
 
-collect_ignore = ["tests_device/micropython_only"]
-if os.environ.get("PERDURE_SOAK") != "1":
-    collect_ignore.append("tests_host/soak")
+collect_ignore = [] if os.environ.get("PERDURE_SOAK") == "1" else ["tests_host/soak"]
 
 
 def _fail_if_skipped(report):
