@@ -4,7 +4,10 @@ import os
 
 import pytest
 
-collect_ignore = [] if os.environ.get("PERDURE_SOAK") == "1" else ["tests_host/soak"]
+_ON_REQUEST = {"tests_host/soak": "PERDURE_SOAK", "tests_host/pico": "PERDURE_PICO"}
+collect_ignore = [
+    folder for folder, switch in _ON_REQUEST.items() if os.environ.get(switch) != "1"
+]
 
 
 def _fail_if_skipped(report):
