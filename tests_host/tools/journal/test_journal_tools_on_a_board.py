@@ -10,7 +10,8 @@ from board_scripts import ROOT, power_cycle
 from journal_samples import events_in, filesystem, journal_of, perdure
 from perdure_tools.board import VirtualBoard
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.board_link import BoardLink
+from perdure_tools.journal.board_blocks import BoardBlocks
+from perdure_tools.link.board_link import BoardLink
 
 OLD, NEW = journal_of([1, 2]), journal_of([100, 200, 300])
 MAIN = b"""
@@ -131,7 +132,7 @@ def test_a_power_cut_during_a_restore_leaves_the_old_journal(plug_in, capsys):
     board = plug_in(OLD, app())
     assert total(board) == 6
     stopped = threading.Event()
-    write = BoardLink.write
+    write = BoardBlocks.write
 
     def arm_then_write(link, path, index, block):
         if index == 5 and not stopped.is_set():
@@ -140,30 +141,30 @@ def test_a_power_cut_during_a_restore_leaves_the_old_journal(plug_in, capsys):
         write(link, path, index, block)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(BoardLink, "write", arm_then_write)
+        patch.setattr(BoardBlocks, "write", arm_then_write)
         failed = perdure(capsys, "restore", "new", board.port, "--replace")
     assert failed.status == 1 and "lost power" in failed.err
     power_cycle(board)
     assert total(board) == 9
 
 
-def interrupt_at(monkeypatch, method, call):
+def interrupt_at(monkeypatch, owner, method, call):
     calls = iter(range(1, 1000))
-    original = getattr(BoardLink, method)
+    original = getattr(owner, method)
 
     def interrupted(*arguments):
         if next(calls) == call:
             raise CommandError("unplugged")
         return original(*arguments)
 
-    monkeypatch.setattr(BoardLink, method, interrupted)
+    monkeypatch.setattr(owner, method, interrupted)
 
 
 def test_a_restore_stopped_between_its_renames_can_be_run_again(
     plug_in, capsys, monkeypatch
 ):
     board = plug_in(OLD)
-    interrupt_at(monkeypatch, "rename", 2)
+    interrupt_at(monkeypatch, BoardLink, "rename", 2)
     assert perdure(capsys, "restore", "new", board.port, "--replace").status == 1
     assert payloads(capsys, board.port) == [1, 2]
     assert perdure(capsys, "restore", "new", board.port, "--replace").status == 0
@@ -174,7 +175,7 @@ def test_without_room_for_both_journals_the_old_one_waits_on_the_laptop(
     plug_in, capsys, monkeypatch
 ):
     board = plug_in(OLD, {"/filler": bytes(1270 * 1024)})
-    interrupt_at(monkeypatch, "write", 3)
+    interrupt_at(monkeypatch, BoardBlocks, "write", 3)
     assert perdure(capsys, "restore", "new", board.port, "--replace").status == 1
     assert payloads(capsys, "replaced-1.journal") == [1, 2]
     assert "was interrupted" in perdure(capsys, "inspect", board.port).err

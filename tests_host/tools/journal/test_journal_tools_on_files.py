@@ -23,10 +23,10 @@ from perdure.flash import FlashStore
 from perdure.flash.regions import FileRegion
 from perdure.persistence import PersistentRepr, SnapshotSelectionCriteria
 from perdure.testkit.nor_flash import SimulatedFlash
-from perdure_tools.journal import board_link
-from perdure_tools.journal.boards import known_boards
 from perdure_tools.journal.image import MAX_IMAGE_SIZE, Image
 from perdure_tools.journal.wear import outlook
+from perdure_tools.link import ports
+from perdure_tools.link.profiles import known_boards
 
 SAMPLE = sample()
 
@@ -35,7 +35,7 @@ SAMPLE = sample()
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "100")
-    monkeypatch.setattr(board_link, "comports", list)  # Never a developer's own board.
+    monkeypatch.setattr(ports, "comports", list)  # Never a developer's own board.
 
 
 def put(path, data):
@@ -212,7 +212,7 @@ def test_one_of_two_boards_is_never_guessed(capsys, monkeypatch):
         def __init__(self, device):
             self.device = device
 
-    monkeypatch.setattr(board_link, "comports", lambda: [Port("one"), Port("two")])
+    monkeypatch.setattr(ports, "comports", lambda: [Port("one"), Port("two")])
     assert "name one: one, two" in perdure(capsys, "inspect").err
 
 

@@ -11,8 +11,8 @@ from perdure.flash.layout import LABEL, START
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.flash.survey import identify
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.boards import known_boards
 from perdure_tools.journal.image import Image, from_reserved_files
+from perdure_tools.link.profiles import known_boards
 
 _PARTITION_TABLE_OFFSET = 0x8000
 _PARTITION_ENTRY = struct.Struct("<2sBBII16sI")

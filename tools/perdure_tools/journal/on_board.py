@@ -1,25 +1,26 @@
 """Reads and replaces a board's journal, in step with what `perdure.boot()` expects."""
 
-from rich.console import Console
-from rich.progress import Progress
-
-from perdure.device.board import PARTITION_LABEL
+from perdure.device.board import FOLDER_NAME, PARTITION_LABEL
 from perdure.flash.regions.folder import MAX_BLOCKS, blocks_needed, file_path
+from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.board_link import BoardLink
+from perdure_tools.journal.board_blocks import BoardBlocks
 from perdure_tools.journal.dump import choose
 from perdure_tools.journal.image import Image, from_reserved_files, reserved_names
+from perdure_tools.link.board_link import BoardLink
+from perdure_tools.link.progress import progress_bar
 
-_STDERR = Console(stderr=True)
+_BLOCKS_PER_FOLDER = 2  # At least; LittleFS keeps each folder in a pair of blocks.
 
 
 class BoardJournal:
     def __init__(self, link: BoardLink) -> None:
         self._link = link
-        self._folder = link.facts.folder
+        self._blocks = BoardBlocks(link)
+        self._folder = link.facts.root + FOLDER_NAME
         self.name = f"the board on {link.port}"
-        self.fixed_blocks = link.facts.partition_blocks or None
-        self.interrupted = link.names(self._folder + ".restoring") is not None
+        self.fixed_blocks = self._blocks.in_partition or None
+        self.interrupted = link.entries(self._folder + ".restoring") is not None
 
     def read(self) -> Image | None:
         if self.interrupted:
@@ -38,15 +39,22 @@ class BoardJournal:
                     f"files can hold a journal of {MAX_BLOCKS * 4} KiB at most. "
                     "Shrink this one with `perdure repair --kib`."
                 )
-            short = blocks_needed(image.block_count) - link.free_blocks()
-            if has_folder and short <= 0 and not self.interrupted:
+            if self.interrupted:
+                link.remove_folder(folder)  # It holds only the start of a copy.
+                has_folder = False
+            block_size, free = link.space()
+            free = free * block_size // max(block_size, BLOCK_SIZE)
+            short = blocks_needed(image.block_count) - free
+            if has_folder and short <= 0:
                 # There is room for both: until the last rename, boot() keeps the old.
                 self._write(folder + ".new", image)
                 link.rename(folder, folder + ".old")
                 link.rename(folder + ".new", folder)
                 link.remove_folder(folder + ".old")
                 return
-            short -= len(reserved_names(link.names(folder) or []))
+            # Counted so that what fits now also fits when it has to be run again.
+            short -= len(reserved_names(link.entries(folder) or []))
+            short -= _BLOCKS_PER_FOLDER * (has_folder or self.interrupted)
             if short > 0:
                 raise CommandError(
                     f"{self.name} needs {short * 4} KiB more free space. Delete some "
@@ -61,30 +69,30 @@ class BoardJournal:
 
     def _settle(self) -> bool:
         link, folder = self._link, self._folder
-        if link.names(folder) is None and link.names(folder + ".old") is not None:
+        if link.entries(folder) is None and link.entries(folder + ".old") is not None:
             link.rename(folder + ".old", folder)
         for leftover in (".old", ".new", ".tmp"):
             link.remove_folder(folder + leftover)
-        return link.names(folder) is not None
+        return link.entries(folder) is not None
 
     def _write(self, folder: str | None, image: Image) -> None:
         if folder is not None:
             self._link.make_folder(folder)
-        with _progress() as progress:
+        with progress_bar() as progress:
             blocks = progress.track(image.blocks(), description="Writing")
             for index, block in enumerate(blocks):
                 path = folder and file_path(folder, index, image.block_count)
-                self._link.write(path, index, block)
+                self._blocks.write(path, index, block)
 
     def _read_folder(self) -> Image | None:
         def read(name: str) -> bytes:
             progress.advance(task)
-            return self._link.read(f"{folder}/{name}")
+            return self._blocks.read(f"{folder}/{name}")
 
         for folder in (self._folder, self._folder + ".old"):
-            names = self._link.names(folder)
+            names = self._link.entries(folder)
             if names is not None:
-                with _progress() as progress:
+                with progress_bar() as progress:
                     task = progress.add_task("Reading", total=len(names))
                     return from_reserved_files(self._origin(folder), names, read)
         return None
@@ -92,14 +100,10 @@ class BoardJournal:
     def _read_partition(self) -> Image | None:
         if self.fixed_blocks is None:
             return None
-        with _progress() as progress:
+        with progress_bar() as progress:
             indexes = progress.track(range(self.fixed_blocks), description="Reading")
-            data = b"".join(self._link.read(None, index) for index in indexes)
+            data = b"".join(self._blocks.read(None, index) for index in indexes)
         return Image(self._origin(f"partition '{PARTITION_LABEL}'"), data)
 
     def _origin(self, place: str) -> str:
         return f"{place} on {self._link.port} ({self._link.facts.machine})"
-
-
-def _progress() -> Progress:
-    return Progress(console=_STDERR, transient=True, disable=not _STDERR.is_terminal)

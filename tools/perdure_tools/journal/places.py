@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.board_link import connect
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.journal.on_laptop import AppJournal, lock_app, read_path
+from perdure_tools.link.connection import connect
 
 _PORT_WITHOUT_A_FILE = re.compile(r"auto|(?i:COM)[0-9]+|(socket|rfc2217)://.+")
 

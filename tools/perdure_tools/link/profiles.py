@@ -1,4 +1,4 @@
-"""Recognises a board by a dump of its flash, from the facts in boards/."""
+"""The facts in boards/, by which a dump of a board's flash is recognised."""
 
 import tomllib
 from dataclasses import dataclass

@@ -1,0 +1,30 @@
+"""Board code that keeps an app's watchdog from firing while the app is stopped.
+
+`machine.WDT` outlives a soft reset and can be neither stopped nor asked about, but
+making it again sets a new timeout. Only an RP2 has a register that tells whether it
+runs, and turns it off. Other boards get a watchdog in any case, and then a hard reset.
+"""
+
+# Bit 30 of CTRL enables it. A write 0x3000 higher clears the bits that it names.
+_RP2 = """
+import machine, sys
+control = 0x400D8000 if 'RP2350' in sys.implementation._machine else 0x40058000
+rp2_running = sys.platform == 'rp2' and machine.mem32[control] >> 30 & 1
+"""
+
+# Defines feed(). Should the laptop go away, the watchdog starts the app again.
+HOLD = _RP2 + """
+feed = lambda: None
+needs_hard_reset = sys.platform != 'rp2' and hasattr(machine, 'WDT')
+if rp2_running or needs_hard_reset:
+    feed = machine.WDT(timeout=8000).feed
+"""
+
+# For an app that is to stay stopped. An ESP32 accepts a timeout of a day.
+SILENCE = _RP2 + """
+feed = lambda: None
+if rp2_running:
+    machine.mem32[control + 0x3000] = 1 << 30
+elif sys.platform == 'esp32':
+    machine.WDT(timeout=86400000)
+"""
