@@ -1,9 +1,15 @@
-"""Fixtures that give a test each interpreter in turn, or skip it if one is missing."""
+"""Fixtures for each interpreter in turn (a missing one skips), and for the wheel."""
 
 import functools
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
 
 import pytest
 
+from board_scripts import ROOT
 from perdure_tools.board import VirtualBoard
 from perdure_tools.toolchain.interpreters import CPYTHON, find_builds
 
@@ -36,3 +42,29 @@ def blank_board(interpreter, tmp_path):
     """A running virtual board with nothing on it, on each interpreter."""
     with VirtualBoard(tmp_path / "a board.flash", interpreter=interpreter) as board:
         yield board
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """The path of a wheel built from the checkout."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(build, cwd=ROOT, check=True)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+@pytest.fixture(scope="session")
+def installed(wheel, tmp_path_factory):
+    """The folder with `python` and `perdure` of a new venv that has the wheel in it.
+
+    It borrows the dependencies from this environment, and cannot see the checkout.
+    """
+    folder = tmp_path_factory.mktemp("a venv")
+    venv.create(folder, symlinks=sys.platform != "win32")
+    paths = sysconfig.get_paths("venv", {"base": folder, "platbase": folder})
+    pip = [sys.executable, "-m", "pip", "--python", folder]
+    options = ["--quiet", "--no-deps", "--no-index", "--no-compile"]
+    subprocess.run([*pip, "install", *options, wheel], check=True)
+    Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return Path(paths["scripts"])
