@@ -51,7 +51,7 @@ class Tally:
         reading = _READING.fullmatch(line)
         if reading is None:
             rest = iter(lambda: board.read_line(0.5), None)
-            raise CommandError(f"the meter printed: {' | '.join([line, *rest])}")
+            raise CommandError("\n  ".join(["the meter printed:", line, *rest]))
         self.acknowledged, self.leak = int(reading[1]), bool(reading[2])
         return True
 
@@ -147,13 +147,16 @@ def main(argv: list[str] | None = None) -> int:
             VirtualBoard(Path(folder, "demo.flash"), seed=args.seed) as board,
         ):
             print(f"\nVirtual board on {board.port}: {board.interpreter}")
+            if not board.interpreter.is_micropython:
+                print("There is no MicroPython, so CPython stands in for it.")
             print(f"Seed {args.seed} (again: make demo SEED={args.seed})\n")
             deploy(board, args.meter)
             print("\nOne pulse is one litre. Litres before each cut, and after it:")
             if not survive_cuts(board, args.seed, args.cuts):
                 raise CommandError("a boot did not recover what had been acknowledged")
     except CommandError as error:
-        print(f"The demo failed: {printable(str(error))}", file=sys.stderr)
+        for line in f"\nThe demo failed: {error}".split("\n"):
+            print(printable(line), file=sys.stderr)
         return 1
     print(f"\n{args.cuts} power cuts, and nothing acknowledged was lost.")
     activate = r".venv\Scripts\activate" if os.name == "nt" else ". .venv/bin/activate"

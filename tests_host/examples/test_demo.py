@@ -1,0 +1,60 @@
+"""The demo passes with an honest meter and fails with any other.
+
+It runs on the CPython stand-in here, which deploys fastest; CI runs it on MicroPython.
+"""
+
+import re
+
+import pytest
+
+from board_scripts import ROOT
+from dev import demo
+
+PERSIST = "self.persist(command, self.on_stored)"
+
+
+@pytest.fixture
+def run_demo(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("MICROPYTHON", "none")
+    monkeypatch.delenv("PERDURE_STRICT", raising=False)
+
+    def run(cuts, old=PERSIST, new=PERSIST):
+        honest = (ROOT / demo.METER).read_text()
+        assert honest.count(old) == 1
+        meter = tmp_path / "meter.py"
+        meter.write_text(honest.replace(old, new))
+        status = demo.main(["--seed=1", f"--cuts={cuts}", f"--meter={meter}"])
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return run
+
+
+def test_it_shows_each_boot_and_ends_with_the_next_steps(run_demo):
+    status, printed = run_demo(cuts=3)
+    assert status == 0, printed
+    assert len(re.findall(r"cut .* \d+ +\d+ +\d+  ok", printed)) == 3
+    assert "CPython stands in" in printed
+    _, ending = printed.split("nothing acknowledged was lost")
+    assert "Your own main.py" in ending and "On a real board" in ending
+
+
+def test_it_catches_a_meter_that_acknowledges_what_it_has_not_stored(run_demo):
+    cheat = f"{PERSIST} if self.litres % 2 else self.on_stored(command)"
+    status, printed = run_demo(cuts=2, new=cheat)
+    assert status == 1
+    assert re.search(r"LOST \d+", printed)
+    assert "nothing acknowledged was lost" not in printed
+
+
+def test_it_catches_a_meter_that_recovers_more_than_it_was_sent(run_demo):
+    hook = "def on_recovery_completed(self) -> None:"
+    status, printed = run_demo(1, hook, hook + "\n        self.litres *= 2")
+    assert status == 1
+    assert re.search(r"INVENTED \d+", printed)
+
+
+def test_it_shows_the_traceback_of_a_meter_that_crashes(run_demo):
+    status, printed = run_demo(1, "system.run_forever()", "raise OSError('no\\x1b')")
+    assert status == 1
+    assert "\n  OSError: no\\x1b\n" in printed
