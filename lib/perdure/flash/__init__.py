@@ -8,7 +8,16 @@ if TYPE_CHECKING:
     from perdure.flash.usage import JournalNearlyFull as JournalNearlyFull
     from perdure.flash.usage import Usage as Usage
 
-_EXPORTS = ("store FlashStore ", "usage JournalNearlyFull Usage ")
+_EXPORTS = (
+    "usage JournalNearlyFull Usage ",
+    "*blocks ",
+    "*streams ",
+    "*log ",
+    "*mount ",
+    "*engine ",
+    "*journal ",
+    "store FlashStore ",
+)
 
 
 def __getattr__(name: str) -> object:
