@@ -1,5 +1,7 @@
 """Lets a package name everything that it offers while loading only what is used."""
 
+import gc
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -33,4 +35,21 @@ def load(package: str, name: str, exports: "tuple[str, ...]") -> "Any":
 
 
 def _module(package: str, name: str) -> "Any":
-    return __import__(package + "." + name, None, None, ("__name__",))
+    return tidily(__import__, package + "." + name, None, None, ("__name__",))
+
+
+def tidily(function: "Any", *arguments: object) -> "Any":
+    """Call `function` with frequent collections, so that what it keeps lies together.
+
+    MicroPython collects only when the heap is full, and never moves anything. Modules
+    loaded amid their own garbage would leave no hole of even 2 KB.
+    """
+    threshold = getattr(gc, "threshold", None)
+    if threshold is None:
+        return function(*arguments)
+    before = threshold()
+    threshold(8192)
+    try:
+        return function(*arguments)
+    finally:
+        threshold(before)

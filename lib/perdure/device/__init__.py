@@ -3,6 +3,8 @@
 import os
 import sys
 
+from perdure._lazy import tidily
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
@@ -18,6 +20,11 @@ def boot(*, journal_kib: "int | None" = None) -> "ActorSystem":
     `journal_kib` is the size of the journal if one has to be made: 256 by default.
     A system from an earlier call is shut down first, as a journal has one writer.
     """
+    system: ActorSystem = tidily(_boot, journal_kib)
+    return system
+
+
+def _boot(journal_kib: "int | None") -> "ActorSystem":
     global _booted
     from perdure.device.placement import blocks_in, open_region
 
