@@ -20,11 +20,13 @@ if rp2_running or needs_hard_reset:
     feed = machine.WDT(timeout=8000).feed
 """
 
-# For an app that is to stay stopped. An ESP32 accepts a timeout of a day.
+# For an app that is to stay stopped. An ESP32 accepts a timeout of a day. An RP2's
+# SCRATCH0 is cleared so that boot() does not take the next reset for a crash.
 SILENCE = _RP2 + """
 feed = lambda: None
 if rp2_running:
     machine.mem32[control + 0x3000] = 1 << 30
-elif sys.platform == 'esp32':
+    machine.mem32[control + 12] = 0
+elif sys.platform in ('esp32', 'virtual') and hasattr(machine, 'WDT'):
     machine.WDT(timeout=86400000)
 """

@@ -1,0 +1,1 @@
+"""Turns an app's folder into a board's files, and puts them there."""

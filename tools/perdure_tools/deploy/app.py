@@ -1,0 +1,170 @@
+"""Reads an app's folder: its settings, and the files that belong on a board."""
+
+import ast
+import codecs
+import json
+import subprocess
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from perdure.device import settings
+from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
+from perdure_tools.errors import CommandError
+
+IGNORE_FILE = ".perdureignore"
+MAX_FILES = 500
+MAX_FILE_BYTES = 1 << 20
+_SHORTEST_SECRET = 4
+
+# The app's .perdureignore follows these, so that it can take any of them back.
+_USUALLY_IGNORED = """
+.* *~ *.bak __pycache__/ *.pyc *.pyi *.egg-info/ /build/ /dist/ /typings/
+/tests/ test_*.py *_test.py conftest.py
+*.md /LICENSE* /Makefile /pyproject.toml /requirements*.txt /*.lock
+*.uf2 *.flash *.flash.* *.journal
+""".split()
+# Journals and Perdure's other files on a board, and any copy of the library.
+_NEVER_SENT = GitIgnoreSpec.from_lines(["/perdure-*", "/perdure/", "/lib/perdure/"])
+
+
+@dataclass(frozen=True)
+class App:
+    """`files` are keyed by their paths within `folder`, with forward slashes."""
+
+    folder: Path
+    files: dict[str, bytes]
+    settings: Settings
+
+    def modules(self) -> Iterator[ast.Module]:
+        for name, source in self.files.items():
+            if name.endswith(".py"):
+                yield _parse(self.folder / name, source)
+
+    def secrets(self) -> list[str]:
+        """Text that no log may show, the longest first."""
+        found = [self.settings.wifi.password] if self.settings.wifi else []
+        found += _texts(json.loads(self.files.get(SECRETS_FILE_NAME, b"{}")))
+        long_enough = {text for text in found if len(text) >= _SHORTEST_SECRET}
+        return sorted(long_enough, key=len, reverse=True)
+
+    def warnings(self) -> list[str]:
+        found = [
+            f'move "{key}" from {FILE_NAME} to {SECRETS_FILE_NAME}, to keep it out of git'
+            for key in self.settings.exposed_secrets
+        ]
+        if SECRETS_FILE_NAME in self.files and _git_would_take(self.folder):
+            found.append(f"git does not ignore {SECRETS_FILE_NAME}; see .gitignore")
+        return found
+
+
+def read_app(folder: Path) -> App:
+    """Raises CommandError for whatever is wrong that can be seen without a board."""
+    require_app(folder)
+    app_settings = read_settings(folder)
+    files = {}
+    for name, path in app_paths(folder):
+        if not name.isprintable():
+            raise CommandError(f"a board cannot take the name of {path}")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise CommandError(f"{path} is over 1 MiB. List it in {IGNORE_FILE}.")
+        files[name] = path.read_bytes()
+        if name.endswith(".py"):  # MicroPython takes a byte-order mark for a name.
+            files[name] = files[name].removeprefix(codecs.BOM_UTF8)
+            _parse(path, files[name])
+    if "main.py" not in files:
+        raise CommandError(f"{folder / IGNORE_FILE} leaves out main.py")
+    return App(folder, files, app_settings)
+
+
+def require_app(folder: Path) -> None:
+    if not folder.is_dir():
+        raise CommandError(f"there is no folder {folder}")
+    if not (folder / "main.py").is_file():
+        raise CommandError(f"there is no main.py in {folder.absolute()}")
+
+
+def read_settings(folder: Path) -> Settings:
+    if not (folder / FILE_NAME).exists():
+        if (folder / SECRETS_FILE_NAME).exists():
+            raise CommandError(f"{folder} has {SECRETS_FILE_NAME} but no {FILE_NAME}")
+        return Settings()
+    try:
+        return settings.load(folder / FILE_NAME)
+    except settings.SettingsError as error:
+        raise CommandError(str(error))
+
+
+def app_paths(folder: Path) -> list[tuple[str, Path]]:
+    """The name on the board, and the path here, of each of the app's files."""
+    lines = list(_USUALLY_IGNORED)
+    if (folder / IGNORE_FILE).is_file():
+        lines += (folder / IGNORE_FILE).read_text("utf-8-sig", "replace").splitlines()
+    try:
+        ignored = GitIgnoreSpec.from_lines(lines)
+    except ValueError as error:
+        raise CommandError(f"{folder / IGNORE_FILE}: {error}")
+    found = []
+    for entry in _walk(folder, "", ignored, ()):
+        found.append(entry)
+        if len(found) > MAX_FILES:
+            raise CommandError(
+                f"{folder} has over {MAX_FILES} files. List some in {IGNORE_FILE}."
+            )
+    return found
+
+
+def _walk(
+    folder: Path, prefix: str, ignored: GitIgnoreSpec, above: tuple[Path, ...]
+) -> Iterator[tuple[str, Path]]:
+    if folder.resolve() in above:
+        raise CommandError(f"{folder} is a link to a folder that holds it")
+    for path in sorted(folder.iterdir()):
+        name = prefix + path.name + "/" * path.is_dir()
+        # In lower case, since FAT would not tell Perdure-Journal from the journal.
+        if ignored.match_file(name) or _NEVER_SENT.match_file(name.lower()):
+            continue
+        if path.is_dir():
+            if not (path / "pyvenv.cfg").exists():
+                yield from _walk(path, name, ignored, (*above, folder.resolve()))
+        elif path.is_file() and not _is_firmware(path):
+            yield name, path
+
+
+def _is_firmware(path: Path) -> bool:
+    return path.suffix == ".bin" and path.stat().st_size > MAX_FILE_BYTES
+
+
+def _parse(path: Path, source: bytes) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except SyntaxError as error:
+        raise CommandError(f"{path}, line {error.lineno or 1}: {error.msg}")
+    except (ValueError, RecursionError) as error:
+        raise CommandError(f"{path} cannot be read as Python: {error}")
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _git_would_take(folder: Path) -> bool:
+    try:
+        done = subprocess.run(
+            ["git", "check-ignore", "--quiet", SECRETS_FILE_NAME],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=10,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 1  # 128 is for a folder outside any repository.

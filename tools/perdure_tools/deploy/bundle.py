@@ -1,0 +1,34 @@
+"""The files that a board needs for an app: its own and the library's, compiled."""
+
+from perdure_tools.deploy.app import App
+from perdure_tools.deploy.compiler import Compiler
+from perdure_tools.deploy.layers import library_sources
+
+# The firmware runs these two only from source.
+_SCRIPTS = ("boot.py", "main.py")
+
+
+def bundle(
+    app: App, compiler: Compiler | None, library_in: str | None = "lib/"
+) -> dict[str, bytes]:
+    """Keyed by paths such as "main.py" and "lib/perdure/future.mpy".
+
+    With no `compiler`, modules stay source. `library_in` is None for firmware that has
+    the library frozen in.
+    """
+    files = compiled(app.files, compiler)
+    if library_in is not None:
+        library = compiled(library_sources(app.modules()), compiler)
+        files |= {library_in + name: data for name, data in library.items()}
+    return files
+
+
+def compiled(sources: dict[str, bytes], compiler: Compiler | None) -> dict[str, bytes]:
+    files = dict(sources)
+    for name, source in sources.items():
+        if compiler is not None and name.endswith(".py"):
+            bytecode = compiler.compile(name, source)  # Also to check the scripts.
+            if name not in _SCRIPTS:
+                del files[name]
+                files[name.removesuffix(".py") + ".mpy"] = bytecode
+    return files

@@ -1,0 +1,87 @@
+"""Compiles modules with an mpy-cross whose output the board accepts."""
+
+import functools
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import mpy_cross
+
+from perdure_tools.errors import CommandError
+
+# In the order of py/persistentcode.h, from 1. Only native and viper code depend on it.
+_ARCHITECTURES = """
+x86 x64 armv6 armv6m armv7m armv7em armv7emsp armv7emdp xtensa xtensawin rv32imc rv64imc
+""".split()
+_TIMEOUT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Compiler:
+    program: str
+    release: str
+    # The .mpy version that it writes, such as (6, 3).
+    version: tuple[int, int]
+    options: tuple[str, ...] = ()
+
+    def compile(self, name: str, source: bytes) -> bytes:
+        """`name` is what tracebacks will show."""
+        return _compile(self, name, source)
+
+
+@functools.cache
+def installed_compilers() -> list[Compiler]:
+    """The one that came with Perdure, then the one on the PATH."""
+    found = []
+    for program in filter(None, (mpy_cross.mpy_cross, shutil.which("mpy-cross"))):
+        try:
+            said = _run([program, "--version"]).stdout
+        except CommandError:
+            continue
+        if match := re.search(r"MicroPython (\S+).* mpy v(\d+)(?:\.(\d+))?", said):
+            version = int(match[2]), int(match[3] or 0)
+            found.append(Compiler(program, match[1], version))
+    return found
+
+
+def compiler_for(mpy: int) -> Compiler | None:
+    """For a board with this `sys.implementation._mpy`, if one is installed."""
+    major, minor, architecture = mpy & 0xFF, mpy >> 8 & 3, mpy >> 10 & 0xF
+    for each in installed_compilers():
+        if each.version == (major, minor) and 0 < architecture <= len(_ARCHITECTURES):
+            return replace(
+                each, options=(f"-march={_ARCHITECTURES[architecture - 1]}",)
+            )
+    # Bytecode alone suits every minor version.
+    return next((c for c in installed_compilers() if c.version[0] == major), None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compile(compiler: Compiler, name: str, source: bytes) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        given, made = Path(folder, "module.py"), Path(folder, "module.mpy")
+        given.write_bytes(source)
+        options = [*compiler.options, "-s", name, "-o", str(made)]
+        done = _run([compiler.program, *options, str(given)])
+        if done.returncode:
+            line = re.search(r", line \d+", done.stderr)
+            reason = (done.stderr.strip().splitlines() or ["mpy-cross failed"])[-1]
+            raise CommandError(f"{name}{line[0] if line else ''}: {reason}")
+        return made.read_bytes()
+
+
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise CommandError(f"mpy-cross does not run: {error}")
