@@ -29,6 +29,10 @@ _RESERVE_BYTES = 512
 class Dispatcher:
     """The half of `ActorSystem` that runs things."""
 
+    # A hard interrupt may do no more than set `_interrupted`. Each of these is then
+    # asked to `_collect()`.
+    _interrupt_sources: "tuple[Any, ...]" = ()
+
     def __init__(self, toolbox: "Toolbox") -> None:
         self.toolbox = toolbox
         self._scheduler = Scheduler(self)
@@ -37,7 +41,7 @@ class Dispatcher:
         self._quota = _MESSAGES_PER_TURN
         self._message: Any = NO_MESSAGE  # What `stash` would stash.
         self._serial = self._signals_in_a_row = 0
-        self._busy = self._asleep = self._finished = False
+        self._busy = self._asleep = self._finished = self._interrupted = False
         self._reserve: bytearray | None = None
 
     def run_until_idle(self) -> None:
@@ -88,7 +92,7 @@ class Dispatcher:
             self._asleep = False
 
     def _has_work(self) -> object:
-        return self._ready or self._signals or self._finished
+        return self._ready or self._signals or self._finished or self._interrupted
 
     def _wake(self) -> None:
         if self._asleep:
@@ -101,6 +105,8 @@ class Dispatcher:
             raise RuntimeError("the system is already running this actor's handler")
         try:
             self._busy = True
+            if self._interrupted:
+                self._collect_interrupts()
             idle_ms = self._scheduler.ring()
             if self._ready or self._signals:
                 self._dispatch()
@@ -115,6 +121,15 @@ class Dispatcher:
         finally:
             self._busy = False
             self._message = NO_MESSAGE
+
+    def _collect_interrupts(self) -> None:
+        try:
+            self._interrupted = False
+            for source in self._interrupt_sources:
+                source._collect()
+        except BaseException:
+            self._interrupted = True
+            raise
 
     def _on_idle(self) -> bool:
         """Do what has to wait for a quiet moment. True if that made more work."""
