@@ -21,6 +21,12 @@ _READING = re.compile(r"(\d+) litres(, LEAK)?")
 _MOST_PULSES = 1000  # a cut in flash that has not come by then never will
 _ROW = "{:>4}  {:<27} {:>6} {:>13} {:>10}  {}"
 
+_LEGEND = """
+The water meter counts a litre a pulse, and acknowledges it once it is in flash.
+Every boot must recover all that was acknowledged, and no more than was sent.
+Water that never pauses looks like a leak, so in time the meter raises its alarm.
+"""
+
 _NEXT_STEPS = """
 Your own main.py on the virtual board:
   {activate}
@@ -32,7 +38,10 @@ and in a second terminal:
 
 On a real board with MicroPython 1.25 or later, leave out `connect PORT`:
   mpremote mip install ./package.json
-  mpremote cp {meter} : + reset"""
+  mpremote cp main.py : + reset
+
+To write one, start from this meter, {meter}.
+docs/virtual-board.md has the rest."""
 
 
 @dataclass
@@ -112,7 +121,9 @@ def survive_cuts(board: VirtualBoard, seed: int, cuts: int) -> bool:
     """Prints a row for each boot. True if each recovered what it had to."""
     chance, tally, all_well = random.Random(seed), Tally(), True
     print(
-        _ROW.format("boot", "power", "sent", "acknowledged", "recovered", "").rstrip()
+        _ROW.format(
+            "boot", "after a power", "sent", "acknowledged", "recovered", ""
+        ).rstrip()
     )
     _boot(board, tally)
     for number in range(cuts):
@@ -151,7 +162,7 @@ def main(argv: list[str] | None = None) -> int:
                 print("There is no MicroPython, so CPython stands in for it.")
             print(f"Seed {args.seed} (again: make demo SEED={args.seed})\n")
             deploy(board, args.meter)
-            print("\nOne pulse is one litre. Litres before each cut, and after it:")
+            print(_LEGEND)
             if not survive_cuts(board, args.seed, args.cuts):
                 raise CommandError("a boot did not recover what had been acknowledged")
     except CommandError as error:
