@@ -40,6 +40,12 @@ if TYPE_CHECKING:
 # With this many handlers pending, commands wait even after `persist_async`.
 _MAX_PENDING = 1024
 _DEFERRED = "deferred"
+_AS_COMMANDS = (
+    journal.DeleteMessagesSuccess,
+    journal.DeleteMessagesFailure,
+    snapshots._AboutOne,
+    snapshots._AboutMany,
+)
 
 
 class PersistentActorBase:
@@ -67,6 +73,7 @@ class PersistentActorBase:
         self._batch: list[Any] = []  # The entries of the next `WriteMessages`.
         self._writing = self._handling = self._recovered = False
         self._issued_nr = self._stored_nr = 0
+        actor._perdure_urgent = self.handle_journal_response
         cell._behaviour = self._receive_command
         cell._state |= HELD
         if cell._urgent is None:
@@ -101,12 +108,12 @@ class PersistentActorBase:
             self._batch = []
 
     def handle_journal_response(self, response: "Any") -> None:
+        # Snapshot responses come here too: each frame beneath a handler is scarce.
         kind = type(response)
-        if (
-            kind is journal.DeleteMessagesSuccess
-            or kind is journal.DeleteMessagesFailure
-        ):
+        if isinstance(response, _AS_COMMANDS):
             self._cell._post(response)
+            if kind is snapshots.SaveSnapshotFailure:
+                run_hook(self._cell, "on_snapshot_failure", response.cause)
         elif response.instance_id != self._instance_id:
             pass
         elif self._recoverer is not None:
@@ -115,22 +122,14 @@ class PersistentActorBase:
             self._stored_nr = response.highest_sequence_nr
             self._writing = False
             self.flush_batch()
-        elif kind is journal.WriteMessageFailure:
-            self._fail_write(response.cause)
+        elif kind is journal.WriteMessageSuccess or kind is journal.LoopMessageSuccess:
+            self._call_handler(self._pending[0]._rejection)
         elif kind is journal.WriteMessageRejected:
             self._call_handler(response.cause)
-        elif kind is not journal.WriteMessagesFailed:
-            self._call_handler(self._pending[0]._rejection)
+        elif kind is journal.WriteMessageFailure:
+            self._fail_write(response.cause)
 
-    def handle_snapshot_response(self, response: "Any") -> None:
-        kind = type(response)
-        if kind is snapshots.LoadSnapshotResult or kind is snapshots.LoadSnapshotFailed:
-            if self._recoverer and response.instance_id == self._instance_id:
-                self._recoverer.receive(response)
-        else:
-            self._cell._post(response)
-            if kind is snapshots.SaveSnapshotFailure:
-                run_hook(self._cell, "on_snapshot_failure", response.cause)
+    handle_snapshot_response = handle_journal_response
 
     def _send(self, store: "ActorRef", request: "Any") -> "Any":
         request.instance_id = self._instance_id

@@ -76,15 +76,19 @@ class Claims:
         return self._once_saved(call(self._extension.snapshot_actor, request), offsets)
 
     def _once_saved(self, saving: "Future[Any]", offsets: "Offsets") -> "Errand":
+        failure = None
         try:
             try:
                 yield from saving
-            finally:
-                # Even unsaved, these were delivered; deleting may be what makes room.
-                self._saved = offsets
-                yield from self.trim()
+            except Exception as error:
+                failure = error
+            # Even unsaved, these were delivered; deleting may be what makes room.
+            self._saved = offsets
+            yield from self.trim()
         finally:
             self.leave()
+        if failure is not None:
+            raise failure
 
     def trim(self) -> "Errand":
         yield from self.load()

@@ -68,6 +68,8 @@ class Outbox(Reader):
             raise ValueError("an outbox's id is at most %d bytes" % LONGEST_ID)
         if type(name) is not str or not 0 < len(name.encode()) <= _MAX_NAME_BYTES:
             raise ValueError("an outbox's name is 1 to %d bytes" % _MAX_NAME_BYTES)
+        if source is not None and (type(source) is not str or len(source) > 255):
+            raise ValueError("an outbox's source is text of at most 255 characters")
         if when_full not in (REFUSE_WRITES, DROP_OLDEST):
             raise ValueError("when_full must be REFUSE_WRITES or DROP_OLDEST")
         if save_every < 1:

@@ -3,11 +3,7 @@
 from perdure.persistence.base import PersistentActorBase
 from perdure.persistence.errors import JournalError
 from perdure.persistence.eventsourced import Eventsourced
-from perdure.persistence.journal_protocol import (
-    DeleteMessagesFailure,
-    DeleteMessagesTo,
-    JournalResponse,
-)
+from perdure.persistence.journal_protocol import DeleteMessagesFailure, DeleteMessagesTo
 from perdure.persistence.snapshot_protocol import DeleteSnapshot, DeleteSnapshots
 from perdure.persistence.values import MAX_SEQUENCE_NR, SnapshotMetadata
 
@@ -17,6 +13,7 @@ if TYPE_CHECKING:
 
     from perdure.actor.ref import ActorRef
     from perdure.persistence.forwarding import Forwarded
+    from perdure.persistence.journal_protocol import JournalResponse
     from perdure.persistence.snapshot_protocol import SnapshotResponse
     from perdure.persistence.values import SnapshotSelectionCriteria
 
@@ -30,6 +27,7 @@ class PersistentActor(Eventsourced):
     journal_actor_ref: "ActorRef"
     snapshot_actor_ref: "ActorRef"
     _perdure_base: PersistentActorBase
+    _perdure_urgent: "Handler"  # Gets the stores' answers, past the mailbox.
 
     def persist(self, event: object, handler: "Handler") -> None:
         """Store `event`, then call `handler(event)`. Commands wait until then.
@@ -99,7 +97,7 @@ class PersistentActor(Eventsourced):
         """Happens by itself after `pre_start`. Calling it as well does no harm."""
         self._perdure_base.start_recovery()
 
-    def handle_journal_response(self, response: JournalResponse) -> None:
+    def handle_journal_response(self, response: "JournalResponse") -> None:
         self._perdure_base.handle_journal_response(response)
 
     def handle_snapshot_response(self, response: "SnapshotResponse") -> None:
@@ -116,13 +114,6 @@ class PersistentActor(Eventsourced):
     def _perdure_end(self) -> None:
         if "_perdure_base" in self.__dict__:
             self._perdure_base._close()
-
-    def _perdure_urgent(self, response: "Any") -> None:
-        # Straight to the base: each frame between here and a handler is scarce.
-        if isinstance(response, JournalResponse):
-            self._perdure_base.handle_journal_response(response)
-        else:
-            self._perdure_base.handle_snapshot_response(response)
 
     def _perdure_swap(self, behaviour: "Handler") -> "Handler":
         base = self._perdure_base

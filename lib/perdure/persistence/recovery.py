@@ -1,7 +1,8 @@
 """From a persistent actor's start to its first command: permit, snapshot, replay."""
 
 from perdure.actor.messages import Control
-from perdure.persistence.errors import CorruptSnapshot, PersistenceError
+from perdure.codec import CodecError
+from perdure.persistence.errors import CorruptSnapshot, JournalError, PersistenceError
 from perdure.persistence.eventsourced import Eventsourced
 from perdure.persistence.journal_protocol import (
     RecoverySuccess,
@@ -153,8 +154,12 @@ class Recoverer:
         self._request = base._send(base.journal_actor_ref, request)
 
     def _apply(self, event: "Any") -> None:
-        self._actor.last_sequence_nr = event.sequence_nr
-        self._actor.receive_recover(event.payload)
+        number = self._actor.last_sequence_nr = event.sequence_nr
+        try:
+            payload = event.payload
+        except CodecError as error:
+            raise JournalError("event %d of %r: %s" % (number, self._base._id, error))
+        self._actor.receive_recover(payload)
         if event.metadata is not None:
             self._base._note_received(event.metadata)
 

@@ -90,7 +90,8 @@ class Rig:
         return future.poll()
 
     def events(self, persistence_id: str) -> "list[Any]":
-        """The payloads now in the journal for this id."""
+        """The payloads in the journal for this id, once the system is idle."""
+        self.system.run_until_idle()
         everything = MAX_SEQUENCE_NR
         replay = self._stores[0].replay_messages(
             persistence_id, 1, everything, everything
