@@ -1,0 +1,101 @@
+from actor_support import is_stopped, new_system, tell_all
+from perdure import ActorRef, Extension
+from perdure.persistence import (
+    InMemoryJournal,
+    InMemorySnapshotStore,
+    PersistenceExtensionId,
+)
+from persistence_support import (
+    Clerk,
+    clerk,
+    new_rig,
+    persisting,
+    replayed,
+    was_logged,
+)
+from support import raises
+
+
+def in_memory(**settings):
+    stores = InMemoryJournal(), InMemorySnapshotStore()
+    return PersistenceExtensionId(stores[0], stores[1], **settings)
+
+
+def test_the_extension_makes_the_two_store_actors_once():
+    system = new_system()
+    extension = system.register_extension(in_memory())
+    assert isinstance(extension, Extension)
+    assert system.register_extension(in_memory()) is extension
+    refs = [extension.journal_actor, extension.snapshot_actor]
+    assert all(isinstance(ref, ActorRef) for ref in refs)
+    assert [ref.path for ref in refs] == ["/system/journal", "/system/snapshots"]
+
+    def look(actor):
+        actor.note([actor.journal_actor_ref, actor.snapshot_actor_ref])
+        actor.note([actor.base.journal_actor_ref, actor.base.snapshot_actor_ref])
+
+    seen = []
+    tell_all(system, system.spawn(lambda: Clerk(seen)), look)
+    assert seen == [refs, refs]
+
+
+def test_bad_settings_are_refused():
+    with raises(TypeError, "write_messages"):
+        PersistenceExtensionId(InMemoryJournal, InMemorySnapshotStore())
+    with raises(TypeError, "load_snapshot"):
+        PersistenceExtensionId(InMemoryJournal(), InMemoryJournal())
+    with raises(ValueError, "max_concurrent_recoveries"):
+        in_memory(max_concurrent_recoveries=0)
+    with raises(ValueError, "timeout"):
+        in_memory(journal_timeout_ms=0)
+
+
+def test_a_system_without_a_journal_says_how_to_get_one():
+    system = new_system()
+    assert is_stopped(system, system.spawn(lambda: Clerk([]), "meter"))
+    (line,) = system.toolbox.logged
+    assert "/user/meter" in line and "perdure.boot()" in line
+
+
+def test_a_missing_blank_or_overlong_id_fails_the_start_by_name():
+    for bad in "", " \t", None, 7, "é" * 128:
+        rig = new_rig()
+        ref, _ = clerk(rig, name="meter", persistence_id=bad)
+        assert is_stopped(rig.system, ref)
+        assert was_logged(rig, "/user/meter needs a persistence_id")
+        assert not rig.journal.calls
+    assert not is_stopped(rig.system, clerk(rig, persistence_id="x" * 255)[0])
+
+
+def test_a_second_actor_with_the_same_id_fails_and_the_first_goes_on():
+    rig = new_rig()
+    first, seen = clerk(rig, name="first")
+    assert is_stopped(rig.system, clerk(rig, name="second")[0])
+    assert was_logged(rig, "/user/second", "'p'", "/user/first")
+    tell_all(rig.system, first, persisting("a"))
+    assert seen == ["a"]
+    assert is_stopped(rig.system, clerk(rig, name="third")[0])
+
+
+def test_an_id_passes_to_a_successor_as_soon_as_its_holder_is_told_to_stop():
+    rig = new_rig()
+    first, _ = clerk(rig)
+    release = rig.journal.hold("write_messages")
+    tell_all(rig.system, first, persisting("a"))
+    rig.system.stop(first)
+    second, seen = clerk(rig)
+    release()
+    tell_all(rig.system, second, persisting("b"))
+    assert seen == replayed("a") + ["b"] and rig.events("p") == ["a", "b"]
+
+
+def test_a_shutdown_still_serves_what_post_stop_asks():
+    class Tidy(Clerk):
+        def post_stop(self):
+            self.save_snapshot("last")
+
+    rig = new_rig()
+    tell_all(rig.system, clerk(rig, Tidy)[0], persisting("a"))
+    rig.system.shutdown()
+    ((name, (metadata, data)),) = rig.snapshots.calls[-1:]
+    assert (name, metadata.sequence_nr, data) == ("save_snapshot", 1, "last")

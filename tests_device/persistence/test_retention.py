@@ -1,0 +1,128 @@
+from actor_support import is_stopped, tell_all
+from perdure.persistence import (
+    JournalError,
+    JournalFull,
+    Retention,
+    SnapshotError,
+)
+from perdure.testkit import SimulatedFlash, sweep_power_cuts
+from persistence_support import (
+    clerk,
+    feed,
+    new_rig,
+    snapshot_numbers,
+    tally,
+    was_logged,
+)
+from support import raises
+
+
+def stored(rig):
+    events = rig.events("p")
+    return snapshot_numbers(rig), events
+
+
+def test_it_keeps_k_snapshots_and_the_events_after_the_oldest():
+    rig = new_rig()
+    ref = tally(rig, 3, 2)
+    feed(rig, ref, 1, 5)
+    assert stored(rig) == ([3], [1, 2, 3, 4, 5])
+    feed(rig, ref, 6, 10)
+    assert stored(rig) == ([6, 9], [7, 8, 9, 10])
+    assert rig.ask(ref, "count") == 10  # None of its answers came as a command.
+
+
+def test_events_can_be_kept():
+    rig = new_rig()
+    feed(rig, tally(rig, 2, 1, delete_events=False), 1, 5)
+    assert stored(rig) == ([4], [1, 2, 3, 4, 5])
+
+
+def test_it_carries_on_across_reboots_that_come_before_every_snapshot():
+    rig = new_rig()
+    for number in range(1, 14):
+        rig.reboot()
+        feed(rig, tally(rig, 3, 3), number, number)
+    assert stored(rig) == ([6, 9, 12], [7, 8, 9, 10, 11, 12, 13])
+
+
+def test_it_can_be_added_to_an_actor_with_a_history():
+    rig = new_rig()
+    feed(rig, tally(rig), 1, 10)
+    rig.reboot()
+    feed(rig, tally(rig, 4, 1), 11, 11)
+    assert stored(rig) == ([11], [])
+
+
+def test_nothing_is_deleted_until_the_snapshot_is_durable():
+    rig = new_rig()
+    ref = tally(rig, 2, 1)
+    rig.snapshots.fail("save_snapshot", SnapshotError("broken"))
+    release = rig.snapshots.hold("save_snapshot")
+    feed(rig, ref, 1, 5)
+    assert stored(rig) == ([], [1, 2, 3, 4, 5])
+    assert was_logged(rig, "had a snapshot fail", "broken")
+    release()
+    assert stored(rig) == ([4], [5])
+
+
+def test_a_failed_deletion_is_logged_and_made_up_for_next_time():
+    rig = new_rig()
+    ref = tally(rig, 2, 1)
+    rig.journal.fail("delete_messages_to", JournalError("broken"))
+    feed(rig, ref, 1, 3)
+    assert stored(rig) == ([2], [1, 2, 3]) and was_logged(rig, "could not delete")
+    feed(rig, ref, 4, 4)
+    assert stored(rig) == ([4], [])
+
+
+def test_no_snapshot_is_taken_inside_an_atomic_write():
+    rig = new_rig()
+    ref = tally(rig, 2, 5)
+    tell_all(rig.system, ref, lambda actor: actor.persist_all("abc", actor.on_stored))
+    assert snapshot_numbers(rig) == [3]
+
+
+def test_an_event_whose_handler_raised_is_not_lost_to_the_next_snapshot():
+    def explode(event):
+        raise ValueError
+
+    def command(actor):
+        actor.persist("a", explode)
+        actor.persist("b", actor.on_stored)
+
+    rig = new_rig()
+    tell_all(rig.system, tally(rig, 1, 1), command, "c")
+    rig.reboot()
+    assert rig.ask(tally(rig, 1, 1), "count") == 3
+
+
+def test_a_journal_that_fills_before_a_snapshot_is_due_frees_itself():
+    rig = new_rig(flash=SimulatedFlash(12))
+    ref = tally(rig, 100_000)
+    outcomes = [rig.ask(ref, bytes(1000)) for _ in range(80)]
+    refused = [outcome for outcome in outcomes if outcome is not True]
+    assert 0 < len(refused) < 8 and all(type(error) is JournalFull for error in refused)
+    rig.reboot()
+    assert rig.ask(tally(rig, 100_000), "count") == 80 - len(refused)
+
+
+def test_no_power_cut_makes_it_lose_a_count():
+    def scenario(rig, acknowledged):
+        ref = tally(rig, 2, 2)
+        for number in range(7):
+            acknowledged.append(rig.ask(ref, number))
+
+    def check(rig, acknowledged):
+        assert rig.ask(tally(rig, 2, 2), "count") - len(acknowledged) in (0, 1)
+
+    assert sweep_power_cuts(scenario, check, seed=1) > 30
+
+
+def test_bad_retention_is_refused():
+    for arguments in (0,), (1.5,), (1, 0), (1, 17):
+        with raises(ValueError, "must be"):
+            Retention(*arguments)
+    rig = new_rig()
+    assert is_stopped(rig.system, clerk(rig, name="meter", retention=Retention(5))[0])
+    assert was_logged(rig, "/user/meter declares retention", "snapshot_state()")
