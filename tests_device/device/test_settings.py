@@ -156,10 +156,14 @@ def test_the_secrets_file_adds_to_the_settings_and_wins():
         '{"wifi": {"password": "hunter22"}, "app": {"token": "t0ken"}}',
     )
     assert (settings.wifi.ssid, settings.wifi.password) == ("farm", "hunter22")
-    assert settings.app == {"a": 1, "token": "t0ken"}
+    assert settings.app == {"a": 1, "token": ""}
+    assert settings.secrets["token"] == settings.secrets.get("token") == "t0ken"
+    assert "a" not in settings.secrets and settings.secrets.get("a", 2) == 2
+    with raises(KeyError, "perdure.secrets.json has no"):
+        settings.secrets["a"]
     assert settings.exposed_secrets == ()
-    assert "t0ken" not in repr(settings)
-    assert "hunter22" not in repr(settings) + repr(settings.wifi)
+    shown = repr([settings, settings.wifi, settings.secrets, settings.app])
+    assert "t0ken" not in shown and "hunter22" not in shown
 
 
 def test_a_password_in_the_main_file_works_and_is_flagged():

@@ -1,33 +1,70 @@
-"""Starts an actor system whose journal is in the right place for this machine."""
+"""`boot()`, and what an app needs to be left in a field; see docs/device.md."""
 
 import os
 import sys
 
-from perdure._lazy import tidily
+from perdure._lazy import load, tidily
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
+    from perdure.device.clock import timestamp_ms as timestamp_ms
+    from perdure.device.interrupts import InterruptCounter as InterruptCounter
+    from perdure.device.interrupts import InterruptOverflow as InterruptOverflow
+    from perdure.device.interrupts import InterruptQueue as InterruptQueue
+    from perdure.device.reset_timer import pause_watchdog as pause_watchdog
+    from perdure.device.settings import Settings
+    from perdure.device.settings import SettingsError as SettingsError
+    from perdure.device.sleep import deep_sleep as deep_sleep
+    from perdure.device.wifi import WifiConnected as WifiConnected
+    from perdure.device.wifi import WifiDisconnected as WifiDisconnected
+    from perdure.device.wifi import wifi_address as wifi_address
     from perdure.flash import FlashStore
     from perdure.flash.regions.region import Region
 
+_EXPORTS = (
+    "clock timestamp_ms ",
+    "interrupts InterruptCounter InterruptOverflow InterruptQueue ",
+    "reset_timer pause_watchdog ",
+    "settings SettingsError ",
+    "sleep deep_sleep ",
+    "wifi WifiConnected WifiDisconnected wifi_address ",
+)
+
 _booted: "tuple[ActorSystem, Region, FlashStore] | None" = None
+_settings: "Settings | None" = None
 
 
-def boot(*, journal_kib: "int | None" = None) -> "ActorSystem":
-    """A new actor system, with a journal and snapshots that outlive power cuts.
+def __getattr__(name: str) -> object:
+    return load(__name__, name, _EXPORTS)
 
-    `journal_kib` is the size of the journal if one has to be made: 256 by default.
-    A system from an earlier call is shut down first, as a journal has one writer.
+
+def boot(
+    kinds: None = None, homes: None = None, *, journal_kib: "int | None" = None
+) -> "ActorSystem":
+    """A new actor system as perdure.json describes it, with a journal on flash.
+
+    `journal_kib` overrides the setting of that name. `kinds` and `homes` are for
+    clusters, which this version lacks. A system from an earlier call is shut down
+    first, as a journal has one writer.
     """
+    if kinds is not None or homes is not None:
+        raise NotImplementedError(
+            "this version of Perdure has no clusters, so boot() takes no kinds or homes"
+        )
     system: ActorSystem = tidily(_boot, journal_kib)
     return system
 
 
 def _boot(journal_kib: "int | None") -> "ActorSystem":
-    global _booted
-    from perdure.device.placement import blocks_in, open_region
+    global _booted, _settings
+    from perdure.device.placement import blocks_in, find_settings, folders, open_region
 
+    app_folder, state_folder = folders()
+    settings = find_settings(app_folder)
+    _unload("device", "settings_rules strict_json")
+    if settings and journal_kib is None:
+        journal_kib = settings.journal_kib
     block_count = blocks_in(journal_kib)
     if _booted is not None:
         try:
@@ -35,25 +72,44 @@ def _boot(journal_kib: "int | None") -> "ActorSystem":
         finally:
             _booted[1].close()
         _booted = None
+    _settings = settings
+    watchdog_ms = settings and settings.watchdog_ms
+    if watchdog_ms:
+        failed_boots = load(__name__, "safe_mode", ()).settle_last_boot(state_folder)
     region = open_region(block_count)
-    del blocks_in, open_region
-    _unload_set_up_code()
+    del blocks_in, find_settings, folders, open_region
+    _unload("device", "placement board safe_mode")
+    _unload("flash.regions", "block_map folder mounts")
     try:
         # Only now, so that these never share the heap with the set-up code.
         from perdure.actor.system import ActorSystem
+        from perdure.device.toolbox import DeviceToolbox
         from perdure.flash import FlashStore
         from perdure.persistence import PersistenceExtensionId
 
         store = FlashStore(region, store_id=int.from_bytes(os.urandom(4), "big"))
-        system = ActorSystem()
+        toolbox = DeviceToolbox(state_folder, settings._hidden if settings else ())
+        system: ActorSystem
+        if watchdog_ms:
+            from perdure.device.watchdog import WatchedSystem
+
+            system = WatchedSystem(toolbox, watchdog_ms, failed_boots)
+        else:
+            system = ActorSystem(toolbox)
+        toolbox._system = system
         system.register_extension(
             PersistenceExtensionId(store.journal, store.snapshots)
         )
         system.on_shutdown(region.close)
+        if settings and settings.wifi:
+            from perdure.device.wifi import start_wifi
+
+            start_wifi(system, settings.wifi, settings.node_name)
         _booted = (system, region, store)
     except BaseException:
         region.close()
         raise
+    _unload("device", "ports")
     return system
 
 
@@ -64,13 +120,22 @@ def flash_store() -> "FlashStore":
     return _booted[2]
 
 
-def _unload_set_up_code() -> None:
-    """Give a board back the heap of the modules that only choose and make a region."""
+def current_settings() -> "Settings":
+    """What `boot()` read from this app's files. Before that, it reads them itself."""
+    global _settings
+    if _settings is None:
+        from perdure.device.placement import find_settings, folders
+        from perdure.device.settings import Settings
+
+        _settings = tidily(find_settings, folders()[0]) or Settings()
+        _unload("device", "settings_rules strict_json placement")
+    return _settings
+
+
+def _unload(package: str, names: str) -> None:
+    """Give a board back the heap of modules that serve only to set up."""
     if sys.implementation.name == "micropython":
-        for package, names in (
-            ("perdure.device", ("placement", "board")),
-            ("perdure.flash.regions", ("block_map", "folder", "mounts")),
-        ):
-            for name in names:
-                if sys.modules.pop(package + "." + name, None):
-                    delattr(sys.modules[package], name)
+        package = "perdure." + package
+        for name in names.split():
+            if sys.modules.pop(package + "." + name, None):
+                delattr(sys.modules[package], name)

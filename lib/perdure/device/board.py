@@ -3,6 +3,7 @@
 import os
 import sys
 
+from perdure.device.ports import port_module
 from perdure.flash.regions.folder import count_files, exists, remove, reserve
 from perdure.flash.regions.mounts import mount_points, warn_if_on_a_board
 from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE
@@ -97,17 +98,12 @@ def _flash_under_root() -> "Any":
     if "virtual_board" in sys.modules:
         flash = sys.modules["virtual_board"].flash
     elif flash is None:
-        rp2 = _port_module("rp2")
+        rp2 = port_module("rp2")
         flash = rp2 and rp2.Flash()
     return flash if flash and flash.ioctl(5, 0) == BLOCK_SIZE else None
 
 
 def _find_partition(label: str) -> "Any":
-    esp32 = _port_module("esp32")
+    esp32 = port_module("esp32")
     found = esp32 and esp32.Partition.find(esp32.Partition.TYPE_DATA, label=label)
     return found[0] if found else None
-
-
-def _port_module(name: str) -> "Any":
-    # An import alone could run a user's esp32.py on a Pico.
-    return __import__(name) if sys.platform == name else sys.modules.get(name)

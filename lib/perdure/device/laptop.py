@@ -18,7 +18,7 @@ JOURNAL_FILE = "journal.bin"
 
 
 def open_laptop_region(block_count: "int | None") -> FileRegion:
-    folder = _app_folder().rstrip("/") + "/" + STATE_FOLDER
+    folder = app_folder() + STATE_FOLDER
     make_state_folder(folder)
     return FileRegion(folder + "/" + JOURNAL_FILE, block_count or DEFAULT_BLOCKS)
 
@@ -35,7 +35,11 @@ def make_state_folder(folder: str) -> None:
             raise JournalError("cannot make %s for the journal: %r" % (folder, error))
 
 
-def _app_folder() -> str:
+def app_folder() -> str:
+    return _find_app_folder().rstrip("/") + "/"
+
+
+def _find_app_folder() -> str:
     """Beside the main script. A REPL, `-m` and launchers like pytest have none."""
     if sys.implementation.name == "micropython":
         return _script_folder_on_micropython()

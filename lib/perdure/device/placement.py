@@ -1,13 +1,43 @@
-"""Decides whether this is a board or a laptop, and opens its region."""
+"""Where the settings, the crashes and the journal are on this machine."""
 
 import sys
 
-from perdure.flash.regions.folder import MAX_BLOCKS, MIN_BLOCKS
+from perdure.device.ports import is_laptop
+from perdure.flash.regions.folder import MAX_BLOCKS, MIN_BLOCKS, exists
 from perdure.flash.regions.mounts import mount_points
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from perdure.device.settings import Settings
     from perdure.flash.regions.region import Region
+
+
+def folders() -> "tuple[str, str]":
+    """That of the settings, and that of what Perdure writes. Each ends in a slash."""
+    if is_laptop():
+        from perdure.device.laptop import STATE_FOLDER, app_folder
+
+        return app_folder(), app_folder() + STATE_FOLDER + "/"
+    mounts = mount_points()
+    root = "/flash/" if "/flash" in mounts and "/" not in mounts else "/"
+    return root, root
+
+
+def find_settings(folder: str) -> "Settings | None":
+    """None if the app has neither file, which spares a board the reader's heap."""
+    path = folder + "perdure.json"
+    try:
+        if not exists(path) and not exists(folder + "perdure.secrets.json"):
+            return None
+    except OSError as error:
+        if error.errno == 19:  # ENODEV: no filesystem. Reading reports any other error.
+            return None
+    # Lowest first, and not nested: a board's stack is small.
+    for name in "settings", "strict_json":
+        __import__("perdure.device." + name)
+    from perdure.device.settings_rules import read_settings
+
+    return read_settings(path, required=False)
 
 
 def blocks_in(journal_kib: "int | None") -> "int | None":
@@ -32,8 +62,7 @@ def open_region(block_count: "int | None") -> "Region":
         from perdure.flash.regions.raw import RawRegion
 
         region = RawRegion("the virtual board's flash", virtual_board.region)
-    elif virtual_board is None and mount_points().get("/") == "VfsPosix":
-        # Not by a module's name: laptops have stand-ins for rp2 and esp32.
+    elif is_laptop():
         from perdure.device.laptop import open_laptop_region
 
         region = open_laptop_region(block_count)

@@ -20,7 +20,28 @@ class WifiSettings:
     country: "str | None" = None
 
     def __repr__(self) -> str:
-        return "<WifiSettings for %r>" % self.ssid
+        return "<WifiSettings>"
+
+
+class Secrets:
+    """The "app" values of the secrets file. Unlike a dict, it does not print them."""
+
+    def __init__(self, values: "dict[str, Any]") -> None:
+        self._values = values
+
+    def __getitem__(self, key: str) -> "Any":
+        if key not in self._values:
+            raise KeyError('%s has no %r inside "app"' % (SECRETS_FILE_NAME, key))
+        return self._values[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def get(self, key: str, default: "Any" = None) -> "Any":
+        return self._values.get(key, default)
+
+    def __repr__(self) -> str:
+        return "<Secrets>"
 
 
 class Settings:
@@ -33,17 +54,20 @@ class Settings:
     wifi: "WifiSettings | None" = None
     # Keys, such as "wifi.password", that are not in the secrets file but should be.
     exposed_secrets: "tuple[str, ...]" = ()
+    # What the log must not show, longest first.
+    _hidden: "tuple[str, ...]" = ()
 
     def __init__(self) -> None:
         # The app's own values, which Perdure only passes on.
         self.app: dict[str, Any] = {}
+        self.secrets = Secrets({})
 
     def __repr__(self) -> str:
-        return "<Settings for node %r>" % self.node_name
+        return "<Settings>"
 
 
 def load(path: object) -> Settings:
     """Read the file at `path`, and then the secrets file beside it if there is one."""
     from perdure.device.settings_rules import read_settings
 
-    return read_settings(str(path))
+    return read_settings(str(path), required=True)

@@ -2,6 +2,7 @@
 
 from perdure.device.settings import (
     SECRETS_FILE_NAME,
+    Secrets,
     Settings,
     SettingsError,
     WifiSettings,
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 MAX_FILE_BYTES = 8192
 _SECRETS = ("wifi.password",)
+_HIDDEN = _SECRETS + ("wifi.ssid", "app")
+# Hiding less than this would blot out innocent parts of every line.
+_SHORTEST_HIDDEN = 4
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
 
@@ -65,17 +69,23 @@ _RULES: "dict[str, tuple[Callable[[Any], bool], str]]" = {
 }
 
 
-def read_settings(path: str) -> Settings:
+def read_settings(path: str, required: bool) -> Settings:
     settings = Settings()
-    given = _read(path, True)
+    given = _read(path, required)
     settings.exposed_secrets = tuple(
         key for key in _SECRETS if key in given and given[key][0]
     )
     folder = path[: max(path.rfind("/"), path.rfind("\\")) + 1]
     secrets = _read(folder + SECRETS_FILE_NAME, False)
-    for source in given, secrets:
-        if "app" in source:
-            settings.app.update(source.pop("app")[0])
+    hidden = [
+        source[key][0]
+        for source, keys in ((given, _SECRETS), (secrets, _HIDDEN))
+        for key in keys
+        if key in source
+    ]
+    settings._hidden = _texts_in(hidden)
+    if "app" in secrets:
+        settings.secrets = Secrets(secrets.pop("app")[0])
     given.update(secrets)
     if "wifi" in given:
         if "wifi.ssid" not in given:
@@ -86,6 +96,17 @@ def read_settings(path: str) -> Settings:
         section, _, key = name.rpartition(".")
         setattr(getattr(settings, section) if section else settings, key, value)
     return settings
+
+
+def _texts_in(values: "list[Any]") -> "tuple[str, ...]":
+    texts = []
+    while values:
+        value = values.pop()
+        if type(value) in (dict, list):
+            values.extend(value.values() if type(value) is dict else value)
+        elif type(value) in (str, int) and len(str(value)) >= _SHORTEST_HIDDEN:
+            texts.append(str(value))
+    return tuple(sorted(texts, key=len, reverse=True))
 
 
 def _read(path: str, required: bool) -> "Given":

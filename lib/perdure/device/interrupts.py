@@ -1,0 +1,188 @@
+"""Carries what an interrupt handler saw to an actor, with no allocation in the handler.
+
+Each number here has one writer, the handler or the system, so neither needs a lock.
+The mailbox holds at most one marker for a source, and the message is made only on that
+marker's turn: however fast interrupts come, they take no heap.
+"""
+
+from perdure.actor.cell import Cell
+from perdure.actor.messages import Control
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.ref import ActorRef
+
+# Counts wrap here. One more than this is still a small int, which takes no heap.
+_MASK = 0x1FFF_FFFF
+_MAX_SOURCES = 64
+_MAX_QUEUE_SIZE = 4096
+
+
+class InterruptOverflow:
+    """`source` had no room for `lost` interrupts. It arrives where they would have."""
+
+    def __init__(self, source: object, lost: int) -> None:
+        self.source = source
+        self.lost = lost
+
+    def __repr__(self) -> str:
+        return "<InterruptOverflow: %d lost>" % self.lost
+
+
+class _Source:
+    _pin: "Any" = None
+    _has_overflowed = False
+
+    def __init__(self, ref: "ActorRef") -> None:
+        if not isinstance(ref, Cell):
+            raise TypeError("interrupts go to a local actor's ref, not %r" % (ref,))
+        self._cell = ref
+        self._system = system = ref._system
+        # All made now, since a handler cannot add an attribute.
+        self._put = self._taken = self._lost = self._reported = 0
+        self._open = ref._is_alive()
+        self._queued = False
+        self._marker = Control(_arrive, self)
+        for source in system._interrupt_sources:
+            if not source._cell._is_alive():
+                source.close()
+        if len(system._interrupt_sources) >= _MAX_SOURCES:
+            raise RuntimeError(
+                "%s cannot have another interrupt source, as %d are open; is a close() "
+                "missing from post_stop?" % (ref.path, _MAX_SOURCES)
+            )
+        system._interrupt_sources += (self,)
+
+    def close(self) -> None:
+        """Take no more interrupts. Those that were taken are still delivered."""
+        self._open = False
+        if self._pin is not None:
+            self._pin.irq(None)
+            self._pin = None
+        system = self._system
+        system._interrupt_sources = tuple(
+            source for source in system._interrupt_sources if source is not self
+        )
+        if self._cell._is_alive():
+            self._collect()
+
+    def _collect(self) -> None:
+        if self._put == self._taken and self._lost == self._reported:
+            return
+        if not self._cell._is_alive():
+            self._system._log(self._cell, "has stopped, and misses interrupts", None)
+            self.close()
+        elif not self._queued:
+            self._cell._post(self._marker)
+            self._queued = True
+
+    def _take(self) -> object:
+        raise NotImplementedError
+
+    def _overflow(self, lost: int) -> InterruptOverflow:
+        overflow = InterruptOverflow(self, (lost - self._reported) & _MASK)
+        self._reported = lost
+        if not self._has_overflowed:
+            self._has_overflowed = True
+            what = "lost %d interrupts; only this first overflow is logged"
+            self._system._log(self._cell, what % overflow.lost, None)
+        return overflow
+
+
+def _arrive(cell: Cell, source: _Source) -> None:
+    source._queued = False
+    try:
+        message = source._take()
+    finally:
+        source._collect()
+    cell._deliver(message)
+
+
+class InterruptCounter(_Source):
+    """Tells `ref` how many times `increment` has been called since it last told it.
+
+    The message is that number, or `make_message(number)`.
+    """
+
+    def __init__(
+        self, ref: "ActorRef", make_message: "Callable[[int], object]" = int
+    ) -> None:
+        if not callable(make_message):
+            raise TypeError("make_message must be callable, not %r" % (make_message,))
+        super().__init__(ref)
+        self._make_message = make_message
+
+    def attach(self, pin: "Any", trigger: int) -> None:
+        """Count a `machine.Pin`'s edges, in a hard interrupt if the port has those."""
+        if self._pin is not None or not self._open:
+            raise RuntimeError("this counter is closed, or has a pin already")
+        try:
+            pin.irq(self.increment, trigger, hard=True)
+        except TypeError:  # An ESP32's handlers are all soft.
+            pin.irq(self.increment, trigger)
+        self._pin = pin
+
+    def increment(self, _cause: object = None, /) -> bool:
+        """Count one. False if the counter is closed or full. Never allocates."""
+        put = (self._put + 1) & _MASK
+        if not self._open:
+            return False
+        if put == self._taken:
+            self._lost = (self._lost + 1) & _MASK
+            return False
+        self._put = put
+        # No call unless it sleeps: a handler shares the stack of what it interrupted.
+        self._system._interrupted = True
+        if self._system._asleep:
+            self._system.toolbox.wake()
+        return True
+
+    def _take(self) -> object:
+        put = self._put
+        if self._lost != self._reported:
+            return self._overflow(self._lost)
+        count, self._taken = (put - self._taken) & _MASK, put
+        return self._make_message(count)
+
+
+class InterruptQueue(_Source):
+    """Tells `ref` each message that is posted, in order. `size` of them can wait."""
+
+    def __init__(self, ref: "ActorRef", size: int = 32) -> None:
+        if type(size) is not int or not 1 <= size <= _MAX_QUEUE_SIZE:
+            raise ValueError("size must be 1 to %d, not %r" % (_MAX_QUEUE_SIZE, size))
+        # One slot stays empty, which tells a full ring from an empty one.
+        self._slots = size + 1
+        self._messages: list[object] = [None] * self._slots
+        self._lost_before = [0] * self._slots
+        super().__init__(ref)
+
+    def post(self, message: object) -> bool:
+        """Queue `message`. False if the queue is closed or full. Never allocates."""
+        if not self._open:
+            return False
+        at = self._put
+        put = (at + 1) % self._slots
+        if put == self._taken:
+            self._lost = (self._lost + 1) & _MASK
+            return False
+        self._messages[at] = message
+        self._lost_before[at] = self._lost
+        self._put = put
+        self._system._interrupted = True
+        if self._system._asleep:
+            self._system.toolbox.wake()
+        return True
+
+    def _take(self) -> object:
+        # `_lost` is read first: if the ring is empty after that, no message is older.
+        lost, at = self._lost, self._taken
+        if at != self._put:
+            lost = self._lost_before[at]
+        if lost != self._reported:
+            return self._overflow(lost)
+        message, self._messages[at] = self._messages[at], None
+        self._taken = (at + 1) % self._slots
+        return message

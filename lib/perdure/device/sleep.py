@@ -1,0 +1,94 @@
+"""Deep sleep, once nothing is left on its way to flash."""
+
+import time
+
+from perdure.actor import lifecycle
+from perdure.actor.ref import check_ms
+from perdure.device.ports import board_module, is_rp2
+from perdure.persistence.extension import PersistenceExtensionId
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.actor.system import ActorSystem
+
+_time: "Any" = time
+
+_POLL_MS = 5
+_PATIENCE_MS = 30_000
+_LONGEST_MS = 24 * 86_400_000  # An ESP32 takes a signed 32-bit number.
+_LONGEST_RP2_NAP_MS = 3_600_000
+
+
+def deep_sleep(system: "ActorSystem", ms: "int | None" = None) -> None:
+    """Finish the queued messages and writes, shut down, and sleep. Waking is a boot.
+
+    Without `ms`, only a wake source that the app has set up ends the sleep. Called
+    from a handler, it goes on after that handler. On a laptop the app just ends.
+    """
+    if ms is not None:
+        check_ms("ms", ms, 1)
+        if ms > _LONGEST_MS:
+            raise ValueError("a deep sleep lasts 24 days at most, not %d ms" % ms)
+    if system._finished:
+        return _Bedtime(system, ms)._sleep()
+    if not any(isinstance(closer, _Bedtime) for closer in system._closers):
+        bedtime = _Bedtime(system, ms)
+        system._closers.insert(0, bedtime)  # The oldest is called last.
+        system._scheduler.after(0, _Bedtime.look, bedtime)
+    if not system._busy:
+        system.run_forever()
+
+
+class _Bedtime:
+    def __init__(self, system: "ActorSystem", ms: "int | None") -> None:
+        self._system = system
+        self._ms = ms
+        self._stopped_actors = False
+        self._deadline_ms = system.toolbox.now_ms() + _PATIENCE_MS
+
+    def look(self) -> None:
+        system = self._system
+        if system._finished:
+            return
+        now_ms = system.toolbox.now_ms()
+        if not self._is_quiet():
+            if now_ms < self._deadline_ms:
+                system._scheduler.after(_POLL_MS, _Bedtime.look, self)
+                return
+            system.toolbox.log("still busy after 30 s; going to sleep all the same")
+        if self._stopped_actors:
+            system.shutdown()
+            return
+        # The stores stay, for what `post_stop` asks of them.
+        for child in lifecycle.children_of(system._user):
+            lifecycle.stop(child)
+        self._stopped_actors, self._deadline_ms = True, now_ms + _PATIENCE_MS
+        system._scheduler.after(0, _Bedtime.look, self)
+
+    def _is_quiet(self) -> bool:
+        stores = self._system.extension(PersistenceExtensionId)
+        if stores and (stores._journal._lanes or stores._snapshots._lanes):
+            return False
+        return not self._system._has_work()
+
+    def __call__(self) -> None:
+        self._sleep()
+
+    def _sleep(self) -> None:
+        machine, ms = board_module("machine"), self._ms
+        if not hasattr(machine, "deepsleep"):
+            self._system.toolbox.log("there is no deep sleep here, so the app ends")
+        elif ms is None:
+            machine.deepsleep()
+        elif not is_rp2():
+            machine.deepsleep(ms)
+        else:
+            # There `deepsleep` is one `lightsleep` and a reset. It would refuse over 71
+            # minutes, and end at any interrupt.
+            while ms > 0:
+                before = _time.ticks_ms()
+                machine.lightsleep(min(ms, _LONGEST_RP2_NAP_MS))
+                ms -= _time.ticks_diff(_time.ticks_ms(), before)
+            machine.reset()

@@ -1,0 +1,163 @@
+"""An actor system that feeds the chip's watchdog for as long as it makes progress.
+
+Progress is running out of work, or an actor storing or replaying an event that it had
+not reached before. A stuck handler never lets `_check` run; a livelock fails it.
+"""
+
+import os
+import sys
+
+from perdure.actor.dispatcher import NO_MESSAGE
+from perdure.actor.system import ActorSystem
+from perdure.device.reset_timer import reset_timer
+from perdure.persistence.extension import extension_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.device.toolbox import DeviceToolbox
+
+_CHECK_MS = 1000
+# From boot() to the first run, an app may have imports to compile and sensors to wake.
+_START_UP_MS = 60_000
+_HEALTHY_AFTER_MS = 300_000
+
+
+class WatchedSystem(ActorSystem):
+    toolbox: "DeviceToolbox"
+
+    def __init__(
+        self, toolbox: "DeviceToolbox", limit_ms: int, failed_boots_file: "str | None"
+    ) -> None:
+        """`failed_boots_file` is removed once this boot has proved healthy."""
+        super().__init__(toolbox)
+        self._limit_ms = limit_ms
+        self._failed_boots_file = failed_boots_file
+        self._progress_at_ms = 0
+        self._has_run = self._rested = self._stalled = False
+        self._reached: dict[str, int] = {}
+        self._timer = reset_timer()
+        self._timer.suspect = self._running_actor
+        self.on_shutdown(self._timer.pause)
+        self._scheduler.after(0, WatchedSystem._check, self)
+        self._timer.start(max(limit_ms + _CHECK_MS, _START_UP_MS))
+
+    # Not through a helper: each frame under a handler is one that a Pico's lacks.
+
+    def run_until_idle(self) -> None:
+        try:
+            super().run_until_idle()
+        except BaseException as error:
+            self._on_escape(error)
+            raise
+
+    def run_for(self, ms: int) -> None:
+        try:
+            super().run_for(ms)
+        except BaseException as error:
+            self._on_escape(error)
+            raise
+
+    def run_forever(self) -> None:
+        try:
+            super().run_forever()
+        except BaseException as error:
+            self._on_escape(error)
+            raise
+
+    async def run(self) -> None:
+        # Ctrl-C mostly finds asyncio waiting, and then passes by every task.
+        waiter: Any = getattr(sys.modules.get("asyncio.core"), "_io_queue", None)
+        if waiter:
+            wait = waiter.wait_io_event
+
+            def wait_or_pause(ms: int) -> None:
+                try:
+                    wait(ms)
+                except KeyboardInterrupt as error:
+                    self._on_escape(error)
+                    raise
+
+            waiter.wait_io_event = wait_or_pause
+        try:
+            await super().run()
+        except BaseException as error:
+            self._on_escape(error)
+            raise
+        finally:
+            if waiter:
+                waiter.wait_io_event = wait
+
+    def _on_escape(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self._timer.pause()
+        elif isinstance(error, Exception) and not self._busy:
+            self.toolbox._keep(("the actor system stopped running", error))
+
+    def _on_idle(self) -> bool:
+        self._rested = True
+        return super()._on_idle()
+
+    def _check(self) -> None:
+        if self._finished:
+            return
+        # The next one first, so that a full heap further down cannot end the checks.
+        self._scheduler.after(_CHECK_MS, WatchedSystem._check, self)
+        timer, now_ms = self._timer, self.toolbox.now_ms()
+        if not (timer.timeout_ms and self._has_run):
+            # The margin covers the time from the last check to a handler's start.
+            timer.start(self._limit_ms + _CHECK_MS)
+            self._has_run = self._rested = True
+        elif self._stalled and timer.machine:
+            return  # The reset is on its way.
+        if self._has_progressed():
+            self._progress_at_ms, self._stalled = now_ms, False
+            if self._failed_boots_file and now_ms >= _HEALTHY_AFTER_MS:
+                self._forget_failed_boots(self._failed_boots_file)
+        if now_ms - self._progress_at_ms <= self._limit_ms:
+            timer.feed()
+        elif not self._stalled:
+            self._give_up(now_ms)
+
+    def _has_progressed(self) -> bool:
+        if self._rested:
+            self._rested = False
+            self._reached.clear()
+            return True
+        progressed = False
+        for name, cell in extension_of(self)._writers.items():
+            # The highest so far, so that restarting and replaying in a loop is none.
+            number = getattr(cell._actor, "last_sequence_nr", 0)
+            if number > self._reached.get(name, 0):
+                self._reached[name], progressed = number, True
+        return progressed
+
+    def _give_up(self, now_ms: int) -> None:
+        self._stalled = True
+        from perdure.device.clock import timestamp_ms
+
+        busy = sorted(set(cell.path for cell in list(self._ready)[:3]))
+        what = "no progress for %d ms; busy: %s" % (
+            self._limit_ms,
+            ", ".join(busy) or "restarts",
+        )
+        try:
+            self.toolbox.log(what)
+            self.toolbox._crash_log().add_now(what, timestamp_ms(self), now_ms)
+        except OSError:
+            pass
+        # By the watchdog, not `machine.reset()`, so that the next boot counts it.
+        self._timer.start(100)
+
+    def _forget_failed_boots(self, path: str) -> None:
+        self._failed_boots_file = None
+        try:
+            os.remove(path)
+        except OSError:
+            pass
+
+    def _running_actor(self) -> str:
+        # During a signal, such as a `pre_start`, the first in the queue is only waiting.
+        running = self._ready and self._message is not NO_MESSAGE
+        return self._ready[0].path if running else ""
