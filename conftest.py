@@ -1,6 +1,7 @@
 """What pytest leaves out, and strict mode, in which nothing may be skipped."""
 
 import os
+from collections import Counter
 
 import pytest
 
@@ -27,3 +28,11 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report():
     return _fail_if_skipped((yield))
+
+
+def pytest_terminal_summary(terminalreporter):
+    # One line a reason: pytest's own list has one for each test.
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(r.longrepr[2].removeprefix("Skipped: ") for r in skipped)
+    for reason, count in sorted(reasons.items()):
+        terminalreporter.write_line(f"{count} skipped: {reason}", yellow=True)

@@ -62,7 +62,7 @@ def test_without_micropython_cpython_still_runs_and_the_skips_say_why(pytest_on)
     status, printed = pytest_on(files, MICROPYTHON="none")
     assert status == 0
     assert "1 passed, 2 skipped" in printed
-    assert "no 32-bit MicroPython" in printed
+    assert "1 skipped: no 32-bit MicroPython" in printed
     status, printed = pytest_on(files, MICROPYTHON="none", PERDURE_STRICT="1")
     assert status == 1
     assert "2 failed, 1 passed" in printed
