@@ -109,7 +109,8 @@ def _show_output(board: VirtualBoard) -> None:
     why_off = board.why_off
     deadline = time.monotonic() + _TICK_S
     while (line := board.read_line(_TICK_S)) is not None:
-        _say(line)
+        if line != ">>> ":  # mpremote leaves several each time it connects
+            _say(line)
         if not why_off and time.monotonic() > deadline:
             break
     if why_off:
