@@ -1,9 +1,7 @@
+from example_support import load_example
 from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
 
-_here = __file__.replace("\\", "/").rpartition("/")[0] or "."
-example = {"__name__": "water_meter"}
-with open(_here + "/../../firmware/examples/water_meter/main.py") as _file:
-    exec(_file.read(), example)
+example = load_example("water_meter")
 PAUSE_MS = example["PAUSE_MS"]
 
 

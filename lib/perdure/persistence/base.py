@@ -112,7 +112,7 @@ class PersistentActorBase:
         kind = type(response)
         if isinstance(response, _AS_COMMANDS):
             self._cell._post(response)
-            if kind is snapshots.SaveSnapshotFailure:
+            if isinstance(response, snapshots.SaveSnapshotFailure):
                 run_hook(self._cell, "on_snapshot_failure", response.cause)
         elif response.instance_id != self._instance_id:
             pass

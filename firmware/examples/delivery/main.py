@@ -1,0 +1,57 @@
+"""At-least-once delivery: a dose is ordered until the pump confirms it, even though
+the order is lost and the controller is replaced in between."""
+
+from perdure import Actor, ActorSystem
+from perdure.persistence import (
+    AtLeastOnceDelivery,
+    InMemoryJournal,
+    InMemorySnapshotStore,
+    PersistenceExtensionId,
+)
+
+
+class Controller(AtLeastOnceDelivery):
+    persistence_id = "controller"
+    redeliver_interval_ms = 200
+
+    def receive_command(self, command: "tuple[str, int]") -> None:
+        self.persist(command, self.receive_recover)
+
+    def receive_recover(self, event: "tuple[str, int]") -> None:
+        # Replay makes the same calls, so what is left unconfirmed is sent again.
+        what, number = event
+        if what == "dose":
+            self.deliver("/user/pump", lambda delivery_id: (delivery_id, number))
+        elif self.confirm_delivery(number):
+            print("order", number, "is confirmed;", self.number_of_unconfirmed, "left")
+            self.system.shutdown()
+
+
+class Pump(Actor):
+    """At the end of a bad cable. A real one must also expect an order twice."""
+
+    orders_to_lose = 2
+
+    def receive(self, order: "tuple[int, int]") -> None:
+        delivery_id, millilitres = order
+        if self.orders_to_lose:
+            self.orders_to_lose -= 1
+            print("order", delivery_id, "is lost")
+        else:
+            print("pumping", millilitres, "ml")
+            self.reply(("confirmed", delivery_id))
+
+
+system = ActorSystem()
+system.register_extension(
+    PersistenceExtensionId(InMemoryJournal(), InMemorySnapshotStore())
+)
+system.spawn(Pump, "pump")
+
+controller = system.spawn(Controller)
+controller.tell(("dose", 25))
+system.run_until_idle()
+
+system.stop(controller)
+system.spawn(Controller)
+system.run_forever()

@@ -1,0 +1,72 @@
+"""Each example runs as a program, on each interpreter, and prints what it should."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from board_scripts import ROOT
+
+PRINTED = {
+    "replay": [
+        "the tank holds 0",
+        "stored 50 as event 1",
+        "refused -80",
+        "stored -20 as event 2",
+        "replayed 50 while Recovering",
+        "replayed -20 while Recovering",
+        "the tank holds 30",
+    ],
+    "snapshots": [
+        "by hand starts from 6",
+        "by hand replays 4 and has 10",
+        "by hand replays 5 and has 15",
+        "declared starts from 10",
+        "declared replays 5 and has 15",
+    ],
+    "delivery": [
+        "order 1 is lost",
+        "order 1 is lost",
+        "pumping 25 ml",
+        "order 1 is confirmed; 0 left",
+    ],
+    "ready_store": ["stored opened", "replayed opened", "stored closed"],
+    "pending_store": ["storing 21", "meanwhile, showing 21", "stored 21"],
+}
+
+
+def start(interpreter, name, folder):
+    shutil.copy(ROOT / "firmware/examples" / name / "main.py", folder)
+    return subprocess.Popen(
+        [interpreter.path, "main.py"],
+        cwd=folder,
+        env={
+            **os.environ,
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONPATH": str(ROOT / "lib"),
+            "MICROPYPATH": f".frozen:{ROOT / 'lib'}",
+        },
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("name", PRINTED)
+def test_an_example_prints_its_story(interpreter, name, tmp_path):
+    with start(interpreter, name, tmp_path) as program:
+        assert program.stdout.read().splitlines() == PRINTED[name]
+    assert program.returncode == 0
+
+
+def test_the_valve_goes_on_where_it_was_killed(interpreter, tmp_path):
+    def lines(count):
+        with start(interpreter, "valve", tmp_path) as program:
+            printed = [program.stdout.readline() for _ in range(count)]
+            program.kill()
+            return printed + program.stdout.readlines()
+
+    before = lines(2)
+    assert before[:2] == ["open for 3000 ms more\n", "open for 2000 ms more\n"]
+    assert lines(1)[0] not in before[:-1]
