@@ -1,0 +1,58 @@
+"""The fixtures as a user meets them: in a folder with no conftest.py."""
+
+import subprocess
+import sys
+
+APP = """
+from perdure.persistence import JournalError, PersistentActor
+
+class Meter(PersistentActor):
+    persistence_id = "meter"
+    litres = 0
+
+    def receive_recover(self, event):
+        self.litres += event
+
+    def receive_command(self, command):
+        if command == "read":
+            self.reply(self.litres)
+        else:
+            self.persist(command, self.receive_recover)
+
+def test_reboot(flash_rig):
+    meter = flash_rig.spawn(Meter)
+    meter.tell(3)
+    assert flash_rig.ask(meter, "read") == 3 and flash_rig.flash.programs
+    flash_rig.reboot()
+    assert flash_rig.ask(flash_rig.spawn(Meter), "read") == 3
+
+def test_the_fixtures_share_one_system(rig, system, probe):
+    rig.journal.delay("write_messages", 9000)
+    meter = system.spawn(Meter)
+    meter.tell(2)
+    meter.tell("read", probe.ref)
+    probe.expect()
+    system.run_for(9000)
+    probe.expect(2)
+
+def test_unlucky(system):
+    raise AssertionError("drew " + system.toolbox.random_bytes(4).hex())
+"""
+
+
+def pytest_in(folder, *options):
+    command = [sys.executable, "-m", "pytest", "--tb=short", *options]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+
+
+def drawn(output):
+    return output.partition("AssertionError: drew ")[2][:8]
+
+
+def test_the_fixtures_work_and_a_failure_prints_the_seed_that_repeats_it(tmp_path):
+    (tmp_path / "test_app.py").write_text(APP)
+    first = pytest_in(tmp_path, "--perdure-seed=41")
+    assert "1 failed, 2 passed" in first
+    assert "Repeat this run with --perdure-seed=41" in first
+    assert drawn(pytest_in(tmp_path, "--perdure-seed=41")) == drawn(first) != ""
+    assert drawn(pytest_in(tmp_path)) not in ("", drawn(first))
