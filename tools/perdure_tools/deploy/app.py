@@ -45,11 +45,10 @@ class App:
                 yield _parse(self.folder / name, source)
 
     def secrets(self) -> list[str]:
-        """Text that no log may show, the longest first."""
+        """Text that no log may show."""
         found = [self.settings.wifi.password] if self.settings.wifi else []
         found += _texts(json.loads(self.files.get(SECRETS_FILE_NAME, b"{}")))
-        long_enough = {text for text in found if len(text) >= _SHORTEST_SECRET}
-        return sorted(long_enough, key=len, reverse=True)
+        return [text for text in found if len(text) >= _SHORTEST_SECRET]
 
     def warnings(self) -> list[str]:
         found = [

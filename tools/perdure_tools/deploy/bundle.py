@@ -5,7 +5,7 @@ from perdure_tools.deploy.compiler import Compiler
 from perdure_tools.deploy.layers import library_sources
 
 # The firmware runs these two only from source.
-_SCRIPTS = ("boot.py", "main.py")
+SCRIPTS = ("boot.py", "main.py")
 
 
 def bundle(
@@ -28,7 +28,7 @@ def compiled(sources: dict[str, bytes], compiler: Compiler | None) -> dict[str, 
     for name, source in sources.items():
         if compiler is not None and name.endswith(".py"):
             bytecode = compiler.compile(name, source)  # Also to check the scripts.
-            if name not in _SCRIPTS:
+            if name not in SCRIPTS:
                 del files[name]
                 files[name.removesuffix(".py") + ".mpy"] = bytecode
     return files

@@ -56,7 +56,7 @@ def free_heap():
     return gc.mem_free() if hasattr(gc, 'mem_free') else 0
 """
 _FACTS = """(
-getattr(sys.implementation, '_machine', sys.platform),
+'the virtual board' if 'virtual_board' in sys.modules else sys.implementation._machine,
 sys.platform,
 tuple(sys.implementation.version[:3]),
 getattr(sys.implementation, '_mpy', 0),

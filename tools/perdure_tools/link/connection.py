@@ -18,6 +18,8 @@ _ATTEMPTS = 3
 _HANDSHAKE_SECONDS = 5
 _POLL_SECONDS = 0.1
 _FEED_SECONDS = 1
+_SOFT_RESET = b"\x04", b"soft reboot\r\n"
+_HARD_RESET = b"__import__('machine').reset()\r", b"reset()"
 _RAW_BANNER = b"raw REPL; CTRL-B to exit\r\n"
 
 
@@ -32,6 +34,21 @@ def connect(port: str, restart: bool = True) -> Iterator[BoardLink]:
 class Connection:
     def __init__(self, port: str) -> None:
         self.port = ports.choose(port)
+        self._open()
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.transport.serial.is_open)
+
+    def reopen(self) -> bool:
+        """Tries the same port again, and never another, which may be another board's."""
+        try:
+            self._open()
+        except CommandError:
+            return False
+        return True
+
+    def _open(self) -> None:
         try:
             self.transport: Any = SerialTransport(self.port)  # type: ignore[no-untyped-call]
         except (TransportError, ValueError):
@@ -39,6 +56,8 @@ class Connection:
         self.transport.serial.write_timeout = SILENCE_SECONDS
 
     def close(self) -> None:
+        if not self.is_open:
+            return
         try:
             self.transport.close()
         except OSError:
@@ -96,28 +115,26 @@ class Connection:
             serial.write(b"\x04")
             if not self._expect(b"soft reboot\r\n", SILENCE_SECONDS):
                 raise TransportError("no soft reset")
-            if not self._expect(_RAW_BANNER, SILENCE_SECONDS):
-                # A boot.py that never ends has to be interrupted too.
+            if not self._expect(_RAW_BANNER, _HANDSHAKE_SECONDS):
+                # A slow boot.py has to be interrupted too, before a watchdog fires.
                 transport.enter_raw_repl(False, timeout_overall=_HANDSHAKE_SECONDS)
             # Without a limit, a board that has lost power is waited for for ever.
             self._serial(SILENCE_SECONDS)
             transport.exec(watchdog_code)
 
     def _leave(self, restart: bool, hard_reset: bool, finished: bool) -> None:
-        """After a failure the board may be in the middle of a command, or gone."""
-        patience = SILENCE_SECONDS if finished else 2
+        """After a failure the board may be inside a command, or gone: wait for nothing."""
         serial = self.transport.serial
         if not finished:
             serial.write(b"\x03")
         self.transport.exit_raw_repl()
-        if not restart or not self._expect(b">>> ", patience):
-            return
-        if hard_reset:
-            serial.write(b"__import__('machine').reset()\r")
-            self._expect(b"reset()\r\n", patience)
-        else:
-            serial.write(b"\x04")
-            self._expect(b"soft reboot\r\n", patience)
+        if restart:
+            keys, echo = _HARD_RESET if hard_reset else _SOFT_RESET
+            if finished:
+                self._expect(b">>> ", SILENCE_SECONDS)
+            serial.write(keys)
+            if finished:
+                self._expect(echo, SILENCE_SECONDS)
 
     def _expect(self, ending: bytes, seconds: float) -> bool:
         self._serial(_POLL_SECONDS)

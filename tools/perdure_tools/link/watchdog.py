@@ -8,7 +8,7 @@ runs, and turns it off. Other boards get a watchdog in any case, and then a hard
 # Bit 30 of CTRL enables it. A write 0x3000 higher clears the bits that it names.
 _RP2 = """
 import machine, sys
-control = 0x400D8000 if 'RP2350' in sys.implementation._machine else 0x40058000
+control = 0x400D8000 if 'RP2350' in repr(sys.implementation) else 0x40058000
 rp2_running = sys.platform == 'rp2' and machine.mem32[control] >> 30 & 1
 """
 

@@ -1,0 +1,110 @@
+"""Which files an app needs on a board, and in what form."""
+
+import ast
+import subprocess
+
+import pytest
+
+from deploy_samples import write_app
+from perdure_tools.deploy.app import MAX_FILE_BYTES, MAX_FILES, read_app
+from perdure_tools.deploy.bundle import bundle
+from perdure_tools.deploy.compiler import compiler_for
+from perdure_tools.deploy.layers import library_sources
+from perdure_tools.deploy.log import Log
+from perdure_tools.errors import CommandError
+
+PICO = 6 | 3 << 8 | 4 << 10
+
+
+def layers(source):
+    names = library_sources([ast.parse(source)])
+    return {name.split("/")[1] for name in names if name.count("/") > 1}
+
+
+@pytest.mark.parametrize(
+    "source, expected",
+    [
+        ("from perdure import codec, Future", ""),
+        ("from perdure import Actor", "actor"),
+        ("import perdure as p\ndef f(): p.ActorSystem()", "actor"),
+        ("import perdure.persistence", "actor persistence"),
+        ("from perdure import persistence", "actor persistence"),
+        ("__import__('perdure.flash')", "actor persistence flash"),
+        ("import perdure\nperdure.boot()", "actor persistence flash device"),
+        ("import perdure\ngetattr(perdure, x)", "actor persistence flash device"),
+        ("from perdure import *", "actor persistence flash device"),
+        ("if TYPE_CHECKING:\n import perdure.flash\nimport perdure.actor", "actor"),
+    ],
+)
+def test_only_the_layers_that_an_app_can_load_are_chosen(source, expected):
+    assert layers(source) == set(expected.split())
+
+
+def test_what_belongs_on_a_laptop_stays_there(tmp_path):
+    wanted = ["main.py", "lib/sensor.py", "www/índex.html", "font.bin", "notes.md"]
+    unwanted = """
+        .git/config README.md test_a.py tests/a.py __pycache__/a.pyc env/pyvenv.cfg
+        env/a.py perdure-state/journal.bin Perdure-Journal/000-of-016 lib/perdure/a.py
+        app.uf2 photos/a.jpg
+    """.split()
+    write_app(tmp_path, dict.fromkeys(wanted + unwanted, ""))
+    ignore = "\ufeffphotos/\r\n!notes.md\r\n!Perdure-Journal/\r\n"
+    write_app(tmp_path, {".perdureignore": ignore, "esp.bin": bytes(2 << 20)})
+    assert set(read_app(tmp_path).files) == set(wanted)
+
+
+def test_modules_are_compiled_for_the_board_and_its_scripts_are_not(tmp_path):
+    native = "import micropython\n@micropython.native\ndef f(): pass\n"
+    files = {"main.py": "\ufeffimport fast\r\n", "boot.py": "", "fast.py": native}
+    app = read_app(write_app(tmp_path, files))
+    made = bundle(app, compiler_for(PICO))
+    assert set(made) == {"main.py", "boot.py", "fast.mpy"}
+    assert made["main.py"] == b"import fast\r\n"
+    assert made["fast.mpy"][:3] == bytes([ord("M"), 6, PICO >> 8])
+
+
+def test_a_board_that_no_compiler_suits_gets_source(tmp_path):
+    assert compiler_for(0) is None and compiler_for(99) is None
+    app = read_app(write_app(tmp_path, {"main.py": "import perdure", "a.py": ""}))
+    assert {"a.py", "lib/perdure/future.py"} < set(bundle(app, None))
+
+
+@pytest.mark.parametrize(
+    "files, error",
+    [
+        ({"a.py": "\n\nx = = 1"}, "a.py, line 3: invalid syntax"),
+        ({"a.py": "\nmatch x:\n case 1: pass"}, "a.py, line 2: SyntaxError"),
+        ({"a.py": b"\xff\xfe\0"}, "a.py"),
+        ({"a\x1b.txt": ""}, "cannot take the name"),
+        ({"big": bytes(MAX_FILE_BYTES + 1)}, "is over 1 MiB"),
+        (dict.fromkeys(map(str, range(MAX_FILES)), ""), "has over 500 files"),
+        ({".perdureignore": "*.py"}, "leaves out main.py"),
+        ({"perdure.secrets.json": "{}"}, "but no perdure.json"),
+    ],
+)
+def test_an_app_that_cannot_go_on_a_board_is_told_why(files, error, tmp_path):
+    with pytest.raises(CommandError, match=error):
+        bundle(read_app(write_app(tmp_path, {"main.py": ""} | files)), compiler_for(6))
+
+
+def test_secrets_that_git_would_take_are_warned_of(tmp_path):
+    settings = '{"wifi": {"ssid": "farm", "password": "hunter22"}}'
+    files = {"main.py": "", "perdure.json": settings, "perdure.secrets.json": "{}"}
+    subprocess.run(["git", "init", "--quiet", write_app(tmp_path, files)], check=True)
+    exposed, not_ignored = read_app(tmp_path).warnings()
+    assert '"wifi.password"' in exposed and "hunter22" not in exposed
+    assert "git does not ignore perdure.secrets.json" in not_ignored
+    write_app(tmp_path, {".gitignore": "perdure.secrets.json"})
+    assert read_app(tmp_path).warnings() == [exposed]
+
+
+def test_the_log_hides_secrets_and_escape_sequences(capsys):
+    log = Log()
+    log.hide(["hunter22", "gehéim\\"])
+    for piece in (
+        b"key hun",
+        b"ter22\r\n\x1b[2J",
+        "{'k': 'geh\\xe9im\\\\'}\n".encode(),
+    ):
+        log.add(piece)
+    assert capsys.readouterr().out == "key ***\n\\x1b[2J{'k': '***'}\n"

@@ -1,0 +1,89 @@
+"""Put an app on a board, restart it and follow what it prints.
+
+Only what has changed is sent, compiled, with the layers of the library that the app
+uses. The journal is never touched. If a deploy is interrupted, the board boots the old
+app or the new one. Ctrl-C stops following, and leaves the app running.
+"""
+
+import argparse
+import contextlib
+import math
+import time
+from pathlib import Path
+
+from perdure_tools.arguments import add_app_folder, positive_number
+from perdure_tools.deploy.app import App, read_app
+from perdure_tools.deploy.install import install
+from perdure_tools.deploy.log import Log
+from perdure_tools.deploy.watch import Watcher
+from perdure_tools.errors import CommandError
+from perdure_tools.link.connection import Connection
+from perdure_tools.link.ports import add_port_option
+from perdure_tools.terminal import complain, remark
+
+_RECONNECT_SECONDS = 0.1
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_app_folder(parser)
+    add_port_option(parser)
+    then = parser.add_mutually_exclusive_group()
+    then.add_argument("--watch", action="store_true", help="deploy again on each save")
+    then.add_argument(
+        "--no-follow", action="store_true", help="end once the board has restarted"
+    )
+    parser.add_argument(
+        "--seconds",
+        metavar="N",
+        type=positive_number,
+        default=math.inf,
+        help="stop following after N seconds",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    watcher = Watcher(args.folder) if args.watch else None
+    app, log = read_app(args.folder), Log()
+    with contextlib.closing(Connection(args.port)) as connection:
+        _deploy(app, connection, log)
+        if args.no_follow:
+            return 0
+        deadline = time.monotonic() + args.seconds
+        with contextlib.suppress(KeyboardInterrupt):
+            remark(f"{'watching and ' * args.watch}following the log; Ctrl-C leaves")
+            while time.monotonic() < deadline:
+                present = _listen(connection, log)
+                if watcher and present and watcher.saved():
+                    _deploy_again(args.folder, connection, log)
+    return 0
+
+
+def _deploy(app: App, connection: Connection, log: Log) -> None:
+    for warning in app.warnings():
+        complain(f"warning: {warning}")
+    log.hide(app.secrets())
+    with connection.stopped() as link:
+        remark(f"{link.facts.machine} on {link.port}, {link.facts.firmware}")
+        install(link, app)
+    log.forget_unfinished_line()
+
+
+def _deploy_again(folder: Path, connection: Connection, log: Log) -> None:
+    try:
+        _deploy(read_app(folder), connection, log)
+    except (CommandError, OSError) as error:
+        complain(str(error))
+
+
+def _listen(connection: Connection, log: Log) -> bool:
+    """False while the port is away, as a USB port is during a hard reset."""
+    if not connection.is_open and not connection.reopen():
+        time.sleep(_RECONNECT_SECONDS)
+        return False
+    try:
+        log.add(connection.listen())
+    except OSError:
+        connection.close()
+        remark(f"waiting for {connection.port} to come back")
+        return False
+    return True

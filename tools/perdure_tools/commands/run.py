@@ -1,0 +1,107 @@
+"""Run an app on this computer, or on the virtual board, keeping its state between runs.
+
+The state is in the app's perdure-state folder. Ctrl-C stops the app.
+"""
+
+import argparse
+import contextlib
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from perdure.device.laptop import STATE_FOLDER, make_state_folder
+from perdure.persistence.errors import JournalError
+from perdure_tools.arguments import add_app_folder, positive_number
+from perdure_tools.board import VirtualBoard
+from perdure_tools.deploy import launcher
+from perdure_tools.deploy.app import read_app, read_settings, require_app
+from perdure_tools.deploy.install import install
+from perdure_tools.deploy.log import Log
+from perdure_tools.errors import CommandError
+from perdure_tools.link.connection import connect
+from perdure_tools.terminal import remark
+from perdure_tools.toolchain.interpreters import board_interpreter
+
+_BANNER_END = " on the Perdure virtual board"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_app_folder(parser)
+    parser.add_argument(
+        "--seconds",
+        metavar="N",
+        type=positive_number,
+        default=math.inf,
+        help="stop after N seconds",
+    )
+    parser.add_argument(
+        "--virtual",
+        action="store_true",
+        help="run it on the virtual board: MicroPython, with a board's heap and pins",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.virtual:
+        return _on_virtual_board(args.folder, args.seconds)
+    return _on_laptop(args.folder, args.seconds)
+
+
+def _on_laptop(folder: Path, seconds: float) -> int:
+    require_app(folder)
+    read_settings(folder)  # For one clear line in place of a traceback from boot().
+    # -P keeps the launcher's own folder off the app's path.
+    command = [sys.executable, "-P", "-u", launcher.__file__]
+    app = subprocess.Popen([*command, str(os.getpid()), str(seconds)], cwd=folder)
+    try:
+        return app.wait()
+    except KeyboardInterrupt:
+        try:
+            app.wait(1)  # A terminal's Ctrl-C has reached the app too.
+        except subprocess.TimeoutExpired:
+            app.terminate()
+        return 0
+
+
+def _on_virtual_board(folder: Path, seconds: float) -> int:
+    app, log = read_app(folder), Log()
+    log.hide(app.secrets())
+    try:
+        make_state_folder(str(folder / STATE_FOLDER))
+    except JournalError as error:
+        raise CommandError(str(error))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interpreter = board_interpreter()
+    # CPython's stand-in lays its flash out otherwise.
+    flash = "board.flash" if interpreter.is_micropython else "cpython.flash"
+    board = VirtualBoard(folder / STATE_FOLDER / flash, interpreter=interpreter)
+    with contextlib.suppress(KeyboardInterrupt), board:
+        remark(f"virtual board on {board.port} ({board.interpreter})")
+        with connect(board.port) as link:
+            install(link, app)
+            while board.read_line() is not None:
+                pass
+        board.wait_for(r"reset\(\)|soft reboot")
+        return _follow(board, log, time.monotonic() + seconds)
+    return 0
+
+
+def _follow(board: VirtualBoard, log: Log, deadline: float) -> int:
+    """Until the deadline, or until main.py ends and the board shows its prompt."""
+    lines_since_traceback = math.inf
+    while time.monotonic() < deadline:
+        line = board.read_line(0.05)
+        if line is None:
+            if board.why_off:
+                raise CommandError(board.why_off)
+        elif line.endswith(_BANNER_END):
+            return int(lines_since_traceback <= 1)
+        else:
+            log.show(line)
+            is_frame = line.startswith('  File "')
+            lines_since_traceback = 0 if is_frame else lines_since_traceback + 1
+    return 0

@@ -1,0 +1,86 @@
+"""Puts an app on a board whose own app has been stopped, and says what that took."""
+
+import contextlib
+
+from mpremote.transport import TransportExecError
+
+import perdure
+from perdure.device.settings import SECRETS_FILE_NAME
+from perdure_tools.deploy.app import App
+from perdure_tools.deploy.bundle import bundle
+from perdure_tools.deploy.compiler import compiler_for
+from perdure_tools.deploy.plan import INVENTORY, Plan, make_plan
+from perdure_tools.deploy.switch import settle, switch
+from perdure_tools.link.board_link import BoardLink
+from perdure_tools.link.progress import progress_bar
+from perdure_tools.terminal import remark
+
+_NAMES_SHOWN = 3
+
+_FROZEN_VERSION = """
+def frozen_version():
+    path = sys.path[:]
+    sys.path[:] = [folder for folder in path if folder.endswith('.frozen')]
+    sys.modules.pop('perdure', None)
+    try:
+        return getattr(__import__('perdure'), '__version__', '?')
+    except ImportError:
+        return None
+    finally:
+        sys.path[:] = path
+"""
+
+
+def frozen_version(link: BoardLink) -> str | None:
+    """The version of the library in the board's firmware, if it is there."""
+    link.run(_FROZEN_VERSION)
+    version: str | None = link.ask("frozen_version()")
+    return version
+
+
+def install(link: BoardLink, app: App) -> None:
+    facts = link.facts
+    facts.require_supported()
+    compiler = compiler_for(facts.mpy)
+    if compiler is None and facts.mpy:
+        remark(f"no mpy-cross here writes .mpy {facts.mpy & 0xFF}, so source is sent")
+    files = bundle(app, compiler, _library_folder(link))
+    settle(link)
+    plan = make_plan(link, files)
+    if SECRETS_FILE_NAME in plan.seen and SECRETS_FILE_NAME not in files:
+        remark(f"the board keeps its {SECRETS_FILE_NAME}, which this folder lacks")
+    if plan.send or plan.remove:
+        try:
+            with progress_bar() as progress:
+                total = sum(map(len, plan.send.values()))
+                task = progress.add_task("Sending", total=total)
+                switch(link, plan, lambda size: progress.advance(task, size))
+        except TransportExecError as error:
+            if "OSError" in error.error_output:  # The board is still there.
+                with contextlib.suppress(TransportExecError):
+                    settle(link)
+            raise
+    remark(_summary(plan, files))
+
+
+def _library_folder(link: BoardLink) -> str | None:
+    frozen = frozen_version(link)
+    if frozen is None:
+        return "lib/"
+    if frozen == perdure.__version__:
+        remark(f"the firmware has Perdure {frozen} frozen in")
+        return None
+    remark(f"the firmware has Perdure {frozen}; {perdure.__version__} goes before it")
+    return ""  # Imports look in /, then in the firmware, and only then in /lib.
+
+
+def _summary(plan: Plan, files: dict[str, bytes]) -> str:
+    sent = [name for name in plan.send if name != INVENTORY]
+    size_kib = sum(len(plan.send[name]) for name in sent) / 1024
+    parts = [f"sent {_some(sent)} ({size_kib:,.1f} KiB)"] * bool(sent)
+    parts += [f"removed {_some(plan.remove)}"] * bool(plan.remove)
+    return "; ".join([*parts, f"{len(files) - len(sent)} unchanged"])
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= _NAMES_SHOWN else f"{len(names)} files"
