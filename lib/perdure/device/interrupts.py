@@ -124,7 +124,7 @@ class InterruptCounter(_Source):
             pin.irq(self.increment, trigger)
         self._pin = pin
 
-    def increment(self, _cause: object = None, /) -> bool:
+    def increment(self, _cause: object = None) -> bool:
         """Count one. False if the counter is closed or full. Never allocates."""
         put = (self._put + 1) & _MASK
         if not self._open:
