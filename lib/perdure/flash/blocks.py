@@ -17,6 +17,7 @@ from perdure.flash.layout import (
     WIDE,
     checked,
     pack_record,
+    pack_trailer,
 )
 
 TYPE_CHECKING = False
@@ -114,12 +115,13 @@ class Blocks:
             return count, end
         return None
 
-    def index(self, block: int, count: int) -> "Sequence[int] | None":
+    def index(self, block: int, count: int, end: int) -> "Sequence[int] | None":
         """A sealed block's tags, then their offsets; None if they are damaged."""
         data = self.read(block, self.size - 12 - 4 * count, 4 * count + 4)
         if crc32(data, self.salt) != SOUND:
             return None
-        return struct.unpack_from("<%dH" % (2 * count), data)
+        fields = struct.unpack_from("<%dH" % (2 * count), data)
+        return fields if max(fields[count:]) < end else None
 
     def records(self, block: int, offset: int, stop: int) -> "Iterator[Record]":
         """The sound records between two offsets. Damage shows as their absence."""
@@ -190,8 +192,6 @@ class Filling:
     def add(
         self, flags: int, tag: int, link: int, note: int, number: int, body: bytes
     ) -> None:
-        if len(self._unwritten) > 2 * _CHUNK:
-            self.flush()
         end = self.end
         record = pack_record(
             flags, tag, link, note, number, body, self.blocks.salt + end
@@ -199,16 +199,15 @@ class Filling:
         self._unwritten += record
         self.note(tag, end, end + len(record))
 
-    def flush(self) -> None:
+    def flush(self, above: int = 0) -> None:
+        """Program what was added, if that is more than `above` bytes."""
         data = self._unwritten
-        if data:
+        if len(data) > above:
             self._unwritten = b""
             self.blocks.program(self.block, self.end - len(data), data)
 
     def seal(self) -> None:
         salt, count = self.blocks.salt, len(self.tags)
         index = struct.pack("<%dH" % (2 * count), *(self.tags + self.offsets))
-        footer = checked(index, salt) + checked(
-            struct.pack("<HH", count, self.end), salt
-        )
+        footer = checked(index, salt) + pack_trailer(count, self.end, salt)
         self.blocks.program(self.block, self.blocks.size - len(footer), footer)

@@ -5,7 +5,7 @@ moves it. Each rewrite is one erase and one header, and is complete in itself.
 """
 
 from perdure.flash.blocks import Filling
-from perdure.flash.layout import START
+from perdure.flash.layout import PIECE, START
 from perdure.flash.room import MAP_SLOTS, measure
 
 TYPE_CHECKING = False
@@ -102,5 +102,6 @@ def _copy(log: "Log", source: int, target: Filling) -> bool:
                     log.starts[source] = offset
                     log.live[source] = 0
                 return False
+            target.flush(PIECE)
             target.add(flags, tag, link, note, number, body)
     return True

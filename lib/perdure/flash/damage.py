@@ -2,14 +2,22 @@
 
 from binascii import crc32
 
-from perdure.flash.blocks import Filling
-from perdure.flash.layout import EVENT, OVERHEAD, SOUND, START, STATE, VERSION
-from perdure.flash.log import MAX_RETIRED
+from perdure.flash.blocks import BlockFailed, Filling
+from perdure.flash.layout import (
+    EVENT,
+    OVERHEAD,
+    SOUND,
+    START,
+    STATE,
+    VERSION,
+    pack_trailer,
+)
+from perdure.flash.log import MAX_RETIRED, WIDE_DAMAGE
 from perdure.persistence.errors import JournalError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from perdure.flash.blocks import BlockFailed, Blocks
+    from perdure.flash.blocks import Blocks
     from perdure.flash.layout import Steps
     from perdure.flash.log import Log
 
@@ -17,7 +25,6 @@ _MIXED = (
     "the region's blocks do not belong together: %s. It is left untouched. "
     "Restore every file of one backup, or run `perdure repair`."
 )
-_WIDE = "the flash is damaged in %s, so no id can be trusted. Run `perdure repair`."
 _MAX_DEVICE_ERRORS = 8
 
 
@@ -38,7 +45,7 @@ def next_record(blocks: "Blocks", block: int, offset: int, stop: int) -> int:
 def record_lost(log: "Log", tag: int, in_item: int, key: int) -> None:
     """Account for a record that its successor names, or for several if `tag` is -1."""
     if tag < 0:
-        log.broken = _WIDE % "several of its newest records"
+        log.broken = WIDE_DAMAGE % "several of its newest records"
     elif tag & 3 == STATE:
         stream = log.streams.at(tag)
         stream.damaged = True
@@ -50,6 +57,9 @@ def record_lost(log: "Log", tag: int, in_item: int, key: int) -> None:
 
 def cut_back(log: "Log", index: int, end: int) -> None:
     """Let the log end at `end` in `order[index]`, in RAM for now."""
+    log.torn_block = log.order[-1]
+    if index + 1 < len(log.order) and _lost_before_last_block(log, index, end) > 1:
+        log.broken = WIDE_DAMAGE % "several of its newest records"
     while len(log.order) > index + 1:
         log.release(index + 1)
     block = log.order[index]
@@ -60,6 +70,17 @@ def cut_back(log: "Log", index: int, end: int) -> None:
     head.space -= end - head.end
     head.end = end
     log.torn = True
+
+
+def _lost_before_last_block(log: "Log", index: int, start: int) -> int:
+    """A cut tears only the last block. What the others lack may have been acknowledged."""
+    counter = log.link
+    for block in log.order[index:-1]:
+        for _ in log.blocks.records(block, start, log.ends[block]):
+            counter += 1
+        start = START
+    label = log.blocks.label(log.order[-1])
+    return label[5] - counter & 0xFF if label else 0
 
 
 def replace_head(log: "Log") -> "Steps":
@@ -73,15 +94,22 @@ def replace_head(log: "Log") -> "Steps":
         blocks.program(block, offset, bytes(data))
     label = blocks.label(head.block)
     if label is None:
-        raise JournalError(_WIDE % "the header of its newest block")
+        raise JournalError(WIDE_DAMAGE % "the header of its newest block")
     log.release(len(log.order) - 1)
     log.order.append(block)
     log.commit(block, log.keys[head.block], label[5])
     head.block = block
     log.torn = False
+    # Sealed as empty, the old head cannot pass for the head if the new header is lost.
+    trailer = blocks.size - 8
+    if blocks.is_blank(log.torn_block, trailer, blocks.size):
+        try:
+            blocks.program(log.torn_block, trailer, pack_trailer(0, START, blocks.salt))
+        except BlockFailed:
+            pass  # It holds nothing any more, and is tested before it is used again.
 
 
-def blame(blocks: "Blocks", failure: "BlockFailed", errors: "list[int]") -> None:
+def blame(blocks: "Blocks", failure: BlockFailed, errors: "list[int]") -> None:
     """Mark the block worn if it is at fault. `errors` has this write's earlier ones."""
     block, error = failure.args
     if error:
@@ -136,15 +164,15 @@ def account_for_blocks(log: "Log", lost: "list[int]", whole: bool) -> None:
     suspects = (
         lost or log.free + list(range(log.unused, blocks.count))[: MAX_RETIRED + 1]
     )
-    if (whole and not lost) or not any(_garbled(blocks, block) for block in suspects):
+    garbled = False
+    for block in suspects:
+        if not (blocks.label(block) or blocks.is_blank(block, 0, blocks.size)):
+            garbled = True
+    if (whole and not lost) or not garbled:
         raise JournalError(_MIXED % "some are missing, or older than the rest")
     # Retired, they keep what `perdure repair` may be able to salvage.
     log.retired += lost
     if not whole:
-        log.broken = _WIDE % "the header of one of its newest blocks"
+        log.broken = WIDE_DAMAGE % "the header of one of its newest blocks"
     elif len(log.retired) > MAX_RETIRED or len(log.retired + log.free) > 31:
-        log.broken = _WIDE % "the headers of too many blocks"
-
-
-def _garbled(blocks: "Blocks", block: int) -> bool:
-    return not blocks.label(block) and not blocks.is_blank(block, 0, blocks.size)
+        log.broken = WIDE_DAMAGE % "the headers of too many blocks"

@@ -1,8 +1,9 @@
 """Runs the stores' requests on the log, one at a time and in the order of arrival.
 
 Whichever future is polled advances the oldest request, so one that was abandoned
-holds up nobody. A request is a generator. It yields bare to end the poll, or yields
-another generator to call it: unlike `yield from`, that takes none of a board's stack.
+holds up nobody. A request is a generator. It yields bare to end the poll. To call
+another generator it yields that, and to call a function it yields that with its
+arguments: unlike a direct call, this takes no more of a board's stack.
 """
 
 from perdure.flash.blocks import BlockFailed
@@ -33,6 +34,8 @@ MAX_WRITE_BYTES = 32_768
 MAX_REQUESTS = 2 * MAX_IDS
 
 _DONE = ready(None)
+# After these, RAM still agrees with the flash.
+_HARMLESS = (WriteRejected, SequenceMismatch, SnapshotError, Damaged)
 
 
 class Engine:
@@ -49,13 +52,18 @@ class Engine:
         self._warned = False
 
     def mounted(self) -> "Log":
-        if self.log is None:
-            self.log = mount(self._blocks)
-            if self.log is None:
-                raise JournalError("the journal has vanished from its region")
-        if self.log.broken:
-            raise Damaged(self.log.broken)
-        return self.log
+        return self._adopt(self.log or mount(self._blocks))
+
+    def _mounting(self) -> "Steps":
+        return self._adopt(self.log or (yield mount, self._blocks))
+
+    def _adopt(self, log: "Log | None") -> "Log":
+        self.log = log
+        if log is None:
+            raise JournalError("the journal has vanished from its region")
+        if log.broken:
+            raise Damaged(log.broken)
+        return log
 
     def submit(self, root: type, work: "Any", *arguments: "Any") -> "Future[Any]":
         """Queue `work(log, *arguments)`, which may be a generator.
@@ -65,55 +73,62 @@ class Engine:
         if len(self.requests) >= MAX_REQUESTS:
             return failed(root("%d requests are waiting for the flash" % MAX_REQUESTS))
         outcome: "Future[Any]" = Future()
+        future = Future(self._serve_until(outcome))
         self.requests.append(([self._start(work, arguments)], outcome, root))
-        return Future(self._wait(outcome))
+        return future
 
     def _start(self, work: "Any", arguments: "Any") -> "Steps":
-        result = work(self.mounted(), *arguments)
-        return (yield result) if hasattr(result, "send") else result
+        log = yield self._mounting()
+        return (yield (work, log) + arguments)
 
-    def _wait(self, outcome: "Future[Any]") -> "Steps":
-        while outcome.poll() is PENDING:
-            if self._busy or not self._advance():
+    def _serve_until(self, awaited: "Future[Any]") -> "Steps":
+        """Run the requests in turn, pausing whenever one does."""
+        while awaited.poll() is PENDING:
+            if self._busy:
                 yield
-        return outcome.poll()
-
-    def _advance(self) -> bool:
-        """Run the oldest request until it pauses (False) or ends (True)."""
-        stack, outcome, root = self.requests[0]
-        value = thrown = None
-        try:
-            self._busy = True
-            while stack:
-                try:
-                    called = (
-                        stack[-1].throw(thrown) if thrown else stack[-1].send(value)
-                    )
-                    value = thrown = None
-                    if called is None:
-                        return False
-                    stack.append(called)
-                except StopIteration as stop:
-                    stack.pop()
-                    value, thrown = stop.value, None
-                except BlockFailed as failure:
-                    stack.pop()
-                    thrown = failure
-            outcome.set_result(value)
-        except BaseException as error:
-            stack.clear()
-            outcome.set_exception(self._explain(error, root))
-            if not isinstance(error, Exception):
-                raise
-        finally:
-            self._busy = False
-            if not stack:
-                self.requests.pop(0)
-        return True
+                continue
+            stack, outcome, root = self.requests[0]
+            value = thrown = None
+            try:
+                self._busy = True
+                while stack:
+                    try:
+                        top = stack[-1]
+                        step = top.throw(thrown) if thrown else top.send(value)
+                    except StopIteration as stop:
+                        stack.pop()
+                        value, thrown = stop.value, None
+                        continue
+                    except BlockFailed as failure:
+                        stack.pop()
+                        thrown = failure
+                        continue
+                    if step is None:
+                        break
+                    value = step[0](*step[1:]) if type(step) is tuple else step
+                    thrown = None
+                    if hasattr(value, "send"):
+                        stack.append(value)
+                        value = None
+                else:
+                    if thrown:
+                        raise thrown
+                    outcome.set_result(value)
+            except BaseException as error:
+                stack.clear()
+                outcome.set_exception(self._explain(error, root))
+                if not isinstance(error, Exception):
+                    raise
+            finally:
+                self._busy = False
+                if not stack:
+                    self.requests.pop(0)
+            if stack:
+                yield
+        return awaited.poll()
 
     def _explain(self, error: BaseException, root: type) -> "Any":
-        harmless = (WriteRejected, SequenceMismatch, SnapshotError, Damaged)
-        if not isinstance(error, harmless):
+        if not isinstance(error, _HARMLESS):
             self.log = None
             self.credit = 0
         if isinstance(error, root):
@@ -142,6 +157,7 @@ class Engine:
             self.credit -= size + 8
             return _DONE
         except BlockFailed as failure:
+            self.log = None
             retry = failure, (log.position()[0], start)
             items = [(stream.tag, number, note, body)]
             future = self.submit(
@@ -187,7 +203,7 @@ class Engine:
                 self.log = None
                 blame(self._blocks, retry[0], errors)
                 yield
-                log = self.mounted()
+                log = yield self._mounting()
                 if retry[1] and log.position() > retry[1]:
                     return
             start = None

@@ -153,13 +153,21 @@ class FlashJournal(Journal):
         self._engine.mounted().forget_measurements()
 
 
-def split_event(note: int, body: bytes) -> "tuple[int, str | None, bytes, bytes]":
-    """The number before a gap or -1, the writer id if borne, details, and payload."""
+def split_event(
+    note: int, body: bytes
+) -> "tuple[int, str | None, bytes, bytes] | None":
+    """The number before a gap or -1, the writer id if borne, details, and payload.
+
+    None if the bytes are not an event's.
+    """
     previous, writer, details, at = -1, None, b"", 0
     if note & GAP:
         previous, at = int.from_bytes(body[:8], "little"), 8
     if not note & DISTANCE:
-        writer = body[at + 1 : at + 1 + body[at]].decode()
+        try:
+            writer = body[at + 1 : at + 1 + body[at]].decode()
+        except (IndexError, UnicodeError):
+            return None
         at += 1 + body[at]
     if note & DETAILS:
         end = at + 4 + int.from_bytes(body[at : at + 4], "little")
@@ -219,7 +227,10 @@ def _replay(
         if item is None:
             break
         number, note, body, whole, index, end = item
-        previous, borne, details, payload = split_event(note, body)
+        parts = split_event(note, body)
+        if parts is None:
+            continue
+        previous, borne, details, payload = parts
         if borne is not None:
             bearer, writer = number, borne
         if number < first:
@@ -237,11 +248,14 @@ def _replay(
         fields = {"writer_uuid": writer}
         if details:
             try:
-                fields.update(zip(DETAIL_FIELDS, codec.decode(details)))
+                values = codec.decode(details)
             except codec.CodecError as error:
                 raise Damaged(
                     "the metadata of event %d of %r: %s" % (number, name, error)
                 )
+            if type(values) is not list or len(values) != len(DETAIL_FIELDS):
+                break
+            fields.update(zip(DETAIL_FIELDS, values))
         events.append(PersistentRepr.from_encoded(name, number, payload, **fields))
         first = number + 1
         if first > last or len(events) == limit:

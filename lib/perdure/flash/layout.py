@@ -67,14 +67,18 @@ def pack_record(
     return data + struct.pack("<I", crc32(data, seed))
 
 
+def pack_trailer(runs: int, end: int, salt: int) -> bytes:
+    return checked(struct.pack("<HH", runs, end), salt)
+
+
 def pack_header(
     label: "Sequence[int]",
     numbers: "Sequence[int]",
     free: "list[int]",
     retired: "list[int]",
 ) -> bytes:
-    """`label` runs from block size to skip; `numbers` from horizon to first unused."""
+    """`label` runs from block size to ids; `numbers` from horizon to first unused."""
     slots = free + retired + [0xFFFF] * (32 - len(free) - len(retired))
     fields = list(numbers) + [len(free), len(retired)] + slots
-    first = struct.pack(LABEL, MAGIC, VERSION, *(list(label) + [0xFFFF]))
+    first = struct.pack(LABEL, MAGIC, VERSION, *label)
     return (checked(first, 0) + checked(struct.pack(MAP, *fields), label[5])) * 2

@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from perdure.flash.layout import Item, Record, Steps
 
 MAX_RETIRED = 20
+WIDE_DAMAGE = (
+    "the flash is damaged in %s, so no id can be trusted. Run `perdure repair`."
+)
 # Stands for every tag, in a block whose index is missing or damaged.
 ANY_TAG = -1
 # An item's first piece holds at least this, which is all that precedes its details.
@@ -69,12 +72,16 @@ class Log:
         self.stamp = 0
         # Mounting reads from the block with this key on. Those stay as written.
         self.horizon = 0
+        # How many ids there were when it last moved. Mounting must find no fewer.
+        self.restated_ids = 0
         # The key at which the search for dead records goes on.
         self.hand = 0
         # The last record's tag times 256, plus the next record's counter.
         self.link = 0
-        # Whether the head must be replaced by a copy before it takes more.
+        # Whether the head must be replaced by a copy before it takes more, and the
+        # block that is the head according to the flash until then.
         self.torn = False
+        self.torn_block = 0
         # Why nothing can be trusted, if the damage is that wide.
         self.broken = ""
         # Whether making room has failed, and nothing was written since.
@@ -115,7 +122,7 @@ class Log:
             tags, offsets, end = self.head.tags, self.head.offsets, self.head.end
         else:
             count, end = self.run_counts[block], self.ends[block]
-            index = self.blocks.index(block, count) if count else None
+            index = self.blocks.index(block, count, end) if count else None
             if not index:
                 return [(ANY_TAG, first, end)]
             tags, offsets = index[:count], index[count:]
@@ -124,8 +131,9 @@ class Log:
             for at, tag in enumerate(tags):
                 if tag == wanted or wanted == ANY_TAG:
                     stop = offsets[at + 1] if at + 1 < len(tags) else end
-                    if stop > first:
-                        runs.append((tag, max(offsets[at], first), stop))
+                    start = max(offsets[at], first)
+                    if start < stop:
+                        runs.append((tag, start, stop))
         return runs
 
     def walk(
@@ -212,6 +220,7 @@ class Log:
                     flags |= MORE
                 elif at == len(items) - 1:
                     flags |= COMMIT
+                self.head.flush(PIECE)
                 self.add(flags, tag, pieces or note, number, piece)
                 flags = CONTINUED if flags & MORE else 0
                 pieces += 1
@@ -296,6 +305,7 @@ class Log:
             self.erases[block],
             skip and self.stamps[follower],
             skip,
+            self.restated_ids,
         )
         head = self.keys[self.order[-1]]
         numbers = self.horizon, head, self.hand, self.digest(), self.unused

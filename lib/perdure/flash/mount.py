@@ -12,7 +12,7 @@ from perdure.flash.layout import (
     STATE,
     VERSION,
 )
-from perdure.flash.log import Log
+from perdure.flash.log import WIDE_DAMAGE, Log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def mount(blocks: "Blocks") -> "Log | None":
 
             raise misfit(found, expected)
         log.stamps[block], log.keys[block], log.erases[block] = stamp, key, erases
-        if label[11]:
+        if START < label[11] < blocks.size:
             skips[block] = label[10:12]
     if log is None:
         return None
@@ -50,13 +50,25 @@ def mount(blocks: "Blocks") -> "Log | None":
         if not stamp:
             return None
         block = list(log.stamps).index(stamp)
-        newest = blocks.map(block, stamp)
-        if newest:
+        label, newest = blocks.label(block), blocks.map(block, stamp)
+        if label and newest:
             break
         log.stamps[block] = 0
+    log.restated_ids = label[12]
     _arrange(log, newest, skips)
-    if not log.broken:
-        _scan(log)
+    if log.broken:
+        return log
+    index, end, clean = _scan(log)
+    # Nothing more is entrusted to a header that one flipped bit could destroy.
+    header = blocks.read(log.head.block, 0, START)
+    doubled = header[: START // 2] == header[START // 2 :]
+    if not (clean and doubled) or log.head.block in blocks.worn:
+        from perdure.flash.damage import cut_back
+
+        cut_back(log, index, end)
+    streams = log.streams.by_tag.values()
+    if sum(1 for each in streams if each.name or each.damaged) < log.restated_ids:
+        log.broken = WIDE_DAMAGE % "several of its newest records"
     return log
 
 
@@ -67,6 +79,11 @@ def _arrange(log: Log, newest: "Any", skips: "dict[int, Any]") -> None:
     log.free = list(newest[7 : 7 + free])
     log.retired = list(newest[7 + free : 7 + free + retired])
     outside = set(log.free + log.retired)
+    if len(outside) != free + retired or not (
+        max(outside or (0,)) < log.unused <= blocks.count
+    ):
+        log.broken = WIDE_DAMAGE % "its newest map of the blocks"
+        return
     lost: "list[int]" = []
     for block in range(blocks.count):
         if block in outside and not log.stamps[block]:
@@ -105,8 +122,11 @@ def _arrange(log: Log, newest: "Any", skips: "dict[int, Any]") -> None:
     log.published = len(log.free)
 
 
-def _scan(log: Log) -> None:
-    """Apply the window's whole operations, and find where the last of them ends."""
+def _scan(log: Log) -> "tuple[int, int, bool]":
+    """Apply the window's whole operations.
+
+    Returns where the last of them ends, and whether nothing follows it.
+    """
     blocks, order = log.blocks, log.order
     first = log.index_of(log.horizon)
     counter = blocks.label(order[first])[5]
@@ -147,10 +167,7 @@ def _scan(log: Log) -> None:
                 committed = index, end, tag << 8 | counter
     index, end, log.link = committed
     clean = index == len(order) - 1 and end == head.end and faults == blocks.faults
-    if not clean or head.block in blocks.worn:
-        from perdure.flash.damage import cut_back
-
-        cut_back(log, index, end)
+    return index, end, clean
 
 
 def _apply(log: Log, changes: "list[Any]") -> None:

@@ -48,6 +48,7 @@ def make_room(log: "Log", size: int, kind: int) -> "Steps":
     """Prepare for appending `size` bytes. Returns whether they may be appended."""
     last_key = log.position()[0]
     level = size > log.head.space and log.unused == log.blocks.count
+    fruitless = 0
     while True:
         slots = MAP_SLOTS - len(log.free) - len(log.retired)
         if slots > 0 and log.available() < _STANDBY:
@@ -61,10 +62,13 @@ def make_room(log: "Log", size: int, kind: int) -> "Steps":
             yield replace_head(log)
             continue
         short = room(log) < size + reserve(log, kind)
-        if short and slots > 0:
+        # The bound keeps records that make no sense from wearing the flash out.
+        if short and slots > 0 and fruitless < 2 * log.blocks.count:
             from perdure.flash.compaction import compact
 
+            before = log.available()
             if (yield compact(log, kind == DELETION)):
+                fruitless = 0 if log.available() > before else fruitless + 1
                 continue
         # The more ids there are, the longer their state records are left alone.
         window = max(min(6, log.blocks.count // 4), log.streams.state_bytes // 1024)
@@ -101,6 +105,7 @@ def _move_horizon(log: "Log") -> "Steps":
         yield log.append(states)
     yield log.append(mark)
     log.horizon += 1
+    log.restated_ids = len(log.streams.by_tag)
     return True
 
 

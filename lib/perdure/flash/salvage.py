@@ -125,7 +125,10 @@ def _add_events(
         if 0 not in pieces:
             continue
         note, body = pieces[0][1][5], _join(pieces)
-        previous, writer, details, payload = split_event(note, body or pieces[0][1][7])
+        parts = split_event(note, body or pieces[0][1][7])
+        if parts is None:
+            continue
+        previous, writer, details, payload = parts
         if writer is not None:
             writers[number] = writer
         if number < expected or body is None:
@@ -160,10 +163,11 @@ def _add_snapshots(
     missing = sum(last - first + 1 for first, last in spans)
     by_number = {}
     for serial in sorted(items):
-        body = _join(items[serial])
+        body = _join(items[serial]) or b""
         listed = any(first <= serial <= last for first, last in spans)
         # One that is newer than the state was listed in a state that is lost.
-        if body is not None and (listed or serial >= stream.snapshot_summary()[0]):
+        wanted = listed or serial >= stream.snapshot_summary()[0]
+        if wanted and len(body) >= PREFIX_SIZE:
             missing -= listed
             snapshot = Snapshot(body)
             by_number[snapshot.sequence_nr] = snapshot

@@ -126,18 +126,21 @@ def _state(stream: "Stream", summary: "list[int]", ranges: "list[int]") -> "Any"
     return stream.state(snapshots=packed)
 
 
-def _catalogue(log: "Log", stream: "Stream") -> "Iterator[Any]":
+def _catalogue(log: "Log", stream: "Stream", first: int) -> "Iterator[Any]":
     """Each live snapshot's serial, block key, number, timestamp and bytes.
 
-    One whose first record is lost has no timestamp. Unless it is the top one, it is
-    taken to be numbered just above the one saved before it.
+    The oldest lies in `order[first]` or later. One whose first record is lost has no
+    timestamp. Unless it is the top one, it is taken to be numbered just above the one
+    saved before it.
     """
     ranges = stream.serial_ranges()
     _, _, top_serial, _, top_number = stream.snapshot_summary()
-    tag = stream.tag | SNAPSHOT
-    if not ranges:
-        return
-    walk = log.walk(tag, log.locate(tag, ranges[0]), len(log.order))
+    count = sum(ranges[at + 1] - ranges[at] + 1 for at in range(0, len(ranges), 2))
+    if count > log.blocks.count * log.usable // OVERHEAD:
+        raise SnapshotError(
+            "the flash is damaged where it lists the snapshots of %r" % stream.name
+        )
+    walk = log.walk(stream.tag | SNAPSHOT, first, len(log.order))
     found = next(walk, None)
     number = -1
     for at in range(0, len(ranges), 2):
@@ -148,7 +151,7 @@ def _catalogue(log: "Log", stream: "Stream") -> "Iterator[Any]":
                 index, (_, _, flags, _, _, _, its_serial, body) = found
                 if its_serial == serial:
                     size += len(body)
-                    if not flags & CONTINUED:
+                    if not flags & CONTINUED and len(body) >= PREFIX_SIZE:
                         key = log.keys[log.order[index]]
                         number, timestamp = struct.unpack_from("<QQ", body)
                 found = next(walk, None)
@@ -168,7 +171,10 @@ def _without(
     """The summary and ranges that the id would have without the matching snapshots."""
     summary = [stream.snapshot_summary()[0], 0, 0, 0, 0]
     ranges: "list[int]" = []
-    for serial, key, number, timestamp, size in _catalogue(log, stream):
+    if not stream.serial_ranges():
+        return summary, ranges
+    first = log.locate(stream.tag | SNAPSHOT, stream.serial_ranges()[0])
+    for serial, key, number, timestamp, size in _catalogue(log, stream, first):
         if not _matches(criteria, number, timestamp):
             if number >= summary[4]:
                 summary[2:] = [serial, key, number]
@@ -179,24 +185,23 @@ def _without(
     return summary, ranges
 
 
-def _load(
-    log: "Log", name: str, criteria: SnapshotSelectionCriteria
-) -> "Snapshot | None":
+def _load(log: "Log", name: str, criteria: SnapshotSelectionCriteria) -> "Steps":
     stream = log.streams.find(name)
     _, _, serial, key, number = stream.snapshot_summary()
-    if not serial or number < criteria.min_sequence_nr:
+    if not stream.serial_ranges() or number < criteria.min_sequence_nr:
         return None
     body = b""
     if number <= criteria.max_sequence_nr:
-        body = _read(log, stream, serial, key)
+        body = yield _read, log, stream, serial, key
     if not (body and _matches(criteria, *struct.unpack_from("<QQ", body))):
         number = -1
-        for entry in _catalogue(log, stream):
+        first = log.locate(stream.tag | SNAPSHOT, stream.serial_ranges()[0])
+        for entry in _catalogue(log, stream, first):
             if entry[2] >= number and _matches(criteria, entry[2], entry[3]):
                 serial, key, number = entry[:3]
         if number < 0:
             return None
-        body = _read(log, stream, serial, key)
+        body = yield _read, log, stream, serial, key
     if not body:
         raise CorruptSnapshot(
             name, number, "its bytes on the flash fail their checksum"
@@ -215,5 +220,6 @@ def _read(log: "Log", stream: "Stream", serial: int, key: int) -> bytes:
     tag = stream.tag | SNAPSHOT
     for item in log.items(tag, log.locate(tag, serial, key)):
         if item[0] >= serial:
-            return item[2] if item[0] == serial and item[3] else b""
+            whole = item[0] == serial and item[3] and len(item[2]) >= PREFIX_SIZE
+            return item[2] if whole else b""
     return b""

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from perdure.flash.usage import Usage
 
+_UNREADABLE = "the flash cannot be mounted: %r"
+
 
 class FlashStore:
     """Mounts the log on `block_device`, formatting the device only if it is blank.
@@ -38,7 +40,7 @@ class FlashStore:
                 format_region(blocks, store_id)
                 log = mount(blocks)
         except OSError as error:
-            raise JournalError("the flash cannot be mounted: %r" % error)
+            raise JournalError(_UNREADABLE % error)
         self._engine = Engine(blocks, log)
         self.journal = FlashJournal(self._engine)
         self.snapshots = FlashSnapshots(self._engine)
@@ -47,7 +49,10 @@ class FlashStore:
         """How full and how worn the region is now."""
         from perdure.flash.usage import Usage
 
-        log = self._engine.mounted()
+        try:
+            log = self._engine.mounted()
+        except OSError as error:
+            raise JournalError(_UNREADABLE % error)
         used, capacity = fill(log)
         return Usage(used, capacity, list(log.erases), sorted(log.retired))
 

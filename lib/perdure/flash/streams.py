@@ -132,12 +132,15 @@ class Streams:
 
     def add_state(self, tag: int, highest: int, body: bytes, key: int) -> None:
         stream = self.at(tag)
+        stream.stated = key
+        if not _is_state(highest, body):
+            stream.damaged = True
+            return
         self._count(stream, -1)
         damaged, length, deleted_to, stream.event_bytes = struct.unpack_from(
             "<BBQI", body
         )
         stream.highest = highest
-        stream.stated = key
         if deleted_to:
             stream.deleted_to = deleted_to
         if damaged or stream.damaged:
@@ -173,3 +176,23 @@ class Streams:
             and number + DISTANCE > stream.deleted_to
             and stream.deleted_to < stream.highest
         )
+
+
+def _is_state(highest: int, body: bytes) -> bool:
+    """Whether a state record makes sense. Its checksum cannot tell."""
+    if len(body) < 14:
+        return False
+    _, length, deleted_to = struct.unpack_from("<BBQ", body)
+    rest = len(body) - 14 - length
+    if rest:
+        if rest < 24 or rest % 8:
+            return False
+        following, _, top = struct.unpack_from("<III", body, 14 + length)
+        ranges = struct.unpack_from("<%dI" % (rest // 4 - 6), body, 38 + length)
+        if list(ranges) != sorted(ranges) or max(ranges + (top,)) >= following:
+            return False
+    try:
+        body[14 : 14 + length].decode()
+    except UnicodeError:
+        return False
+    return bool(deleted_to <= highest)

@@ -202,11 +202,12 @@ def _records(
 ) -> "list[tuple[int, Record]]":
     trailer = blocks.trailer(block)
     stop = trailer[1] if trailer else blocks.size
-    if trailer and trailer[0] and not blocks.index(block, trailer[0]):
+    if trailer and trailer[0] and not blocks.index(block, *trailer):
         result.notes.append("block %d has a flawed index" % block)
     if log and block == log.head.block:
         stop = log.head.end
-        if log.torn:
+        went_on = log.torn and log.torn_block != block
+        if went_on or not blocks.is_blank(block, stop, blocks.size):
             result.notes.append("block %d ends in a write that was cut" % block)
     faults = blocks.faults
     found = [(block, record) for record in blocks.records(block, START, stop)]
