@@ -42,14 +42,25 @@ def finish(future):
     raise AssertionError("a future never completes")
 
 
+class WriteOnceFlash(SimulatedFlash):
+    """Insists that a program, but for its padding, lands on blank bytes."""
+
+    def writeblocks(self, block, data, offset):
+        rest = bytes(data).lstrip(b"\xff")
+        start = block * self.block_size + offset + len(data) - len(rest)
+        beneath = self._load(start, len(rest.rstrip(b"\xff")))
+        assert not beneath.strip(b"\xff"), "programmed twice in block %d" % block
+        super().writeblocks(block, data, offset)
+
+
 def fresh(block_count=16, **options):
-    flash = SimulatedFlash(block_count, **options)
+    flash = WriteOnceFlash(block_count, **options)
     return flash, FlashStore(flash, flash.program_size)
 
 
 def copy_of(flash, seed=0):
-    copy = SimulatedFlash(flash.block_count, flash.block_size, flash.program_size, seed)
-    copy.load_image(flash.image())
+    copy = WriteOnceFlash(flash.block_count, flash.block_size, flash.program_size, seed)
+    copy._blocks = [bytearray(block) for block in flash._blocks]
     return copy
 
 
@@ -110,6 +121,17 @@ def locate(flash, marker):
     image = flash.image()
     assert image.count(marker) == 1, image.count(marker)
     return divmod(image.index(marker), flash.block_size)
+
+
+def overwrite(flash, block, offset, data):
+    """Change bytes as no program could."""
+    flash._blocks[block][offset : offset + len(data)] = data
+
+
+def head_of(store):
+    """The block that takes the next record, and the offset where that goes."""
+    head = store._engine.mounted().head
+    return head.block, head.end
 
 
 # An id's state: highest, deleted_to, (number, writer, payload)s, (number, data)s.
@@ -193,9 +215,11 @@ class Traffic:
         try:
             finish(operation(store))
         except (JournalFull, SnapshotError) as error:
+            if "no room" not in str(error):
+                raise
             before = self.model[name]
             deletion = state[1] > before[1] or len(state[3]) < len(before[3])
-            assert "no room" in str(error) and not deletion, error
+            assert not deletion, error
             return False
         self.model[name] = state
         return True

@@ -5,17 +5,17 @@ operation is torn on the copy, and a store mounted on the copy must match the mo
 Then that store's recovery is cut too.
 """
 
-from flash_model import Dice, Traffic, copy_of, observe, replay, write
+from flash_model import Dice, Traffic, WriteOnceFlash, copy_of, observe, replay, write
 from perdure.flash import FlashStore
 from perdure.persistence import JournalFull
-from perdure.testkit.nor_flash import TEARS, PowerCut, SimulatedFlash
+from perdure.testkit.nor_flash import TEARS, PowerCut
 
 
 class Sweep:
     """The block device under the run. `one_in` thins the cuts out, for quick tests."""
 
     def __init__(self, seed, blocks, budget, one_in=1, program_size=256, mount=None):
-        self.flash = SimulatedFlash(blocks, program_size=program_size)
+        self.flash = WriteOnceFlash(blocks, program_size=program_size)
         self.traffic = Traffic(seed, budget)
         self.cuts = 0
         self._dice = Dice(seed + 1)

@@ -1,0 +1,127 @@
+"""A full region, and the warning before it."""
+
+from flash_model import (
+    LATEST,
+    churn,
+    delete,
+    fill_up,
+    finish,
+    fresh,
+    highest,
+    load,
+    replay,
+    save,
+    write,
+)
+from flash_ordeal import Ordeal
+from perdure.flash import FlashStore, JournalNearlyFull
+from perdure.persistence import JournalFull, PersistentActor, SnapshotError
+from perdure.testkit import Rig, SimulatedFlash
+from support import raises
+
+
+def test_190_events_of_1000_bytes_fit_and_stay_readable():
+    flash, store = fresh(64)
+    error = fill_up(store, "meter", 1000)
+    assert "'meter'" in str(error) and "delete old events" in str(error)
+    store = FlashStore(flash)
+    count = highest(store, "meter")
+    assert count >= 190 and store.usage().percent >= 90
+    for first in range(1, count + 1, 10):
+        found = replay(store, "meter", first, first + 9)
+        assert found == [bytes(1000)] * min(10, count + 1 - first)
+
+
+def test_a_full_region_takes_a_small_snapshot_and_a_deletion_and_then_writes():
+    for blocks in (6, 16):
+        flash, store = fresh(blocks)
+        for _ in range(3):
+            for size in (1000, 100, 0):
+                fill_up(store, "meter", size)
+            store = FlashStore(flash)
+            fill_up(store, "meter", 0)
+            top = highest(store, "meter")
+            save(store, "meter", top, bytes(1024))
+            finish(store.snapshots.delete_snapshots("meter", LATEST.limit(top - 1)))
+            delete(store, "meter", top)
+            write(store, "meter", "again")
+            assert replay(store, "meter") == ["again"]
+            assert load(store, "meter") == (top, bytes(1024))
+
+
+def test_deleting_works_however_little_each_deletion_frees():
+    flash, store = fresh()
+    names = ["sensor %d" % at for at in range(40)]
+    with raises(JournalFull):
+        while True:
+            for name in names:
+                write(store, name, bytes(60))
+    with raises(SnapshotError, "no room"):
+        for number in range(100):
+            save(store, "snapshots", number, bytes(500))
+    for last in range(1, 6):
+        for name in names:
+            delete(store, name, last)
+    write(FlashStore(flash), names[0], bytes(1000))
+
+
+def test_refused_writes_do_not_wear_the_flash():
+    flash, store = fresh()
+    fill_up(store, "meter", 1000)
+    fill_up(store, "meter", 1000)
+    flash.reset_counters()
+    for _ in range(50):
+        with raises(JournalFull):
+            write(store, "meter", bytes(1000))
+    assert flash.programs == flash.erases == 0
+
+
+def test_a_region_that_is_often_full_loses_nothing_through_faults():
+    ordeal = Ordeal(4, 12, 1_000_000, ids=12).run(400)
+    assert ordeal.refused > 50 and ordeal.struck > 10
+
+
+def test_usage_follows_writes_and_deletions_and_outlives_a_reboot():
+    flash, store = fresh()
+    write(store, "meter", 0)
+    empty = store.usage().used_bytes
+    write(store, "meter", *[bytes(997)] * 10)
+    assert store.usage().used_bytes == empty + 10 * (1000 + 16)
+    churn(store, 200)
+    before, after = store.usage(), FlashStore(flash).usage()
+    assert before.used_bytes == after.used_bytes < empty + 10_300
+    assert before.percent == 100 * before.used_bytes // before.capacity_bytes
+    assert before.erase_counts == after.erase_counts == flash.erase_counts
+    delete(store, "meter")
+    assert store.usage().used_bytes < 100
+
+
+class Logger(PersistentActor):
+    persistence_id = "logger"
+
+    def receive_recover(self, event):
+        pass
+
+    def receive_command(self, command):
+        if command == "delete":
+            self.delete_messages(self.last_sequence_nr)
+        elif type(command) is bytes:
+            self.persist(command, lambda _: self.reply("stored"))
+
+
+def test_one_warning_comes_at_80_percent_each_time_the_region_fills():
+    rig = Rig(flash=SimulatedFlash(12))
+    probe, logger = rig.probe(), rig.spawn(Logger)
+    rig.system.event_stream.subscribe(probe.ref, JournalNearlyFull)
+    for _ in range(2):
+        warnings = []
+        while not warnings:
+            rig.ask(logger, bytes(200))
+            warnings = probe.take()
+        limit = warnings[0].capacity_bytes * 8 // 10
+        assert limit <= warnings[0].used_bytes < limit + 250
+        for _ in range(5):
+            rig.ask(logger, bytes(200))
+        logger.tell("delete")
+        rig.system.run_for(100)
+        assert len(warnings) == 1 and probe.take() == []

@@ -1,0 +1,116 @@
+"""Power cuts. `make soak` runs the same sweep without thinning it out."""
+
+from flash_model import (
+    WriteOnceFlash,
+    copy_of,
+    fresh,
+    head_of,
+    load,
+    overwrite,
+    replay,
+    save,
+    write,
+)
+from flash_ordeal import Ordeal
+from flash_sweep import Sweep
+from perdure.flash import FlashStore
+from perdure.testkit.nor_flash import TEARS, PowerCut
+from support import MICROPYTHON, raises
+
+
+def test_a_cut_anywhere_in_a_small_log_loses_nothing():
+    assert Sweep(1, 8, 8000, one_in=12 if MICROPYTHON else 3).run() > 300
+
+
+def test_a_cut_among_writes_of_several_blocks_loses_nothing():
+    assert Sweep(2, 16, 24_000, one_in=40 if MICROPYTHON else 10).run() > 150
+
+
+def test_cut_after_cut_on_one_chip_loses_nothing():
+    assert Ordeal(3, 12, 16_000, [PowerCut]).run(400).struck > 50
+
+
+def test_a_cut_while_formatting_and_again_leaves_a_blank_region():
+    for seed in range(40):
+        flash = WriteOnceFlash(6, seed=seed)
+        for attempt in range(3):
+            flash.cut_power(1 + (seed + attempt) % 2, TEARS[(seed // 2 + attempt) % 5])
+            try:
+                FlashStore(flash, store_id=seed * 77_777 + attempt)
+                assert attempt > 0
+            except PowerCut:
+                pass
+            flash.power_on()
+        write(FlashStore(flash), "meter", seed)
+        assert replay(FlashStore(flash), "meter") == [seed]
+
+
+def test_sixteen_kib_are_whole_or_absent_wherever_the_cut_falls():
+    start, store = fresh()
+    write(store, "meter", "before")
+    save(store, "meter", 1, "old")
+    large = bytes(range(256)) * 64
+    for operate, read, outcomes in (
+        (
+            lambda s: write(s, "meter", large, 3),
+            replay,
+            (["before"], ["before", large, 3]),
+        ),
+        (lambda s: save(s, "meter", 1, large), load, ((1, "old"), (1, large))),
+    ):
+        cuts = 0
+        while True:
+            flash = copy_of(start, cuts)
+            flash.cut_power(cuts + 1, TEARS[cuts % 5])
+            try:
+                operate(FlashStore(flash))
+                break
+            except PowerCut:
+                cuts += 1
+            flash.power_on()
+            assert read(FlashStore(flash), "meter") in outcomes
+        assert cuts > 25 and read(FlashStore(flash), "meter") == outcomes[1]
+
+
+def test_mounting_writes_nothing_even_after_a_cut():
+    flash, store = fresh()
+    flash.cut_power(4, "prefix")
+    with raises(PowerCut):
+        write(store, "meter", bytes(9000))
+    flash.power_on()
+    flash.reset_counters()
+    assert replay(FlashStore(flash), "meter") == []
+    assert flash.programs == flash.erases == 0
+
+
+def test_one_stray_bit_after_the_tail_is_never_programmed_over():
+    for distance in (0, 1, 20, 300, 3000):
+        flash, store = fresh()
+        write(store, "meter", 1)
+        block, end = head_of(store)
+        overwrite(flash, block, end + distance, b"\xfe")
+        store = FlashStore(flash)
+        write(store, "meter", b"\xff" * 3500)
+        assert head_of(store)[0] != block and store.usage().retired_blocks == []
+        assert replay(FlashStore(flash), "meter") == [1, b"\xff" * 3500]
+
+
+def test_blank_flash_is_no_record_and_a_payload_of_ones_is_not_blank():
+    flash, store = fresh()
+    payloads = [b"\xff" * size for size in (4, 16, 256, 600, 9000)]
+    for payload in payloads:
+        write(store, "meter", payload)
+        store = FlashStore(flash)
+    assert replay(store, "meter") == payloads
+
+
+def test_a_write_is_synced_before_it_is_acknowledged():
+    flash, store = fresh()
+    calls = []
+    program, control = flash.writeblocks, flash.ioctl
+    flash.writeblocks = lambda *rest: calls.append("program") or program(*rest)
+    flash.ioctl = lambda *rest: calls.append(rest[0]) or control(*rest)
+    for payload in (1, 2, bytes(9000)):
+        write(store, "meter", payload)
+        assert calls[-2:] == ["program", 3]
+        calls.clear()
