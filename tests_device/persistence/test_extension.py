@@ -1,10 +1,11 @@
 from actor_support import is_stopped, new_system, tell_all
-from perdure import ActorRef, Extension
+from perdure import ActorRef, Extension, Future, ready
 from perdure.persistence import (
     InMemoryJournal,
     InMemorySnapshotStore,
     PersistenceExtensionId,
 )
+from perdure.testkit import ScriptedStore
 from persistence_support import (
     Clerk,
     clerk,
@@ -37,6 +38,25 @@ def test_the_extension_makes_the_two_store_actors_once():
     seen = []
     tell_all(system, system.spawn(lambda: Clerk(seen)), look)
     assert seen == [refs, refs]
+
+
+def test_only_the_store_actors_call_the_stores_and_poll_their_futures():
+    def highest(name):
+        turns.append(rig.system._ready[0].path)
+        return 0
+        yield
+
+    def load(name, criteria):
+        turns.append(rig.system._ready[0].path)
+        return ready(None)
+
+    rig, turns = new_rig(), []
+    rig.journal.store.highest_sequence_nr = lambda name: Future(highest(name))
+    rig.snapshots.store.load_snapshot = load
+    ref, seen = clerk(rig)
+    assert turns == ["/system/snapshots", "/system/journal"]
+    tell_all(rig.system, ref, lambda actor: seen.extend(actor.base.__dict__.values()))
+    assert seen and not any(isinstance(value, ScriptedStore) for value in seen)
 
 
 def test_bad_settings_are_refused():
