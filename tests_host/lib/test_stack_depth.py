@@ -1,0 +1,80 @@
+"""A Pico's stack holds about 31 frames, and users' code needs its share of them."""
+
+import importlib
+import pkgutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import perdure
+
+LIBRARY = str(Path(perdure.__file__).parent)
+TEST_KIT = str(Path(LIBRARY, "testkit"))
+BEHAVIOUR_TESTS = Path(__file__).parents[2] / "tests_device"
+HOOKS = {
+    *("receive", "pre_start", "post_stop", "pre_restart", "post_restart"),
+    *("receive_command", "receive_recover", "receive_snapshot", "snapshot_state"),
+    *("on_recovery_completed", "on_recovery_failure", "on_snapshot_failure"),
+    *("on_persist_failure", "on_persist_rejected", "on_stored", "handle"),
+}
+# Its handlers call each other through the library, as deep as they like.
+RECURSIVE = {"test_against_a_model"}
+MODULES = sorted(
+    f"{path.parent.name}/{path.stem}"
+    for layer in ("actor", "persistence")
+    for path in (BEHAVIOUR_TESTS / layer).glob("test_*.py")
+    if path.stem not in RECURSIVE
+)
+
+
+def in_library(frame):
+    name = frame.f_code.co_filename
+    return name.startswith(LIBRARY) and not name.startswith(TEST_KIT)
+
+
+def library_frames(frame):
+    names = []
+    while frame is not None:
+        if in_library(frame):
+            names.append(frame.f_code.co_qualname)
+        frame = frame.f_back
+    return names
+
+
+class Gauge:
+    def __init__(self):
+        self.deepest = self.beneath_a_hook = []
+
+    def __call__(self, frame, event, argument):
+        if event != "call":
+            return
+        if in_library(frame):
+            self.deepest = max(self.deepest, library_frames(frame), key=len)
+        elif frame.f_code.co_name in HOOKS and in_library(frame.f_back):
+            frames = library_frames(frame)
+            self.beneath_a_hook = max(self.beneath_a_hook, frames, key=len)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_at_most_16_library_frames_and_8_beneath_a_hook(name, monkeypatch):
+    folder, module_name = name.split("/")
+    monkeypatch.syspath_prepend(BEHAVIOUR_TESTS / folder)
+    module = importlib.import_module(module_name)
+    for layer in "actor", "persistence", "flash":
+        package = importlib.import_module("perdure." + layer)
+        for found in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
+            importlib.import_module(found.name)
+    gauge = Gauge()
+    # Sweeps of power cuts go down the same paths, hundreds of times.
+    names = [
+        name for name in dir(module) if name[:5] == "test_" and "power" not in name
+    ]
+    for test in [getattr(module, name) for name in names]:
+        sys.setprofile(gauge)
+        try:
+            test()
+        finally:
+            sys.setprofile(None)
+    assert 0 < len(gauge.deepest) <= 16, " ".join(gauge.deepest)
+    assert len(gauge.beneath_a_hook) <= 8, " ".join(gauge.beneath_a_hook)
