@@ -1,6 +1,6 @@
-"""Unpacks Debian 13's MicroPython, without root and without touching the system.
+"""Unpacks Debian's packages, without root and without touching the system.
 
-apt gets lists, a cache and an empty package database of its own. The interpreter
+apt gets lists, a cache and an empty package database of its own. MicroPython
 starts through its own loader and C library, so it runs on older releases too.
 """
 
@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from perdure_tools.errors import CommandError
@@ -66,14 +67,24 @@ def _mirror() -> str:
     raise CommandError("apt knows no Debian mirror; name one in PERDURE_DEBIAN_MIRROR")
 
 
-def _download(architecture: str, work: Path) -> list[Path]:
+def native_architecture(bits: int = 64) -> str:
+    """Debian's name for what this machine runs; CommandError if apt cannot serve it."""
+    architecture = _ARCHITECTURES.get((platform.machine(), bits))
+    if architecture is None or not shutil.which("apt-get") or not _KEYRING.exists():
+        raise CommandError("it needs x86-64 or Arm Linux with apt and Debian's keyring")
+    return architecture
+
+
+def _private_apt(suite: str, architecture: str, kind: str, work: Path) -> list[str]:
+    """An apt-get command that knows only the `kind`, deb or deb-src, of `suite`."""
     for folder in ("lists/partial", "cache", "empty"):
         (work / folder).mkdir(parents=True)
     (work / "status").touch()
     (work / "apt.conf").write_text(_NO_HOOKS)
+    target = "Packages" if kind == "deb" else "Sources"
     (work / "sources.list").write_text(
-        f"deb [arch={architecture} signed-by={_KEYRING} target=Packages]"
-        f" {_mirror()} {_SUITE} main\n"
+        f"{kind} [arch={architecture} signed-by={_KEYRING} target={target}]"
+        f" {_mirror()} {suite} main\n"
     )
     settings = {
         "APT::Architecture": architecture,
@@ -88,18 +99,35 @@ def _download(architecture: str, work: Path) -> list[Path]:
     apt = ["apt-get", "--quiet", "--config-file", str(work / "apt.conf")]
     apt += [f"--option={name}={value}" for name, value in settings.items()]
     _run(*apt, "--option=APT::Update::Error-Mode=any", "update")
-    _run(*apt, "download", *_PACKAGES, cwd=work)
-    return sorted(work.glob("*.deb"))
+    return apt
+
+
+def unpack_packages(
+    names: Sequence[str], folder: Path, architecture: str, suite: str = _SUITE
+) -> None:
+    """Lays the packages' files out in `folder`, without what they depend on."""
+    with tempfile.TemporaryDirectory() as work:
+        apt = _private_apt(suite, architecture, "deb", Path(work))
+        _run(*apt, "download", *names, cwd=Path(work))
+        for package in sorted(Path(work).glob("*.deb")):
+            _run("dpkg-deb", "--extract", package, folder)
+
+
+def unpack_upstream_sources(folders: Mapping[str, Path]) -> None:
+    """Unpacks each source package into its folder, without Debian's patches."""
+    with tempfile.TemporaryDirectory() as work:
+        apt = _private_apt(_SUITE, native_architecture(), "deb-src", Path(work))
+        _run(*apt, "source", "--download-only", *folders, cwd=Path(work))
+        for name, folder in folders.items():
+            archive = min(Path(work).glob(f"{name}_*.orig.tar.*"))  # not its .asc
+            folder.mkdir(parents=True, exist_ok=True)
+            tar = ["tar", "--extract", "--strip-components=1", "--no-same-owner"]
+            _run(*tar, "--file", archive, cwd=folder)
 
 
 def install(bits: int, folder: Path) -> None:
     """Leaves a launcher at `folder`/bin/micropython."""
-    architecture = _ARCHITECTURES.get((platform.machine(), bits))
-    if architecture is None or not shutil.which("apt-get") or not _KEYRING.exists():
-        raise CommandError("it needs x86-64 or Arm Linux with apt and Debian's keyring")
-    with tempfile.TemporaryDirectory() as work:
-        for package in _download(architecture, Path(work)):
-            _run("dpkg-deb", "--extract", package, folder)
+    unpack_packages(_PACKAGES, folder, native_architecture(bits))
     loader = next(folder.glob("usr/lib/*/ld-linux*.so.*")).relative_to(folder)
     launcher = folder / "bin/micropython"
     launcher.parent.mkdir(exist_ok=True)
