@@ -1,0 +1,98 @@
+"""The sweep can fail: it catches stores that are broken only where the power is cut."""
+
+import pytest
+
+from flash_sweep import Sweep
+from perdure.flash import compaction, damage, layout, mount
+from perdure.flash.blocks import Blocks
+from perdure.flash.log import Log
+from perdure.persistence import PersistenceError
+
+
+def commits_every_record(patch):
+    add = Log.add
+    whole = layout.COMMIT
+    patch.setattr(Log, "add", lambda log, flags, *rest: add(log, flags | whole, *rest))
+
+
+def writes_on_after_a_torn_tail(patch):
+    cut_back = damage.cut_back
+
+    def forgetful(log, index, end):
+        cut_back(log, index, end)
+        log.torn = False
+
+    patch.setattr(damage, "cut_back", forgetful)
+
+
+def trusts_a_torn_header(patch):
+    label = Blocks.label
+
+    def unchecked(blocks, block):
+        data = blocks.read(block, 0, layout.LABEL_SIZE)
+        if data[:4] == layout.MAGIC:
+            return layout.struct.unpack_from(layout.LABEL, data)
+        return label(blocks, block)
+
+    patch.setattr(Blocks, "label", unchecked)
+
+
+def takes_a_torn_write_for_damage(patch):
+    scan = mount._scan
+
+    def suspicious(log):
+        index, end, clean = scan(log)
+        if not clean:
+            damage.record_lost(log, log.link >> 8, 0, 0)
+        return index, end, clean
+
+    patch.setattr(mount, "_scan", suspicious)
+
+
+def erases_the_source_before_the_copy_is_committed(patch):
+    rewrite, commit = compaction._rewrite, Log.commit
+
+    def hasty_rewrite(log, first, block):
+        log.source = log.order[first]
+        return rewrite(log, first, block)
+
+    def hasty_commit(log, block, key, counter, follower=-1):
+        if follower >= 0:
+            log.blocks.erase(log.source)
+        commit(log, block, key, counter, follower)
+
+    patch.setattr(compaction, "_rewrite", hasty_rewrite)
+    patch.setattr(Log, "commit", hasty_commit)
+
+
+def seals_a_block_before_it_has_a_successor(patch):
+    open_head, program = Log.open_head, Blocks.program
+
+    def hasty(log):
+        log.head.seal()
+        return open_head(log)
+
+    def once(blocks, block, offset, data):
+        if blocks.read(block, offset, len(data)) != data:
+            program(blocks, block, offset, data)
+
+    patch.setattr(Log, "open_head", hasty)
+    patch.setattr(Blocks, "program", once)
+
+
+@pytest.mark.parametrize(
+    "break_store",
+    [
+        commits_every_record,
+        writes_on_after_a_torn_tail,
+        trusts_a_torn_header,
+        takes_a_torn_write_for_damage,
+        erases_the_source_before_the_copy_is_committed,
+        seals_a_block_before_it_has_a_successor,
+    ],
+)
+def test_the_sweep_catches_a_store_that(break_store, monkeypatch):
+    break_store(monkeypatch)
+    assert Sweep(1, 8, 8000, one_in=10**12).run() == 0, "it must work without cuts"
+    with pytest.raises((AssertionError, PersistenceError)):
+        Sweep(1, 8, 8000, one_in=3).run()
