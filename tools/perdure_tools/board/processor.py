@@ -62,13 +62,14 @@ class Processor:
         heap_kib: int,
         serial_input: int,
         start: str,
+        reset_cause: int,
     ) -> None:
         """`start` is "main", or "raw" or "friendly" for that REPL without main.py."""
         self._interpreter = interpreter
         self._marker = secrets.token_hex(8).encode()
         self.ready = threading.Event()
         self.healthy = threading.Event()
-        self.interrupted = False
+        self.interrupted = self.bitten = False
         if interpreter.is_micropython:
             scaled_kib = heap_kib * interpreter.bits // 32
             scaled_kib += _FIRMWARE_KIB[interpreter.bits]
@@ -78,7 +79,8 @@ class Processor:
         orders, writer = nonblocking_pipe()
         self._orders = open(writer, "wb", buffering=0)
         number, handing = _hand_over(orders)
-        arguments = [_FIRMWARE_FOLDER, flash_path, number, self._marker.decode(), start]
+        arguments = [_FIRMWARE_FOLDER, flash_path, number, self._marker.decode()]
+        arguments += [start, reset_cause]
         try:
             self._process = subprocess.Popen(
                 [str(interpreter.path), *options, "-c", _LAUNCH]
@@ -132,7 +134,10 @@ class Processor:
                 self._process.kill()
 
     def _wait_until_asleep(self) -> bool:
-        threads = list(Path(f"/proc/{self._process.pid}/task").glob("*/stat"))
+        try:
+            threads = list(Path(f"/proc/{self._process.pid}/task").glob("*/stat"))
+        except OSError:  # it ended just now, as in a reset
+            return False
         if not threads:  # only Linux tells
             time.sleep(0.1)
             return False

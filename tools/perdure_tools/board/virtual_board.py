@@ -1,6 +1,7 @@
 """A board on the laptop: its power supply, its serial port and the wires to its pins."""
 
 import contextlib
+import math
 import os
 import random
 import re
@@ -25,7 +26,11 @@ from perdure_tools.toolchain.interpreters import Interpreter, board_interpreter
 DEFAULT_HEAP_KIB = 160
 _MAX_COUNT = 0xFFFF
 _CTRL_C = b"\x03"
-_RESETS = (wire.SOFT_RESET, wire.HARD_RESET)
+_RESETS = {
+    wire.SOFT_RESET: wire.BY_SOFT_RESET,
+    wire.HARD_RESET: wire.BY_RESET,
+    wire.WAKE_FROM_DEEP_SLEEP: wire.BY_WAKING,
+}
 _CUTS = {
     wire.CUT_IN_PROGRAM: "cut inside a flash program",
     wire.CUT_IN_ERASE: "cut inside a flash erase",
@@ -70,6 +75,7 @@ class VirtualBoard:
         self._tear = "random"
         self._raw_repl = False
         self._ctrl_c_is_data = False
+        self._watchdog_due = math.inf
 
     def __enter__(self) -> Self:
         size = flash_file.FILESYSTEM_SIZE
@@ -103,7 +109,7 @@ class VirtualBoard:
                 return
             # It outlives a soft reset, as the bytes in a board's USB buffer do.
             self._input = nonblocking_pipe()
-            processor = self._start("main")
+            processor = self._start("main", wire.BY_POWER)
             self.why_off = None
             threading.Thread(target=self._run, args=[processor], daemon=True).start()
         processor.ready.wait()
@@ -182,7 +188,9 @@ class VirtualBoard:
         self._plugged_in = False
         self.cut_power()
 
-    def _start(self, start: str) -> Processor:
+    def _start(self, start: str, cause: int) -> Processor:
+        if cause != wire.BY_SOFT_RESET:
+            self._watchdog_due = math.inf
         self._raw_repl = start == "raw"
         self._ctrl_c_is_data = False
         self._processor = Processor(
@@ -191,6 +199,7 @@ class VirtualBoard:
             heap_kib=self.heap_kib,
             serial_input=self._input[0],
             start=start,
+            reset_cause=cause,
         )
         self._processor.order(wire.ARM_CUT, count=self._operations_until_cut)
         return self._processor
@@ -209,11 +218,14 @@ class VirtualBoard:
                     if last_event in _CUTS or self._processor is None:
                         why_off = _CUTS.get(last_event, "cut")
                         return
-                    if last_event in _RESETS:
+                    if processor.bitten:
+                        processor = self._start("main", wire.BY_WATCHDOG)
+                    elif last_event in _RESETS:
                         stays_raw = last_event == wire.SOFT_RESET and self._raw_repl
-                        processor = self._start("raw" if stays_raw else "main")
+                        start = "raw" if stays_raw else "main"
+                        processor = self._start(start, _RESETS[last_event])
                     elif processor.interrupted:  # Ctrl-C hit it where it was not safe
-                        processor = self._start("friendly")
+                        processor = self._start("friendly", wire.BY_SOFT_RESET)
                     else:
                         why_off = f"the interpreter crashed (status {status})"
                         return
@@ -236,6 +248,10 @@ class VirtualBoard:
         """Returns the event that ended the processor's run, if one did."""
         output = processor.output()
         for printed, event in output:
+            if event == wire.FED:
+                timeout_s = int(printed) / 1000 or math.inf
+                self._watchdog_due = time.monotonic() + timeout_s
+                continue
             self._print(printed)
             if event == wire.READY:
                 processor.ready.set()
@@ -245,7 +261,7 @@ class VirtualBoard:
                 self._raw_repl = event == wire.RAW_REPL
             elif event in (wire.CTRL_C_IS_DATA, wire.CTRL_C_INTERRUPTS):
                 self._ctrl_c_is_data = event == wire.CTRL_C_IS_DATA
-            elif event:
+            elif event and event != wire.FEEDING:
                 if event in _CUTS:
                     self._tear_operation(event, (data for data, _ in output))
                 return event
@@ -274,8 +290,16 @@ class VirtualBoard:
             data if self._ctrl_c_is_data else data.replace(b"\n", b"\r\n")
         )
 
+    def _check_watchdog(self) -> None:
+        with self._state:
+            if self._processor and time.monotonic() > self._watchdog_due:
+                self._watchdog_due = math.inf
+                self._processor.bitten = True
+                self._processor.kill()
+
     def _relay_input(self) -> None:
         while self._plugged_in:
+            self._check_watchdog()
             data = self._serial.read()
             while data:
                 if self._ctrl_c_is_data:

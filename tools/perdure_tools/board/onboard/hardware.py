@@ -1,9 +1,10 @@
-"""The board's pins and reset line, and the thread that drives them."""
+"""The board's pins, watchdog and reset line, and the thread that drives them."""
 
 import _thread
 import array
 import gc
 import sys
+import time
 
 from . import wire
 
@@ -74,6 +75,32 @@ class Pin:
             Pin._interrupts.pop(self._id, None)
         else:
             Pin._interrupts[self._id] = (handler, trigger, self)
+
+
+class WDT:
+    """An ESP32's: it cannot be stopped, takes a new timeout and outlives a soft reset."""
+
+    def __init__(self, id: int = 0, timeout: int = 5000) -> None:
+        if id or timeout <= 0:
+            raise ValueError("WDT timeout too short")
+        self._timeout_ms = timeout
+        self.feed()
+
+    def feed(self) -> None:
+        _set_watchdog(self._timeout_ms)
+
+
+def _set_watchdog(timeout_ms: int) -> None:
+    wire.report(wire.FEEDING + str(timeout_ms).encode() + wire.marker + wire.FED)
+
+
+def _deep_sleep(ms: "int | None" = None) -> None:
+    Pin._interrupts.clear()
+    _set_watchdog(0)
+    if ms is None:
+        wire.hang()
+    time.sleep(ms / 1000)
+    halt(wire.WAKE_FROM_DEEP_SLEEP)
 
 
 def _flip(pin_id: int) -> None:
@@ -161,6 +188,14 @@ def install_machine(base: object) -> None:
         "machine",
         base,
         Pin=Pin,
+        WDT=WDT,
+        PWRON_RESET=wire.BY_POWER,
+        HARD_RESET=wire.BY_RESET,
+        WDT_RESET=wire.BY_WATCHDOG,
+        DEEPSLEEP_RESET=wire.BY_WAKING,
+        SOFT_RESET=wire.BY_SOFT_RESET,
+        reset_cause=lambda: wire.reset_cause,
+        deepsleep=_deep_sleep,
         reset=lambda: halt(wire.HARD_RESET),
         soft_reset=lambda: halt(wire.SOFT_RESET),
         unique_id=lambda: b"virtual\0",

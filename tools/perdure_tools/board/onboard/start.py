@@ -13,9 +13,9 @@ else:
 
 
 def main() -> None:
-    flash_path, orders, marker, start = sys.argv[-4:]
+    flash_path, orders, marker, start, cause = sys.argv[-5:]
     del sys.argv[:]
-    wire.marker = marker.encode()
+    wire.marker, wire.reset_cause = marker.encode(), int(cause)
     flash = Flash(open(flash_path, "r+b", buffering=0))
     hardware.Wiring(port.open_orders(int(orders)), flash, port).start()
     port.install(flash, flash_path)

@@ -27,14 +27,22 @@ CTRL_C_IS_DATA = b"d"
 CTRL_C_INTERRUPTS = b"i"
 SOFT_RESET = b"s"
 HARD_RESET = b"h"
+WAKE_FROM_DEEP_SLEEP = b"z"
+# Between these two stands the watchdog's timeout in decimal milliseconds; 0 stops it.
+FEEDING = b"w"
+FED = b"t"
 # These two are followed by a 32-bit address and length, and the bytes to be written.
 CUT_IN_PROGRAM = b"p"
 CUT_IN_ERASE = b"e"
+
+# What `machine.reset_cause()` gives, numbered as on an ESP32.
+BY_POWER, BY_RESET, BY_WATCHDOG, BY_WAKING, BY_SOFT_RESET = range(1, 6)
 
 BLOCK_SIZE = 4096
 PIN_COUNT = 49  # enough for an ESP32-S3
 
 marker = b""
+reset_cause = BY_POWER
 
 
 def write(data: bytes) -> None:
