@@ -17,6 +17,7 @@ BLOCK = 4096
 FOLDER = "/perdure-journal"
 PORTS = ("rp2", "esp32")
 _EIO = 5
+_IMAGES = {}
 
 
 class _Window:
@@ -178,6 +179,21 @@ class SimulatedBoard:
         vfs.mount(filesystem, "/")
         os.chdir(self._working_folder)
 
+    def make_journal(self):
+        """As after a first boot with a 64 KiB journal, which is slow and so done once."""
+        kind = self.port, self.blocks
+        self._file.seek(0)
+        if kind in _IMAGES:
+            for used in _IMAGES[kind]:
+                self._file.write(used + b"\xff" * (BLOCK - len(used)))
+        else:
+            __import__("perdure").boot(journal_kib=64)
+            self._file.seek(0)
+            blocks = (self._file.read(BLOCK) for _ in range(self.blocks))
+            _IMAGES[kind] = [block.rstrip(b"\xff") for block in blocks]
+        self.restart()
+        del self.printed[:]
+
     def save(self):
         _copy(self._file, self._saved)
 
@@ -204,7 +220,8 @@ class SimulatedBoard:
         for name in PORTS:
             sys.modules.pop(name, None)
         if "perdure.device" in sys.modules:
-            sys.modules["perdure.device"]._booted = None
+            device = sys.modules["perdure.device"]
+            device._booted = device._settings = None
         if any(path == "/" for _, path in vfs.mount()):
             vfs.umount("/")
 

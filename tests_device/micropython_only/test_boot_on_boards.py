@@ -167,6 +167,7 @@ def test_a_board_whose_flash_is_mounted_at_flash_keeps_its_journal_there():
 
 def test_the_journal_goes_on_when_a_board_falls_back_and_when_it_returns():
     with SimulatedBoard("rp2") as board:
+        board.make_journal()
         count_over_restarts(board)
         board.restart()
         del sys.modules["rp2"]
@@ -194,6 +195,7 @@ def test_a_file_region_on_a_fat_card_warns_and_refuses_a_second_user():
 
 def test_booting_again_fences_off_the_earlier_store():
     with SimulatedBoard("rp2") as board:
+        board.make_journal()
         assert add(boot(), 3) == 3
         earlier = flash_store()
         system = boot()
@@ -206,6 +208,7 @@ def test_booting_again_fences_off_the_earlier_store():
 
 def test_booting_after_ctrl_c_inside_a_flash_write_loses_nothing():
     with SimulatedBoard("rp2") as board:
+        board.make_journal()
         system = boot()
         store_events(range(1, 4))
         board.chip.fail(1, KeyboardInterrupt())
@@ -216,7 +219,8 @@ def test_booting_after_ctrl_c_inside_a_flash_write_loses_nothing():
 
 
 def test_files_copied_off_restore_the_journal_on_another_kind_of_board():
-    with SimulatedBoard("rp2"):
+    with SimulatedBoard("rp2") as board:
+        board.make_journal()
         boot()
         store_events(range(1, 30))
         backup = copy_off()
@@ -236,6 +240,7 @@ def test_files_copied_off_restore_the_journal_on_another_kind_of_board():
 
 def test_a_copy_back_that_stopped_half_way_is_refused_or_wholly_one_journal():
     with SimulatedBoard("rp2") as board:
+        board.make_journal()
         boot()
         store_events(range(1, 20))
         backup = copy_off()
@@ -255,7 +260,8 @@ def test_a_copy_back_that_stopped_half_way_is_refused_or_wholly_one_journal():
 
 
 def test_a_file_from_another_boards_journal_is_refused():
-    with SimulatedBoard("rp2"):
+    with SimulatedBoard("rp2") as board:
+        board.make_journal()
         boot()
         store_events(range(1, 30))
         foreign = copy_off()["001-of-016"]
@@ -284,6 +290,7 @@ def test_deleting_the_files_under_a_running_app_fails_its_writes_and_harms_no_fi
 
 def test_a_restore_cut_between_its_two_renames_leaves_the_old_journal():
     with SimulatedBoard("rp2") as board:
+        board.make_journal()
         count_over_restarts(board)
         os.mkdir(FOLDER + ".new")
         write_file(FOLDER + ".new/000-of-016", b"new")
@@ -302,7 +309,8 @@ def test_nothing_starts_while_a_restore_in_place_is_unfinished():
 
 
 def test_the_code_that_sets_a_region_up_does_not_stay_loaded():
-    with SimulatedBoard("rp2"):
+    with SimulatedBoard("rp2") as board:
+        board.make_journal()
         boot()
         for name in ("device.board", "flash.regions.folder", "flash.regions.block_map"):
             assert "perdure." + name not in sys.modules

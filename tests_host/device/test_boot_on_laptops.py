@@ -1,5 +1,6 @@
 """`perdure.boot()` in real processes, on CPython and on unix MicroPython."""
 
+import json
 import os
 import subprocess
 import sys
@@ -161,3 +162,56 @@ def test_every_write_is_fsynced_before_it_is_acknowledged(tmp_path, monkeypatch)
         pass
     region.close()
     assert b"kept for good" in synced[-1]
+
+
+FIELD_APP = """
+import perdure
+from perdure.device import WifiConnected, current_settings, deep_sleep, timestamp_ms
+
+class Logger(perdure.Actor):
+    def pre_start(self):
+        self.system.event_stream.subscribe(self.ref, WifiConnected)
+
+    def receive(self, event):
+        print(name, event.address, timestamp_ms(self.system) > 1_735_689_600_000)
+        deep_sleep(self.system, 3_600_000)
+        raise ValueError(current_settings().secrets["token"])
+
+name = current_settings().node_name
+system = perdure.boot()
+system.spawn(Logger, "logger")
+system.run_forever()
+"""
+
+
+def test_a_boards_app_runs_unchanged_with_the_settings_beside_it(python, app):
+    (app / "main.py").write_text(FIELD_APP)
+    (app / "perdure.json").write_bytes(
+        '\ufeff{"node_name": "Küche", "journal_kib": 64,\r\n"watchdog_ms": 60000, '
+        '"board": "pico_w", "wifi": {"ssid": "farm"}}'.encode()
+    )
+    (app / "perdure.secrets.json").write_text('{"app": {"token": "t0ken"}}')
+    printed = run(python, app / "main.py", cwd=app.parent)
+    assert "Küche 127.0.0.1 True" in printed
+    assert "ValueError: ***" in printed and "t0ken" not in printed
+    assert printed.endswith("there is no deep sleep here, so the app ends")
+    assert (app / "perdure-state/journal.bin").stat().st_size == 64 * 1024
+    crash = json.loads((app / "perdure-state/perdure-crashes.jsonl").read_text())
+    assert crash["what"] == "/user/logger failed"
+    assert crash["traceback"].endswith("ValueError: ***")
+
+
+def test_an_app_without_settings_loads_nothing_optional(python, app):
+    program = COUNT + "print(*[name for name in sys.modules if '.device.' in name])"
+    loaded = {
+        name.split(".")[-1] for name in run(python, "-c", program, cwd=app).split()
+    }
+    set_up = {"placement", "ports"} if python == sys.executable else set()
+    assert loaded - set_up <= {"3", "laptop", "toolbox"}
+
+
+def test_a_cluster_is_refused_before_anything_is_made(app):
+    for call in "boot(kinds={'valve': object})", "boot(None, {})":
+        printed = run(sys.executable, "-c", IMPORTS + "perdure." + call, cwd=app)
+        assert printed.endswith("has no clusters, so boot() takes no kinds or homes")
+    assert os.listdir(app) == ["main.py"]

@@ -1,7 +1,5 @@
 """Deep sleep, once nothing is left on its way to flash."""
 
-import time
-
 from perdure.actor import lifecycle
 from perdure.actor.ref import check_ms
 from perdure.device.ports import board_module, is_rp2
@@ -9,11 +7,7 @@ from perdure.persistence.extension import PersistenceExtensionId
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from perdure.actor.system import ActorSystem
-
-_time: "Any" = time
 
 _POLL_MS = 5
 _PATIENCE_MS = 30_000
@@ -87,8 +81,8 @@ class _Bedtime:
         else:
             # There `deepsleep` is one `lightsleep` and a reset. It would refuse over 71
             # minutes, and end at any interrupt.
-            while ms > 0:
-                before = _time.ticks_ms()
-                machine.lightsleep(min(ms, _LONGEST_RP2_NAP_MS))
-                ms -= _time.ticks_diff(_time.ticks_ms(), before)
+            now_ms = self._system.toolbox.now_ms
+            end_ms = now_ms() + ms
+            while (left_ms := end_ms - now_ms()) > 0:
+                machine.lightsleep(min(left_ms, _LONGEST_RP2_NAP_MS))
             machine.reset()

@@ -19,7 +19,7 @@ def traceback_of(error: BaseException, secrets: "tuple[str, ...]") -> str:
         __import__("traceback").print_exception(error, file=stream)
     text: str = stream.getvalue().rstrip()
     for secret in secrets:
-        # An error may show its repr, or that of its bytes.
-        for form in secret, repr(secret)[1:-1], repr(secret.encode())[2:-1]:
+        # An error may show its bytes or its repr, which are the longer forms.
+        for form in repr(secret.encode())[2:-1], repr(secret)[1:-1], secret:
             text = text.replace(form, "***")
     return text

@@ -1,0 +1,212 @@
+"""The watchdog and safe mode on simulated RP2 and ESP32 chips."""
+
+import os
+
+import perdure
+from counting_app import Counter, add
+from perdure import Actor
+from perdure.device import pause_watchdog
+from simulated_machine import RunningBoard
+from simulated_ports import PORTS, fill_filesystem
+from support import raises
+
+MINUTE_MS = 60_000
+RESET = "the watchdog reset the board"
+
+
+def obeying(system, name="valve"):
+    """An actor whose messages are functions, which it calls with itself."""
+
+    class Obeying(Actor):
+        def receive(self, order):
+            order(self)
+
+    return system.spawn(Obeying, name)
+
+
+def hang(board, after_ms=0):
+    system = perdure.boot()
+    system.run_for(after_ms)
+    obeying(system).tell(lambda _: board.pass_time(60 * MINUTE_MS))
+    cause, uptime_ms = board.until_reset(system.run_forever)
+    assert cause == "watchdog"
+    return uptime_ms
+
+
+def is_held_back(board):
+    perdure.boot()
+    return board.uptime_ms > 0
+
+
+def whats(board):
+    return [crash["what"] for crash in board.crashes()]
+
+
+def test_idle_and_slow_actors_are_left_alone_and_a_stuck_one_resets_the_board():
+    for port, limit_ms in ("rp2", 1000), ("rp2", 30_000), ("esp32", 30_000):
+        with RunningBoard(port, watchdog_ms=limit_ms) as board:
+            system = perdure.boot()
+            valve = obeying(system)
+            for idle_ms in MINUTE_MS, 999, 1, 500:
+                system.run_for(idle_ms)
+                valve.tell(lambda _, ms=limit_ms - 1: board.pass_time(ms))
+                system.run_until_idle()
+            stuck_at_ms = board.uptime_ms
+            valve.tell(lambda _: board.pass_time(60 * MINUTE_MS))
+            cause, uptime_ms = board.until_reset(system.run_forever)
+            assert cause == "watchdog"
+            assert limit_ms <= uptime_ms - stuck_at_ms <= limit_ms + 2000
+            perdure.boot()
+            culprit = " in a handler of /user/valve" if port == "rp2" else ""
+            assert whats(board) == [RESET + culprit]
+
+
+def test_an_actor_that_only_keeps_itself_busy_resets_the_board_and_is_named():
+    def spin(actor):
+        board.pass_time(50)
+        actor.ref.tell(spin)
+
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=5000) as board:
+            system = perdure.boot()
+            obeying(system, "spinner").tell(spin)
+            cause, uptime_ms = board.until_reset(system.run_for, MINUTE_MS)
+            assert cause == "watchdog" and 5000 < uptime_ms < 7500
+            assert whats(board) == ["no progress for 5000 ms; busy: /user/spinner"]
+
+
+def test_storing_and_replaying_for_long_is_progress_but_replaying_in_a_loop_is_not():
+    class Slow(Counter):
+        def receive_recover(self, event):
+            board.pass_time(500)
+
+        def receive_command(self, left):
+            board.pass_time(500)
+            self.persist(left, lambda _: left and self.ref.tell(left - 1))
+
+    class Failing(Slow):
+        def on_recovery_completed(self):
+            self.ref.tell("a poisoned command")
+
+        def receive_command(self, command):
+            raise ValueError(command)
+
+    with RunningBoard("esp32", watchdog_ms=2000) as board:
+        system = perdure.boot()
+        system.spawn(Slow).tell(19)
+        system.run_for(20_000)
+        board.restart()
+        system = perdure.boot()
+        system.spawn(Failing)
+        cause, uptime_ms = board.until_reset(system.run_for, MINUTE_MS)
+        assert cause == "watchdog" and 20 * 500 < uptime_ms < 16_000
+
+
+def test_main_py_has_a_minute_to_start_running_its_actors():
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=2000) as board:
+            perdure.boot()
+            _, uptime_ms = board.until_reset(board.pass_time, 2 * MINUTE_MS)
+            assert MINUTE_MS <= uptime_ms <= MINUTE_MS + 1000
+
+
+def test_ctrl_c_holds_the_watchdog_off_through_a_soft_reset_and_is_no_failure():
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=2000) as board:
+            system = perdure.boot()
+            board.ctrl_c_at_ms = 4321
+            with raises(KeyboardInterrupt):
+                system.run_forever()
+            board.restart("soft")
+            board.pass_time(59 * MINUTE_MS)
+            board.until_reset(board.machine.reset)
+            perdure.boot()
+            assert board.crashes() == []
+
+
+def test_a_pause_lasts_until_the_actors_run_again_and_a_shutdown_is_one():
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=2000) as board:
+            system = perdure.boot()
+            valve = obeying(system)
+            valve.tell(lambda _: pause_watchdog() or board.pass_time(10 * MINUTE_MS))
+            system.run_for(11 * MINUTE_MS)
+            valve.tell(lambda _: board.pass_time(5000))
+            assert board.until_reset(system.run_for, 10)[0] == "watchdog"
+            perdure.boot().shutdown()
+            board.pass_time(30 * MINUTE_MS)
+
+
+def test_an_error_that_ends_the_run_is_kept_and_the_watchdog_restarts_the_app():
+    with RunningBoard("esp32", watchdog_ms=2000) as board:
+        system = perdure.boot()
+        system._scheduler.after(10, int, "no number")
+        with raises(ValueError):
+            system.run_forever()
+        assert "ValueError" in board.crashes()[0]["traceback"]
+        assert board.until_reset(board.pass_time, 5000)[0] == "watchdog"
+
+
+def test_three_failed_boots_hold_the_app_back_for_ten_minutes_or_until_ctrl_c():
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=2000) as board:
+            assert max(hang(board) for _ in range(3)) < 5000
+            assert 10 * MINUTE_MS < hang(board) < 10 * MINUTE_MS + 5000
+            assert "safe mode" in board.printed[-1]
+            board.ctrl_c_at_ms = 9 * MINUTE_MS
+            with raises(KeyboardInterrupt):
+                perdure.boot()
+            assert [crash["count"] for crash in board.crashes()] == [4, 2]
+            assert whats(board)[1] == "safe mode, after 3 failed boots"
+            board.pass_time(120 * MINUTE_MS)  # The REPL is not taken away.
+            board.restart("soft")
+            assert add(perdure.boot(), 1) == 1
+            assert "perdure-failed-boots" not in os.listdir("/")
+
+
+def test_a_power_cut_or_five_sound_minutes_start_the_count_anew():
+    with RunningBoard("rp2", watchdog_ms=2000) as board:
+        hang(board)
+        hang(board)
+        hang(board, after_ms=5 * MINUTE_MS + 1000)
+        assert hang(board) < 5000
+        board.restart("power")
+        assert hang(board) < 5000
+        assert not is_held_back(board)
+
+
+def test_boots_that_the_watchdog_did_not_cause_write_nothing():
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=2000) as board:
+            perdure.boot()
+            board.chip.reset_counters()
+            for cause in "power", "reset", "soft":
+                board.restart(cause)
+                perdure.boot().run_for(5000)
+            assert board.writes() == 0
+
+
+def test_one_reset_is_counted_once_however_often_boot_is_called():
+    with RunningBoard("esp32", watchdog_ms=2000) as board:
+        hang(board)
+        perdure.boot()
+        perdure.boot()
+        assert board.crashes()[0]["count"] == 1
+
+
+def test_a_full_filesystem_stops_neither_the_watchdog_nor_the_app():
+    with RunningBoard("rp2", watchdog_ms=2000) as board:
+        perdure.boot()
+        fill_filesystem()
+        hang(board)
+        system = perdure.boot()
+        obeying(system).tell(lambda _: int("x" * 300))
+        assert add(system, 2) == 2
+        assert "the crash log cannot be written" in board.printed[-1]
+
+
+def test_an_unknown_chip_gets_as_long_a_timeout_as_it_can_count():
+    with RunningBoard("unknown", watchdog_ms=60_000) as board:
+        assert 15_000 < hang(board, after_ms=MINUTE_MS) - MINUTE_MS < 16_384
+        perdure.boot()
+        assert whats(board) == [RESET]
