@@ -21,6 +21,10 @@ soak: export PERDURE_SOAK = 1
 soak: toolchain
 	$(RUN) pytest --numprocesses auto tests_host/soak
 
+.PHONY: bench-persistence
+bench-persistence: toolchain
+	@$(RUN) dev.bench.persistence
+
 lint: environment
 	$(RUN) black --check --diff --quiet .
 	$(RUN) ruff check .

@@ -1,0 +1,1 @@
+"""Benchmarks. They print figures for docs/figures.md, and are not tests."""
