@@ -1,4 +1,4 @@
-"""Show a journal's ids, events, snapshots, space and wear.
+"""Show a journal's ids, events, snapshots, space and wear, and the last crashes.
 
 It never writes, and needs none of the app's classes. A board's app is stopped while its
 journal is read, and then restarted. The exit status is 1 if the journal is damaged.
@@ -7,12 +7,12 @@ journal is read, and then restarted. The exit status is 1 if the journal is dama
 import argparse
 import io
 import json
-import math
 import sys
 
 from rich.console import Console
 
 from perdure.flash.salvage import History
+from perdure_tools.arguments import positive_number
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.payloads import as_json, decode
 from perdure_tools.journal.places import add_source, read_source
@@ -20,15 +20,6 @@ from perdure_tools.journal.report import Report
 from perdure_tools.terminal import printable
 
 _LAST = 5
-
-
-def _positive(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,13 +35,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--rate",
-        type=_positive,
+        type=positive_number,
         default=1.0,
         help="events a second, for the expected flash life (default: 1)",
     )
     parser.add_argument(
         "--cycles",
-        type=_positive,
+        type=positive_number,
         default=100_000,
         help="erases that the flash is rated for (default: %(default)s)",
     )
@@ -76,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
             report.history(history, None if args.all else _LAST)
         report.blocks()
         report.life(args.rate, int(args.cycles))
-        report.flaws()
+        report.flaws(image.crash_log)
     if found.damage:
         raise CommandError(
             "the journal is damaged. `perdure repair` salvages the rest."

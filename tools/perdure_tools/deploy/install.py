@@ -5,13 +5,15 @@ import contextlib
 from mpremote.transport import TransportExecError
 
 import perdure
-from perdure.device.settings import SECRETS_FILE_NAME
+from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import compiler_for
 from perdure_tools.deploy.plan import INVENTORY, Plan, make_plan
 from perdure_tools.deploy.switch import settle, switch
+from perdure_tools.errors import CommandError
 from perdure_tools.link.board_link import BoardLink
+from perdure_tools.link.profiles import board_named, known_boards
 from perdure_tools.link.progress import progress_bar
 from perdure_tools.terminal import remark
 
@@ -41,6 +43,7 @@ def frozen_version(link: BoardLink) -> str | None:
 def install(link: BoardLink, app: App) -> None:
     facts = link.facts
     facts.require_supported()
+    _require_chip(app, facts.machine)
     compiler = compiler_for(facts.mpy)
     if compiler is None and facts.mpy:
         remark(f"no mpy-cross here writes .mpy {facts.mpy & 0xFF}, so source is sent")
@@ -61,6 +64,24 @@ def install(link: BoardLink, app: App) -> None:
                     settle(link)
             raise
     remark(_summary(plan, files))
+
+
+def _require_chip(app: App, machine: str) -> None:
+    """Pins differ between chips, so an app must not start on the wrong board."""
+
+    def plain(chip: str) -> str:
+        return chip.replace("-", "").upper()
+
+    if app.settings.board is not None:
+        wanted, chip = board_named(app.settings.board), machine.rpartition(" with ")[2]
+        # Some boards name a variant, such as the ESP32-S3-FN8.
+        known = (plain(board.chip) for board in known_boards())
+        family = max(filter(plain(chip).startswith, known), key=len, default=None)
+        if family not in (None, plain(wanted.chip)):
+            raise CommandError(
+                f'{FILE_NAME} has "board": "{wanted.key}", whose chip is the '
+                f"{wanted.chip}, but the attached board has the {chip}"
+            )
 
 
 def _library_folder(link: BoardLink) -> str | None:

@@ -1,16 +1,19 @@
 """Finds the journal in a dump of a whole flash chip, or of its filesystem."""
 
 import struct
+from dataclasses import replace
 
 from littlefs import LittleFS
 from littlefs.context import UserContext
 from littlefs.errors import LittleFSError
 
+from perdure.device import crashes
 from perdure.device.board import FOLDER_NAME, PARTITION_LABEL
 from perdure.flash.layout import LABEL, START
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.flash.survey import identify
 from perdure_tools.errors import CommandError
+from perdure_tools.journal.crashes import MAX_LOG_BYTES
 from perdure_tools.journal.image import Image, from_reserved_files
 from perdure_tools.link.profiles import known_boards
 
@@ -38,7 +41,11 @@ def from_dump(name: str, dump: bytes) -> Image | None:
             raise CommandError(f"{name} ends before partition '{PARTITION_LABEL}' does")
         where = f"partition '{PARTITION_LABEL}' in {origin}"
         partition = Image(where, dump[start : start + size])
-    return choose(origin, folder, partition)
+    image = choose(origin, folder, partition)
+    if image and mounted:
+        log = _read(mounted[1], f"/{crashes.FILE_NAME}", MAX_LOG_BYTES)
+        return replace(image, crash_log=log)
+    return image
 
 
 def carve(name: str, dump: bytes) -> Image | None:
@@ -118,13 +125,17 @@ def _mount(dump: bytes) -> tuple[int, LittleFS] | None:
     return None
 
 
+def _read(filesystem: LittleFS, path: str, max_bytes: int) -> bytes:
+    try:
+        with filesystem.open(path, "rb") as file:
+            return bytes(file.read(max_bytes))
+    except (LittleFSError, OSError):
+        return b""
+
+
 def _folder(origin: str, filesystem: LittleFS) -> Image | None:
     def read(name: str) -> bytes:
-        try:
-            with filesystem.open(f"{folder}/{name}", "rb") as file:
-                return bytes(file.read(BLOCK_SIZE + 1))
-        except (LittleFSError, OSError):
-            return b""
+        return _read(filesystem, f"{folder}/{name}", BLOCK_SIZE + 1)
 
     for folder in (f"/{FOLDER_NAME}", f"/{FOLDER_NAME}.old"):
         try:

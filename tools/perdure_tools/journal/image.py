@@ -21,6 +21,8 @@ class Image:
     origin: str
     data: bytes
     flaws: tuple[str, ...] = ()
+    # The file of crashes that lay beside it.
+    crash_log: bytes = b""
 
     @property
     def block_count(self) -> int:

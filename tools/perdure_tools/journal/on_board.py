@@ -1,10 +1,12 @@
 """Reads and replaces a board's journal, in step with what `perdure.boot()` expects."""
 
+from perdure.device import crashes
 from perdure.device.board import FOLDER_NAME, PARTITION_LABEL
 from perdure.flash.regions.folder import MAX_BLOCKS, blocks_needed, file_path
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.board_blocks import BoardBlocks
+from perdure_tools.journal.crashes import MAX_LOG_BYTES
 from perdure_tools.journal.dump import choose
 from perdure_tools.journal.image import Image, from_reserved_files, reserved_names
 from perdure_tools.link.board_link import BoardLink
@@ -28,6 +30,12 @@ class BoardJournal:
                 f"a restore to {self.name} was interrupted. Run it again."
             )
         return choose(self.name, self._read_folder(), self._read_partition())
+
+    def crash_log(self) -> bytes:
+        root = self._link.facts.root
+        if (self._link.entries(root) or {}).get(crashes.FILE_NAME) is not False:
+            return b""
+        return self._link.read_file(root + crashes.FILE_NAME, MAX_LOG_BYTES)
 
     def replace(self, image: Image) -> None:
         """However this is interrupted, the board never boots with part of a journal."""

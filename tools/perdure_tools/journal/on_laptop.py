@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from perdure.device import crashes
 from perdure.device.board import FOLDER_NAME
 from perdure.device.laptop import JOURNAL_FILE, STATE_FOLDER, make_state_folder
 from perdure.flash.regions.disk import FileLock, flush_to_disk, sync_name
@@ -12,6 +14,7 @@ from perdure.flash.regions.file import write_whole
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.persistence.errors import JournalError
 from perdure_tools.errors import CommandError
+from perdure_tools.journal.crashes import MAX_LOG_BYTES
 from perdure_tools.journal.dump import carve, from_dump
 from perdure_tools.journal.image import (
     MAX_IMAGE_SIZE,
@@ -91,7 +94,7 @@ def _read_folder(folder: Path) -> Image:
 
     for path in (folder / STATE_FOLDER / JOURNAL_FILE, folder / JOURNAL_FILE):
         if path.is_file():
-            return _read_file(path)
+            return replace(_read_file(path), crash_log=_crash_log(path.parent))
     for copied in (folder, folder / FOLDER_NAME):
         names = reserved_names(os.listdir(copied)) if copied.is_dir() else []
         if names:
@@ -100,6 +103,14 @@ def _read_folder(folder: Path) -> Image:
         f"{folder} holds no journal: neither {STATE_FOLDER}/{JOURNAL_FILE} nor the "
         f"files of a board's /{FOLDER_NAME}"
     )
+
+
+def _crash_log(folder: Path) -> bytes:
+    try:
+        with (folder / crashes.FILE_NAME).open("rb") as file:
+            return file.read(MAX_LOG_BYTES)
+    except FileNotFoundError:
+        return b""
 
 
 def _read_file(path: Path) -> Image:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from perdure_tools.errors import CommandError
@@ -38,10 +39,10 @@ def read_source(source: str, restart: bool) -> Image:
         return read_path(Path(source))
     with connect(source, restart) as link:
         journal = BoardJournal(link)
-        image = journal.read()
+        image, crash_log = journal.read(), journal.crash_log()
     if image is None:
         raise CommandError(f"{journal.name} has no journal. perdure.boot() makes one.")
-    return image
+    return replace(image, crash_log=crash_log)
 
 
 @contextmanager

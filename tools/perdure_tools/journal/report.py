@@ -1,7 +1,6 @@
 """Draws a journal for people: its ids, events, snapshots, space and wear."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from rich.console import Console, RenderableType
 from rich.table import Table
@@ -9,6 +8,7 @@ from rich.text import Text
 
 from perdure.flash.salvage import History
 from perdure.flash.survey import Block, Survey
+from perdure_tools.journal.crashes import crash_lines, moment
 from perdure_tools.journal.payloads import as_text, decode
 from perdure_tools.journal.wear import duration, outlook
 from perdure_tools.terminal import printable
@@ -125,8 +125,9 @@ class Report:
             f"  Full, if nothing is deleted: {duration(ahead.events_until_full / rate)}"
         )
 
-    def flaws(self) -> None:
+    def flaws(self, crash_log: bytes) -> None:
         for title, lines, style in (
+            ("Crashes", list(crash_lines(crash_log)), "yellow"),
             ("Notes", self._found.notes, ""),
             ("Damage", self._found.damage, "red"),
         ):
@@ -152,8 +153,4 @@ def _rows(history: History, last: int | None) -> Iterator[tuple[int, str, str]]:
 
 
 def _when(milliseconds: int) -> str:
-    try:
-        moment = datetime.fromtimestamp(milliseconds // 1000, UTC)
-    except (OverflowError, OSError, ValueError):
-        return ""
-    return f" of {moment:%Y-%m-%d %H:%M:%S}" if milliseconds else ""
+    return f" of {when}" if (when := moment(milliseconds)) else ""

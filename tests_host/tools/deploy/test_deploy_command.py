@@ -1,0 +1,336 @@
+"""`perdure deploy` and `perdure doctor`, against the virtual board."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from board_scripts import power_cycle
+from deploy_samples import JOURNAL, all_files_on, board_with, files_on, write_app
+from journal_samples import events_in, journal_of, perdure
+from perdure import __version__
+from perdure_tools.deploy import install
+from perdure_tools.link import ports
+from perdure_tools.link.connection import Connection
+
+INVENTORY = "perdure-deployed.txt"
+USES_CODEC = "from perdure import codec\nprint('from', codec.__file__)"
+
+
+@pytest.fixture
+def app(tmp_path):
+    return write_app(tmp_path / "my äpp", {"main.py": "print('hello')"})
+
+
+@pytest.fixture
+def plug_in(micropython32, tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield lambda files=None, **options: stack.enter_context(
+            board_with(tmp_path / "flash", micropython32, files, **options)
+        )
+
+
+@pytest.fixture
+def deploy(app, capsys):
+    def deploy(board, files=None):
+        write_app(app, files or {})
+        return perdure(capsys, "deploy", app, "--port", board.port, "--no-follow")
+
+    return deploy
+
+
+def assert_refused(outcome, text):
+    assert outcome.status == 1
+    assert text in outcome.err and outcome.err.count("\n") == 1
+
+
+def test_a_new_app_counts_on_from_where_it_was_after_each_deploy(
+    plug_in, tmp_path, capsys
+):
+    board, app = plug_in(journal=None), tmp_path / "counter"
+    perdure(capsys, "new", app)
+    command = "deploy", app, "--port", board.port, "--no-follow"
+    assert perdure(capsys, *command).status == 0
+    board.wait_for("^count 1")
+    modules = [name for name in all_files_on(board) if name.endswith("py")]
+    assert [name for name in modules if not name.endswith(".mpy")] == ["main.py"]
+    assert not any("testkit" in name for name in modules)
+
+    source = (app / "counter.py").read_text()
+    write_app(app, {"counter.py": source.replace('"recovered"', '"back at"')})
+    assert "-- sent counter.mpy (" in perdure(capsys, *command).out
+    count = int(board.wait_for(r"^back at (\d+)")[1])
+    assert 1 <= count <= len(events_in(capsys, board.port))
+
+    shown = perdure(capsys, "doctor", "--port", board.port)
+    assert shown.status == 0
+    for text in (
+        f"the virtual board on {board.port}",
+        "MicroPython 1.25.0, takes .mpy 6",
+        "KiB with no app running",
+        f"{__version__} in /lib/perdure",
+        "sound; 256 KiB",
+    ):
+        assert text in shown.out
+
+
+def test_a_deploy_that_changes_nothing_writes_nothing(plug_in, deploy):
+    board = plug_in()
+    deploy(board, {'it\'s "ö".txt': "text"})
+    before = board.flash_path.read_bytes()
+    assert "-- 2 unchanged" in deploy(board).out
+    assert board.flash_path.read_bytes() == before
+    assert files_on(board)['it\'s "ö".txt'] == b"text"
+
+
+def test_a_file_that_was_changed_on_the_board_is_sent_again(plug_in, deploy):
+    board = plug_in()
+    deploy(board)
+    board.mpremote("exec", "with open('main.py', 'w') as f: f.write('print(1234567)')")
+    assert "sent main.py" in deploy(board).out
+
+
+def test_only_files_that_were_deployed_or_would_hide_a_module_are_removed(
+    plug_in, deploy, app
+):
+    others = {"boot.py": b"print('their boot')", "lib/theirs.py": b"", "data/log": b"1"}
+    stale = ["helper.py", "lib/perdure/codec.py", "lib/perdure/flash/gone.py"]
+    board = plug_in(others | dict.fromkeys([*stale, "perdure/__init__.py"], "1 / 0"))
+    main = "import helper\n" + USES_CODEC
+    deploy(board, {"main.py": main, "helper.py": "", "data/a": "", "www/b": ""})
+    board.wait_for("from /lib/perdure/codec.mpy")
+    for name in ("helper.py", "data/a", "www/b"):
+        (app / name).unlink()
+    deploy(board, {"main.py": "print('done')"})
+    board.wait_for("their boot")
+    board.wait_for("done")
+    assert files_on(board) == others | {
+        "main.py": b"print('done')",
+        INVENTORY: b"main.py\n",
+    }
+
+
+def test_a_module_can_become_a_package_and_back(plug_in, deploy, app):
+    board = plug_in()
+    deploy(
+        board, {"main.py": "import a\nprint('from', a.__file__)", "a/__init__.py": ""}
+    )
+    board.wait_for("from a/__init__.mpy")
+    (app / "a/__init__.py").rename(app / "a.py")
+    deploy(board)
+    board.wait_for("from a.mpy")
+
+
+def test_an_inventory_that_names_the_journal_is_not_obeyed(plug_in, deploy):
+    names = "perdure-journal/000-of-016\n/perdure-journal/001-of-016\n./perdure-journal"
+    board = plug_in({INVENTORY: names})
+    assert deploy(board).status == 0
+    assert set(files_on(board)) == {"main.py", INVENTORY}
+
+
+@pytest.mark.parametrize(
+    "frozen, origin",
+    [(__version__, "/a.frozen/perdure/codec.py"), ("0.0.1", "perdure/")],
+)
+def test_a_frozen_library_is_used_if_it_is_the_same_version(
+    frozen, origin, plug_in, deploy
+):
+    # The unix port cannot freeze, so a folder takes that place in the search path.
+    firmware = {
+        "boot.py": "import sys\nsys.path[1] = '/a.frozen'",
+        "a.frozen/perdure/__init__.py": f"__version__ = {frozen!r}",
+        "a.frozen/perdure/codec.py": "",
+    }
+    board = plug_in(firmware)
+    deploy(board, {"main.py": "import perdure.codec\n" + USES_CODEC})
+    board.wait_for("from " + origin)
+    sent = set(files_on(board)) - set(firmware) - {"main.py", INVENTORY}
+    assert bool(sent) == (frozen != __version__)
+
+
+def test_a_clone_without_the_secrets_leaves_those_on_the_board(plug_in, deploy, app):
+    board = plug_in()
+    deploy(board, {"perdure.json": "{}", "perdure.secrets.json": '{"app": {"a": 1}}'})
+    (app / "perdure.secrets.json").unlink()
+    assert "keeps its perdure.secrets.json" in deploy(board).out
+    assert files_on(board)["perdure.secrets.json"] == b'{"app": {"a": 1}}'
+
+
+def test_a_running_watchdog_does_not_break_a_slow_deploy(plug_in, deploy, monkeypatch):
+    fed = """import machine, time
+print('started', machine.reset_cause() == machine.WDT_RESET)
+watchdog = machine.WDT(timeout=1000)
+while True:
+    watchdog.feed()
+    time.sleep_ms(20)
+"""
+    board = plug_in({"main.py": fed})
+    board.wait_for("started")
+    make_plan = install.make_plan
+
+    def slowly(*arguments):
+        time.sleep(9)  # Longer than any timeout that a Pico accepts.
+        return make_plan(*arguments)
+
+    monkeypatch.setattr(install, "make_plan", slowly)
+    without = (
+        "import machine\nprint('new', machine.reset_cause() == machine.HARD_RESET)"
+    )
+    assert deploy(board, {"main.py": without}).status == 0
+    # Only a hard reset rids the new app of the old one's watchdog.
+    assert board.wait_for("^(new|started) .*")[0] == "new True"
+
+
+def test_each_refusal_is_one_line_and_leaves_the_board_as_it_was(
+    plug_in, deploy, app, capsys, monkeypatch
+):
+    old = {"main.py": "print('old app')", "filler": bytes(1270 << 10), "font/a": ""}
+    board = plug_in(old)
+    board.wait_for("old app")
+    before = board.flash_path.read_bytes()
+
+    assert_refused(perdure(capsys, "deploy", app), "no board is attached")
+    two = [SimpleNamespace(vid=1, device=name) for name in ("one", "two")]
+    monkeypatch.setattr(ports, "comports", lambda: two)
+    assert_refused(perdure(capsys, "deploy", app), "name one: one, two")
+    assert_refused(
+        perdure(capsys, "deploy", app, "--port", app / "no"), "no port named"
+    )
+    assert_refused(perdure(capsys, "deploy", app.parent), "there is no main.py")
+    with contextlib.closing(Connection(board.port)):
+        assert_refused(deploy(board), "Is another program using it?")
+    misspelt = deploy(board, {"perdure.json": '{\r\n"journal_kb": 64}'})
+    assert_refused(misspelt, 'line 2: unknown key "journal_kb"; did you mean')
+
+    for files, text in (
+        ({"perdure.json": "{}", "big": bytes(100 << 10)}, "filesystem is too full"),
+        ({"big": "", "font.py": ""}, "/font on the board is in the way"),
+    ):
+        assert_refused(deploy(board, files), text)
+        board.wait_for("old app")
+    assert board.flash_path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "setting, machine, version, error",
+    [
+        ("pico_w", "Raspberry Pi Pico with RP2040", 25, None),
+        ("esp32", "A module with ESP32-S3-FN8", 25, "has the ESP32-S3-FN8"),
+        ("pico3", "Raspberry Pi Pico with RP2040", 25, "no board is called pico3"),
+        (None, "Raspberry Pi Pico with RP2040", 24, "needs 1.25 or later"),
+    ],
+)
+def test_another_chip_or_old_firmware_is_refused(
+    setting, machine, version, error, plug_in, deploy, monkeypatch
+):
+    facts = machine, "rp2", (1, version, 0), 4870, "/"
+    monkeypatch.setattr("perdure_tools.link.board_link._FACTS", repr(facts))
+    board = plug_in()
+    outcome = deploy(board, {"perdure.json": json.dumps({"board": setting})})
+    if error:
+        assert_refused(outcome, error)
+    assert ("main.py" in files_on(board)) == (error is None)
+
+
+def test_a_filesystem_that_fills_up_midway_is_left_with_the_old_app(
+    plug_in, deploy, monkeypatch
+):
+    old = {"main.py": b"print('old app')", "filler": bytes(1270 << 10)}
+    board = plug_in(old)
+    board.wait_for("old app")
+    monkeypatch.setattr("perdure_tools.deploy.switch._require_room", lambda *_: None)
+    assert_refused(deploy(board, {"big": bytes(100 << 10)}), "is full")
+    board.wait_for("old app")
+    assert files_on(board) == old
+    assert "perdure-deploy.tmp" not in board.mpremote("ls")
+
+
+def test_the_one_attached_board_is_found_and_followed_through_a_lost_port(
+    plug_in, app, capsys, monkeypatch
+):
+    board = plug_in()
+    usb = [SimpleNamespace(vid=1, device=board.port), SimpleNamespace(vid=None)]
+    monkeypatch.setattr(ports, "comports", lambda: usb)
+    listen, heard = Connection.listen, []
+
+    def listen_to_usb(connection):
+        if not heard:
+            heard.append(b"")
+            raise OSError("the port has gone")
+        if len(heard) == 1:
+            power_cycle(board)
+        if b"hello\r\n" in b"".join(heard):
+            raise KeyboardInterrupt
+        heard.append(listen(connection))
+        return heard[-1]
+
+    monkeypatch.setattr(Connection, "listen", listen_to_usb)
+    followed = perdure(capsys, "deploy", app, "--seconds", 60)
+    assert followed.status == 0 and "to come back\n" in followed.out
+    assert "hello\n" in followed.out
+
+
+def test_watch_deploys_each_save_outlives_a_typo_and_hides_secrets(plug_in, app):
+    board = plug_in()
+    secrets = json.dumps({"app": {"token": "hunter22"}})
+    write_app(app, {"perdure.json": "{}", "perdure.secrets.json": secrets})
+    command = ["deploy", app, "--port", board.port, "--watch", "--seconds", "120"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "perdure_tools", *command],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as watching:
+        try:
+            for source, expected in (
+                (None, "hello"),
+                ("print(", "main.py, line 1"),
+                ("print(open('perdure.secrets.json').read())", '{"token": "***"}'),
+            ):
+                write_app(app, {"main.py": source} if source else {})
+                assert any(expected in line for line in watching.stdout)
+        finally:
+            watching.send_signal(signal.SIGTERM)
+
+
+def test_doctor_and_inspect_show_crashes_and_write_nothing(plug_in, capsys, tmp_path):
+    crash = {
+        "version": 1,
+        "what": "/user/meter failed",
+        "traceback": 'Traceback:\n  File "a.py", line 3\nValueError: \x1b[2J',
+        "count": 3,
+        "time_ms": 1_798_200_000_000,
+        "uptime_ms": 5123,
+    }
+    files = {"perdure-crashes.jsonl": json.dumps(crash) + "\n{torn"}
+    board = plug_in(files)
+    heading = "failed (at least 3 times, 2026-12-25 12:00:00 UTC, 5 s after boot)"
+    before = board.flash_path.read_bytes()
+    shown = perdure(capsys, "doctor", "--port", board.port)
+    assert (
+        heading + ": ValueError: \\x1b[2J" in shown.out and "1 more that" in shown.out
+    )
+    assert "Library        none" in shown.out and shown.status == 0
+    on_laptop = {"journal.bin": JOURNAL} | files
+    write_app(tmp_path / "perdure-state", on_laptop)
+    for source in (board.port, board.flash_path, tmp_path):
+        shown = perdure(capsys, "inspect", source).out
+        assert heading + '\n    Traceback:\n      File "a.py", line 3\n' in shown
+    assert board.flash_path.read_bytes() == before
+
+
+def test_doctor_reports_a_damaged_journal(plug_in, capsys):
+    damaged = journal_of(["one", "two", "three"]).replace(b"one", b"eno")
+    shown = perdure(capsys, "doctor", "--port", plug_in(journal=damaged).port)
+    assert_refused(shown, "the journal is damaged")
+
+
+def test_doctor_without_a_board_says_what_is_installed(capsys):
+    shown = perdure(capsys, "doctor")
+    assert_refused(shown, "no board is attached")
+    assert "writes .mpy 6.3" in shown.out and "mpremote" in shown.out

@@ -1,0 +1,100 @@
+"""Show what is installed, which board is attached, and the state of its journal.
+
+The board's app is stopped meanwhile, and then restarted. Nothing is written. The exit
+status is 1 if there is no board, or if something is wrong with it.
+"""
+
+import argparse
+import platform
+from importlib import metadata
+
+import perdure
+from perdure_tools.deploy.compiler import compiler_for, installed_compilers
+from perdure_tools.deploy.install import frozen_version
+from perdure_tools.errors import CommandError
+from perdure_tools.journal.crashes import crash_lines
+from perdure_tools.journal.on_board import BoardJournal
+from perdure_tools.journal.report import contents
+from perdure_tools.link.board_link import BoardLink
+from perdure_tools.link.connection import connect
+from perdure_tools.link.ports import add_port_option
+from perdure_tools.terminal import printable
+from perdure_tools.toolchain.interpreters import find_builds
+
+_LIBRARY = """
+def library():
+    sys.modules.pop('perdure', None)
+    try:
+        import perdure
+        return perdure.__version__, perdure.__file__.rpartition('/')[0]
+    except Exception as error:
+        return None, repr(error)
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_port_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _show_installed()
+    with connect(args.port) as link:
+        print()
+        _show_board(link)
+        link.facts.require_supported()
+        journal = BoardJournal(link)
+        crashes = list(crash_lines(journal.crash_log(), tracebacks=False))
+        for number, line in enumerate(crashes or ["none"]):
+            _row("" if number else "Crashes", line)
+        image = journal.read()
+    if image is None:
+        _row("Journal", "none yet; perdure.boot() makes one")
+        return 0
+    found = image.survey()
+    share = found.used_bytes / max(1, found.capacity_bytes)
+    state = "damaged" if found.damage else "sound"
+    size_kib = len(image.data) // 1024
+    _row("Journal", f"{state}; {size_kib} KiB, {share:.0%} in use; {contents(found)}")
+    if found.damage:
+        raise CommandError("the journal is damaged. `perdure inspect` shows where.")
+    return 0
+
+
+def _show_installed() -> None:
+    _row("Perdure", f"{perdure.__version__}, on Python {platform.python_version()}")
+    for package in ("mpremote", "esptool"):
+        try:
+            _row(package, metadata.version(package))
+        except metadata.PackageNotFoundError:
+            _row(package, "missing; install Perdure again with pip")
+    compilers = [
+        f"{each.release}, writes .mpy {each.version[0]}.{each.version[1]}"
+        for each in installed_compilers()
+    ]
+    _row("mpy-cross", "; ".join(compilers) or "does not run; modules go as source")
+    builds = "; ".join(str(build) for _, build in sorted(find_builds().items()))
+    _row("Virtual board", builds or "CPython; `perdure setup` fetches MicroPython")
+
+
+def _show_board(link: BoardLink) -> None:
+    facts = link.facts
+    _row("Board", f"{facts.machine} on {link.port}")
+    takes = f".mpy {facts.mpy & 0xFF}" if compiler_for(facts.mpy) else "source only"
+    _row("Firmware", f"{facts.firmware}, takes {takes}")
+    _row("Free heap", f"{link.ask('free_heap()') // 1024:,} KiB with no app running")
+    block_size, free_blocks = link.space()
+    _row("Filesystem", f"{block_size * free_blocks // 1024:,} KiB free")
+    _row("Library", _library(link))
+
+
+def _library(link: BoardLink) -> str:
+    link.run(_LIBRARY)
+    version, detail = link.ask("library()")
+    if version is None:
+        return "none" if "no module named 'perdure'" in detail.lower() else detail
+    frozen = version == frozen_version(link)
+    return f"{version}, frozen in the firmware" if frozen else f"{version} in {detail}"
+
+
+def _row(title: str, text: str) -> None:
+    print(f"{title:<15}{printable(text)}", flush=True)
