@@ -57,5 +57,5 @@ class AsyncSleeper:
     def wake(self) -> None:
         if MICROPYTHON:
             self._flag.set()
-        else:
+        elif not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._flag.set)

@@ -1,4 +1,4 @@
-"""A blocking sleep that a message from an interrupt handler can end."""
+"""A blocking sleep that a message from an interrupt handler, or a stream, can end."""
 
 import io
 import select
@@ -9,6 +9,8 @@ from perdure.toolbox import MICROPYTHON
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
+
+    from perdure.toolbox import Streams
 
 # The unix port has no interrupts, and would check a wake-up flag 1,000 times a second.
 HAS_INTERRUPTS = MICROPYTHON and sys.platform not in ("linux", "darwin", "win32")
@@ -22,13 +24,22 @@ class Sleeper(_Stream):  # type: ignore[misc]
     """On a board it is a stream that turns readable when woken, since `time.sleep`
     runs interrupt handlers but then sleeps on."""
 
-    def __init__(self, interrupts: bool = HAS_INTERRUPTS) -> None:
+    def __init__(
+        self, interrupts: bool = HAS_INTERRUPTS, streams: "Streams" = ()
+    ) -> None:
+        self.streams = streams
         self._woken = False
         self._event: Any = None
         if MICROPYTHON:
             self._poller = _select.poll()
             if interrupts:
                 self._poller.register(self, _select.POLLIN)
+            for stream, events in streams:
+                self._poller.register(stream, events)
+        elif streams:
+            from perdure._streams import Selector
+
+            self._event = Selector(streams)
         else:
             self._event = __import__("threading").Event()
 

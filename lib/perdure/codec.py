@@ -55,7 +55,7 @@ def unregister(cls: type) -> None:
         del _registered[_registered.pop(cls).name]
 
 
-def encode(value: object) -> bytes:
+def encode(value: object, _take_apart: "Callable[[Any], Any] | None" = None) -> bytes:
     """The bytes of `value`, or `CodecError` if it would not come back the same."""
     out = bytearray()
     unfinished: list[list[Any]] = []
@@ -96,15 +96,19 @@ def encode(value: object) -> bytes:
         elif kind is float:
             body = _shortest_float(item)
             major, number = 0xFA if len(body) == 4 else 0xFB, 0
-        elif kind in _registered:
-            out += _OBJECT
-            major, number, items = 0x80, 3, _registered[kind].take_apart(item)
         else:
-            raise CodecError(
-                "cannot store a value of type %s; use None, bool, int, float, str, "
-                "bytes, list, tuple, dict or a class given to codec.register()"
-                % kind.__name__
-            )
+            if kind in _registered:
+                items = _registered[kind].take_apart(item)
+            elif _take_apart:  # Remoting's, for refs.
+                items = _take_apart(item)
+            if not items:
+                raise CodecError(
+                    "cannot store a value of type %s; use None, bool, int, float, str, "
+                    "bytes, list, tuple, dict or a class given to codec.register()"
+                    % kind.__name__
+                )
+            out += _OBJECT
+            major, number = 0x80, 3
 
         if number < 24:
             out.append(major | number)

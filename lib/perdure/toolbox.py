@@ -8,6 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Awaitable, Callable
 
+    Streams = tuple[tuple[Any, int], ...]
+
 MICROPYTHON = sys.implementation.name == "micropython"
 
 # Ticks wrap here on every interpreter, as they do on a board: each 12.4 days.
@@ -26,6 +28,7 @@ class Toolbox:
     # Counts milliseconds, and is meaningful only under TICKS_MASK. Reading it does
     # not allocate, which is why the dispatcher prefers it to `now_ms`.
     ticks_ms: "Callable[[], int]"
+    _streams: "Streams" = ()
 
     def __init__(self, ticks_ms: "Callable[[], int] | None" = None) -> None:
         self.ticks_ms = ticks_ms or getattr(time, "ticks_ms", None) or _cpython_ticks
@@ -59,10 +62,10 @@ class Toolbox:
 
     def sleep(self, ms: "int | None", has_work: "Callable[[], object]") -> None:
         """Block for `ms` (None: no timer is set), or until `wake` is called."""
-        from perdure._sleep import Sleeper
+        if getattr(self._sleeper, "streams", None) is not self._streams:
+            from perdure._sleep import Sleeper
 
-        if not isinstance(self._sleeper, Sleeper):
-            self._sleeper = Sleeper()
+            self._sleeper = Sleeper(streams=self._streams)
         self._sleeper.sleep(_capped(ms), has_work)
 
     def sleep_async(
@@ -72,7 +75,17 @@ class Toolbox:
         from perdure._asyncio import AsyncSleeper
 
         sleeper = self._sleeper = AsyncSleeper()
+        if self._streams:
+            from perdure._streams import sleep_beside
+
+            return sleep_beside(sleeper, _capped(ms), has_work, self._streams)
         return sleeper.sleep(_capped(ms), has_work)
+
+    def _wake_for(self, stream: object, events: int) -> None:
+        """End each sleep when `stream` can be read (1) or written (4). 0 undoes it."""
+        others = tuple(entry for entry in self._streams if entry[0] is not stream)
+        self._streams = others + ((stream, events),) if events else others
+        self.wake()
 
     def wake(self) -> None:
         if self._sleeper is not None:

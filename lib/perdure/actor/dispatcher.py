@@ -32,6 +32,8 @@ class Dispatcher:
     # A hard interrupt may do no more than set `_interrupted`. Each of these is then
     # asked to `_collect()`.
     _interrupt_sources: "tuple[Any, ...]" = ()
+    # Remoting, if there is any. Once a slice it is asked to `_poll()`.
+    _network: "Any" = None
 
     def __init__(self, toolbox: "Toolbox") -> None:
         self.toolbox = toolbox
@@ -108,10 +110,12 @@ class Dispatcher:
             if self._interrupted:
                 self._collect_interrupts()
             idle_ms = self._scheduler.ring()
+            if self._network and self._network._poll():
+                idle_ms = 0
             if self._ready or self._signals:
                 self._dispatch()
                 return 0
-            return 0 if self._on_idle() else idle_ms
+            return 0 if idle_ms == 0 or self._on_idle() else idle_ms
         except MemoryError:
             # From the runtime's own bookkeeping, which needs very little.
             if self._reserve is None:

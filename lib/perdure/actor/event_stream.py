@@ -48,7 +48,11 @@ class EventStream:
         self._subscriptions = kept + [(ref, classes)] if classes else kept
 
     def _dead_letter(
-        self, message: object, sender: "ActorRef | None", recipient: "ActorRef | None"
+        self,
+        message: object,
+        sender: "ActorRef | None",
+        recipient: "ActorRef | None",
+        why: str = "",
     ) -> None:
         self.dead_letter_count += 1
         system = self._system
@@ -60,7 +64,7 @@ class EventStream:
             elif isinstance(recipient, Cell) and recipient._slots:
                 why = "has a full mailbox (%d messages)" % (recipient._slots // 2)
             else:
-                why = "has stopped"
+                why = why or "has stopped"
             text = "%s: dead letter (%s)" % (why, kind)
             self._logged += 1
             if self._logged == _DEAD_LETTERS_LOGGED:

@@ -16,6 +16,7 @@ class ActorRef:
     # Where the actor is, such as "/user/meter".
     path: str
     _system: "ActorSystem"
+    _exported = b""  # The key under which remoting has sent this ref to a peer.
 
     def tell(self, message: object, sender: "ActorRef | None" = None) -> bool:
         """Queue a message. False if it was refused and became a dead letter."""

@@ -8,14 +8,16 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def watch(watcher: Cell, target: object) -> None:
-    if not isinstance(target, Cell):
+def watch(watcher: Cell, target: "Any") -> None:
+    if not isinstance(target, Cell) and not hasattr(target, "_watched"):
         raise TypeError("%s can watch an actor's ref, not %r" % (watcher.path, target))
     watching = watcher._watching = watcher._watching or set()
     if target in watching or target is watcher:
         return
     watching.add(target)
-    if target._state & DEAD:
+    if not isinstance(target, Cell):  # It is in another system.
+        target._watched(watcher, True)
+    elif target._state & DEAD:
         watcher._post(Control(_report, target), target)
     else:
         target._watchers = target._watchers or []
@@ -25,7 +27,9 @@ def watch(watcher: Cell, target: object) -> None:
 def unwatch(watcher: Cell, target: "Any") -> None:
     if watcher._watching and target in watcher._watching:
         watcher._watching.remove(target)
-        if target._watchers:
+        if not isinstance(target, Cell):
+            target._watched(watcher, False)
+        elif target._watchers:
             target._watchers.remove(watcher)
 
 

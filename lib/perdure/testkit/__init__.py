@@ -5,6 +5,7 @@ from perdure._lazy import load
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
     "journal_suite check_journal ",
+    "network SimulatedNetwork ",
     "nor_flash PowerCut SimulatedFlash ",
     "power_cuts sweep_power_cuts ",
     "probe Probe ",

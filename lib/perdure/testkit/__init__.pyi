@@ -1,4 +1,5 @@
 from perdure.testkit.journal_suite import check_journal as check_journal
+from perdure.testkit.network import SimulatedNetwork as SimulatedNetwork
 from perdure.testkit.nor_flash import PowerCut as PowerCut
 from perdure.testkit.nor_flash import SimulatedFlash as SimulatedFlash
 from perdure.testkit.power_cuts import sweep_power_cuts as sweep_power_cuts

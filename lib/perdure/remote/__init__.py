@@ -1,0 +1,19 @@
+"""Actors on other boards and laptops, reached over authenticated links."""
+
+from perdure._lazy import load
+
+# Type checkers and editors find the same names in __init__.pyi.
+_EXPORTS = (
+    "*contracts BlockListProvider RemoteError Transport ",
+    "udp UdpTransport ",
+    "*frames ",
+    "uart UartTransport ",
+    "*link ",
+    "*node ",
+    "*ref ",
+    "extension RemoteExtension RemoteExtensionId ",
+)
+
+
+def __getattr__(name: str) -> object:
+    return load(__name__, name, _EXPORTS)

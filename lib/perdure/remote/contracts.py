@@ -1,0 +1,63 @@
+"""What remoting raises, and the two parts of it that can be replaced."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.actor.system import ActorSystem
+
+
+class RemoteError(Exception):
+    """Remoting cannot start, or a message cannot be sent."""
+
+    # True if the same message may well be accepted later.
+    transient = False
+
+
+class Transport:
+    """Carries frames of up to 1,200 bytes between addresses, which are any text.
+
+    It may lose, repeat, reorder or damage them. No method may wait for the network.
+    """
+
+    # This end's own address, once it is open.
+    address: str
+    # How long a frame and its answer can take.
+    resend_ms = 200
+
+    def open(self, system: "ActorSystem") -> None:
+        """Start, or raise `RemoteError`. An arriving frame must wake `system`."""
+
+    def close(self) -> None:
+        """Called when the system has shut down."""
+
+    def resolve(self, address: str) -> "str | None":
+        """`address` as `receive` would spell it, or None if that is not known now."""
+        return address
+
+    def send(self, address: str, frame: bytes) -> None:
+        """An `OSError` or `MemoryError` counts as a lost frame."""
+        raise NotImplementedError
+
+    def receive(self) -> "tuple[bytes, str] | None":
+        """The next frame and where it came from, or None if none is waiting."""
+        raise NotImplementedError
+
+
+class BlockListProvider:
+    """The newest 32 ids that were blocked. No frame of a blocked boot is accepted."""
+
+    def __init__(self) -> None:
+        self._ids: list[Any] = []
+
+    def block(self, member_id: object) -> None:
+        if member_id not in self._ids:
+            del self._ids[:-31]
+            self._ids.append(member_id)
+
+    def is_blocked(self, member_id: object) -> bool:
+        return member_id in self._ids
+
+    def blocked_members(self) -> "list[Any]":
+        """Oldest first."""
+        return self._ids[:]

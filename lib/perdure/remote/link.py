@@ -1,0 +1,196 @@
+"""All that is known of one peer, and the ordered channel to it.
+
+Each end of a link makes up a token, which the other must quote in every frame. A token
+is never used for a second link, so a frame recorded before a reboot fits none.
+"""
+
+import struct
+
+from perdure.remote.frames import DATAGRAM, ORDERED, PROBE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perdure.remote.node import Node
+    from perdure.remote.watch import Watches
+
+# A batch is what the channel delivers: messages that fit one frame, or one large one.
+MAX_BATCH = 5120
+_FRAGMENT = 1144
+_MAX_TRIES = 18  # 10 s on UDP. Not a time, so that a stall here blames no peer.
+_FRESH_MS = 1000
+_IDLE_MS = 60_000
+
+
+class Link:
+    """It has one fragment in flight, as a Pico W may queue only one datagram."""
+
+    # Defaults live on the class, so that a link stores only what it uses.
+    theirs = b""  # The peer's boot id and token, once it has answered.
+    held = b""  # A datagram that waits for that answer.
+    watches: "Watches | None" = None
+    # The counter of the last frame sent, the highest received, and which of the 29 up
+    # to that one have come: as many bits as stay a small int on a board.
+    counter = newest = seen = 0
+    heard_ms = due_ms = tries = 0
+    # Outgoing batches and their size. `offset` is -1 until the first has set out.
+    queue: "tuple[bytearray, ...]" = ()
+    queued = sequence = 0
+    offset = -1
+    # The fragments of an incoming batch, and how many bytes it lacks.
+    parts: "tuple[bytes, ...]" = ()
+    lacking = expected = 0
+    owes_ack = False
+
+    def __init__(self, node: "Node", address: str, token: bytes) -> None:
+        self.node = node
+        self.address = address
+        self.token = token
+        self.used_ms = node._now_ms()
+
+    def enqueue(self, message: bytes, urgent: bool = False) -> bool:
+        """False if there is no room."""
+        node, queue, size = self.node, self.queue, len(message)
+        # Room is kept for a batch to come in, and a dead peer cannot take all the rest.
+        if size + (0 if urgent else self.queued // 2 + MAX_BATCH) > node._room:
+            return False
+        if len(queue) > (self.offset >= 0) and len(queue[-1]) + size <= _FRAGMENT:
+            queue[-1].extend(message)
+        else:
+            self.queue = queue + (bytearray(message),)
+        self.queued += size
+        node._room -= size
+        node._flush_soon(self)
+        return True
+
+    def send_datagram(self, data: bytes) -> None:
+        self.used_ms = self.node._now_ms()
+        if self.theirs:
+            self._send(DATAGRAM, data)
+            return
+        self.hold(data if len(data) <= self.node._room - MAX_BATCH else b"")
+        self._send(PROBE, b"")
+
+    def hold(self, data: bytes) -> None:
+        self.node._room += len(self.held) - len(data)
+        self.held = data
+
+    def flush(self) -> None:
+        if self.queue and not self.tries:
+            self.transmit()
+        if self.owes_ack:
+            self._send_ordered(0, b"")
+
+    def transmit(self) -> None:
+        """Send the current fragment, or ask for a sign of life, and set the timer."""
+        node = self.node
+        now_ms = self.used_ms = node._now_ms()
+        self.tries += 1
+        self.due_ms = now_ms + node.transport.resend_ms * min(self.tries, 3)
+        node._ring_by(self.due_ms)
+        # A batch that went to an earlier boot may have been handled, and so cannot be
+        # sent again. After a silence, the peer first has to show that it is the same.
+        if self.offset < 0 and self.queue and self.newest:
+            if now_ms - self.heard_ms < _FRESH_MS:
+                self.offset = 0
+        if self.offset < 0:
+            self._send(PROBE, b"")
+        else:
+            batch, end = self.queue[0], self.offset + _FRAGMENT
+            self._send_ordered(max(len(batch) - end, 0), batch[self.offset : end])
+
+    def _send_ordered(self, lacking: int, fragment: "bytes | bytearray") -> None:
+        self.owes_ack = False
+        header = struct.pack(">HHH", self.sequence, self.expected, lacking)
+        self._send(ORDERED, header + fragment)
+
+    def _send(self, kind: int, body: bytes) -> None:
+        self.counter += 1
+        self.node._emit(self.address, kind, self.token, self.theirs, self.counter, body)
+
+    def admit(self, counter: int) -> bool:
+        """Note a frame's arrival. False if it has come before, or is too old to say."""
+        age = self.newest - counter
+        if age < 0:
+            self.seen = (self.seen & 0x1FFF_FFFF >> -age) << -age if age > -29 else 0
+            self.newest, age = counter, 0
+        if age > 28 or self.seen >> age & 1:
+            return False
+        self.seen |= 1 << age
+        self.heard_ms = self.used_ms = self.node._now_ms()
+        if self.tries and self.offset < 0:
+            self.tries = 0
+            self.node._flush_soon(self)
+        return True
+
+    def take_ordered(self, body: bytes) -> "bytes | None":
+        """Returns the batch that this frame completes, if any."""
+        node = self.node
+        sequence, acknowledged, lacking = struct.unpack_from(">HHH", body)
+        node._flush_soon(self)
+        if self.offset >= 0 and acknowledged == self.sequence + 1 & 0xFFFF:
+            self.sequence, self.tries = acknowledged, 0
+            self.offset += _FRAGMENT
+            if self.offset >= len(self.queue[0]):
+                self.dequeue()
+        fragment = body[6:]
+        if not fragment:
+            return None
+        self.owes_ack = True
+        if sequence != self.expected:
+            return None
+        size = len(fragment) + lacking
+        if size != self.lacking if self.parts else size > MAX_BATCH:
+            raise ValueError("a fragment of the wrong size")
+        batch = None
+        if not lacking:
+            batch = b"".join(self.parts + (fragment,))
+            if self.parts:
+                self.parts = ()
+                node._room += len(batch) - len(fragment) + self.lacking
+        elif self.parts:
+            self.parts += (fragment,)
+        elif size <= node._room:
+            self.parts = (fragment,)
+            node._room -= size
+            node._ring_by(self.heard_ms + _FRESH_MS)
+        else:
+            return None  # It will be sent again.
+        if lacking:
+            self.lacking = lacking
+        self.expected = sequence + 1 & 0xFFFF
+        return batch
+
+    def dequeue(self) -> bytearray:
+        batch = self.queue[0]
+        self.queue = self.queue[1:]
+        self.offset = -1
+        self.queued -= len(batch)
+        self.node._room += len(batch)
+        return batch
+
+    def forget_peer(self) -> None:
+        """Be as if the peer had never answered."""
+        if self.parts:
+            self.node._room += sum(map(len, self.parts)) + self.lacking
+            self.parts = ()
+        self.theirs = b""
+        self.newest = self.seen = self.sequence = self.expected = 0
+        self.owes_ack = False
+
+    def is_needed(self) -> object:
+        return self.queue or self.parts or (self.watches and self.watches.ours)
+
+    def ring(self, now_ms: int) -> None:
+        """Do what has fallen due, and ask to be called for the next thing."""
+        if not self.is_needed():
+            self.tries = 0
+            due_ms = self.used_ms + _IDLE_MS
+        else:
+            due_ms = self.due_ms if self.tries else self.heard_ms + 2 * _FRESH_MS
+        if due_ms > now_ms:
+            self.node._ring_by(due_ms)
+        elif self.is_needed() and self.tries < _MAX_TRIES:
+            self.transmit()
+        else:
+            why = "does not answer: it is away, or has another key or cluster name"
+            self.node._drop(self.address, None, why)

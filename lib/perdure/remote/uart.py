@@ -1,0 +1,197 @@
+"""Frames over a serial line, to the one peer at its other end."""
+
+import struct
+from binascii import crc32
+
+from perdure.remote.contracts import RemoteError, Transport
+from perdure.remote.frames import MAX_FRAME
+from perdure.toolbox import MICROPYTHON
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.actor.system import ActorSystem
+
+_READ, _WRITE = 1, 4
+# A frame, its checksum, and what stuffing adds.
+_MAX_STUFFED = MAX_FRAME + 4 + 5
+_MAX_UNSENT = 2 * (_MAX_STUFFED + 2)
+# A UART's write waits for room in its buffer. This much fits once it polls writable.
+_CHUNK = 32
+_BLIND_MS = 10
+
+
+def stuff(data: bytes) -> bytes:
+    """COBS: the same data without a zero in it, so that a zero can end a frame."""
+    pieces = []
+    for run in data.split(b"\0"):
+        while len(run) >= 254:
+            pieces.append(b"\xff" + run[:254])
+            run = run[254:]
+        pieces.append(bytes((len(run) + 1,)) + run)
+    return b"".join(pieces)
+
+
+def unstuff(stuffed: bytes) -> bytes:
+    """Nothing if it is cut short."""
+    pieces, at = [], 0
+    while at < len(stuffed):
+        code = stuffed[at]
+        pieces.append(stuffed[at + 1 : at + code])
+        at += code
+        if code != 255 and at < len(stuffed):
+            pieces.append(b"\0")
+    return b"".join(pieces) if at == len(stuffed) else b""
+
+
+class UartTransport(Transport):
+    """`uart` is a `machine.UART`, or on a laptop a `serial.Serial` with `timeout=0`.
+
+    It stays the caller's to close. The peer's address is "uart".
+    """
+
+    address = "local"
+
+    def __init__(self, uart: "Any", baudrate: int = 115_200) -> None:
+        if type(baudrate) is not int or baudrate < 300:
+            raise ValueError("baudrate must be 300 or more, not %r" % (baudrate,))
+        # A full frame each way, at ten bits a byte.
+        self.resend_ms = 200 + 2 * _MAX_STUFFED * 10_000 // baudrate
+        self._uart = uart
+        self._received = self._unsent = b""
+        self._events = 0
+        self._is_open = False
+
+    def open(self, system: "ActorSystem") -> None:
+        self._system = system
+        self._port: Any = None
+        if MICROPYTHON:
+            self._port = _BoardPort(self._uart)
+        elif getattr(self._uart, "timeout", 0) != 0:
+            raise RemoteError("open the serial port with timeout=0, or reads block")
+        else:
+            self._port = _LaptopPort(self._uart)
+        self._is_open = True
+        self._listen()
+        if not self._port.can_be_polled:
+            self._look()
+
+    def close(self) -> None:
+        self._is_open = False
+        self._listen()
+
+    def resolve(self, address: str) -> str:
+        return "uart"
+
+    def send(self, address: str, frame: bytes) -> None:
+        # The zero in front parts the frame from any noise before it.
+        stuffed = b"\0" + stuff(frame + struct.pack(">I", crc32(frame))) + b"\0"
+        if self._is_open and len(self._unsent) + len(stuffed) <= _MAX_UNSENT:
+            self._unsent += stuffed
+            self._exchange(False)
+
+    def receive(self) -> "tuple[bytes, str] | None":
+        # Enough reads for a whole frame, and few enough for endless noise to yield.
+        for _ in range(8):
+            self._received = self._received.lstrip(b"\0")
+            end = self._received.find(b"\0")
+            if end > 0:
+                data = unstuff(self._received[:end])
+                self._received = self._received[end:]
+                frame = data[:-4]
+                is_sound = data[-4:] == struct.pack(">I", crc32(frame))
+                return frame if is_sound else b"", "uart"
+            if len(self._received) > _MAX_STUFFED:
+                self._received = b""
+                return b"", "uart"  # Which is counted as garbage.
+            if not self._is_open or not self._exchange(True):
+                break
+        if b"\0" in self._received:
+            self._system._interrupted = True  # The last read may have ended a frame.
+        return None
+
+    def _exchange(self, read: bool) -> bool:
+        """Write what fits, and perhaps read what has come. True if something has."""
+        data = b""
+        try:
+            while self._unsent:
+                written = self._port.write(self._unsent)
+                if not written:
+                    break
+                self._unsent = self._unsent[written:]
+            if read:
+                data = self._port.read()
+                self._received += data
+        except OSError as error:
+            # An unplugged port is always ready, and would keep the system awake.
+            self._is_open = False
+            self._system.toolbox.log("the serial port is lost: %r" % error)
+        self._listen()
+        return bool(data)
+
+    def _listen(self) -> None:
+        events = _READ | (_WRITE if self._unsent else 0) if self._is_open else 0
+        if events != self._events and self._port.can_be_polled:
+            self._events = events
+            self._system.toolbox._wake_for(self._uart, events)
+
+    def _look(self) -> None:
+        if self._is_open and not self._system._finished:
+            self._system._scheduler.after(_BLIND_MS, UartTransport._look, self)
+
+
+class _BoardPort:
+    """A `machine.UART`, or on the unix port a terminal opened with "r+b"."""
+
+    can_be_polled = True
+
+    def __init__(self, uart: "Any") -> None:
+        self._uart = uart
+        self._poller = __import__("select").poll()
+        self._poller.register(uart, _READ | _WRITE)
+
+    def read(self) -> bytes:
+        if hasattr(self._uart, "any"):
+            waiting = self._uart.any()
+            return waiting and self._uart.read(min(waiting, 256)) or b""
+        # A file's read waits for all that was asked of it.
+        data = bytearray()
+        while len(data) < 256 and self._is_ready(_READ):
+            byte = self._uart.read(1)
+            if not byte:
+                raise OSError("it has been closed")
+            data.extend(byte)
+        return bytes(data)
+
+    def write(self, data: bytes) -> int:
+        return self._is_ready(_WRITE) and self._uart.write(data[:_CHUNK]) or 0
+
+    def _is_ready(self, event: int) -> int:
+        ready: int = 0
+        for _, events in self._poller.ipoll(0):
+            ready = events
+        return ready & ~(_READ + _WRITE - event)  # An error counts too.
+
+
+class _LaptopPort:
+    def __init__(self, port: "Any") -> None:
+        self._port = port
+        self._os: Any = __import__("os")
+        try:
+            self._number = port.fileno()
+            self._os.set_blocking(self._number, False)
+            self.can_be_polled = True
+        except (OSError, AttributeError):  # As on Windows.
+            self.can_be_polled = False
+
+    def read(self) -> bytes:
+        return self._port.read(4096) or b""
+
+    def write(self, data: bytes) -> int:
+        try:
+            if self.can_be_polled:  # pyserial's own write would wait for room.
+                return int(self._os.write(self._number, data))
+            return int(self._port.write(data) or 0)
+        except BlockingIOError:
+            return 0
