@@ -13,7 +13,6 @@ _EXPORTS = (
     "*blocks ",
     "*streams ",
     "*log ",
-    "*mount ",
     "*engine ",
     "*journal ",
     "store FlashStore ",

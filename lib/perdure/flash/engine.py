@@ -8,7 +8,6 @@ arguments: unlike a direct call, this takes no more of a board's stack.
 
 from perdure.flash.blocks import BlockFailed
 from perdure.flash.layout import BEGIN, COMMIT, OVERHEAD
-from perdure.flash.mount import mount
 from perdure.flash.room import ORDINARY, make_room, reserve, room, stored_size
 from perdure.flash.streams import MAX_IDS, Damaged
 from perdure.future import PENDING, Future, failed, ready
@@ -52,10 +51,10 @@ class Engine:
         self._warned = False
 
     def mounted(self) -> "Log":
-        return self._adopt(self.log or mount(self._blocks))
+        return self._adopt(self.log or mounter()(self._blocks))
 
     def _mounting(self) -> "Steps":
-        return self._adopt(self.log or (yield mount, self._blocks))
+        return self._adopt(self.log or (yield mounter(), self._blocks))
 
     def _adopt(self, log: "Log | None") -> "Log":
         self.log = log
@@ -235,6 +234,13 @@ class Engine:
 
             self._warned = True
             self.publish(JournalNearlyFull(used, capacity))
+
+
+def mounter() -> "Callable[[Blocks], Log | None]":
+    """Nothing keeps hold of the code that mounts, so that a board may unload it."""
+    from perdure.flash.mount import mount
+
+    return mount
 
 
 def fill(log: "Log") -> "tuple[int, int]":

@@ -1,9 +1,8 @@
 """`FlashStore`: a journal and a snapshot store that share one log on a block device."""
 
 from perdure.flash.blocks import Blocks
-from perdure.flash.engine import Engine, fill
+from perdure.flash.engine import Engine, fill, mounter
 from perdure.flash.journal import FlashJournal
-from perdure.flash.mount import mount
 from perdure.flash.snapshots import FlashSnapshots
 from perdure.persistence.errors import JournalError
 
@@ -31,6 +30,7 @@ class FlashStore:
     ) -> None:
         if not 0 <= store_id <= 0xFFFFFFFF:
             raise ValueError("store_id must fit 32 bits, unlike %r" % store_id)
+        mount = mounter()
         try:
             blocks = _checked_geometry(block_device, program_size)
             log = mount(blocks)
