@@ -1,5 +1,7 @@
 """Erases, wear and reads, which are counted. `make bench-flash` runs for longer."""
 
+import gc
+
 from flash_model import (
     LATEST,
     MAX,
@@ -17,7 +19,7 @@ from flash_model import (
 from perdure import PENDING
 from perdure.flash import FlashStore
 from perdure.testkit import SimulatedFlash
-from support import temporary_folder
+from support import MICROPYTHON, temporary_folder
 
 EVENT = bytes(range(32))
 
@@ -144,3 +146,39 @@ def test_one_poll_erases_one_block_at_most():
         name, state, operation = traffic.plan()
         traffic.run(store, (name, state, lambda _, each=operation: count_erases(each)))
     assert most[0] >= 4
+
+
+def heap_kept_by(action):
+    def in_use():
+        gc.collect()
+        return gc.mem_alloc() if MICROPYTHON else tracemalloc.get_traced_memory()[0]
+
+    if not MICROPYTHON:
+        import tracemalloc
+
+        tracemalloc.start()
+    try:
+        before = in_use()
+        action()
+        return in_use() - before
+    finally:
+        if not MICROPYTHON:
+            tracemalloc.stop()
+
+
+def test_the_heap_does_not_grow_with_the_number_of_events():
+    flash, store = fresh(16)
+    stores = []
+
+    def write_more():
+        for _ in range(1000):
+            write(store, "meter", 0)
+
+    def mount_ten():
+        stores.extend(FlashStore(flash) for _ in range(10))
+
+    write(store, "meter", 0)
+    when_empty = heap_kept_by(mount_ten)
+    # A list of the events would take four bytes for each, at the least.
+    assert heap_kept_by(write_more) < 3000
+    assert heap_kept_by(mount_ten) < when_empty + 10 * 1000
