@@ -21,12 +21,6 @@ from perdure_tools.link.progress import progress_bar
 from perdure_tools.terminal import remark
 
 _CHIPS_BY_BOARD_ID = {b"RPI-RP2": "RP2040", b"RP2350": "RP2350"}
-# By the drive's label, so that no other drive, or network share, is woken.
-_MOUNT_POINTS = [
-    f"{folder}/{label}*"
-    for folder in ("/Volumes", "/media", "/media/*", "/run/media/*")
-    for label in ("RPI-RP2", "RP2350")
-]
 _MOUNT_SECONDS = 30
 _CHUNK_BYTES = 1 << 16
 _TO_BOOT_ROM = "import machine, time\ntime.sleep_ms(100)\nmachine.bootloader()"
@@ -78,13 +72,20 @@ def _require_chip(image: Rp2Firmware, chip: str | None, where: str) -> None:
 
 
 def _drives(named: Path | None) -> list[Path]:
-    if named is not None:
-        folders = [str(named)]
-    elif os.name == "nt":
-        folders = [f"{letter}:\\" for letter in string.ascii_uppercase[3:]]
-    else:
-        folders = sorted(f for pattern in _MOUNT_POINTS for f in glob.glob(pattern))
-    return [Path(folder) for folder in folders if _chip_behind(Path(folder))]
+    folders = [named] if named else _mount_points()
+    return [folder for folder in folders if _chip_behind(folder)]
+
+
+def _mount_points() -> list[Path]:
+    if os.name == "nt":
+        return [Path(f"{letter}:/") for letter in string.ascii_uppercase[3:]]
+    # By the drive's label, so that no other drive, or network share, is woken.
+    return sorted(
+        Path(folder)
+        for parent in ("/Volumes", "/media", "/media/*", "/run/media/*")
+        for label in ("RPI-RP2", "RP2350")
+        for folder in glob.glob(f"{parent}/{label}*")
+    )
 
 
 def _chip_behind(drive: Path) -> str | None:
