@@ -228,3 +228,16 @@ def test_a_name_and_a_class_belong_to_each_other():
             codec.register(Other, "Reading")
         with raises(ValueError, "already registered"):
             codec.register(Reading, "another")
+
+
+def test_fields_that_the_constructor_does_not_take_are_refused_when_written():
+    class Flow:
+        def __init__(self, amount):
+            self.litres = amount
+
+    codec.register(Flow, fields=("litres",))
+    try:
+        with raises(codec.CodecError, "cannot store a 'Flow'"):
+            codec.encode(Flow(1))
+    finally:
+        codec.unregister(Flow)

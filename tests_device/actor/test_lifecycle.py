@@ -144,3 +144,33 @@ def test_a_handler_cannot_drive_the_system():
 
     system = new_system()
     inside(system, puppet(system)[0], drive)
+
+
+def test_the_systems_attributes_are_not_overwritten_in_silence():
+    for name in "ref", "sender", "system":
+        system, actor = new_system(), Actor()
+        setattr(actor, name, 3.3)
+        assert is_stopped(system, system.spawn(lambda actor=actor: actor))
+        assert "%r is set by the system" % name in system.toolbox.logged[0]
+
+
+def test_an_actor_that_assigns_to_its_ref_harms_only_itself():
+    system = new_system()
+    ref, seen = puppet(system)
+    tell_all(system, ref, lambda actor: setattr(actor, "ref", 3.3), ValueError(), "on")
+    assert seen == ["on"]
+
+
+def test_an_async_handler_or_hook_is_a_failure():
+    class Receiving(Actor):
+        async def receive(self, message):
+            pass
+
+    class Starting(Actor):
+        async def pre_start(self):
+            pass
+
+    for kind in Receiving, Starting:
+        system = new_system()
+        tell_all(system, system.spawn(kind), "go")
+        assert "cannot be async" in system.toolbox.logged[0]

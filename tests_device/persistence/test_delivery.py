@@ -181,8 +181,15 @@ def test_retention_keeps_the_deliveries_by_itself():
     assert rig.events("p") == []
     rig.reboot()
     valve = rig.probe("valve")
-    clerk(rig, Retained)
+    clerk(rig, Retained, "courier")
     valve.expect(2, 3)
+
+    ref = rig.system.find("/user/courier")
+    tell_all(rig.system, ref, SEND, lambda actor: actor.save_snapshot(None))
+    rig.reboot()
+    valve = rig.probe("valve")
+    clerk(rig, Retained)
+    valve.expect(2, 3, 4)
 
 
 def test_the_timer_runs_only_while_something_is_unconfirmed():

@@ -1,9 +1,13 @@
+import asyncio
+
 from actor_support import is_stopped, new_system, tell_all
-from perdure import ActorRef, Extension, Future, ready
+from perdure import PENDING, ActorRef, ActorSystem, Extension, Future, ready
 from perdure.persistence import (
     InMemoryJournal,
     InMemorySnapshotStore,
+    PersistenceError,
     PersistenceExtensionId,
+    persistence_ids,
 )
 from perdure.testkit import ScriptedStore
 from persistence_support import (
@@ -119,3 +123,32 @@ def test_a_shutdown_still_serves_what_post_stop_asks():
     rig.system.shutdown()
     ((name, (metadata, data)),) = rig.snapshots.calls[-1:]
     assert (name, metadata.sequence_nr, data) == ("save_snapshot", 1, "last")
+
+
+def test_a_shutdown_waits_for_a_slow_store_and_not_for_ever():
+    rig = new_rig()
+    rig.journal.delay("write_messages", 50)
+    rig.journal.hold("write_messages")
+    for name in "slow", "hanging":
+        tell_all(rig.system, clerk(rig, persistence_id=name)[0], persisting("a"))
+    assert rig.system.shutdown().poll() is None
+    assert rig.events("slow") == ["a"] and rig.toolbox.now_ms() == 10_000
+    with raises(PersistenceError, "shut down"):
+        persistence_ids(rig.system).poll()
+
+
+def test_under_asyncio_a_shutdown_leaves_the_waiting_to_the_systems_task():
+    async def main():
+        task = asyncio.create_task(system.run())
+        await asyncio.sleep(0)
+        closed = system.shutdown()
+        assert closed.poll() is PENDING
+        gate.set_result(None)
+        await closed
+        await task
+
+    system, journal, gate = ActorSystem(), InMemoryJournal(), Future()
+    journal.write_messages = lambda messages, after: gate
+    system.register_extension(PersistenceExtensionId(journal, InMemorySnapshotStore()))
+    tell_all(system, system.spawn(lambda: Clerk([])), persisting("a"))
+    asyncio.run(main())

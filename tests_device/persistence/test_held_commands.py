@@ -1,5 +1,5 @@
 from actor_support import drain, is_stopped, subscriber, tell_all
-from perdure import DeadLetter, PoisonPill, StashError
+from perdure import DeadLetter, PoisonPill, StashError, backoff_on_stop
 from persistence_support import (
     Clerk,
     clerk,
@@ -140,3 +140,27 @@ def test_a_timers_message_is_held_like_a_command():
     release()
     rig.system.run_until_idle()
     assert seen == ["a", "tick"]
+
+
+def test_a_backoff_supervisor_drops_no_command_that_it_accepted():
+    rig, seen = new_rig(), []
+    ref = rig.spawn(backoff_on_stop(lambda: Clerk(seen), 100, 1000), mailbox_size=3)
+    rig.journal.delay("write_messages", 10, times=100)
+    accepted = []
+    for number in range(40):
+        if ref.tell(persisting(number)):
+            accepted.append(number)
+        rig.system.run_for(2)
+    rig.system.run_for(1000)
+    assert 7 < len(accepted) < 40 and seen == accepted
+
+
+def test_a_backoff_supervisor_that_waits_for_its_child_notices_its_end():
+    rig, seen = new_rig(), []
+    ref = rig.spawn(backoff_on_stop(lambda: Clerk(seen), 100, 100, 0), mailbox_size=1)
+    rig.journal.hold("write_messages")
+    for command in persisting("a"), "b", "c":
+        tell_all(rig.system, ref, command)
+    rig.system.run_for(10_100)
+    tell_all(rig.system, ref, "d")
+    assert seen[1:] == ["d"]

@@ -3,6 +3,7 @@ from perdure import Actor
 from perdure.persistence import (
     DROP_OLDEST,
     Confirmed,
+    CorruptSnapshot,
     Forwarded,
     JournalError,
     JournalFull,
@@ -260,3 +261,44 @@ def test_bad_settings_and_a_second_outbox_of_one_name_are_refused():
     assert stopped == [1, 9]
     assert was_logged(rig, "already has an outbox named 'a'")
     assert was_logged(rig, "'p' has 8 outboxes")
+
+
+def test_an_outbox_stopped_while_it_loads_leaves_its_successor_alone():
+    rig = new_rig()
+    ref, seen = tally(rig), sink(rig)
+    release = rig.snapshots.hold("load_snapshot")
+    rig.system.stop(outbox(rig))
+    rig.system.run_until_idle()
+    outbox(rig)
+    release()
+    feed(rig, ref, 1, 3)
+    assert seen == [1, 2, 3] and rig.toolbox.logged == []
+
+
+def test_a_failed_save_of_the_offset_is_tried_again():
+    rig = new_rig()
+    rig.snapshots.fail("save_snapshot", SnapshotError("broken"), times=2)
+    outbox(rig)
+    rig.system.run_for(10_000)
+    rig.reboot()
+    feed(rig, tally(rig, 2, 1), 1, 4)
+    assert rig.events("p") == numbers(1, 4)
+
+
+def test_damaged_offsets_hold_back_retention_until_an_outbox_starts_over():
+    rig = new_rig()
+    ref, seen = tally(rig, 2, 1), sink(rig)
+    damage = CorruptSnapshot("$outboxes:p", 1, "bad checksum")
+    rig.snapshots.fail("load_snapshot", damage, times=3)
+    feed(rig, ref, 1, 4)
+    outbox(rig)
+    assert seen == numbers(1, 4) and was_logged(rig, "lost its offset")
+
+
+def test_a_new_outbox_reports_what_was_deleted_before_it():
+    rig = new_rig()
+    feed(rig, tally(rig, 2, 1), 1, 3)
+    gaps, seen = subscriber(rig.system, OutboxGap), sink(rig)
+    outbox(rig)
+    (gap,) = gaps.take()
+    assert (gap.from_sequence_nr, gap.to_sequence_nr, seen) == (1, 2, [3])

@@ -355,3 +355,62 @@ def test_a_new_incarnation_has_a_new_writer_id_and_ignores_old_answers():
     assert seen == replayed("old") + ["new"]
     old, new = [write[0][0] for write in calls(rig.journal, "write_messages")]
     assert old.writer_uuid and new.writer_uuid not in ("", old.writer_uuid)
+
+
+def test_no_snapshot_is_saved_of_a_state_that_may_be_partial():
+    class Tidy(SnapshotClerk):
+        def post_stop(self):
+            self.save_snapshot("partial")
+
+    def refuse(value):
+        raise ValueError
+
+    rig = with_history(3, 2)
+    for hook in "receive_snapshot", "receive_recover":
+        assert is_stopped(rig.system, clerk(rig, Tidy, **{hook: refuse})[0])
+    ref, seen = clerk(rig, Tidy)
+    tell_all(rig.system, ref, lambda actor: actor.persist(4, refuse))
+    assert ("snapshot failed", SnapshotError) in seen
+    rig.snapshots.hold("load_snapshot")
+    rig.system.stop(ref)
+    clerk(rig, Tidy, persistence_id="still recovering")
+    rig.system.shutdown()
+    saves = calls(rig.snapshots, "save_snapshot")
+    assert [metadata.sequence_nr for metadata, _ in saves] == [4]  # The clean stop.
+
+
+def test_a_snapshot_after_a_rejection_hides_no_event_that_gets_its_number():
+    rig = with_history(1)
+    save = lambda actor: actor.save_snapshot("one")  # noqa: E731
+    tell_all(rig.system, clerk(rig)[0], persisting({"unencodable"}), save)
+    rig.reboot()
+    tell_all(rig.system, clerk(rig)[0], persisting("two"))  # It ignores snapshots.
+    assert written(rig) == [[2]]
+    rig.reboot()
+    assert clerk(rig, SnapshotClerk)[1] == [("snapshot", 2, "one")] + replayed("two")
+
+
+def test_events_can_be_deleted_up_to_a_snapshot_that_followed_a_rejection():
+    rig = with_history(1)
+    ref, _ = clerk(rig)
+    tell_all(rig.system, ref, persisting({0}), lambda actor: actor.save_snapshot("one"))
+    tell_all(rig.system, ref, persisting(3), lambda actor: actor.delete_messages(2))
+    rig.reboot()
+    assert clerk(rig, SnapshotClerk)[1] == [("snapshot", 2, "one")] + replayed(3)
+
+
+def test_a_snapshot_stands_for_the_events_that_its_actor_skipped():
+    rig = with_history(3)
+    ref, _ = clerk(rig, recovery=Recovery.none())
+    tell_all(rig.system, ref, lambda actor: actor.save_snapshot("fresh"))
+    rig.reboot()
+    assert clerk(rig, SnapshotClerk)[1] == [("snapshot", 3, "fresh")]
+
+
+def test_settings_and_criteria_of_the_wrong_type_are_named():
+    rig = with_history(1, 1)
+    for name, value in ("recovery", Recovery.none), ("retention", 500):
+        assert is_stopped(rig.system, clerk(rig, **{name: value})[0])
+        assert was_logged(rig, name + " must be a R")
+    tell_all(rig.system, clerk(rig)[0], lambda actor: actor.delete_snapshots(5))
+    assert was_logged(rig, "5 is not a SnapshotSelectionCriteria")

@@ -2,11 +2,14 @@ from actor_support import is_stopped, tell_all
 from perdure.persistence import (
     JournalError,
     JournalFull,
+    Recovery,
     Retention,
     SnapshotError,
+    SnapshotSelectionCriteria,
 )
 from perdure.testkit import SimulatedFlash, sweep_power_cuts
 from persistence_support import (
+    Tally,
     clerk,
     feed,
     new_rig,
@@ -126,3 +129,48 @@ def test_bad_retention_is_refused():
     rig = new_rig()
     assert is_stopped(rig.system, clerk(rig, name="meter", retention=Retention(5))[0])
     assert was_logged(rig, "/user/meter declares retention", "snapshot_state()")
+
+
+def test_an_actor_that_stops_after_each_event_is_still_trimmed():
+    def last_act(actor):
+        actor.persist("e", lambda event: (actor.on_stored(event), actor.stop()))
+
+    rig = new_rig()
+    for _ in range(20):
+        tell_all(rig.system, tally(rig, 3, 1), last_act)
+    assert stored(rig) == ([18], ["e", "e"])
+
+
+def test_a_boot_with_nothing_to_delete_writes_nothing():
+    rig = new_rig(flash=SimulatedFlash(16))
+    feed(rig, tally(rig, 3, 2), 1, 10)
+    rig.system.run_for(100)
+    image = rig.flash.image()
+    rig.reboot()
+    assert rig.ask(tally(rig, 3, 2), "count") == 10
+    rig.system.run_for(100)
+    assert rig.flash.image() == image
+
+
+def test_it_is_refused_to_an_actor_that_recovers_part_of_its_history():
+    for recovery, refused in (
+        (Recovery(to_sequence_nr=7), True),
+        (Recovery(replay_max=7), True),
+        (Recovery(SnapshotSelectionCriteria.none()), True),
+        (Recovery.none(), False),
+    ):
+        rig, actor = new_rig(), Tally(Retention(2))
+        actor.recovery = recovery
+        assert is_stopped(rig.system, rig.spawn(lambda actor=actor: actor)) == refused
+        assert was_logged(rig, "part of its history") == refused
+
+
+def test_an_async_handler_is_a_failure_and_no_snapshot_misses_its_event():
+    async def handler(event):
+        pass
+
+    rig = new_rig()
+    tell_all(rig.system, tally(rig, 1, 1), lambda actor: actor.persist(1, handler), 2)
+    assert was_logged(rig, "cannot be async")
+    rig.reboot()
+    assert rig.ask(tally(rig, 1, 1), "count") == 2

@@ -1,6 +1,7 @@
 """The class that users' actors extend."""
 
 from perdure.actor.messages import UnhandledMessage
+from perdure.actor.ref import check_returned
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ class Actor:
     sender: "ActorRef | None"
     # For this actor's children. None restarts them, as `OneForOne()` does.
     supervisor_strategy: "OneForOne | None" = None
+    # The same as `ref`, which a subclass might assign to by mistake.
+    _perdure_cell: "Cell | None" = None
 
     def receive(self, message: "Any") -> None:
         self.unhandled(message)
@@ -154,7 +157,7 @@ class Actor:
     def _perdure_start(self, restarted_by: "BaseException | None") -> None:
         cell_of(self)._behaviour = self.receive
         if restarted_by is None:
-            self.pre_start()
+            check_returned(self.pre_start())  # type: ignore[func-returns-value]
         else:
             self.post_restart(restarted_by)
 
@@ -171,7 +174,7 @@ class Actor:
 
 
 def cell_of(actor: "Any") -> "Cell":
-    cell: Cell | None = getattr(actor, "ref", None)
+    cell: Cell | None = actor._perdure_cell
     if cell is None or cell._actor is not actor:
         raise RuntimeError(
             "this %s is not running: an actor works from pre_start to post_stop, "

@@ -1,6 +1,7 @@
 """Supervisors that wait ever longer before they start a child again."""
 
 from perdure.actor.actor import Actor, cell_of
+from perdure.actor.cell import HELD
 from perdure.actor.messages import Terminated
 from perdure.actor.ref import check_ms
 from perdure.actor.strategies import OneForOne
@@ -78,12 +79,25 @@ class _Backoff(Actor):
         if message is _START:
             self.pre_start()
         elif not isinstance(message, Terminated) or message.ref is not self._child:
-            # Between children this is the old one, which makes it a dead letter.
-            self._child.tell(message, self.sender)
+            self._forward(message)
         elif self._replace_child:
             self.start_timer(_START, _START, self._delay_ms())
         else:
             self.stop()
+
+    def _forward(self, message: object) -> None:
+        # Between children this is the old one, which makes it a dead letter.
+        child: Any = self._child
+        child._post(message, self.sender)
+        if child._slots and len(child._mailbox) >= child._slots:
+            # The rest wait here, so that it is a sender's `tell` that gets refused.
+            cell_of(self)._state |= HELD
+            child._caught_up(child._post)._listen(self._go_on)
+
+    def _go_on(self) -> None:
+        cell: Any = self.ref
+        cell._state &= ~HELD
+        cell._schedule()
 
     def _decide(self, error: BaseException) -> str:
         self._replace_child = default_decider(error) == RESTART

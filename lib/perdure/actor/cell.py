@@ -1,7 +1,7 @@
 """A local actor's mailbox and bookkeeping, which outlive its restarts."""
 
 from perdure.actor.messages import Control, Kill, PoisonPill
-from perdure.actor.ref import ActorRef
+from perdure.actor.ref import ActorRef, check_returned
 from perdure.future import Future
 from perdure.toolbox import MICROPYTHON
 
@@ -134,7 +134,7 @@ class Cell(ActorRef):
             message.act(self, message.subject)
         else:
             self._system._message = message
-            self._behaviour(message)
+            check_returned(self._behaviour(message))
 
     def _attend(self) -> bool:
         """The dispatcher's slow path: do one thing, or return False."""

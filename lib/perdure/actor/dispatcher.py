@@ -2,7 +2,7 @@
 
 from perdure.actor.cell import IDLE, Queue
 from perdure.actor.messages import Control
-from perdure.actor.ref import check_ms
+from perdure.actor.ref import check_ms, check_returned
 from perdure.actor.scheduler import Scheduler
 from perdure.actor.supervision import fail
 from perdure.toolbox import TICKS_MASK
@@ -34,6 +34,7 @@ class Dispatcher:
     _interrupt_sources: "tuple[Any, ...]" = ()
     # Remoting, if there is any. Once a slice it is asked to `_poll()`.
     _network: "Any" = None
+    _awaited = False
 
     def __init__(self, toolbox: "Toolbox") -> None:
         self.toolbox = toolbox
@@ -75,16 +76,18 @@ class Dispatcher:
         """Run until `shutdown`, as one asyncio task among others."""
         from perdure._asyncio import let_others_run
 
-        while not self._finished:
-            idle_ms = self._work()
-            if idle_ms == 0:
-                await let_others_run()
-                continue
-            self._asleep = True
-            try:
-                await self.toolbox.sleep_async(idle_ms, self._has_work)
-            finally:
-                self._asleep = False
+        self._awaited = True
+        try:
+            while not self._finished:
+                idle_ms = self._work()
+                if idle_ms == 0:
+                    await let_others_run()
+                else:
+                    self._asleep = True
+                    await self.toolbox.sleep_async(idle_ms, self._has_work)
+                    self._asleep = False
+        finally:
+            self._awaited = self._asleep = False
 
     def _sleep(self, ms: "int | None") -> None:
         self._asleep = True
@@ -115,7 +118,7 @@ class Dispatcher:
             if self._ready or self._signals:
                 self._dispatch()
                 return 0
-            return 0 if idle_ms == 0 or self._on_idle() else idle_ms
+            return 0 if self._on_idle() else idle_ms
         except MemoryError:
             # From the runtime's own bookkeeping, which needs very little.
             if self._reserve is None:
@@ -167,8 +170,8 @@ class Dispatcher:
                         del mailbox[0]
                         if type(message) is Control:
                             message.act(cell, message.subject)
-                        else:
-                            cell._behaviour(message)
+                        elif (result := cell._behaviour(message)) is not None:
+                            check_returned(result)
                     else:
                         break
                 except Exception as error:

@@ -17,6 +17,7 @@ from perdure.actor.cell import (
     SUSPENDED,
     Cell,
 )
+from perdure.actor.ref import check_returned
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,7 +76,12 @@ def start(cell: Cell, restarted_by: "BaseException | None" = None) -> None:
         actor = cell._factory()
         if not isinstance(actor, Actor):
             raise TypeError("the factory gave %r, which is not an Actor" % (actor,))
-        actor.ref = cell
+        if actor._perdure_cell is None:
+            for name in "ref", "sender", "system":
+                own = getattr(actor, name, None)
+                if own is not None and own is not cell._system:
+                    raise TypeError("an actor's %r is set by the system" % name)
+        actor.ref = actor._perdure_cell = cell
         actor.system = cell._system
         actor.sender = None
         cell._actor = actor
@@ -94,7 +100,7 @@ def run_hook(cell: Cell, name: str, *arguments: object) -> None:
     """Call a hook whose failure is logged, since it is too late to supervise."""
     try:
         if cell._actor is not None:
-            getattr(cell._actor, name)(*arguments)
+            check_returned(getattr(cell._actor, name)(*arguments))
     except Exception as error:
         cell._system._log(cell, "failed in " + name, error)
 

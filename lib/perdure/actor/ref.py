@@ -48,6 +48,13 @@ class ActorRef:
         return ready(self._is_alive())
 
 
+def check_returned(result: "Any") -> None:
+    """Refuse what an `async def` or a generator gives, since its body has not run."""
+    if hasattr(result, "send") and hasattr(result, "throw"):
+        result.close()
+        raise TypeError("a handler or hook cannot be async, or yield")
+
+
 def check_ms(name: str, value: int, least: int) -> None:
     if type(value) is not int or value < least:
         raise ValueError(

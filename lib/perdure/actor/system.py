@@ -26,6 +26,8 @@ class ActorSystem(Dispatcher):
         self.event_stream = EventStream(self)
         self._extensions: dict[type, Any] = {}
         self._closers: list[Callable[[], object]] = []
+        # Tables of the library's work in progress. A shutdown waits until all are empty.
+        self._unfinished: list[object] = []
         self._closed: Future[None] = Future()
         # The library's own actors are under a second root, and are stopped last.
         self._user = self._guardian("user")
@@ -83,11 +85,14 @@ class ActorSystem(Dispatcher):
     def shutdown(self) -> "Future[None]":
         """Stop every actor, and make the `run` methods return.
 
-        Called from a handler, it finishes after that handler; otherwise at once.
+        Calls to the stores are seen to their end. If a `run` method is under way, it
+        does that waiting; otherwise this does.
         """
         lifecycle.stop(self._user)
         if not self._busy:
             self.run_until_idle()
+            if not (self._asleep or self._awaited):
+                self.run_forever()
         return self._closed
 
     def _guardian(self, name: str) -> Cell:
@@ -100,6 +105,8 @@ class ActorSystem(Dispatcher):
             return False
         # Not before now, so that the stores have served what `post_stop` asked.
         if not self._library._state & STOPPING:
+            if any(self._unfinished):
+                return False
             lifecycle.stop(self._library)
             return True
         self._finished = True

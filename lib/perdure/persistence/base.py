@@ -8,8 +8,9 @@ from binascii import hexlify
 
 from perdure import codec
 from perdure.actor.actor import cell_of
-from perdure.actor.cell import HELD, Queue
+from perdure.actor.cell import FAILED, HELD, Queue
 from perdure.actor.lifecycle import run_hook
+from perdure.actor.ref import check_returned
 from perdure.actor.supervision import ActorInitializationError, fail
 from perdure.persistence import journal_protocol as journal
 from perdure.persistence import snapshot_protocol as snapshots
@@ -26,7 +27,7 @@ from perdure.persistence.state import (
     PersistentActorState,
     StashingHandlerInvocation,
 )
-from perdure.persistence.values import SnapshotMetadata
+from perdure.persistence.values import Recovery, SnapshotMetadata
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ class PersistentActorBase:
         self._holding = 0  # How many of those hold back commands.
         self._batch: list[Any] = []  # The entries of the next `WriteMessages`.
         self._writing = self._handling = self._recovered = False
-        self._issued_nr = self._stored_nr = 0
+        # The last number given out, the journal's highest, and the last in the state.
+        self._issued_nr = self._stored_nr = self._applied_nr = 0
         actor._perdure_urgent = self.handle_journal_response
         cell._behaviour = self._receive_command
         cell._state |= HELD
@@ -85,6 +87,12 @@ class PersistentActorBase:
         if self._id:
             return
         check_id(actor.persistence_id, self._cell)
+        if not isinstance(actor.recovery, Recovery):
+            raise TypeError("recovery must be a Recovery, not %r" % (actor.recovery,))
+        if actor.retention is not None and not hasattr(actor.retention, "_start"):
+            raise TypeError(
+                "retention must be a Retention, not %r" % (actor.retention,)
+            )
         self._extension._claim_id(actor.persistence_id, self._cell)
         self._id = actor.persistence_id
         actor.last_sequence_nr = 0
@@ -146,10 +154,10 @@ class PersistentActorBase:
                 % (self._cell.path, what)
             )
 
-    def _receive_command(self, command: object) -> None:
+    def _receive_command(self, command: object) -> object:
         self._handling = True
         try:
-            self._behaviour(command)
+            return self._behaviour(command)
         finally:
             self._settle()
 
@@ -214,7 +222,7 @@ class PersistentActorBase:
             kind = StashingHandlerInvocation if stashing else AsyncHandlerInvocation
             self._queue([kind(event, 0, handler, self._actor.sender)], [_DEFERRED])
         else:
-            handler(event)
+            check_returned(handler(event))
 
     def _queue(
         self, invocations: "list[PendingHandlerInvocation]", entries: "list[Any]"
@@ -247,7 +255,8 @@ class PersistentActorBase:
         self._handling = True
         try:
             if rejection is None:
-                invocation.handler(invocation.event)
+                self._applied_nr = invocation.sequence_nr or self._applied_nr
+                check_returned(invocation.handler(invocation.event))
             else:
                 actor.on_persist_rejected(rejection, invocation.event)
         finally:
@@ -277,30 +286,39 @@ class PersistentActorBase:
     def _complete_recovery(self, highest: int) -> None:
         actor = self._actor
         self._stored_nr = highest
-        self._issued_nr = actor.last_sequence_nr = max(highest, actor.last_sequence_nr)
+        self._applied_nr = max(highest, self._applied_nr)
+        self._issued_nr = actor.last_sequence_nr = max(highest, self._issued_nr)
         self._move_to(PersistentActorState.ProcessingCommands)
         self._recovered = self._handling = True
         try:
             actor._perdure_recovered()
-            actor.on_recovery_completed()
+            check_returned(actor.on_recovery_completed())  # type: ignore[func-returns-value]
+            if self._retainer:
+                self._retainer.tidy()
         except Exception as error:
             fail(self._cell, ActorInitializationError(self._cell, error))
         finally:
             self._settle()
 
     def _snapshot(
-        self, data: object, notes: "dict[str, Any]", sender: "ActorRef"
+        self, number: int, data: object, notes: "dict[str, Any]", sender: "ActorRef"
     ) -> None:
         """Save `data`, with `notes` of the library's own beside it."""
         if self._received:
             notes["received"] = self._received
-        metadata = SnapshotMetadata(self._id, self._actor.last_sequence_nr)
+        if self._applied_nr < number:
+            # The numbers between are not in the journal, so they may be given again.
+            notes["applied"] = self._applied_nr
+        metadata = SnapshotMetadata(self._id, number)
+        replaying = self._recoverer and self.state == PersistentActorState.Recovering
         try:
+            if self._cell._state & FAILED or not (self._recovered or replaying):
+                raise ValueError("the actor has failed, or has not recovered")
             # Copied, so that what the actor does next cannot change what is saved.
             data = codec.decode(codec.encode(data))
             metadata.metadata = codec.decode(codec.encode(notes or None))
-        except codec.CodecError as error:
-            cause = SnapshotError("a snapshot of %r: %s" % (self._id, error))
+        except ValueError as error:
+            cause = SnapshotError("no snapshot of %r: %s" % (self._id, error))
             sender._answer(snapshots.SaveSnapshotFailure(metadata, cause))
         else:
             self.snapshot_actor_ref._post(
@@ -309,10 +327,12 @@ class PersistentActorBase:
 
     def _restore(self, metadata: SnapshotMetadata) -> None:
         notes = metadata.metadata if type(metadata.metadata) is dict else {}
+        self._issued_nr = metadata.sequence_nr
+        self._applied_nr = notes.get("applied", metadata.sequence_nr)
         self._note_received(notes)
         self._actor._perdure_restore(notes)
         if self._retainer:
-            self._retainer.restore(metadata.sequence_nr, notes)
+            self._retainer.restore(self._applied_nr, notes)
 
     def _note_received(self, notes: "Any") -> None:
         if type(notes) is dict and "received" in notes:

@@ -2,7 +2,8 @@
 
 from perdure.actor.pipe import Failure
 from perdure.actor.ref import ActorRef
-from perdure.future import Future
+from perdure.future import Future, failed
+from perdure.persistence.errors import PersistenceError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Answer(ActorRef):
 
 def call(store: ActorRef, request: "Any") -> "Future[Any]":
     """Send a request whose sender is an `Answer`."""
+    if not store._is_alive():
+        return failed(PersistenceError("the system has shut down"))
     store._post(request)
     future: Future[Any] = request.sender.future
     return future

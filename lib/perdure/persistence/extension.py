@@ -33,6 +33,7 @@ class PersistenceExtension(Extension):
         self._recovery_timeout_ms = given._recovery_ms
         self._permits = RecoveryPermits(given._recoveries)
         self._writers: dict[str, Cell] = {}
+        system._unfinished += journal._lanes, snapshots._lanes
         if hasattr(given._journal, "attach"):
             given._journal.attach(system)
         # The same instance after a restart, so that no request goes unanswered.

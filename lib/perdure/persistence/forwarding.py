@@ -1,5 +1,6 @@
 """What passes between an outbox and its destination, and the receiving end of it."""
 
+from perdure.actor.ref import check_returned
 from perdure.persistence.errors import PersistenceError
 
 TYPE_CHECKING = False
@@ -47,7 +48,7 @@ def persist_once(
 
     def stored(event: object) -> None:
         base._note_received(notes)
-        handler(event)
+        check_returned(handler(event))
         actor.reply(Confirmed(number))
 
     base._persist((event,), stored, True, notes)

@@ -83,7 +83,6 @@ class Outbox(Reader):
         self._save_every = save_every
         self._unsaved = 0
         self._sent: Forwarded | None = None
-        self._is_new = False
 
     @staticmethod
     def forget(
@@ -94,11 +93,14 @@ class Outbox(Reader):
 
         def steps() -> "Errand":
             try:
-                yield from claims.load()
+                try:
+                    yield from claims.load()
+                except CorruptSnapshot:
+                    pass  # Saving replaces it, which lets retention go on.
                 if _is_running(claims, name):
                     raise PersistenceError("the outbox %r is still running" % name)
-                if claims.offsets.pop(name, None):
-                    yield from claims.save()
+                claims.offsets.pop(name, None)
+                yield from claims.save()
             finally:
                 claims.leave()
 
@@ -141,13 +143,14 @@ class Outbox(Reader):
             # Starting over sends duplicates, which a receiver must expect anyway.
             self.system._log(self.ref, "lost its offset, and starts over", error)
         except Exception:
-            self.start_timer(_LOAD, _LOAD, _RETRY_MS)
+            self._retry(_LOAD)
             raise
+        if self not in claims.readers:
+            return  # It has been stopped meanwhile.
         saved = claims.offsets.get(self._name)
         if saved is None and len(claims.offsets) >= _MAX_OUTBOXES:
             self.stop()
             raise PersistenceError("%r has %d outboxes" % (self._id, _MAX_OUTBOXES))
-        self._is_new = saved is None
         self._offset = saved[0] if saved else 0
         if saved != (self._offset, self._may_drop):
             self._unsaved = 1
@@ -155,7 +158,6 @@ class Outbox(Reader):
         self.ref._post(FETCH)
 
     def _fetched(self) -> None:
-        self._is_new = False
         if not self._batch:
             return
         event = self._batch[0]
@@ -174,12 +176,14 @@ class Outbox(Reader):
             self.system._log(self.ref, what, error)
             self.start_timer(FETCH, FETCH, _RETRY_MS)
             return
-        # What was deleted before this outbox first ran was never its to forward.
-        if not self._is_new:
-            what = "lost events %d to %d of %r" % (first, error.deleted_to, self._id)
-            self.system._log(self.ref, what, None)
-            gap = OutboxGap(self._id, self._name, first, error.deleted_to)
-            self.system.event_stream.publish(gap)
+        what = "skips deleted events %d to %d of %r" % (
+            first,
+            error.deleted_to,
+            self._id,
+        )
+        self.system._log(self.ref, what, None)
+        gap = OutboxGap(self._id, self._name, first, error.deleted_to)
+        self.system.event_stream.publish(gap)
         self._unsaved = self._save_every
         self._advance(error.deleted_to)
 
@@ -199,7 +203,20 @@ class Outbox(Reader):
         if self._unsaved:
             self._unsaved = 0
             self._claims.offsets[self._name] = self._offset, self._may_drop
-            errand.run(self._claims.save(), self.ref, "save its offset")
+            steps = self._once_saved(self._claims.save())
+            errand.run(steps, self.ref, "save its offset")
+
+    def _once_saved(self, saving: "Errand") -> "Errand":
+        try:
+            yield from saving
+        except Exception:
+            self._unsaved += 1
+            self._retry(_SAVE)
+            raise
+
+    def _retry(self, step: object) -> None:
+        if self in self._claims.readers:
+            self.start_timer(step, step, self._resend_ms)
 
 
 def _is_running(claims: Claims, name: str) -> bool:

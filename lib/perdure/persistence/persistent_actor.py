@@ -1,11 +1,16 @@
 """The actor whose state is the sum of its stored events."""
 
+from perdure.actor.ref import check_returned
 from perdure.persistence.base import PersistentActorBase
 from perdure.persistence.errors import JournalError
 from perdure.persistence.eventsourced import Eventsourced
 from perdure.persistence.journal_protocol import DeleteMessagesFailure, DeleteMessagesTo
 from perdure.persistence.snapshot_protocol import DeleteSnapshot, DeleteSnapshots
-from perdure.persistence.values import MAX_SEQUENCE_NR, SnapshotMetadata
+from perdure.persistence.values import (
+    MAX_SEQUENCE_NR,
+    SnapshotMetadata,
+    SnapshotSelectionCriteria,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +20,6 @@ if TYPE_CHECKING:
     from perdure.persistence.forwarding import Forwarded
     from perdure.persistence.journal_protocol import JournalResponse
     from perdure.persistence.snapshot_protocol import SnapshotResponse
-    from perdure.persistence.values import SnapshotSelectionCriteria
 
     Handler = Callable[[Any], object]
 
@@ -68,7 +72,10 @@ class PersistentActor(Eventsourced):
     def save_snapshot(self, data: object) -> None:
         """Answered by `SaveSnapshotSuccess` or `SaveSnapshotFailure`, as a command."""
         self.start_recovery()
-        self._perdure_base._snapshot(data, {}, self.ref)
+        base = self._perdure_base
+        # Retention may take this for its newest, and delete the events before it.
+        notes = self._perdure_notes() if base._retainer else {}
+        base._snapshot(self.last_sequence_nr, data, notes, self.ref)
 
     def delete_messages(self, to_sequence_nr: int) -> None:
         """Answered by `DeleteMessagesSuccess` or `DeleteMessagesFailure`."""
@@ -90,6 +97,8 @@ class PersistentActor(Eventsourced):
 
     def delete_snapshots(self, criteria: "SnapshotSelectionCriteria") -> None:
         """Answered by `DeleteSnapshotsSuccess` or `DeleteSnapshotsFailure`."""
+        if not isinstance(criteria, SnapshotSelectionCriteria):
+            raise TypeError("%r is not a SnapshotSelectionCriteria" % (criteria,))
         request = DeleteSnapshots(self.persistence_id, criteria, self.ref)
         self._perdure_base.snapshot_actor_ref._post(request)
 
@@ -106,7 +115,7 @@ class PersistentActor(Eventsourced):
     def _perdure_start(self, restarted_by: "BaseException | None") -> None:
         self._perdure_base = PersistentActorBase(self)
         if restarted_by is None:
-            self.pre_start()
+            check_returned(self.pre_start())  # type: ignore[func-returns-value]
         else:
             self.post_restart(restarted_by)
         self._perdure_base.start_recovery()

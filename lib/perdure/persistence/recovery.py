@@ -1,6 +1,7 @@
 """From a persistent actor's start to its first command: permit, snapshot, replay."""
 
 from perdure.actor.messages import Control
+from perdure.actor.ref import check_returned
 from perdure.codec import CodecError
 from perdure.persistence.errors import CorruptSnapshot, JournalError, PersistenceError
 from perdure.persistence.eventsourced import Eventsourced
@@ -52,7 +53,7 @@ class Recoverer:
 
     def __init__(self, base: "PersistentActorBase") -> None:
         self._base = base
-        self._actor = base._actor
+        self._actor: Any = base._actor
         self._system = base._cell._system
         self._settings = base._actor.recovery
         self._request: Any = None
@@ -130,7 +131,7 @@ class Recoverer:
         if snapshot is None or not overrides(actor, "receive_snapshot"):
             return self._replay(whole=snapshot is not None or bool(self._unreadable))
         actor.last_sequence_nr = snapshot.metadata.sequence_nr
-        actor.receive_snapshot(snapshot)
+        check_returned(actor.receive_snapshot(snapshot))
         self._base._restore(snapshot.metadata)
         self._replay(whole=bool(self._unreadable))
 
@@ -147,7 +148,7 @@ class Recoverer:
         """`whole`: a snapshot was passed over, so deleted events would be missed."""
         base, settings = self._base, self._settings
         base._move_to(PersistentActorState.Recovering)
-        first, last = self._actor.last_sequence_nr + 1, settings.to_sequence_nr
+        first, last = base._applied_nr + 1, settings.to_sequence_nr
         request = ReplayMessages(
             base._id, first, last, settings.replay_max, base._cell, whole
         )
@@ -159,7 +160,8 @@ class Recoverer:
             payload = event.payload
         except CodecError as error:
             raise JournalError("event %d of %r: %s" % (number, self._base._id, error))
-        self._actor.receive_recover(payload)
+        self._base._applied_nr = number
+        check_returned(self._actor.receive_recover(payload))
         if event.metadata is not None:
             self._base._note_received(event.metadata)
 

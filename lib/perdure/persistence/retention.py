@@ -7,7 +7,7 @@ from perdure.persistence.claims import Claims
 from perdure.persistence.errors import PersistenceError
 from perdure.persistence.recovery import overrides
 from perdure.persistence.snapshot_protocol import DeleteSnapshots
-from perdure.persistence.values import SnapshotSelectionCriteria
+from perdure.persistence.values import MAX_SEQUENCE_NR, SnapshotSelectionCriteria
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,6 +43,14 @@ class Retention:
                 raise PersistenceError(
                     "%s declares retention, so it needs %s()" % (base._cell.path, hook)
                 )
+        recovery = base._actor.recovery
+        caps = recovery.to_sequence_nr, recovery.replay_max
+        latest = recovery.from_snapshot == SnapshotSelectionCriteria.latest()
+        if caps != (0, 0) and not (latest and min(caps) == MAX_SEQUENCE_NR):
+            raise PersistenceError(
+                "%s recovers part of its history, and retention would delete the rest"
+                % base._cell.path
+            )
         return Retainer(base, self)
 
 
@@ -66,9 +74,14 @@ class Retainer:
         self._kept = notes.get("kept", [])
         self._keep(sequence_nr, self._retention.keep_snapshots)
 
+    def tidy(self) -> None:
+        """Delete what an incarnation that ended right after its snapshot left."""
+        if len(self._kept) == self._retention.keep_snapshots:
+            errand.run(self._delete(), self._base._cell, "delete old events")
+
     def after_event(self) -> None:
         every = self._retention.snapshot_every
-        if self._base._actor.last_sequence_nr // every > self._attempted_nr // every:
+        if self._base._applied_nr // every > self._attempted_nr // every:
             self._snapshot(self._retention.keep_snapshots)
 
     def make_room(self) -> None:
@@ -85,12 +98,12 @@ class Retainer:
         if len(self._saving) == _MAX_SAVING:
             return
         base, actor = self._base, self._base._actor
-        number = self._attempted_nr = actor.last_sequence_nr
+        number = self._attempted_nr = base._applied_nr
         notes = actor._perdure_notes()
         # Each snapshot lists those kept before it, for the next boot to carry on from.
         notes["kept"] = (self._kept + self._saving + [number])[-keep:-1]
         answer = errand.Answer()
-        base._snapshot(actor.snapshot_state(), notes, answer)
+        base._snapshot(number, actor.snapshot_state(), notes, answer)
         self._saving.append(number)
         steps = self._once_saved(answer, number, keep)
         errand.run(steps, base._cell, "delete old events")

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 class Journal:
     """Keeps each persistence id's events, in order. Bounds are inclusive."""
 
+    # True if every member of a cluster reaches the same events.
+    shared = False
+
     def attach(self, system: "ActorSystem") -> None:
         """Called once, when a system starts to use this journal."""
 

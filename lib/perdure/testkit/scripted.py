@@ -68,6 +68,8 @@ class ScriptedStore:
 
     def __getattr__(self, name: str) -> "Any":
         method = getattr(self.store, name)
+        if not callable(method):
+            return method
 
         def scripted(*arguments: "Any", **named: "Any") -> "Any":
             del self.calls[: 1 - _CALLS_KEPT]
