@@ -109,6 +109,17 @@ class Logger(PersistentActor):
             self.persist(command, lambda _: self.reply("stored"))
 
 
+def test_the_warning_comes_in_good_time_for_tiny_events_of_several_ids():
+    store = fresh(8)[1]
+    warned_at, written = [], 0
+    store._engine.publish = lambda warning: warned_at.append(written)
+    with raises(JournalFull):
+        while True:
+            write(store, "abcd"[written % 4], 1)
+            written += 1
+    assert len(warned_at) == 1 and 0.75 < warned_at[0] / written < 0.85
+
+
 def test_one_warning_comes_at_80_percent_each_time_the_region_fills():
     rig = Rig(flash=SimulatedFlash(12))
     probe, logger = rig.probe(), rig.spawn(Logger)

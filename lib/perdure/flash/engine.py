@@ -224,7 +224,9 @@ class Engine:
 
     def _review(self, log: "Log", full: bool) -> None:
         """Warn at 80%, once until usage has been below 70%, and renew the credit."""
-        used, capacity = fill(log)
+        used, capacity = fill(log, roughly=True)
+        if full or used >= capacity * 7 // 10:
+            used, capacity = fill(log)
         self.credit = room(log) - reserve(log, ORDINARY) - 512
         if used < capacity * 8 // 10 and not full:
             self._warned = self._warned and used >= capacity * 7 // 10
@@ -243,8 +245,17 @@ def mounter() -> "Callable[[Blocks], Log | None]":
     return mount
 
 
-def fill(log: "Log") -> "tuple[int, int]":
-    """The bytes in use, and the most that could be."""
+def fill(log: "Log", roughly: bool = False) -> "tuple[int, int]":
+    """The bytes in use, and the most that could be. `roughly` is quick, and errs high."""
     space = (log.blocks.count - len(log.retired) - 1) * log.usable
     used = log.streams.data_bytes + log.streams.state_bytes
-    return used, max(space - reserve(log, ORDINARY), 1)
+    # Each change of id takes an index entry, which is a fifth of a small event.
+    entries = used // OVERHEAD
+    if not roughly:
+        events = most = 0
+        for stream in log.streams.by_tag.values():
+            count = stream.highest - stream.deleted_to
+            count = min(count, stream.event_bytes // OVERHEAD)
+            events, most = events + count, max(most, count)
+        entries = min(events, 2 * (events - most))
+    return used + 4 * entries, max(space - reserve(log, ORDINARY), 1)

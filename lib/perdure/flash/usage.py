@@ -4,7 +4,7 @@
 class Usage:
     """What `FlashStore.usage()` found.
 
-    `used_bytes` counts live events and snapshots with their record headers.
+    `used_bytes` counts live events and snapshots with what the log adds to them.
     `erase_counts` is by block, since the region was formatted.
     """
 
