@@ -21,6 +21,10 @@ soak: export PERDURE_SOAK = 1
 soak: toolchain
 	$(RUN) pytest --numprocesses auto tests_host/soak
 
+.PHONY: bench-flash
+bench-flash: toolchain
+	@$(RUN) dev.bench.flash
+
 .PHONY: bench-persistence
 bench-persistence: toolchain
 	@$(RUN) dev.bench.persistence

@@ -42,10 +42,11 @@ def write(store: FlashStore, name: str, number: int, payload: bytes = EVENT) -> 
     finish(store.journal.write_messages([event]))
 
 
-def wear(flash: SimulatedFlash, events: int) -> "Row":
+def wear(flash: SimulatedFlash, events: int, erases: int, busy_us: int) -> "Row":
+    """The costs since the counters stood at these values, and the wear since new."""
     return {
-        "erases": flash.erases / events,
-        "flash_ms": flash.busy_us / 1000 / events,
+        "erases": (flash.erases - erases) / events,
+        "flash_ms": (flash.busy_us - busy_us) / 1000 / events,
         "wear": max(flash.erase_counts) * flash.block_count / flash.erases,
     }
 
@@ -55,7 +56,7 @@ def littlefs(rename: bool, events: int) -> "Row":
     littlefs2 = __import__("vfs").VfsLfs2
     littlefs2.mkfs(flash, progsize=256)
     files = littlefs2(flash, progsize=256)
-    flash.reset_counters()
+    start = flash.erases, flash.busy_us
     for number in range(events):
         if not rename and number % SNAPSHOT_EVERY == 0:
             files.open("state", "wb").close()
@@ -63,7 +64,7 @@ def littlefs(rename: bool, events: int) -> "Row":
             file.write(EVENT)
         if rename:
             files.rename("new", "state")
-    return wear(flash, events)
+    return wear(flash, events, *start)
 
 
 def boot_bytes(flash: SimulatedFlash, name: str, events: int) -> int:
@@ -97,7 +98,7 @@ def perdure(
     most_read = 0
     for turn in range(warm_up + events):
         if turn == warm_up:
-            flash.reset_counters()
+            start = flash.erases, flash.busy_us
         name, number = "meter-%d" % (turn % busy_ids), turn // busy_ids + 1
         write(store, name, number)
         if number % every == 0:
@@ -107,7 +108,7 @@ def perdure(
             finish(store.journal.delete_messages_to(name, number))
         if turn > warm_up and number % every == replayed and turn % busy_ids == 0:
             most_read = max(most_read, boot_bytes(flash, name, replayed))
-    row = wear(flash, events)
+    row = wear(flash, events, *start)
     row.update(boot_kib=most_read / 1024, heap_kib=(heap_in_use() - heap) / 1024)
     assert finish(store.journal.highest_sequence_nr(name)) == number
     return row
@@ -150,9 +151,10 @@ def main(events: int) -> None:
         ("with 50 idle ids", perdure(64, events, idle_ids=50)),
         ("with 200 idle ids", perdure(64, events, idle_ids=200)),
         ("with 200 busy ids", perdure(64, events, busy_ids=200)),
-        ("half full of idle data", perdure(64, events, idle_kib=128)),
+        ("with 128 KiB of idle data", perdure(64, events, idle_kib=128)),
+        ("with 168 KiB of idle data", perdure(64, events, idle_kib=168)),
         ("in 2,560 KiB", perdure(640, 2 * events)),
-        ("in 2,560 KiB, half full", perdure(640, 2 * events, idle_kib=1280)),
+        ("in 2,560 KiB, half idle", perdure(640, 2 * events, idle_kib=1280)),
     ]
     replays = [replay(events // 50), replay(events // 5)]
     print(json.dumps({"costs": costs, "reboots": reboots(1000), "replays": replays}))
