@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from deploy_samples import write_app
+from perdure_tools.deploy import layers as layers_module
 from perdure_tools.deploy.app import MAX_FILE_BYTES, MAX_FILES, read_app
 from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import compiler_for
@@ -16,8 +17,8 @@ from perdure_tools.errors import CommandError
 PICO = 6 | 3 << 8 | 4 << 10
 
 
-def layers(source):
-    names = library_sources([ast.parse(source)])
+def layers(source, clustered=False):
+    names = library_sources([ast.parse(source)], clustered)
     return {name.split("/")[1] for name in names if name.count("/") > 1}
 
 
@@ -38,6 +39,18 @@ def layers(source):
 )
 def test_only_the_layers_that_an_app_can_load_are_chosen(source, expected):
     assert layers(source) == set(expected.split())
+
+
+def test_boot_brings_the_cluster_layers_only_if_the_settings_ask(tmp_path, monkeypatch):
+    library = {
+        "device/__init__.py": "def boot():\n import perdure.remote",
+        "cluster/__init__.py": "",
+        "remote/__init__.py": "",
+    }
+    layers_module._layer_by_name()  # Cached from the real library, for later tests.
+    monkeypatch.setattr(layers_module, "_LIBRARY", write_app(tmp_path / "p", library))
+    assert layers("import perdure.device") == {"device"}
+    assert layers("import perdure.device", True) == {"device", "cluster", "remote"}
 
 
 def test_what_belongs_on_a_laptop_stays_there(tmp_path):

@@ -2,7 +2,6 @@
 
 import ast
 import codecs
-import json
 import subprocess
 import warnings
 from collections.abc import Iterator
@@ -18,7 +17,6 @@ from perdure_tools.errors import CommandError
 IGNORE_FILE = ".perdureignore"
 MAX_FILES = 500
 MAX_FILE_BYTES = 1 << 20
-_SHORTEST_SECRET = 4
 
 # The app's .perdureignore follows these, so that it can take any of them back.
 _USUALLY_IGNORED = """
@@ -46,9 +44,7 @@ class App:
 
     def secrets(self) -> list[str]:
         """Text that no log may show."""
-        found = [self.settings.wifi.password] if self.settings.wifi else []
-        found += _texts(json.loads(self.files.get(SECRETS_FILE_NAME, b"{}")))
-        return [text for text in found if len(text) >= _SHORTEST_SECRET]
+        return list(self.settings._hidden)
 
     def warnings(self) -> list[str]:
         found = [
@@ -145,14 +141,6 @@ def _parse(path: Path, source: bytes) -> ast.Module:
         raise CommandError(f"{path}, line {error.lineno or 1}: {error.msg}")
     except (ValueError, RecursionError) as error:
         raise CommandError(f"{path} cannot be read as Python: {error}")
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _git_would_take(folder: Path) -> bool:

@@ -18,7 +18,8 @@ def bundle(
     """
     files = compiled(app.files, compiler)
     if library_in is not None:
-        library = compiled(library_sources(app.modules()), compiler)
+        clustered = getattr(app.settings, "cluster", None) is not None
+        library = compiled(library_sources(app.modules(), clustered), compiler)
         files |= {library_in + name: data for name, data in library.items()}
     return files
 

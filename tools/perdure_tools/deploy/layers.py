@@ -13,17 +13,25 @@ import perdure
 _LIBRARY = Path(perdure.__file__).parent
 # Stands for the modules at the top of the package, which every layer needs.
 _CORE = ""
+# boot(), in the device layer, loads these only for the settings' "cluster".
+_FOR_CLUSTERS = {"cluster", "nats", "remote"}
 
 
-def library_sources(modules: Iterable[ast.Module]) -> dict[str, bytes]:
+def library_sources(
+    modules: Iterable[ast.Module], clustered: bool = False
+) -> dict[str, bytes]:
     """The files that these modules need, keyed like "perdure/actor/cell.py"."""
     needed: set[str] = set()
     waiting = {layer for module in modules for layer in _layers_named(module)}
     while waiting:
         layer = waiting.pop()
         needed.add(layer)
-        for path in _paths(layer):
-            waiting |= _layers_in(path.read_bytes()) - needed
+        named = {
+            name for path in _paths(layer) for name in _layers_in(path.read_bytes())
+        }
+        if layer == "device":
+            named = named | {"cluster"} if clustered else named - _FOR_CLUSTERS
+        waiting |= named - needed
     return {
         path.relative_to(_LIBRARY.parent).as_posix(): path.read_bytes()
         for layer in sorted(needed)
@@ -59,7 +67,7 @@ def _layers_named(module: ast.Module) -> set[str]:
         if package == "perdure":
             found |= {_CORE, known.get(name, _CORE)}
             if name == "*":
-                found |= set(known.values()) - {"testkit"}
+                found |= {known[each] for each in known if each != known[each]}
     return found
 
 
@@ -80,7 +88,7 @@ def _names_used(module: ast.Module) -> Iterator[str]:
             case ast.Attribute(ast.Name(owner), name) if owner in aliases:
                 yield f"perdure.{name}"
             case ast.Name(name) if name in aliases and node not in looked_into:
-                yield "perdure.*"  # Passed on, as to getattr: anything may be used.
+                yield "perdure.*"  # Passed on, as to getattr: any export may be used.
             case ast.Call(ast.Name("__import__"), [ast.Constant(str(name)), *_]):
                 yield "perdure.*" if name == "perdure" else name
 

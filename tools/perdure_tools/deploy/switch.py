@@ -83,7 +83,9 @@ def switch(link: BoardLink, plan: Plan, sent: Callable[[int], None]) -> None:
     elif _BOOT in plan.seen and _BOOT not in plan.remove:
         notes["boot"] = link.read_file(root + _BOOT, _MAX_BOOT_BYTES)
     folders = ["", *(f"/{folder}" for folder in folders_of(["files/", *files]))]
-    _require_room(link, files | notes, len(folders))
+    upgrade = "lib/perdure" in plan.seen and "/files/lib/perdure" in folders
+    advice = "Delete some files" + ", or the old /lib/perdure" * upgrade
+    _require_room(link, files | notes, len(folders), advice + ".")
     for folder in folders:
         link.make_folder(staging + folder)
     for name, data in files.items():
@@ -99,7 +101,9 @@ def _finisher(root: str) -> str:
     return _FINISHER.format(root=root, staging=root + _STAGING)
 
 
-def _require_room(link: BoardLink, files: dict[str, bytes], folder_count: int) -> None:
+def _require_room(
+    link: BoardLink, files: dict[str, bytes], folder_count: int, advice: str
+) -> None:
     block_size, free = link.space()
     # A block of a long file also holds pointers, eight bytes on average.
     needed = sum(-(-len(data) // (block_size - 8)) for data in files.values())
@@ -109,5 +113,5 @@ def _require_room(link: BoardLink, files: dict[str, bytes], folder_count: int) -
         raise CommandError(
             f"the board's filesystem is too full: the new files need "
             f"{needed * block_size // 1024} KiB beside the old ones, and "
-            f"{free * block_size // 1024} are free. Nothing was changed; delete some files."
+            f"{free * block_size // 1024} are free. Nothing was changed. {advice}"
         )

@@ -94,7 +94,7 @@ class BoardLink:
     def __init__(self, port: str, transport: Any) -> None:
         self.port = port
         self._transport = transport
-        self._turn = threading.Lock()
+        self._turn = threading.RLock()
         self.run(_AGENT)
         self.facts = Facts(*self.ask(_FACTS))
         if self.facts.root is None:
@@ -108,6 +108,14 @@ class BoardLink:
             text = error.decode(errors="replace")
             raise TransportExecError(output, text)  # type: ignore[no-untyped-call]
         return bytes(output)
+
+    def feed_if_idle(self) -> None:
+        """For another thread. A command that is under way feeds the watchdog itself."""
+        if self._turn.acquire(blocking=False):
+            try:
+                self.run("")
+            finally:
+                self._turn.release()
 
     def ask(self, expression: str) -> Any:
         # Threads and timers that boot.py started may have printed too.

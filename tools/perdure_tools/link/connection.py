@@ -19,7 +19,7 @@ _HANDSHAKE_SECONDS = 5
 _POLL_SECONDS = 0.1
 _FEED_SECONDS = 1
 _SOFT_RESET = b"\x04", b"soft reboot\r\n"
-_HARD_RESET = b"__import__('machine').reset()\r", b"reset()"
+_HARD_RESET = b"__import__('machine').reset()\r", b"reset()\r\n"
 _RAW_BANNER = b"raw REPL; CTRL-B to exit\r\n"
 
 
@@ -71,10 +71,9 @@ class Connection:
     @contextlib.contextmanager
     def stopped(self, restart: bool = True) -> Iterator[BoardLink]:
         """A board fresh from a soft reset, on which main.py has not run."""
-        answered = finished = hard_reset = False
+        finished = hard_reset = False
         try:
             self._stop(watchdog.HOLD if restart else watchdog.SILENCE)
-            answered = True
             hard_reset = restart and self.transport.eval("bool(needs_hard_reset)")
             link = BoardLink(self.port, self.transport)
             with _feeding(link) if restart else contextlib.nullcontext():
@@ -91,7 +90,7 @@ class Connection:
                 raise
             raise CommandError(f"lost the board on {self.port}: {error}")
         finally:
-            if answered or self.transport.in_raw_repl:
+            if self.transport.in_raw_repl:
                 with contextlib.suppress(OSError):
                     self._leave(restart, hard_reset, finished)
 
@@ -134,7 +133,7 @@ class Connection:
                 self._expect(b">>> ", SILENCE_SECONDS)
             serial.write(keys)
             if finished:
-                self._expect(echo, SILENCE_SECONDS)
+                self._expect(echo, _HANDSHAKE_SECONDS)
 
     def _expect(self, ending: bytes, seconds: float) -> bool:
         self._serial(_POLL_SECONDS)
@@ -157,7 +156,7 @@ def _feeding(link: BoardLink) -> Iterator[None]:
         # If the board has gone, the next real command says so.
         with contextlib.suppress(TransportError, OSError):
             while not done.wait(_FEED_SECONDS):
-                link.run("")
+                link.feed_if_idle()
 
     thread = threading.Thread(target=feed, daemon=True)
     thread.start()
