@@ -4,6 +4,7 @@ from perdure._lazy import load
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
+    "fleet Fleet ",
     "journal_suite check_journal ",
     "network SimulatedNetwork ",
     "nor_flash PowerCut SimulatedFlash ",

@@ -1,3 +1,4 @@
+from perdure.testkit.fleet import Fleet as Fleet
 from perdure.testkit.journal_suite import check_journal as check_journal
 from perdure.testkit.network import SimulatedNetwork as SimulatedNetwork
 from perdure.testkit.nor_flash import PowerCut as PowerCut

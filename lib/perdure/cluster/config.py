@@ -1,0 +1,65 @@
+"""A node's settings. docs/cluster.md says what each of them does."""
+
+import gc
+
+from perdure._lazy import load
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.actor import Actor
+    from perdure.cluster.locking import PlacementLock
+    from perdure.remote import RemoteExtensionId
+
+_gc: "Any" = gc
+
+
+class ClusterExtensionConfig:
+    """Each attribute of the class is a default, which a keyword overrides."""
+
+    gossip_interval_ms = 1000
+    gossip_fanout = 3
+    heartbeat_expiry_ms = 10_000
+    join_timeout_ms = 3000
+    request_timeout_ms = 5000
+    request_attempts = 3
+    activation_timeout_ms = 5000
+    idle_timeout_ms: "int | None" = 600_000
+    topic_idle_timeout_ms: "int | None" = 600_000
+    subscriber_timeout_ms = 5000
+    slow_start_ms = 500
+    # One for each 2 KiB of a board's heap.
+    max_activations: int = (
+        (_gc.mem_free() + _gc.mem_alloc()) >> 11 if hasattr(gc, "mem_free") else 10_000
+    )
+    max_requests = min(2 * max_activations, 1024)
+    metrics_enabled = False
+    placement_lock: "PlacementLock | None" = None
+    remote: "RemoteExtensionId | None" = None
+    status: "Callable[[], dict[str, Any]] | None" = None
+
+    def __init__(
+        self,
+        cluster_name: str,
+        member_name: "str | None" = None,
+        kinds: "dict[str, Callable[[str], Actor]] | None" = None,
+        homes: "dict[str, Callable[[str], str]] | None" = None,
+        **settings: "Any",
+    ) -> None:
+        self.cluster_name = cluster_name
+        self.member_name = member_name
+        self.kinds = {} if kinds is None else kinds
+        self.homes = {} if homes is None else homes
+        once("config_rules").apply(self, settings)
+
+
+def once(name: str) -> "Any":
+    """A module that serves only to set up. A board gets its heap back afterwards."""
+    import sys
+
+    module = load("perdure.cluster", name, ())
+    if sys.implementation.name == "micropython":
+        del sys.modules[module.__name__]
+        delattr(sys.modules["perdure.cluster"], name)
+    return module

@@ -1,0 +1,338 @@
+"""Membership with no server: heartbeats and state spread from peer to peer.
+
+Each round sends a digest to a few peers: every live member's token, heartbeat and state
+version. A version in a digest is both the sender's watermark and its acknowledgement,
+so nothing is kept per pair of members, and in a settled cluster nobody answers.
+docs/cluster.md has the bytes.
+"""
+
+from struct import pack, unpack_from
+
+from perdure import codec
+from perdure.cluster.config import once
+from perdure.cluster.member_list import ClusterProvider, ClusterTopology, Member
+from perdure.future import Future
+from perdure.remote.frames import MAX_DATAGRAM
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator
+
+    from perdure.cluster.core import ClusterCore
+
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+_MAX_MEMBERS = const(64)
+_KNOCK_MS = const(250)
+_FORMAT = const(1)
+_HEADER_BYTES = const(8)
+_ENTRY_BYTES = const(12)
+# The flag of a digest that is not itself an answer.
+_ROUND = const(1)
+# The kinds of item that may follow the digest.
+_BLOCKED = const(0)
+_MEMBER = const(1)
+_STATE = const(2)
+
+TOPOLOGY_KEY = "$topology"
+
+
+class Peer(Member):
+    """A member, live or silent. A silent one is kept so that it can be found again."""
+
+    def __init__(self, name: str, id: str, address: str, kinds: "list[str]") -> None:
+        super().__init__(name, id, address, kinds)
+        self.token = int(id[-8:], 16)
+        self.beat = self.version = 0
+        # Our own round in which its heartbeat last rose. Counting rounds rather than
+        # time is what keeps a member that was stalled from blaming its peers.
+        self.heard = 0
+        # Key -> sequence number and encoded value. None while it is silent.
+        self.state: Any = {}
+
+
+class Gossiper:
+    def __init__(self, core: "ClusterCore", seeds: "list[str]") -> None:
+        self._core = core
+        self._remote = core.remote
+        self._seeds = [seed for seed in seeds if seed != core.remote.address]
+        self.peers: dict[int, Peer] = {}
+        self.live: list[Peer] = []
+        self.joined: Future[None] = Future()
+        self._round = 0
+        self._changed = self._running = False
+        self.me: Any = core.member
+        if self.me:
+            me = self.me = Peer(
+                self.me.name, self.me.id, self.me.address, self.me.kinds
+            )
+            self.peers[me.token] = me
+
+    def start(self) -> None:
+        self._running = True
+        self._remote._on_datagram = self._receive
+        self._report()
+        self._knock(self._core.config.join_timeout_ms)
+        self._gossip(None)
+
+    def stop(self, graceful: bool) -> None:
+        if graceful and self._running and self.me:
+            self.announce(self.me.id)
+        self._running = False
+        self._remote._on_datagram = None
+
+    def announce(self, blocked_id: str) -> None:
+        """Tell every peer at once. One that misses it hears of it from the others."""
+        for peer in self.live:
+            if peer is not self.me:
+                self._send(peer.address, 0, False, ([_BLOCKED, blocked_id],))
+
+    def set(self, key: str, value: bytes) -> None:
+        self.me.version += 1
+        self.me.state[key] = self.me.version, value
+
+    def _knock(self, left_ms: int) -> None:
+        """Try the seeds more often than once a round, until the join times out."""
+        if not self._running:
+            return
+        core = self._core
+        remote = self._remote
+        unheard = []
+        for seed in self._seeds:
+            address = remote.transport.resolve(seed)
+            if address != remote.address and not remote._boot_at(address):
+                unheard.append(seed)
+        if left_ms > 0 and self._seeds:
+            for seed in unheard if core.joined else self._seeds:
+                self._send(seed, _ROUND, True, (_record(self.me),) if self.me else ())
+            core.after(_KNOCK_MS, self._knock, left_ms - _KNOCK_MS)
+            return
+        if unheard:
+            core.log(
+                "no answer from the seeds %r, which are tried again. Are they up, with "
+                "the same key and cluster name?" % unheard
+            )
+        if self.me:
+            self.joined.set_result(None)
+
+    def _gossip(self, _: None) -> None:
+        if not self._running:
+            return
+        config = self._core.config
+        self._core.after(config.gossip_interval_ms, self._gossip, None)
+        me = self.me
+        self._round = now = self._round + 1
+        if me:
+            me.beat = me.heard = now
+        for peer in self.live:
+            if (now - peer.heard - 1) * config.gossip_interval_ms >= (
+                config.heartbeat_expiry_ms
+            ):
+                peer.state, peer.version = None, 0
+                self._changed = True
+        if self._changed:
+            self._report()
+
+        present = [peer.address for peer in self.live if peer is not me]
+        absent = [peer.address for peer in self.peers.values() if peer.state is None]
+        absent = sorted([at for at in absent + self._seeds if at not in present])
+        # Now and then one of the absent, which is how the halves of a cluster merge.
+        probe = not now % 3
+        data = None
+        for chance in self._core.system.toolbox.random_bytes(config.gossip_fanout):
+            pool = absent if absent and (probe or not present) else present
+            probe = False
+            if pool:
+                data = data or self._pack(_ROUND, True, ())
+                self._remote._send_datagram(pool.pop(chance % len(pool)), data)
+
+    def _send(self, address: str, flags: int, digest: bool, items: "Any") -> None:
+        data = self._pack(flags, digest, items)
+        if flags or len(data) > _HEADER_BYTES:
+            self._remote._send_datagram(address, data)
+
+    def _pack(self, flags: int, digest: bool, items: "Any") -> bytes:
+        """One datagram. The items that do not fit are asked for again later."""
+        live = self.live if digest else []
+        tail: list[bytes] = []
+        room = MAX_DATAGRAM - _HEADER_BYTES - _ENTRY_BYTES * len(live) - 2
+        for item in items:
+            encoded = codec.encode(item)
+            room -= len(encoded)
+            if room < 0:
+                if tail:
+                    break
+                live = []
+            tail.append(encoded)
+        token = self.me.token if self.me else 0
+        parts = [pack(">BBIBB", _FORMAT, flags, token, len(live), _ENTRY_BYTES)]
+        for peer in live:
+            parts.append(pack(">III", peer.token, peer.beat, peer.version))
+        if tail:
+            parts.append(pack("BB", 0x98, len(tail)))  # A CBOR array of that many.
+        return b"".join(parts + tail)
+
+    def _receive(self, data: bytes, address: str, boot_id: bytes) -> None:
+        form, flags, sender, count, stride = unpack_from(">BBIBB", data)
+        if form != _FORMAT:
+            return
+        peers = self.peers
+        end = _HEADER_BYTES + count * stride
+        # What to send back, beside the members and state that the digest lacks.
+        notes: list[Any] = []
+        for item in codec.decode(data[end:]) if len(data) > end else ():
+            if item[0] == _BLOCKED:
+                self._block(item[1])
+            elif item[0] == _MEMBER:
+                self._meet(item, sender, notes)
+            elif item[0] == _STATE:
+                self._merge(item)
+            if not self._running:
+                return
+        if sender in peers:
+            peers[sender].address = address
+
+        versions = {}
+        behind = strangers = False
+        for at in range(_HEADER_BYTES, end, stride):
+            token, beat, version = unpack_from(">III", data, at)
+            peer = peers.get(token)
+            if peer is None:
+                suffix = "#%08x" % token
+                blocked = [
+                    [_BLOCKED, id]
+                    for id in self._core.blocked_members()
+                    if id.endswith(suffix)
+                ]
+                notes += blocked
+                strangers = strangers or not blocked
+                continue
+            if beat > peer.beat:
+                self._hear(peer, beat)
+            versions[token] = version
+            if version > peer.version and peer.state is not None:
+                behind = True
+        if self._changed:
+            self._report()
+        if count and sender and not strangers:
+            self.joined.set_result(None)
+
+        if self.me and (count or flags & _ROUND):
+            ahead = [p for p in self.live if versions.get(p.token, -1) < p.version]
+            # With the digest, a newcomer can tell when it has heard of everybody.
+            wanted = behind or strangers or not sender or len(versions) < len(self.live)
+            digest = bool(flags & _ROUND and wanted)
+            if digest or ahead or notes:
+                self._send(address, 0, digest, self._news(notes, ahead, versions))
+
+    def _news(
+        self, notes: "list[Any]", ahead: "list[Peer]", versions: "dict[int, int]"
+    ) -> "Iterator[Any]":
+        """What a peer lacks, the most urgent first."""
+        yield from notes
+        # From a moving start, lest everybody send the same few that fit.
+        start = (self._round + self.me.token) % (len(ahead) or 1)
+        ahead = ahead[start:] + ahead[:start]
+        blocked = self._core.blocked_members()
+        for peer in ahead:
+            if peer.token not in versions:
+                for id in [id for id in blocked if id[:-8] == peer.id[:-8]][-1:]:
+                    yield [_BLOCKED, id]
+                yield _record(peer)
+        for peer in ahead:
+            since = versions.get(peer.token, 0)
+            for (number, value), key in sorted([(e, k) for k, e in peer.state.items()]):
+                if number > since:
+                    yield [_STATE, peer.token, since, number, key, value]
+                    since = number
+
+    def _hear(self, peer: Peer, beat: int) -> None:
+        peer.beat, peer.heard = beat, self._round
+        if peer.state is None:
+            peer.state = {}
+            self._changed = True
+
+    def _meet(self, record: "list[Any]", sender: int, notes: "list[Any]") -> None:
+        _, id, address, kinds, beat = record[:5]
+        peer = Peer(id[:-9], id, address, kinds)
+        peers = self.peers
+        if peer.token in peers:
+            if beat > peers[peer.token].beat:
+                self._hear(peers[peer.token], beat)
+            return
+        if id in self._core.blocked_members():
+            return
+        for rival in [rival for rival in peers.values() if rival.name == peer.name]:
+            # With no clock, only a running member knows that it is the newer of two.
+            # So it is told of its namesake, and it alone may block it.
+            if rival is self.me:
+                self._block(id)
+                self.announce(id)
+                return
+            if peer.token == sender:
+                notes.append(_record(rival))
+            if rival.state is not None:
+                return
+            del peers[rival.token]
+        if len(peers) == _MAX_MEMBERS:
+            silent = [(p.heard, p.token) for p in peers.values() if p.state is None]
+            if not silent:
+                self._core.warn("no room for %r among %d members" % (id, _MAX_MEMBERS))
+                return
+            del peers[min(silent)[1]]
+        peers[peer.token] = peer
+        self._hear(peer, beat)
+        self._changed = True
+
+    def _block(self, id: str) -> None:
+        if self.me and id == self.me.id:
+            self._core.log("leaves, as another member has the name %r" % self.me.name)
+            self._core.shutdown(False)
+            return
+        self._remote.block_list.block(id)
+        if self.peers.pop(int(id[-8:], 16), None):
+            self._changed = True
+
+    def _merge(self, item: "list[Any]") -> None:
+        _, token, since, number, key, value = item[:6]
+        peer = self.peers.get(token)
+        if peer and peer.state is not None and since <= peer.version < number:
+            peer.version = number
+            peer.state[key] = number, value
+            if key != TOPOLOGY_KEY:
+                self._core.emit("GossipUpdate", peer.name, key, value)
+
+    def _report(self) -> None:
+        self._changed = False
+        live = [peer for peer in self.peers.values() if peer.state is not None]
+        self.live = sorted(live, key=lambda peer: peer.name)
+        self._core.on_topology(ClusterTopology(list(self.live)))
+
+
+def _record(peer: Peer) -> "list[Any]":
+    return [_MEMBER, peer.id, peer.address, peer.kinds, peer.beat]
+
+
+class SeedProvider(ClusterProvider):
+    """Finds the cluster through any of `seeds`, a list of addresses."""
+
+    def __init__(self, seeds: "list[str]") -> None:
+        self._seeds: list[str] = once("config_rules").checked_seeds(seeds)
+
+    def start_member(self) -> "Future[None]":
+        self._gossiper = self.gossiper = Gossiper(self.core, self._seeds)
+        return self._gossiper.joined
+
+    def start_client(self) -> "Future[None]":
+        if not self._seeds:
+            raise ValueError("a client needs at least one seed")
+        # It only asks for the members' digests, so the core has no gossip to start.
+        self.gossiper = None
+        self._gossiper = Gossiper(self.core, self._seeds)
+        self._gossiper.start()
+        return self._gossiper.joined
+
+    def shutdown(self, graceful: bool) -> None:
+        gossiper = self._gossiper
+        if graceful and gossiper.me:
+            gossiper.announce(gossiper.me.id)  # Once more, in case the first was lost.
+        gossiper.stop(False)

@@ -1,0 +1,261 @@
+"""The answering side: this member's activations, and the requests that reach them."""
+
+from perdure._lazy import load
+from perdure.actor import lifecycle
+from perdure.actor.actor import Actor
+from perdure.actor.messages import Control
+from perdure.actor.ref import ActorRef
+from perdure.cluster.identity_lookup import STATUS_KIND
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.cell import Cell
+    from perdure.cluster.core import ClusterCore
+    from perdure.cluster.identity_lookup import Key
+
+# The first field of each message between nodes; docs/cluster.md has the rest.
+REQUEST, REPLY, REFUSAL, DELIVERY = 0, 1, 2, 3
+# A request's flags: it is not to be passed on again; being handled is its reply.
+FORWARDED, ONE_WAY = 1, 2
+
+
+class Caller(ActorRef):
+    """The sender of one request, which remembers the reply for a retry to find."""
+
+    path = "/temp/request"
+    reply: "list[Any] | None" = None
+
+    def __init__(
+        self, core: "ClusterCore", address: "str | None", request: "list[Any]"
+    ) -> None:
+        self._system = core.system
+        self._core = core
+        self.address = address
+        self.origin: int = request[1]
+        self.number: int = request[2]
+        self.deadline_ms: int = core.system.toolbox.now_ms() + request[6]
+
+    def tell(self, message: object, sender: "ActorRef | None" = None) -> bool:
+        if not self._is_alive():
+            self._system.event_stream._dead_letter(message, sender, self)
+            return False
+        try:
+            payload = self._core.remote._encode(message)
+        except Exception as error:
+            self.refuse("could not reply: %s" % error, False)
+            return False
+        self.answer([REPLY, self.origin, self.number, payload])
+        return True
+
+    def refuse(self, why: str, retry: bool = True) -> None:
+        """With `retry`, the request has certainly not run here."""
+        name = self._core.config.member_name
+        why = "%r %s" % (name, why[:400])
+        self.answer([REFUSAL, self.origin, self.number, retry, why])
+
+    def answer(self, reply: "list[Any]") -> None:
+        self.reply = reply
+        left_ms = self.deadline_ms - self._system.toolbox.now_ms()
+        self._core.send(self.address, reply, left_ms)
+
+    def _is_alive(self) -> bool:
+        return not self.reply and self._system.toolbox.now_ms() < self.deadline_ms
+
+
+class Activation:
+    cell: "Cell"
+    # When to stop waiting for it to drain.
+    stop_by_ms = 0
+
+    def __init__(self, placement: "Placement", key: "Key") -> None:
+        self._placement = placement
+        self.key = key
+        self.used_ms = 0
+
+    def make(self) -> Actor:
+        core = self._placement.core
+        kind, identity = self.key
+        actor: Actor = core.kind_registry.kinds[kind].factory(identity)
+        if hasattr(actor, "receive_recover") and kind not in core.config.homes:
+            # Told by what it has, since this layer never imports persistence.
+            for extension in core.system._extensions.values():
+                if hasattr(extension, "journal_actor"):
+                    if not getattr(extension._journal._store, "shared", False):
+                        raise load("perdure.cluster", "reasons", ()).homeless(kind)
+        return actor
+
+    def drain(self) -> None:
+        if not self.stop_by_ms:
+            core = self._placement.core
+            timeout_ms = core.config.activation_timeout_ms
+            self.stop_by_ms = core.system.toolbox.now_ms() + timeout_ms
+            # A PoisonPill would overtake the commands that a persistent actor holds.
+            self.cell._post(Control(lambda cell, _: lifecycle.stop(cell), None))
+
+    def _post(self, *_: object) -> None:
+        """What a watcher is sent when the actor has stopped."""
+        self._placement.stopped(self)
+
+
+class Placement:
+    # Set while the member leaves, and called when the last activation has stopped.
+    on_empty: "Callable[[], object] | None" = None
+
+    def __init__(self, core: "ClusterCore") -> None:
+        self.core = core
+        self.activations: dict[Key, Activation] = {}
+        # The newest request in each slot of each node that asks.
+        self.callers: dict[tuple[int, int], Caller] = {}
+        self._sweeping = False
+        system = core.system
+        self._parent: Any = system.find("/user/virtual") or system.spawn(
+            Actor, "virtual"
+        )
+
+    def accept(self, request: "list[Any]", address: "str | None") -> None:
+        core = self.core
+        _, origin, number, kind, identity, payload, left_ms, flags, via = request[:9]
+        caller = Caller(core, None if origin == core.token else via or address, request)
+        slot = origin, number & 1023
+        earlier = self.callers.get(slot)
+        if earlier is not None and earlier.number >= number:
+            reply = earlier.reply
+            if earlier.number > number or not reply:
+                return
+            if reply[0] == REPLY or not reply[3]:
+                caller.answer(reply)
+                return
+        key = kind, identity
+        try:
+            if self.on_empty or not core.member:
+                caller.refuse("takes no requests now")
+                return
+            owner = core.identity_lookup.get(key)
+            message = core.remote._decode(payload, address)
+            if owner is None:
+                why = load("perdure.cluster", "reasons", ()).unowned(core, key)
+                caller.refuse("says that " + why)
+            elif owner != core.member.name:
+                # Views differ for a moment after each change, and a client may not
+                # know of homes. One more hop serves both.
+                if flags & FORWARDED:
+                    caller.refuse("takes %r for the owner" % owner)
+                else:
+                    payload = core.remote._encode(message)
+                    rest = [payload, left_ms, flags | FORWARDED, caller.address]
+                    core.send(core.address_of(owner), request[:5] + rest, left_ms)
+            elif kind == STATUS_KIND:
+                caller.tell(load("perdure.cluster", "status", ()).describe(core))
+            elif earlier is None and not self._has_room():
+                caller.refuse("is busy with max_requests (%d)" % len(self.callers))
+            else:
+                self.callers[slot] = caller
+                if not self._sweeping:
+                    self._sweeping = True
+                    core.after(1000, self._sweep, None)
+                self.deliver(key, message, caller, flags)
+        except Exception as error:
+            caller.refuse("could not take it: %r" % error, False)
+
+    def deliver(self, key: "Key", message: object, caller: Caller, flags: int) -> None:
+        activation = self.activations.get(key)
+        if activation is None:
+            if len(self.activations) >= self.core.config.max_activations:
+                full = "is full: max_activations is %d" % len(self.activations)
+                caller.refuse(full, False)
+                return
+            activation = self._activate(key)
+        activation.used_ms = self.core.system.toolbox.now_ms()
+        cell = activation.cell
+
+        def run(cell: "Cell", _: object) -> None:
+            # A valve must not open after its caller was told that it timed out.
+            if caller._is_alive():
+                if flags & ONE_WAY:
+                    caller.tell(None)
+                    cell._actor.sender = None
+                cell._deliver(message)
+
+        def discard() -> None:
+            error = getattr(cell._failure, "cause", None)
+            if error is None:
+                caller.refuse("saw the actor stop first")
+            else:
+                caller.refuse("could not start the actor: %r" % error, False)
+
+        control = Control(run, "a request")
+        control.discard = discard
+        if not cell.tell(control, caller):
+            caller.refuse("found the actor's mailbox full")
+
+    def _activate(self, key: "Key") -> Activation:
+        activation = Activation(self, key)
+        name: str | None = "%s:%s" % key
+        if not lifecycle._is_valid(name) or name in (self._parent._children or ()):
+            name = None
+        cell = lifecycle.spawn(self._parent, activation.make, name, 1024)
+        activation.cell = cell
+        watcher: Any = activation
+        cell._watchers = [watcher]
+        self.activations[key] = activation
+        self._count(key, 1)
+        return activation
+
+    def stopped(self, activation: Activation) -> None:
+        core, key = self.core, activation.key
+        del self.activations[key]
+        core.identity_lookup.cache.remove(key, core.config.member_name)
+        self._count(key, -1)
+        core.emit("ActivationTerminated", *key)
+        if self.on_empty and not self.activations:
+            self.on_empty()
+
+    def _count(self, key: "Key", change: int) -> None:
+        core = self.core
+        core.kind_registry.kinds[key[0]].count += change
+        if core.metrics:
+            core.metrics.update_virtual_actors(len(self.activations))
+
+    def rebalance(self) -> None:
+        core = self.core
+        for key in sorted(self.activations):
+            if key[0] not in core.config.homes:
+                if core.identity_lookup.get(key) != core.config.member_name:
+                    self.activations[key].drain()
+
+    def _has_room(self) -> bool:
+        limit = self.core.config.max_requests
+        if len(self.callers) >= limit:
+            self._forget(0)
+        return len(self.callers) < limit
+
+    def _forget(self, overdue_ms: int) -> None:
+        oldest_ms = self.core.system.toolbox.now_ms() - overdue_ms
+        self.callers = {
+            slot: caller
+            for slot, caller in self.callers.items()
+            if caller.deadline_ms > oldest_ms
+        }
+
+    def _sweep(self, _: None) -> None:
+        core = self.core
+        now_ms = core.system.toolbox.now_ms()
+        # A retry can be held up on its way for as long as a link survives silence.
+        self._forget(30_000)
+        for activation in self.activations.values():
+            cell = activation.cell
+            idle_ms = getattr(
+                cell._actor, "idle_timeout_ms", core.config.idle_timeout_ms
+            )
+            if activation.stop_by_ms:
+                if now_ms >= activation.stop_by_ms:
+                    lifecycle.stop(cell)
+            elif (
+                idle_ms and now_ms - activation.used_ms >= idle_ms and not cell._timers
+            ):
+                activation.drain()
+        self._sweeping = bool(self.activations or self.callers)
+        if self._sweeping:
+            core.after(1000, self._sweep, None)

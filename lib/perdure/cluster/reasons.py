@@ -1,0 +1,51 @@
+"""The words for what went wrong with a request. A healthy member never loads them."""
+
+from perdure.cluster import errors
+from perdure.cluster.identity_lookup import STATUS_KIND, TOPIC_KIND
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perdure.cluster.core import ClusterCore
+    from perdure.cluster.identity_lookup import Key
+    from perdure.cluster.requests import Request
+
+
+def fail(core: "ClusterCore", request: "Request", error: str, why: str) -> None:
+    kind, identity = request.key
+    if kind == STATUS_KIND:
+        what = "the status request to %r" % identity
+    elif kind == TOPIC_KIND:
+        what = "the request to the topic %r" % identity
+    else:
+        what = "the request to %r %r" % request.key
+    if error == "RequestTimeout":
+        text = "%s timed out: %s" % (what, why)
+    elif error == "AttemptsExhausted":
+        text = "%s failed at attempt %d: %s" % (what, request.attempt, why)
+    else:
+        text = "%s failed: %s" % (what, why)
+    core.warn(text)
+    request.set_exception(getattr(errors, error)(text))
+
+
+def unowned(core: "ClusterCore", key: "Key") -> str:
+    kind, identity = key
+    members = core.member_list.members
+    if kind == STATUS_KIND:
+        return "no live member has that name"
+    if kind in core.config.homes:
+        home = core.config.homes[kind](identity)
+        if home in members:
+            return "its home %r does not offer that kind" % (home,)
+        return "its home %r is away" % (home,)
+    offered = {kind for member in members.values() for kind in member.kinds}
+    offered.discard(TOPIC_KIND)
+    return "no live member offers that kind; they offer %r" % sorted(offered)
+
+
+def homeless(kind: str) -> Exception:
+    return errors.ClusterError(
+        "the kind %r keeps its events in this member's own journal, and they would "
+        "stay behind if it moved. Give it a home, as in homes={%r: lambda identity: "
+        "MEMBER_NAME}, or use a journal that all members share" % (kind, kind)
+    )

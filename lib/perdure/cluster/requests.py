@@ -1,0 +1,168 @@
+"""The asking side: find the owner, send, wait and retry."""
+
+from perdure._lazy import load
+from perdure.actor.ref import check_ms
+from perdure.cluster.placement import REQUEST
+from perdure.future import Future
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.actor.scheduler import Alarm
+    from perdure.cluster.core import ClusterCore
+    from perdure.cluster.identity_lookup import Key
+
+
+class Request(Future):  # type: ignore[type-arg]
+    number: int
+    key: "Key"
+    payload: bytes
+    flags: int
+    attempts: int
+    deadline_ms: int
+    alarm: "Alarm"
+    attempt = 0
+    # Who has the attempt that is under way.
+    owner: "str | None" = None
+    # What became of the last attempt.
+    why = "this node has not joined yet"
+
+
+class Requests:
+    """A request's number ends in a slot, which no other pending request has. An owner
+    need only remember the newest request in each slot to run none of them twice."""
+
+    def __init__(self, core: "ClusterCore") -> None:
+        self._core = core
+        self.pending: dict[int, Request] = {}
+        self._free_slots: list[int] = []
+        self._serial = 0
+
+    def start(
+        self,
+        key: "Key",
+        message: object,
+        timeout_ms: "int | None" = None,
+        attempts: "int | None" = None,
+        flags: int = 0,
+    ) -> "Future[Any]":
+        core = self._core
+        config = core.config
+        if timeout_ms is None:
+            timeout_ms = config.request_timeout_ms
+        if attempts is None:
+            attempts = config.request_attempts
+        check_ms("timeout_ms", timeout_ms, 1)
+        if type(attempts) is not int or attempts < 1:
+            raise ValueError("attempts must be 1 or more, not %r" % (attempts,))
+        check_key(key)
+        request = Request()
+        request.key = key
+        try:
+            if not core.mode:
+                raise ValueError("the cluster is not running here")
+            if len(self.pending) == config.max_requests:
+                raise ValueError("max_requests (%d) are pending" % len(self.pending))
+            request.payload = core.remote._encode(message)
+        except Exception as error:
+            self._fail(request, "RequestFailed", str(error))
+            return request
+        self._serial += 1
+        slot = self._free_slots.pop() if self._free_slots else len(self.pending)
+        request.number = self._serial << 10 | slot
+        request.flags = flags
+        request.attempts = attempts
+        request.deadline_ms = core.system.toolbox.now_ms() + timeout_ms
+        self.pending[request.number] = request
+        self._attempt(request)
+        return request
+
+    def answered(self, number: int, payload: bytes, address: "str | None") -> None:
+        request = self.pending.get(number)
+        if request is not None:
+            try:
+                value = self._core.remote._decode(payload, address)
+            except ValueError as error:
+                self.fail(request, "RequestFailed", "unreadable reply: %s" % error)
+                return
+            self._finish(request)
+            request.set_result(value)
+
+    def refused(self, number: int, retry: bool, why: str) -> None:
+        request = self.pending.get(number)
+        if request is None:
+            return
+        if not retry:
+            self.fail(request, "RequestFailed", why)
+        elif request.owner:
+            self._core.system._scheduler.cancel(request.alarm)
+            self._retry(request, why)
+
+    def fail(self, request: Request, error: str, why: str) -> None:
+        self._finish(request)
+        self._fail(request, error, why)
+
+    def _attempt(self, request: Request) -> None:
+        core = self._core
+        key = request.key
+        left_ms = request.deadline_ms - core.system.toolbox.now_ms()
+        request.alarm = 0, 0, id, None
+        if left_ms <= 0 or core.system._finished:
+            self.fail(request, "RequestTimeout", request.why)
+            return
+        try:
+            owner = core.identity_lookup.get(key)
+        except Exception as error:
+            self.fail(request, "RequestFailed", "its home function raised %r" % error)
+            return
+        # Until it has joined, a member would take itself for the owner of everything.
+        if not core.joined and not (owner and key[0] in core.config.homes):
+            request.alarm = core.after(min(left_ms, 50), self._attempt, request)
+            return
+        request.attempt += 1
+        if owner is None:
+            self._retry(
+                request, load("perdure.cluster", "reasons", ()).unowned(core, key)
+            )
+            return
+        request.owner = owner
+        wait_ms = left_ms // (request.attempts - request.attempt + 1)
+        request.alarm = core.after(wait_ms, self._retry, request)
+        message = [REQUEST, core.token, request.number, key[0], key[1]]
+        message += request.payload, left_ms, request.flags, None
+        core.send(core.address_of(owner), message, left_ms)
+
+    def _retry(self, request: Request, why: "str | None" = None) -> None:
+        core = self._core
+        core.identity_lookup.cache.remove(request.key, request.owner)
+        request.why = why or "no reply from %r" % request.owner
+        request.owner = None
+        left_ms = request.deadline_ms - core.system.toolbox.now_ms()
+        if left_ms <= 0 or core.system._finished:
+            self.fail(request, "RequestTimeout", request.why)
+        elif request.attempt == request.attempts:
+            self.fail(request, "AttemptsExhausted", request.why)
+        else:
+            wait_ms = min(50 * request.attempt**2, left_ms)
+            request.alarm = core.after(wait_ms, self._attempt, request)
+
+    def _finish(self, request: Request) -> None:
+        self._core.system._scheduler.cancel(request.alarm)
+        del self.pending[request.number]
+        if self.pending:
+            self._free_slots.append(request.number & 1023)
+        elif self._free_slots:
+            # MicroPython would never shrink what a burst has grown.
+            self.pending, self._free_slots = {}, []
+
+    def _fail(self, request: Request, error: str, why: str) -> None:
+        load("perdure.cluster", "reasons", ()).fail(self._core, request, error, why)
+
+
+def check_key(key: "Key") -> None:
+    kind, identity = key
+    if type(kind) is not str or type(identity) is not str:
+        raise TypeError("a kind and an identity or topic are text: %r, %r" % key)
+    if len(kind.encode()) > 64 or len(identity.encode()) > 255:
+        raise ValueError("a kind is at most 64 bytes, and an identity or topic 255")

@@ -1,0 +1,148 @@
+"""One simulated board of a `Fleet`, with its own clock, flash and link."""
+
+from perdure import ActorSystem
+from perdure.cluster import ClusterExtensionConfig, ClusterExtensionId, SeedProvider
+from perdure.remote import RemoteExtensionId
+from perdure.testkit.nor_flash import PowerCut, SimulatedFlash
+from perdure.testkit.virtual_toolbox import VirtualToolbox
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.cluster import ClusterExtension
+    from perdure.future import Future
+    from perdure.testkit.fleet import Fleet
+
+_KEY = b"the key of a simulated fleet"
+# A system that is still busy after this many slices, with no time passing, never rests.
+_MAX_SLICES = 100_000
+
+
+class Node:
+    """`system`, `toolbox`, `transport`, `cluster` and `started` are new at each boot.
+
+    Its address on the fleet's network is `address`, which is at first its name.
+    """
+
+    system: ActorSystem
+    cluster: "ClusterExtension"
+    started: "Future[None]"
+
+    def __init__(self, fleet: "Fleet", name: str, options: "dict[str, Any]") -> None:
+        self.name = name
+        self.address: str = options.pop("address", name)
+        self.is_client: bool = options.pop("client", False)
+        self.powered = False
+        self.boots = 0
+        self._fleet = fleet
+        self._seeds = options.pop("seeds")
+        self._setup = options.pop("setup", None)
+        self._provider = options.pop("provider", None)
+        self._stores = options.pop("stores", None)
+        blocks = options.pop("flash_blocks", 16)
+        self.flash: Any = None
+        if blocks and not self._stores:
+            self.flash = SimulatedFlash(blocks, seed=fleet._random.below(1 << 20))
+        drift_ppm = options.pop("drift_ppm", 100)
+        self._drift_ppm = fleet._random.below(2 * drift_ppm + 1) - drift_ppm
+        self._settings = options
+        # By the network's clock: when it booted, may run again, and next has work.
+        self._booted_ms = self._stalled_until_ms = 0
+        self._due_ms: int | None = None
+        # The requests under way, with their deadlines on this node's clock.
+        self._requests: dict[Future[Any], int] = {}
+
+    def power_on(self) -> None:
+        """Boot, and start to join. Only the flash is as it was."""
+        if self.powered:
+            raise RuntimeError("%r is already running" % self.name)
+        fleet = self._fleet
+        self.powered = True
+        self.boots += 1
+        self._booted_ms = self._due_ms = self._stalled_until_ms = fleet.now_ms
+        self._requests = {}
+        self.toolbox = VirtualToolbox(fleet._random.below(1 << 27), fleet._quiet)
+        self.system = ActorSystem(self.toolbox)
+        self.transport = fleet.network.transport(self.address)
+        self._mount()
+        self.system.register_extension(RemoteExtensionId(self.transport, key=_KEY))
+        config = ClusterExtensionConfig("fleet", self.name, **self._settings)
+        provider = self._provider() if self._provider else SeedProvider(self._seeds)
+        cluster = self.system.register_extension(ClusterExtensionId(config, provider))
+        system: Any = self.system
+        self.cluster = system.cluster = cluster
+        if self._setup:
+            self._setup(self)
+        start = cluster.start_client if self.is_client else cluster.start_member
+        self.started = start()
+
+    def power_off(self) -> None:
+        """Vanish without a word. For a cut inside a write, use `flash.cut_power`."""
+        self.powered = False
+        self._due_ms = None
+        self._requests = {}
+        self.transport.close()
+
+    def reboot(self) -> None:
+        self.power_off()
+        self.power_on()
+
+    def stall(self, ms: int) -> None:
+        """Run nothing for `ms`, while the clock goes on and frames pile up."""
+        until_ms = self._fleet.now_ms + ms
+        self._stalled_until_ms = max(self._stalled_until_ms, until_ms)
+
+    def request(
+        self, kind: str, identity: str, message: object, timeout_ms: "int | None" = None
+    ) -> "Future[Any]":
+        """`cluster.request`, and `Fleet.check` will see that it ended in time."""
+        future = self.cluster.request(kind, identity, message, timeout_ms)
+        timeout_ms = timeout_ms or self.cluster._core.config.request_timeout_ms
+        requests = self._requests
+        if future._listen(lambda: requests.pop(future)) is not None:
+            requests[future] = self.toolbox.now_ms() + timeout_ms
+        return future
+
+    def activations(self) -> "list[tuple[str, str]]":
+        """The kind and identity of each virtual actor here, sorted."""
+        return sorted(self.cluster._core.placement.activations) if self.powered else []
+
+    def _mount(self) -> None:
+        stores = self._stores
+        if self.flash is not None:
+            from perdure.flash import FlashStore
+
+            self.flash.power_on()
+            store = FlashStore(self.flash, self.flash.program_size)
+            stores = store.journal, store.snapshots
+        if stores:
+            from perdure.persistence import PersistenceExtensionId
+
+            self.system.register_extension(PersistenceExtensionId(*stores))
+
+    def _set_clock(self) -> None:
+        uptime_ms = self._fleet.now_ms - self._booted_ms
+        uptime_ms += uptime_ms // 1000 * self._drift_ppm // 1000
+        self.toolbox.advance(uptime_ms - self.toolbox.now_ms())
+
+    def _run(self) -> None:
+        """Do all that is due, and note when there will be more."""
+        now_ms = self._fleet.now_ms
+        if now_ms < self._stalled_until_ms:
+            self._due_ms = self._stalled_until_ms
+            return
+        self._set_clock()
+        try:
+            for _ in range(_MAX_SLICES):
+                idle_ms = self.system._work()
+                if idle_ms != 0:
+                    break
+            else:
+                raise AssertionError("%r never runs out of work" % self.name)
+        except PowerCut:
+            self.power_off()
+            return
+        self._due_ms = idle_ms and now_ms + idle_ms
+        if self._requests and min(self._requests.values()) < self.toolbox.now_ms():
+            self._fleet._late = "a request from %r outlived its deadline" % self.name
