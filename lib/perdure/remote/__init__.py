@@ -10,7 +10,6 @@ _EXPORTS = (
     "uart UartTransport ",
     "*link ",
     "*node ",
-    "*ref ",
     "extension RemoteExtension RemoteExtensionId ",
 )
 

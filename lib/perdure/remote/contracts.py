@@ -2,8 +2,6 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from perdure.actor.system import ActorSystem
 
 
@@ -12,6 +10,12 @@ class RemoteError(Exception):
 
     # True if the same message may well be accepted later.
     transient = False
+
+
+def try_later(text: str) -> RemoteError:
+    error = RemoteError(text)
+    error.transient = True
+    return error
 
 
 class Transport:
@@ -45,19 +49,19 @@ class Transport:
 
 
 class BlockListProvider:
-    """The newest 32 ids that were blocked. No frame of a blocked boot is accepted."""
+    """The ids of members that must stay out of a cluster. It keeps the newest 32."""
 
     def __init__(self) -> None:
-        self._ids: list[Any] = []
+        self._ids: list[str] = []
 
-    def block(self, member_id: object) -> None:
+    def block(self, member_id: str) -> None:
         if member_id not in self._ids:
             del self._ids[:-31]
             self._ids.append(member_id)
 
-    def is_blocked(self, member_id: object) -> bool:
+    def is_blocked(self, member_id: str) -> bool:
         return member_id in self._ids
 
-    def blocked_members(self) -> "list[Any]":
+    def blocked_members(self) -> "list[str]":
         """Oldest first."""
         return self._ids[:]

@@ -1,14 +1,8 @@
-"""A frame's layout and its tag; see docs/wire-format.md."""
+"""A frame's size and its tag; see docs/wire-format.md."""
 
 from hashlib import sha256
 
-VERSION = 1
-# Version, kind, the sender's boot id and token, the receiver's token, the counter.
-HEADER = ">BB16s8sQ"
-OFFER, PROBE, ORDERED, DATAGRAM = 0, 1, 2, 3
-
-MAX_FRAME = 1200
-MAX_DATAGRAM = 1150  # What 34 bytes of header and 16 of tag leave.
+MAX_DATAGRAM = 1150  # What 34 bytes of header and 16 of tag leave of 1,200.
 
 
 def hmac_pads(key: bytes) -> "tuple[bytes, bytes]":
@@ -16,7 +10,11 @@ def hmac_pads(key: bytes) -> "tuple[bytes, bytes]":
     if len(key) > 64:
         key = sha256(key).digest()
     key += bytes(64 - len(key))
-    return bytes(byte ^ 0x36 for byte in key), bytes(byte ^ 0x5C for byte in key)
+    inner, outer = bytearray(key), bytearray(key)
+    for at in range(64):
+        inner[at] ^= 0x36
+        outer[at] ^= 0x5C
+    return bytes(inner), bytes(outer)
 
 
 def hmac(pads: "tuple[bytes, bytes]", data: bytes) -> bytes:

@@ -6,19 +6,21 @@ is never used for a second link, so a frame recorded before a reboot fits none.
 
 import struct
 
-from perdure.remote.frames import DATAGRAM, ORDERED, PROBE
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.remote.node import Node
     from perdure.remote.watch import Watches
 
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+_PROBE = const(1)
+_ORDERED = const(2)
+_DATAGRAM = const(3)
 # A batch is what the channel delivers: messages that fit one frame, or one large one.
-MAX_BATCH = 5120
-_FRAGMENT = 1144
-_MAX_TRIES = 18  # 10 s on UDP. Not a time, so that a stall here blames no peer.
-_FRESH_MS = 1000
-_IDLE_MS = 60_000
+_MAX_BATCH = const(5120)
+_FRAGMENT = const(1144)
+_MAX_TRIES = const(18)  # 10 s on UDP. Not a time, lest a stall here blame a peer.
+_FRESH_MS = const(1000)
+_IDLE_MS = const(60_000)
 
 
 class Link:
@@ -51,7 +53,7 @@ class Link:
         """False if there is no room."""
         node, queue, size = self.node, self.queue, len(message)
         # Room is kept for a batch to come in, and a dead peer cannot take all the rest.
-        if size + (0 if urgent else self.queued // 2 + MAX_BATCH) > node._room:
+        if size + (0 if urgent else self.queued // 2 + _MAX_BATCH) > node._room:
             return False
         if len(queue) > (self.offset >= 0) and len(queue[-1]) + size <= _FRAGMENT:
             queue[-1].extend(message)
@@ -65,10 +67,10 @@ class Link:
     def send_datagram(self, data: bytes) -> None:
         self.used_ms = self.node._now_ms()
         if self.theirs:
-            self._send(DATAGRAM, data)
+            self._send(_DATAGRAM, data)
             return
-        self.hold(data if len(data) <= self.node._room - MAX_BATCH else b"")
-        self._send(PROBE, b"")
+        self.hold(data if len(data) <= self.node._room - _MAX_BATCH else b"")
+        self._send(_PROBE, b"")
 
     def hold(self, data: bytes) -> None:
         self.node._room += len(self.held) - len(data)
@@ -93,7 +95,7 @@ class Link:
             if now_ms - self.heard_ms < _FRESH_MS:
                 self.offset = 0
         if self.offset < 0:
-            self._send(PROBE, b"")
+            self._send(_PROBE, b"")
         else:
             batch, end = self.queue[0], self.offset + _FRAGMENT
             self._send_ordered(max(len(batch) - end, 0), batch[self.offset : end])
@@ -101,7 +103,7 @@ class Link:
     def _send_ordered(self, lacking: int, fragment: "bytes | bytearray") -> None:
         self.owes_ack = False
         header = struct.pack(">HHH", self.sequence, self.expected, lacking)
-        self._send(ORDERED, header + fragment)
+        self._send(_ORDERED, header + fragment)
 
     def _send(self, kind: int, body: bytes) -> None:
         self.counter += 1
@@ -139,14 +141,14 @@ class Link:
         if sequence != self.expected:
             return None
         size = len(fragment) + lacking
-        if size != self.lacking if self.parts else size > MAX_BATCH:
+        if size != self.lacking if self.parts else size > _MAX_BATCH:
             raise ValueError("a fragment of the wrong size")
         batch = None
         if not lacking:
             batch = b"".join(self.parts + (fragment,))
             if self.parts:
                 self.parts = ()
-                node._room += len(batch) - len(fragment) + self.lacking
+                node._room += len(batch)
         elif self.parts:
             self.parts += (fragment,)
         elif size <= node._room:

@@ -3,7 +3,7 @@
 import struct
 
 from perdure.remote import frames
-from perdure.remote.contracts import BlockListProvider, RemoteError
+from perdure.remote.contracts import BlockListProvider, RemoteError, try_later
 from perdure.remote.link import Link
 
 TYPE_CHECKING = False
@@ -14,11 +14,15 @@ if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
     from perdure.remote.contracts import Transport
 
-
-def try_later(text: str) -> RemoteError:
-    error = RemoteError(text)
-    error.transient = True
-    return error
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+_VERSION = const(1)
+_OFFER = const(0)
+_PROBE = const(1)
+_ORDERED = const(2)
+_DATAGRAM = const(3)
+_MAX_OFFERS = const(32)
+# Version, kind, the sender's boot id and token, the receiver's token, the counter.
+_HEADER = ">BB16s8sQ"
 
 
 class Node:
@@ -26,13 +30,15 @@ class Node:
     _on_datagram: "Callable[[bytes, str, bytes], object] | None" = None
     _on_link: "Callable[[str, bytes, bool], object] | None" = None
     _alarm: "Alarm | None" = None
-    _refused = 0
+    _has_rung = False
+    _full_polls = 0
 
     def __init__(
         self,
         system: "ActorSystem",
         transport: "Transport",
         keys: "list[bytes]",
+        cluster_name: str,
         buffer_bytes: int,
         max_peers: int,
     ) -> None:
@@ -49,6 +55,8 @@ class Node:
         # before it can make one, so recorded frames can fill only this small table.
         self._offers: dict[str, bytes] = {}
         self._unflushed: list[Link] = []
+        self._endpoints: dict[bytes, Any] = {}
+        self._join(cluster_name)
         transport.open(system)
         self.address = transport.address
         system._network = self
@@ -58,14 +66,20 @@ class Node:
         """Start afresh, as after a reboot, among those who use this name."""
         for address in list(self._links):
             self._drop(address)
-        self._offers = {}
-        self._pads = [frames.frame_key(key, cluster_name) for key in self._keys]
+        self._offers.clear()
+        self._pads = []
+        for key in self._keys:
+            self._pads.append(frames.frame_key(key, cluster_name))
         self.boot_id = self._system.toolbox.random_bytes(8)
 
     def _close(self) -> None:
         self._system._network = None
-        self._links = {}
         self._max_peers = 0
+        while self._links:
+            link = self._links.popitem()[1]
+            if link.offset >= 0:
+                link.dequeue()  # Most likely it has arrived.
+            self._end(link, len(link.queue), "was not reached before the shutdown")
         self.transport.close()
 
     def _boot_at(self, address: str) -> "bytes | None":
@@ -75,10 +89,10 @@ class Node:
     def _link(self, address: str) -> Link:
         """The link to `address`, new if need be. Raises `RemoteError`."""
         links = self._links
-        if address in links:
-            return links[address]
         if not self._max_peers:
             raise RemoteError("the system has shut down")
+        if address in links:
+            return links[address]
         found = self.transport.resolve(address)
         if found is None:
             raise try_later("%s has not been looked up" % address)
@@ -112,7 +126,10 @@ class Node:
         """The first `lost` batches will not be acknowledged."""
         boot_id = link.theirs[:8]
         link.forget_peer()
-        for batch in [link.dequeue() for _ in range(lost)]:
+        batches = link.queue[:lost]
+        for _ in batches:
+            link.dequeue()
+        for batch in batches:
             self._open(bytes(batch), link, why)
         if link.watches:
             link.watches.end()
@@ -128,7 +145,7 @@ class Node:
             if callback:
                 callback(*arguments)
         except Exception as error:
-            self._count("failed", "a peer", error)
+            self._system.toolbox.log("remoting's listener failed", error)
 
     def _send_datagram(self, address: str, data: bytes) -> None:
         """Send `data` once, past the ordered channel. It may be lost."""
@@ -152,8 +169,8 @@ class Node:
         try:
             frame = (
                 struct.pack(
-                    frames.HEADER,
-                    frames.VERSION,
+                    _HEADER,
+                    _VERSION,
                     kind,
                     self.boot_id + token,
                     theirs[8:] or bytes(8),
@@ -183,56 +200,60 @@ class Node:
 
     def _ring(self) -> None:
         self._alarm = None
-        if not self._system._finished:
-            for link in list(self._links.values()):
-                link.ring(self._now_ms())
+        self._has_rung = True
 
-    def _poll(self) -> bool:
+    def _poll(self) -> object:
         """Called once a slice. True if the system should not rest yet."""
-        unflushed = self._unflushed
+        links, unflushed = self._links, self._unflushed
         busy = bool(unflushed)
-        while unflushed:
-            unflushed.pop(0).flush()
+        try:
+            while unflushed:
+                unflushed.pop(0).flush()
+            if self._has_rung:
+                for address in list(links):
+                    if address in links:
+                        links[address].ring(self._now_ms())
+                self._has_rung, busy = False, True
+        except MemoryError:
+            pass  # As if a frame were lost.
         # A few frames only, so that a flood leaves the actors their share.
         for _ in range(4):
-            arrival = reason = error = None
+            address, error = "a peer", None
             try:
                 arrival = self.transport.receive()
                 if arrival is None:
-                    break
-                reason = self._receive(arrival[0], arrival[1])
+                    return busy
+                address = arrival[1]
+                reason = self._receive(arrival[0], address)
             except Exception as caught:
                 reason, error = "unreadable", caught
             if reason:
-                self._count(reason, arrival[1] if arrival else "a peer", error)
-                self._refused += 1
-                if not arrival or not self._refused & 255:
-                    return busy and not arrival
-            busy = True
-        return busy
+                self._count(reason, address, error)
+            busy = busy or reason is None
+        # Nor can it keep `run_until_idle` from returning.
+        self._full_polls = self._full_polls + 1 & 63
+        return busy or self._full_polls
 
     def _receive(self, frame: bytes, address: str) -> "str | None":
-        """Act on a frame, or return the reason why not."""
-        if not 50 <= len(frame) <= frames.MAX_FRAME:
+        """Act on a frame, or return the reason why not ("" for a first hello)."""
+        if not 50 <= len(frame) <= 1200:
             return "garbage"
         for pads in self._pads:
             if frames.is_genuine(pads, frame):
                 break
         else:
             return "wrong key or cluster name"
-        version, kind, theirs, token, counter = struct.unpack_from(frames.HEADER, frame)
+        version, kind, theirs, token, counter = struct.unpack_from(_HEADER, frame)
         boot_id = theirs[:8]
-        if version != frames.VERSION:
+        if version != _VERSION:
             return "unknown version"
         if boot_id == self.boot_id:
             return "reflected"
-        if self.block_list.is_blocked(boot_id):
-            return "blocked"
 
         link = self._links.get(address)
         if link and token == link.token and link.theirs in (theirs, b""):
             pass
-        elif kind == frames.OFFER:
+        elif kind == _OFFER:
             if not link or token != link.token:
                 return "stale"
             self._restart(link)
@@ -244,29 +265,29 @@ class Node:
             link = self._link(address)
         else:
             self._offer(address, link, theirs)
-            return None if token == bytes(8) else "stale"
+            return "" if token == bytes(8) else "stale"
 
         if not link.theirs:
             link.theirs = theirs
             if link.held:
                 link.send_datagram(link.held)
                 link.hold(b"")
-            if kind == frames.OFFER and link.tries:
+            if kind == _OFFER and link.tries:
                 link.transmit()
             self._call(self._on_link, address, boot_id, True)
-        elif kind == frames.OFFER:
+        elif kind == _OFFER:
             return "replayed"
-        if kind == frames.OFFER or link.theirs != theirs:
+        if kind == _OFFER or link.theirs != theirs:
             return None
         if not link.admit(counter):
             return "replayed"
-        if kind == frames.ORDERED:
+        if kind == _ORDERED:
             batch = link.take_ordered(frame[34:-16])
             if batch:
                 self._open(batch, link, "")
-        elif kind == frames.DATAGRAM:
+        elif kind == _DATAGRAM:
             self._call(self._on_datagram, frame[34:-16], address, boot_id)
-        elif kind == frames.PROBE:
+        elif kind == _PROBE:
             link.owes_ack = True
             self._flush_soon(link)
         else:
@@ -278,10 +299,10 @@ class Node:
         if link and link.theirs in (theirs, b""):
             token = link.token  # So two that dial each other at once get one link.
         else:
-            if len(offers) >= 32 and address not in offers:
+            if len(offers) >= _MAX_OFFERS and address not in offers:
                 offers.clear()
             token = offers[address] = self._token(address)
-        self._emit(address, frames.OFFER, token, theirs, 0, b"")
+        self._emit(address, _OFFER, token, theirs, 0, b"")
 
     def _restart(self, link: Link) -> None:
         """The peer has lost its end. What has not set out yet waits for the new one."""
@@ -290,8 +311,7 @@ class Node:
 
     def _count(self, reason: str, peer: str, error: "Exception | None") -> None:
         count = self.dropped[reason] = self.dropped.get(reason, 0) + 1
-        # Any network repeats and delays frames. The rest is logged ever more rarely.
-        if reason not in ("replayed", "stale") and not str(count)[1:].strip("0"):
-            if str(count)[0] == "1":
-                text = "dropped a frame (%s; %d so far): %s" % (peer, count, reason)
-                self._system.toolbox.log(text + (": %r" % error if error else ""))
+        # Three reasons are everyday. The others are logged the 1st, 10th, 100th time.
+        if reason not in "replayed stale reflected" and str(count).strip("0") == "1":
+            text = "dropped a frame (%s; %d so far): %s" % (peer, count, reason)
+            self._system.toolbox.log(text + (": %r" % error if error else ""))

@@ -4,7 +4,6 @@ import struct
 from binascii import crc32
 
 from perdure.remote.contracts import RemoteError, Transport
-from perdure.remote.frames import MAX_FRAME
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 _READ, _WRITE = 1, 4
 # A frame, its checksum, and what stuffing adds.
-_MAX_STUFFED = MAX_FRAME + 4 + 5
+_MAX_STUFFED = 1200 + 4 + 5
 _MAX_UNSENT = 2 * (_MAX_STUFFED + 2)
 # A UART's write waits for room in its buffer. This much fits once it polls writable.
 _CHUNK = 32

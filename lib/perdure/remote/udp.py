@@ -25,6 +25,8 @@ class UdpTransport(Transport):
     """
 
     _names: "Names | None" = None
+    # The latest peer's address, as text and as the socket has it.
+    _last: "tuple[str, Any]" = ("", None)
 
     def __init__(
         self, host: str, port: int, link_up: "Callable[[], object] | None" = None
@@ -33,8 +35,6 @@ class UdpTransport(Transport):
             raise ValueError("a port is a number from 1 to 65535, not %r" % (port,))
         self.address = "%s:%d" % (host, port)
         self._link_up = link_up
-        # Each address as the socket spells it, and the other way round.
-        self._spellings: dict[Any, Any] = {}
 
     def open(self, system: "ActorSystem") -> None:
         self._system = system
@@ -61,26 +61,31 @@ class UdpTransport(Transport):
         self._socket.close()
 
     def resolve(self, address: str) -> "str | None":
-        host, _, port = address.rpartition(":")
-        if not host or not port.isdigit() or not 0 < int(port) < 65536:
+        try:
+            host, digits = address.split(":")
+            port = int(digits)
+            if not host or not 0 < port < 65536:
+                raise ValueError
+            if not host.strip("0123456789."):
+                return (
+                    "%d.%d.%d.%d" % tuple(bytes(map(int, host.split("."))))
+                    + ":%d" % port
+                )
+        except (ValueError, TypeError):
             raise RemoteError("%r is not an address like '10.0.0.7:4001'" % address)
-        numbers = [int(x) for x in host.split(".") if x.isdigit() and int(x) < 256]
-        if len(numbers) == 4 == len(host.split(".")):
-            return "%d.%d.%d.%d:%d" % tuple(numbers + [int(port)])
         from perdure.remote.names import Names
 
         self._names = self._names or Names(self._system, self._link_up)
-        return self._names.resolve(host, int(port))
+        return self._names.resolve(host, port)
 
     def send(self, address: str, frame: bytes) -> None:
-        native = self._spellings.get(address)
-        if native is None:
+        if address != self._last[0]:
             host, port = address.split(":")
             native = host, int(port)
             if _RAW_ADDRESSES:
                 native = socket.getaddrinfo(*native)[0][-1]
-            self._remember(address, native)
-        self._socket.sendto(frame, native)
+            self._last = address, native
+        self._socket.sendto(frame, self._last[1])
 
     def receive(self) -> "tuple[bytes, str] | None":
         if MICROPYTHON:
@@ -94,16 +99,12 @@ class UdpTransport(Transport):
             frame, native = self._socket.recvfrom(1201)
         except OSError:
             return None
-        if _RAW_ADDRESSES:
-            native = bytes(native)
-        address = self._spellings.get(native)
-        return frame, address or self._remember(native, spell(native))
-
-    def _remember(self, key: object, value: "Any") -> "Any":
-        if len(self._spellings) == 6:
-            self._spellings.clear()
-        self._spellings[key] = value
-        return value
+        except MemoryError:
+            self._socket.recvfrom(1)  # Left there, it would keep the system awake.
+            raise
+        if native != self._last[1]:
+            self._last = spell(native), native
+        return frame, self._last[0]
 
 
 def spell(native: "Any") -> str:

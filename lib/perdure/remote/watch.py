@@ -4,14 +4,18 @@ from perdure.actor.cell import Cell
 from perdure.actor.messages import Control
 from perdure.actor.watch import _report
 from perdure.remote.contracts import RemoteError
-from perdure.remote.ref import TERMINATED, UNWATCH, WATCH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from perdure.remote.link import Link
-    from perdure.remote.ref import RemoteRef
+    from perdure.remote.refs import RemoteRef
+
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+_WATCH = const(2)
+_UNWATCH = const(3)
+_TERMINATED = const(4)
 
 
 def watch(ref: "RemoteRef", watcher: Cell) -> None:
@@ -23,7 +27,7 @@ def watch(ref: "RemoteRef", watcher: Cell) -> None:
     watches = watches_of(link)
     entry: list[Any] = [watcher, ref, None]
     watches.ours.append(entry)
-    if watches.send(WATCH, ref._key):
+    if watches.send(_WATCH, ref._key):
         entry[2] = link.queue[-1]
 
 
@@ -36,7 +40,7 @@ def unwatch(ref: "RemoteRef", watcher: Cell) -> None:
                 x for x in watches.ours if x[0] is not watcher or x[1] != ref
             ]
             if watchers == [watcher]:
-                watches.send(UNWATCH, ref._key)
+                watches.send(_UNWATCH, ref._key)
 
 
 def watches_of(link: "Link") -> "Watches":
@@ -62,12 +66,12 @@ class Watches:
         return False
 
     def receive(self, kind: int, key: bytes, target: "Any") -> None:
-        if kind == TERMINATED:
+        if kind == _TERMINATED:
             self._terminate([entry for entry in self.ours if entry[1]._key == key])
-        elif kind == UNWATCH:
+        elif kind == _UNWATCH:
             self._release(key)
         elif not isinstance(target, Cell) or not target._is_alive():
-            self.send(TERMINATED, key)
+            self.send(_TERMINATED, key)
         elif key not in self.theirs:
             self.theirs[key] = target
             watchers: Any = target._watchers or []
@@ -85,7 +89,7 @@ class Watches:
         """Called as any watcher is, when `cell` has stopped."""
         for key in [key for key in self.theirs if self.theirs[key] is cell]:
             if self.theirs.pop(key, None):
-                self.send(TERMINATED, key)
+                self.send(_TERMINATED, key)
 
     def _release(self, key: bytes) -> None:
         cell: Any = self.theirs.pop(key, None)
