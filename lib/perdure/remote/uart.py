@@ -23,25 +23,26 @@ _BLIND_MS = 10
 
 def stuff(data: bytes) -> bytes:
     """COBS: the same data without a zero in it, so that a zero can end a frame."""
-    pieces = []
-    for run in data.split(b"\0"):
-        while len(run) >= 254:
-            pieces.append(b"\xff" + run[:254])
-            run = run[254:]
-        pieces.append(bytes((len(run) + 1,)) + run)
-    return b"".join(pieces)
+    stuffed, at = bytearray(), 0
+    while at <= len(data):
+        zero = data.find(b"\0", at, at + 254)
+        run = data[at : at + 254 if zero < 0 else zero]
+        stuffed.append(len(run) + 1)
+        stuffed.extend(run)
+        at += len(run) + (len(run) < 254)
+    return bytes(stuffed)
 
 
 def unstuff(stuffed: bytes) -> bytes:
     """Nothing if it is cut short."""
-    pieces, at = [], 0
+    data, at = bytearray(), 0
     while at < len(stuffed):
         code = stuffed[at]
-        pieces.append(stuffed[at + 1 : at + code])
+        data.extend(stuffed[at + 1 : at + code])
         at += code
         if code != 255 and at < len(stuffed):
-            pieces.append(b"\0")
-    return b"".join(pieces) if at == len(stuffed) else b""
+            data.append(0)
+    return bytes(data) if at == len(stuffed) else b""
 
 
 class UartTransport(Transport):

@@ -1,0 +1,242 @@
+"""Real processes and sockets. Every frame goes to a loopback port that a test opened."""
+
+import contextlib
+import os
+import random
+import socket
+import subprocess
+import sys
+import threading
+import types
+
+import pytest
+
+from board_scripts import ROOT
+from perdure import ActorSystem, Future
+from perdure.remote import RemoteError, RemoteExtensionId, UdpTransport, names
+from perdure.testkit import Probe, VirtualToolbox
+from perdure_tools.toolchain.interpreters import CPYTHON
+from remote_nodes import KEY, Laptop, Node, check_driver
+
+
+@pytest.fixture
+def laptop():
+    with Laptop(UdpTransport("127.0.0.1", 0)) as laptop:
+        yield laptop
+
+
+def run(interpreter, code):
+    done = subprocess.run(
+        [interpreter.path, "-c", code],
+        cwd=ROOT,
+        env={**os.environ, "MICROPYPATH": ".frozen:lib", "PYTHONPATH": "lib"},
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("driver", ["run_until_idle", "run_for", "run_forever", "run"])
+def test_every_driver_serves_the_socket_and_sleeps(interpreter, driver, laptop):
+    with Node(interpreter, 0, driver) as node:
+        check_driver(node, laptop, node.address, driver)
+
+
+@pytest.mark.parametrize("server", ["cpython", "micropython"])
+@pytest.mark.parametrize("client", ["cpython", "micropython"])
+def test_a_client_outlives_a_server_that_is_killed(client, server, micropython32):
+    programs = {"cpython": CPYTHON, "micropython": micropython32}
+    with contextlib.ExitStack() as nodes:
+        first = nodes.enter_context(Node(programs[server], 0, "run_forever"))
+        user = nodes.enter_context(Node(programs[client], 0, "survivor", first.address))
+        assert user.line() == "exercised"
+        first.process.kill()
+        first.process.wait()
+        nodes.enter_context(Node(programs[server], first.port, "run_forever"))
+        assert user.line() == "survived"
+
+
+def test_a_server_outlives_a_client_that_is_killed(micropython32, laptop):
+    with Node(micropython32, 0, "run_forever") as node:
+        address = node.address
+        assert laptop.ask(address, "echo", 1) == 1
+        laptop.system.run_for(5)
+        laptop.remote.transport.close()  # Without a word, as in a power cut.
+        port = int(laptop.remote.address.partition(":")[2])
+        with Laptop(UdpTransport("127.0.0.1", port)) as reborn:
+            assert reborn.ask(address, "echo", 2) == 2
+
+
+def test_a_flood_of_bad_frames_costs_no_heap_and_starves_no_actor(
+    micropython32, laptop
+):
+    recorded = []
+    send = laptop.remote.transport.send
+    laptop.remote.transport.send = lambda *sent: (recorded.append(sent[1]), send(*sent))
+    with Node(micropython32, 0, "run_forever") as node, contextlib.ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            for _ in range(50)
+        ]
+        laptop.remote.ref(node.address, "clerk").tell("start ticking")
+        laptop.remote.ref(node.address, "clerk").tell(1)
+        before = laptop.ask(node.address, "clerk", "report")
+        chance = random.Random(1)
+        bad = recorded[:] + [chance.randbytes(n) for n in (0, 9, 60, 1200, 1201, 9000)]
+        for _ in range(40):
+            for _ in range(400):
+                frame = chance.choice(bad)
+                chance.choice(sockets).sendto(frame, ("127.0.0.1", int(node.port)))
+            laptop.system.run_for(5)
+        after = laptop.ask(node.address, "clerk", "report")
+    assert set(after["dropped"]) >= {"garbage", "stale", "wrong key or cluster name"}
+    assert sum(after["dropped"].values()) > 200
+    assert after["numbers"] == [1] and after["ticks"] > before["ticks"]
+    assert after["heap"] - before["heap"] < 4096  # The 32 offers, and nothing else.
+
+
+def test_a_port_in_use_is_named(interpreter, laptop):
+    port = laptop.remote.address.partition(":")[2]
+    code = (
+        "from perdure import ActorSystem\n"
+        "from perdure.remote import RemoteExtensionId, UdpTransport\n"
+        f"transport = UdpTransport('127.0.0.1', {port})\n"
+        "ActorSystem().register_extension(RemoteExtensionId(transport, b'k' * 16))"
+    )
+    expected = f"RemoteError: cannot listen at 127.0.0.1:{port}: the port is in use"
+    assert expected in run(interpreter, code)
+
+
+def test_a_shutdown_frees_the_port():
+    with Laptop(UdpTransport("127.0.0.1", 0)) as first:
+        first.system.run_for(1)
+    with Laptop(UdpTransport("127.0.0.1", int(first.remote.address[10:]))) as second:
+        assert second.remote.address == first.remote.address
+
+
+def test_a_wrong_key_is_named_in_the_log(laptop, capsys):
+    with Laptop(UdpTransport("127.0.0.1", 0), key=b"x" * 16) as stranger:
+        stranger.remote.ref(laptop.remote.address, "valve").tell("open")
+        stranger.system.run_until_idle()
+        laptop.run_until(lambda: laptop.remote.dropped)
+    line = f"({stranger.remote.address}; 1 so far): wrong key or cluster name"
+    assert line in capsys.readouterr().err
+
+
+def test_bad_addresses_are_named(interpreter):
+    bad = ["", "10.0.0.7", ":1", "a:b", "a:0", "a:65536", "1.2.3:4", "1.2.3.256:4"]
+    bad += ["1.2.3.4.5:6", "1..3.4:5", "::1:4001"]
+    code = (
+        "from perdure.remote import RemoteError, UdpTransport\n"
+        "transport = UdpTransport('127.0.0.1', 4001)\n"
+        "print(transport.resolve('127.000.0.01:04001'))\n"
+        f"for address in {bad!r}:\n"
+        "    try: print(transport.resolve(address))\n"
+        "    except RemoteError as error: print(error)\n"
+        "UdpTransport('127.0.0.1', '4001')"
+    )
+    lines = run(interpreter, code).splitlines()
+    errors = [f"{each!r} is not an address like '10.0.0.7:4001'" for each in bad]
+    assert lines[: len(bad) + 1] == ["127.0.0.1:4001", *errors]
+    assert lines[-1] == "ValueError: a port is a number from 1 to 65535, not '4001'"
+
+
+def test_a_peer_can_be_named_by_its_host(interpreter):
+    with Node(CPYTHON, 0, "run_forever") as server:
+        with Node(interpreter, 0, "client", "localhost:" + server.port) as client:
+            assert client.line() == "exercised"
+
+
+class NameServer:
+    """Stands in for getaddrinfo, so that no question leaves the machine."""
+
+    AF_INET = socket.AF_INET
+    questions = 0
+    knows = True
+
+    def getaddrinfo(self, host, port, family):
+        self.questions += 1
+        if not self.knows:
+            raise OSError("no such host")
+        return [(("127.0.0.1", port),)]
+
+
+@pytest.fixture
+def name_server(monkeypatch):
+    monkeypatch.setattr(names, "socket", NameServer())
+    return names.socket
+
+
+def test_a_name_is_looked_up_only_while_the_link_is_up_and_then_kept(
+    name_server, laptop
+):
+    link, toolbox = [], VirtualToolbox(quiet=True)
+    probe = Probe(laptop.system)
+    laptop.remote.expose("probe", probe.ref)
+    with Laptop(UdpTransport("127.0.0.1", 0, lambda: link), toolbox) as board:
+        ref = board.remote.ref("pump.test:" + laptop.remote.address[10:], "probe")
+        with pytest.raises(RemoteError, match="has not been looked up") as caught:
+            ref.ask(1).poll()
+        assert caught.value.transient and name_server.questions == 0
+        link.append("up")
+        assert ref.tell(2)
+        laptop.run_until(lambda: board.system.run_until_idle() or probe.messages)
+        toolbox.advance(50_000)
+        assert ref.tell(3) and name_server.questions == 1
+
+
+def test_a_failed_look_up_is_logged_and_repeated_ever_more_rarely(name_server):
+    name_server.knows, toolbox = False, VirtualToolbox(quiet=True)
+    with Laptop(UdpTransport("127.0.0.1", 0), toolbox) as board:
+        for _ in range(3600):
+            assert board.remote.transport.resolve("pump.test:4001") is None
+            toolbox.advance(1000)
+    assert name_server.questions == 9
+    assert "cannot look up the host 'pump.test'" in toolbox.logged[0]
+
+
+def test_by_default_a_radio_that_is_not_connected_stops_look_ups(
+    name_server, laptop, monkeypatch
+):
+    radio = types.SimpleNamespace(isconnected=lambda: False)
+    network = types.SimpleNamespace(STA_IF=0, WLAN=lambda interface: radio)
+    monkeypatch.setitem(sys.modules, "network", network)
+    assert laptop.remote.transport.resolve("pump.test:1") is None
+    radio.isconnected = lambda: True
+    assert laptop.remote.transport.resolve("pump.test:1") == "127.0.0.1:1"
+    assert name_server.questions == 1
+
+
+def test_another_thread_can_wake_a_system_that_sleeps_on_a_socket():
+    system = ActorSystem()
+    system.run_for(1)  # So that it has slept without the socket before.
+    system.register_extension(RemoteExtensionId(UdpTransport("127.0.0.1", 0), KEY))
+    done = Future()
+    system.on_shutdown(lambda: done.set_result(True))
+    threading.Timer(0.02, system.stop, [system._user]).start()
+    system.run_forever()
+    assert done.poll() is True
+
+
+def test_an_interrupt_ends_a_sleep_on_a_socket(micropython):
+    code = """
+import socket, time
+from perdure._sleep import Sleeper
+stream = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+sleeper = Sleeper(interrupts=True, streams=((stream, 1),))
+sleeper.sleep(600_000, sleeper.wake)
+print("woken")
+"""
+    assert run(micropython, code) == "woken\n"
+
+
+def test_a_system_without_remoting_loads_none_of_it(interpreter):
+    code = (
+        "import sys, perdure\n"
+        "perdure.ActorSystem().run_for(1)\n"
+        "print(*sys.modules)"
+    )
+    loaded = run(interpreter, code).split()
+    assert "perdure._sleep" in loaded
+    assert not {"socket", "hashlib", "perdure._streams", "perdure.remote"} & {*loaded}
