@@ -9,9 +9,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
     from perdure.device.clock import timestamp_ms as timestamp_ms
+    from perdure.device.interrupt_queue import InterruptQueue as InterruptQueue
     from perdure.device.interrupts import InterruptCounter as InterruptCounter
     from perdure.device.interrupts import InterruptOverflow as InterruptOverflow
-    from perdure.device.interrupts import InterruptQueue as InterruptQueue
     from perdure.device.reset_timer import pause_watchdog as pause_watchdog
     from perdure.device.settings import Settings
     from perdure.device.settings import SettingsError as SettingsError
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 _EXPORTS = (
     "clock timestamp_ms ",
-    "interrupts InterruptCounter InterruptOverflow InterruptQueue ",
+    "interrupts InterruptCounter InterruptOverflow ",
+    "interrupt_queue InterruptQueue ",
     "reset_timer pause_watchdog ",
     "settings SettingsError ",
     "sleep deep_sleep ",
@@ -83,11 +84,14 @@ def _boot(journal_kib: "int | None") -> "ActorSystem":
     try:
         # Only now, so that these never share the heap with the set-up code.
         from perdure.actor.system import ActorSystem
-        from perdure.device.toolbox import DeviceToolbox
         from perdure.flash import FlashStore
         from perdure.persistence import PersistenceExtensionId
 
         store = FlashStore(region, store_id=int.from_bytes(os.urandom(4), "big"))
+        _unload("flash", "mount formatting")
+        # The largest modules have been compiled by now, with the most heap to spare.
+        from perdure.device.toolbox import DeviceToolbox
+
         toolbox = DeviceToolbox(state_folder, settings._hidden if settings else ())
         system: ActorSystem
         if watchdog_ms:
@@ -129,6 +133,7 @@ def current_settings() -> "Settings":
 
         _settings = tidily(find_settings, folders()[0]) or Settings()
         _unload("device", "settings_rules strict_json placement")
+        _unload("flash.regions", "folder mounts")
     return _settings
 
 

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from perdure.actor.ref import ActorRef
 
 # Counts wrap here. One more than this is still a small int, which takes no heap.
-_MASK = 0x1FFF_FFFF
+COUNT_MASK = 0x1FFF_FFFF
 _MAX_SOURCES = 64
-_MAX_QUEUE_SIZE = 4096
 
 
 class InterruptOverflow:
@@ -31,7 +30,7 @@ class InterruptOverflow:
         return "<InterruptOverflow: %d lost>" % self.lost
 
 
-class _Source:
+class InterruptSource:
     _pin: "Any" = None
     _has_overflowed = False
 
@@ -82,7 +81,7 @@ class _Source:
         raise NotImplementedError
 
     def _overflow(self, lost: int) -> InterruptOverflow:
-        overflow = InterruptOverflow(self, (lost - self._reported) & _MASK)
+        overflow = InterruptOverflow(self, (lost - self._reported) & COUNT_MASK)
         self._reported = lost
         if not self._has_overflowed:
             self._has_overflowed = True
@@ -91,7 +90,7 @@ class _Source:
         return overflow
 
 
-def _arrive(cell: Cell, source: _Source) -> None:
+def _arrive(cell: Cell, source: InterruptSource) -> None:
     source._queued = False
     try:
         message = source._take()
@@ -100,7 +99,7 @@ def _arrive(cell: Cell, source: _Source) -> None:
     cell._deliver(message)
 
 
-class InterruptCounter(_Source):
+class InterruptCounter(InterruptSource):
     """Tells `ref` how many times `increment` has been called since it last told it.
 
     The message is that number, or `make_message(number)`.
@@ -126,11 +125,11 @@ class InterruptCounter(_Source):
 
     def increment(self, _cause: object = None) -> bool:
         """Count one. False if the counter is closed or full. Never allocates."""
-        put = (self._put + 1) & _MASK
+        put = (self._put + 1) & COUNT_MASK
         if not self._open:
             return False
         if put == self._taken:
-            self._lost = (self._lost + 1) & _MASK
+            self._lost = (self._lost + 1) & COUNT_MASK
             return False
         self._put = put
         # No call unless it sleeps: a handler shares the stack of what it interrupted.
@@ -143,46 +142,5 @@ class InterruptCounter(_Source):
         put = self._put
         if self._lost != self._reported:
             return self._overflow(self._lost)
-        count, self._taken = (put - self._taken) & _MASK, put
+        count, self._taken = (put - self._taken) & COUNT_MASK, put
         return self._make_message(count)
-
-
-class InterruptQueue(_Source):
-    """Tells `ref` each message that is posted, in order. `size` of them can wait."""
-
-    def __init__(self, ref: "ActorRef", size: int = 32) -> None:
-        if type(size) is not int or not 1 <= size <= _MAX_QUEUE_SIZE:
-            raise ValueError("size must be 1 to %d, not %r" % (_MAX_QUEUE_SIZE, size))
-        # One slot stays empty, which tells a full ring from an empty one.
-        self._slots = size + 1
-        self._messages: list[object] = [None] * self._slots
-        self._lost_before = [0] * self._slots
-        super().__init__(ref)
-
-    def post(self, message: object) -> bool:
-        """Queue `message`. False if the queue is closed or full. Never allocates."""
-        if not self._open:
-            return False
-        at = self._put
-        put = (at + 1) % self._slots
-        if put == self._taken:
-            self._lost = (self._lost + 1) & _MASK
-            return False
-        self._messages[at] = message
-        self._lost_before[at] = self._lost
-        self._put = put
-        self._system._interrupted = True
-        if self._system._asleep:
-            self._system.toolbox.wake()
-        return True
-
-    def _take(self) -> object:
-        # `_lost` is read first: if the ring is empty after that, no message is older.
-        lost, at = self._lost, self._taken
-        if at != self._put:
-            lost = self._lost_before[at]
-        if lost != self._reported:
-            return self._overflow(lost)
-        message, self._messages[at] = self._messages[at], None
-        self._taken = (at + 1) % self._slots
-        return message

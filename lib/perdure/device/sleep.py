@@ -1,9 +1,7 @@
 """Deep sleep, once nothing is left on its way to flash."""
 
-from perdure.actor import lifecycle
 from perdure.actor.ref import check_ms
 from perdure.device.ports import board_module, is_rp2
-from perdure.persistence.extension import PersistenceExtensionId
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +24,7 @@ def deep_sleep(system: "ActorSystem", ms: "int | None" = None) -> None:
         if ms > _LONGEST_MS:
             raise ValueError("a deep sleep lasts 24 days at most, not %d ms" % ms)
     if system._finished:
-        return _Bedtime(system, ms)._sleep()
+        return _Bedtime(system, ms)()
     if not any(isinstance(closer, _Bedtime) for closer in system._closers):
         bedtime = _Bedtime(system, ms)
         system._closers.insert(0, bedtime)  # The oldest is called last.
@@ -39,38 +37,20 @@ class _Bedtime:
     def __init__(self, system: "ActorSystem", ms: "int | None") -> None:
         self._system = system
         self._ms = ms
-        self._stopped_actors = False
         self._deadline_ms = system.toolbox.now_ms() + _PATIENCE_MS
 
     def look(self) -> None:
         system = self._system
         if system._finished:
             return
-        now_ms = system.toolbox.now_ms()
-        if not self._is_quiet():
-            if now_ms < self._deadline_ms:
+        if any(system._unfinished) or system._has_work():
+            if system.toolbox.now_ms() < self._deadline_ms:
                 system._scheduler.after(_POLL_MS, _Bedtime.look, self)
                 return
             system.toolbox.log("still busy after 30 s; going to sleep all the same")
-        if self._stopped_actors:
-            system.shutdown()
-            return
-        # The stores stay, for what `post_stop` asks of them.
-        for child in lifecycle.children_of(system._user):
-            lifecycle.stop(child)
-        self._stopped_actors, self._deadline_ms = True, now_ms + _PATIENCE_MS
-        system._scheduler.after(0, _Bedtime.look, self)
-
-    def _is_quiet(self) -> bool:
-        stores = self._system.extension(PersistenceExtensionId)
-        if stores and (stores._journal._lanes or stores._snapshots._lanes):
-            return False
-        return not self._system._has_work()
+        system.shutdown()
 
     def __call__(self) -> None:
-        self._sleep()
-
-    def _sleep(self) -> None:
         machine, ms = board_module("machine"), self._ms
         if not hasattr(machine, "deepsleep"):
             self._system.toolbox.log("there is no deep sleep here, so the app ends")

@@ -156,12 +156,16 @@ class _Radio(_Link):
             # Whatever the status: an ESP32 shows the last failure while it tries anew.
             self.start_timer("step", self._look, _JOINING_POLL_MS)
         else:
-            network = self._network
-            reasons = {
-                network.STAT_WRONG_PASSWORD: "wrong password",
-                network.STAT_NO_AP_FOUND: "network not found",
-            }
-            self._rest(reasons.get(self._wlan.status(), "timed out"))
+            self._rest(self._failure())
+
+    def _failure(self) -> str:
+        # Each port has its own numbers, and some have none.
+        status = self._wlan.status()
+        if status == getattr(self._network, "STAT_WRONG_PASSWORD", ""):
+            return "wrong password"
+        if status == getattr(self._network, "STAT_NO_AP_FOUND", ""):
+            return "network not found"
+        return "timed out"
 
     def _rest(self, reason: str) -> None:
         self._leave()

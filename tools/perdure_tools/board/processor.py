@@ -17,7 +17,7 @@ from perdure_tools.board.onboard import wire
 from perdure_tools.toolchain.interpreters import Interpreter
 
 # What the firmware and the simulated chip add to the heap, by word size.
-_FIRMWARE_KIB = {32: 33, 64: 47}
+_FIRMWARE_KIB = {32: 34, 64: 49}
 _READY_TIMEOUT_S = 10
 _BUSY_TIMEOUT_S = 1
 _SELF_TEST_TIMEOUT_S = 3
