@@ -65,6 +65,22 @@ def test_deleting_works_however_little_each_deletion_frees():
     write(FlashStore(flash), names[0], bytes(1000))
 
 
+def test_deleting_works_in_a_region_that_is_full_of_ids():
+    store, names = fresh()[1], []
+    with raises(JournalFull):
+        while True:
+            name = "%0250d" % len(names)
+            write(store, name, 1, 2)
+            names.append(name)
+    with raises(SnapshotError, "no room"):
+        for number in range(100):
+            save(store, names[0], number, bytes(200))
+    for last in (1, 2):
+        for at in range(len(names)):
+            delete(store, names[at * 211 % len(names)], last)
+    assert [replay(store, name) for name in names] == [[]] * len(names)
+
+
 def test_refused_writes_do_not_wear_the_flash():
     flash, store = fresh()
     fill_up(store, "meter", 1000)

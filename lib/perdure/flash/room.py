@@ -26,13 +26,15 @@ def room(log: "Log") -> int:
 
 def reserve(log: "Log", kind: int) -> int:
     """The room that must be left after a write, so that a full log can be emptied."""
-    restating = min(log.streams.state_bytes, log.usable) + 128
+    states = log.streams.state_bytes
+    # Moving the horizon may restate two blocks' states before it frees a block.
+    restating = min(3 * states, 5 * log.usable) // 2 + 128
     if kind == DELETION:
-        return restating + 512
+        return restating + 1536
     # Up to a block of dead records in the head, and another spread over the rest,
     # cannot be reclaimed. All but small regions also keep a block in case one fails.
     small = restating + log.usable * (2 if log.blocks.count < 16 else 3)
-    return small if kind == SMALL_SNAPSHOT else small + restating + 2048
+    return small if kind == SMALL_SNAPSHOT else small + min(states, log.usable) + 2176
 
 
 def stored_size(items: "list[Item]") -> int:
