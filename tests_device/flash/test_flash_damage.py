@@ -225,26 +225,20 @@ def test_one_bad_reading_loses_nothing():
 
 
 def test_an_idle_id_never_vanishes_with_the_end_of_the_log():
-    flash, store = fresh(10)
+    flash, store = fresh(8)
     write(store, "idle", "kept")
-    write(store, "archive", bytes(12_000))
+    write(store, "archive", bytes(10_000))
     reported = 0
-    for turn in range(150):
-        # A cut may leave the moving of the horizon as the log's last act.
-        flash.cut_power(3 + turn % 7, "before")
-        try:
-            churn(store, 2, 1500)
-        except PowerCut:
-            pass
-        flash.power_on()
-        store = FlashStore(flash)
-        delete(store, "churn")
+    for _ in range(100):
+        # So full a region compacts just after it restates the idle id in the head.
+        churn(store, 1, 700)
         block, end = head_of(store)
         ruined = copy_of(flash)
         overwrite(ruined, block, 256, bytes(end - 256))
         try:
             assert replay(FlashStore(ruined), "idle") == ["kept"]
-        except JournalError:
+        except JournalError as error:
+            assert "several of its newest records" in str(error)
             reported += 1
     assert reported > 0
 
