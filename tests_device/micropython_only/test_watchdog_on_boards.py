@@ -6,8 +6,10 @@ import perdure
 from counting_app import Counter, add
 from perdure import Actor
 from perdure.device import pause_watchdog
+from perdure.device.crashes import CrashLog, parse
+from perdure.testkit.nor_flash import PowerCut
 from simulated_machine import RunningBoard
-from simulated_ports import PORTS, fill_filesystem
+from simulated_ports import PORTS, SimulatedBoard, fill_filesystem, read_file
 from support import raises
 
 MINUTE_MS = 60_000
@@ -210,3 +212,21 @@ def test_an_unknown_chip_gets_as_long_a_timeout_as_it_can_count():
         assert 15_000 < hang(board, after_ms=MINUTE_MS) - MINUTE_MS < 16_384
         perdure.boot()
         assert whats(board) == [RESET]
+
+
+def test_a_power_cut_while_a_crash_is_written_leaves_the_earlier_ones():
+    with SimulatedBoard("rp2", blocks=16) as board:
+        CrashLog("/").add("old", "x" * 200, None, 0)
+        board.save()
+        for operations in range(1, 100):
+            board.go_back()
+            board.chip.cut_power(operations)
+            try:
+                CrashLog("/").add("new", ("y" * 200 + "\n") * 6, None, 0)
+                break
+            except PowerCut:
+                board.restart()
+            crashes, unreadable = parse(read_file("/perdure-crashes.jsonl"))
+            assert [crash["what"] for crash in crashes] in (["old"], ["old", "new"])
+            assert unreadable == 0
+        assert 5 < operations < 99

@@ -215,3 +215,22 @@ def test_a_cluster_is_refused_before_anything_is_made(app):
         printed = run(sys.executable, "-c", IMPORTS + "perdure." + call, cwd=app)
         assert printed.endswith("has no clusters, so boot() takes no kinds or homes")
     assert os.listdir(app) == ["main.py"]
+
+
+def test_a_laptop_reports_a_livelock_once_and_runs_on(app):
+    (app / "perdure.json").write_text('{"watchdog_ms": 5000, "journal_kib": 64}')
+    program = IMPORTS + (
+        "class Spinner(perdure.Actor):\n"
+        "    def receive(self, left):\n"
+        "        ticks[0] += 100\n"
+        "        self.ref.tell(left - 1) if left else print('done')\n"
+        "system = perdure.boot()\n"
+        "ticks = [system.toolbox.ticks_ms()]\n"
+        "system.toolbox.ticks_ms = lambda: ticks[0]\n"
+        "system.spawn(Spinner, 'spinner').tell(300)\n"
+        "system.run_until_idle()\n"
+    )
+    assert run(sys.executable, "-c", program, cwd=app).splitlines() == [
+        "done",
+        "perdure: no progress for 5000 ms; busy: /user/spinner",
+    ]
