@@ -25,6 +25,10 @@ soak: toolchain
 bench-flash: toolchain
 	@$(RUN) dev.bench.flash
 
+.PHONY: bench-remoting
+bench-remoting: toolchain
+	@$(RUN) dev.bench.remoting
+
 .PHONY: bench-persistence
 bench-persistence: toolchain
 	@$(RUN) dev.bench.persistence

@@ -36,12 +36,11 @@ class Sleeper(_Stream):  # type: ignore[misc]
                 self._poller.register(self, _select.POLLIN)
             for stream, events in streams:
                 self._poller.register(stream, events)
-        elif streams:
+        else:
             from perdure._streams import Selector
 
+            # Not a threading.Event, which deadlocks if a signal handler sets it.
             self._event = Selector(streams)
-        else:
-            self._event = __import__("threading").Event()
 
     def sleep(self, ms: int, has_work: "Callable[[], object]") -> None:
         # Work is checked last, so that a wake-up just before the sleep is not lost.

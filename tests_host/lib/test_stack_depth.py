@@ -25,7 +25,7 @@ MODULES = sorted(
     for layer in ("actor", "persistence")
     for path in (BEHAVIOUR_TESTS / layer).glob("test_*.py")
     if path.stem not in RECURSIVE
-)
+) + ["remote/test_remote_refs"]
 
 
 def in_library(frame):
@@ -61,7 +61,7 @@ def test_at_most_16_library_frames_and_8_beneath_a_hook(name, monkeypatch):
     folder, module_name = name.split("/")
     monkeypatch.syspath_prepend(BEHAVIOUR_TESTS / folder)
     module = importlib.import_module(module_name)
-    for layer in "actor", "persistence", "flash":
+    for layer in "actor", "persistence", "flash", "remote":
         package = importlib.import_module("perdure." + layer)
         for found in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
             importlib.import_module(found.name)

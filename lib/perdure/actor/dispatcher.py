@@ -23,7 +23,9 @@ _SIGNALS_PER_TURN = 64
 # Timers and other asyncio tasks get their turn this often. CPython's loop takes three
 # turns to wake a sleeping task, and all three should fit in 10 ms.
 _SLICE_MS = 2
-_RESERVE_BYTES = 512
+# Room enough to stop or restart an actor that has filled the heap.
+_RESERVE_BYTES = 2048
+_MAX_UNLOGGED = 8
 
 
 class Dispatcher:
@@ -46,6 +48,7 @@ class Dispatcher:
         self._serial = self._signals_in_a_row = 0
         self._busy = self._asleep = self._finished = self._interrupted = False
         self._reserve: bytearray | None = None
+        self._unlogged: list[tuple[ActorRef, str, BaseException | None]] = []
 
     def run_until_idle(self) -> None:
         """Do all the work that is due now. Never sleeps."""
@@ -113,7 +116,7 @@ class Dispatcher:
             if self._interrupted:
                 self._collect_interrupts()
             idle_ms = self._scheduler.ring()
-            if self._network and self._network._poll():
+            if self._network is not None and self._network._poll():
                 idle_ms = 0
             if self._ready or self._signals:
                 self._dispatch()
@@ -195,20 +198,22 @@ class Dispatcher:
     def _run_signals(self, started: int) -> bool:
         """False if the slice ran out."""
         self._message = NO_MESSAGE
-        signals = self._signals
+        signals, ticks_ms = self._signals, self.toolbox.ticks_ms
         while signals and self._signals_in_a_row < _SIGNALS_PER_TURN:
             self._signals_in_a_row += 1
             call, subject = signals[0]
             del signals[0]
             call(subject)
-            if (self.toolbox.ticks_ms() - started) & TICKS_MASK >= _SLICE_MS:
+            if signals and (ticks_ms() - started) & TICKS_MASK >= _SLICE_MS:
                 return False
         self._signals_in_a_row = 0
-        if self._reserve is None:
+        if self._reserve is None and not signals:
             try:
                 self._reserve = bytearray(_RESERVE_BYTES)
             except MemoryError:
                 pass
+            while self._unlogged:
+                self._log(*self._unlogged.pop(0))
         return True
 
     def _signal(self, call: "Callable[[Any], object]", subject: object) -> None:
@@ -222,6 +227,11 @@ class Dispatcher:
 
     def _log(self, ref: "ActorRef", what: str, error: "BaseException | None") -> None:
         try:
-            self.toolbox.log("%s %s" % (ref.path, what), error)
+            starved = isinstance(error, MemoryError) and self._reserve is None
+            if starved and self._signals and len(self._unlogged) < _MAX_UNLOGGED:
+                # Logging would use up the reserve, so it waits until the actor has gone.
+                self._unlogged.append((ref, what, error))
+            else:
+                self.toolbox.log("%s %s" % (ref.path, what), error)
         except (MemoryError, OSError):
             pass  # Handling a failure matters more than telling of it.

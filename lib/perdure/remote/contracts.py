@@ -30,7 +30,8 @@ class Transport:
     resend_ms = 200
 
     def open(self, system: "ActorSystem") -> None:
-        """Start, or raise `RemoteError`. An arriving frame must wake `system`."""
+        """Start, or raise `RemoteError`. So that a frame ends the system's sleep, give
+        the socket or port to `system.toolbox._wake_for`."""
 
     def close(self) -> None:
         """Called when the system has shut down."""

@@ -103,7 +103,7 @@ class RemoteExtension(Node):
     ) -> None:
         link = self._link(address)
         body = self._encode(message, limit, link.address)
-        origin = self._refs().spell(sender) if sender else b""
+        origin = self._refs().spell(sender) if sender is not None else b""
         head = struct.pack(">BBBH", kind, len(key), len(origin), len(body))
         if not link.enqueue(head + key + origin + body):
             raise try_later("the send buffer is full")
@@ -152,7 +152,7 @@ class RemoteExtension(Node):
                 endpoint = self._endpoints.get(key)
                 if endpoint and kind == _TELL and not why_lost:
                     self._call(endpoint, message, sender, address, boot_id)
-                elif key[:1] == b"$":
+                elif key[0] == 36:  # "$"
                     self._bounce(sender, why_lost or "is not served")
                 elif not why_lost:
                     self._refs().deliver(kind, key, message, sender, link)

@@ -55,7 +55,11 @@ class Link:
         # Room is kept for a batch to come in, and a dead peer cannot take all the rest.
         if size + (0 if urgent else self.queued // 2 + _MAX_BATCH) > node._room:
             return False
-        if len(queue) > (self.offset >= 0) and len(queue[-1]) + size <= _FRAGMENT:
+        if (
+            queue
+            and len(queue) > (self.offset >= 0)
+            and len(queue[-1]) + size <= _FRAGMENT
+        ):
             queue[-1].extend(message)
         else:
             self.queue = queue + (bytearray(message),)
@@ -67,10 +71,10 @@ class Link:
     def send_datagram(self, data: bytes) -> None:
         self.used_ms = self.node._now_ms()
         if self.theirs:
-            self._send(_DATAGRAM, data)
+            self.send(_DATAGRAM, data)
             return
         self.hold(data if len(data) <= self.node._room - _MAX_BATCH else b"")
-        self._send(_PROBE, b"")
+        self.send(_PROBE, b"")
 
     def hold(self, data: bytes) -> None:
         self.node._room += len(self.held) - len(data)
@@ -80,32 +84,32 @@ class Link:
         if self.queue and not self.tries:
             self.transmit()
         if self.owes_ack:
-            self._send_ordered(0, b"")
+            self.owes_ack = False
+            self.send(_ORDERED, struct.pack(">HHH", self.sequence, self.expected, 0))
 
     def transmit(self) -> None:
         """Send the current fragment, or ask for a sign of life, and set the timer."""
         node = self.node
         now_ms = self.used_ms = node._now_ms()
-        self.tries += 1
-        self.due_ms = now_ms + node.transport.resend_ms * min(self.tries, 3)
+        tries = self.tries = self.tries + 1
+        self.due_ms = now_ms + node.transport.resend_ms * (tries if tries < 3 else 3)
         node._ring_by(self.due_ms)
-        # A batch that went to an earlier boot may have been handled, and so cannot be
-        # sent again. After a silence, the peer first has to show that it is the same.
-        if self.offset < 0 and self.queue and self.newest:
-            if now_ms - self.heard_ms < _FRESH_MS:
-                self.offset = 0
         if self.offset < 0:
-            self._send(_PROBE, b"")
-        else:
-            batch, end = self.queue[0], self.offset + _FRAGMENT
-            self._send_ordered(max(len(batch) - end, 0), batch[self.offset : end])
-
-    def _send_ordered(self, lacking: int, fragment: "bytes | bytearray") -> None:
+            # A batch that went to an earlier boot may have been handled, and cannot be
+            # sent again. After a silence, the peer first shows that it is the same.
+            if not (self.queue and self.newest and now_ms - self.heard_ms < _FRESH_MS):
+                self.send(_PROBE, b"")
+                return
+            self.offset = 0
+        fragment, lacking = self.queue[0], 0
+        if len(fragment) > _FRAGMENT:
+            lacking = max(len(fragment) - self.offset - _FRAGMENT, 0)
+            fragment = fragment[self.offset : self.offset + _FRAGMENT]
         self.owes_ack = False
-        header = struct.pack(">HHH", self.sequence, self.expected, lacking)
-        self._send(_ORDERED, header + fragment)
+        head = struct.pack(">HHH", self.sequence, self.expected, lacking)
+        self.send(_ORDERED, head + fragment)
 
-    def _send(self, kind: int, body: bytes) -> None:
+    def send(self, kind: int, body: bytes) -> None:
         self.counter += 1
         self.node._emit(self.address, kind, self.token, self.theirs, self.counter, body)
 
@@ -124,51 +128,45 @@ class Link:
             self.node._flush_soon(self)
         return True
 
-    def take_ordered(self, body: bytes) -> "bytes | None":
+    def take_ordered(self, frame: bytes) -> bytes:
         """Returns the batch that this frame completes, if any."""
         node = self.node
-        sequence, acknowledged, lacking = struct.unpack_from(">HHH", body)
+        sequence, acknowledged, lacking = struct.unpack_from(">HHH", frame, 34)
         node._flush_soon(self)
         if self.offset >= 0 and acknowledged == self.sequence + 1 & 0xFFFF:
             self.sequence, self.tries = acknowledged, 0
             self.offset += _FRAGMENT
             if self.offset >= len(self.queue[0]):
                 self.dequeue()
-        fragment = body[6:]
+        fragment = frame[40:-16]
         if not fragment:
-            return None
+            return b""
         self.owes_ack = True
         if sequence != self.expected:
-            return None
-        size = len(fragment) + lacking
+            return b""
+        if not lacking and not self.parts:
+            self.expected = sequence + 1 & 0xFFFF
+            return fragment
+        size, parts = len(fragment) + lacking, self.parts + (fragment,)
         if size != self.lacking if self.parts else size > _MAX_BATCH:
             raise ValueError("a fragment of the wrong size")
-        batch = None
-        if not lacking:
-            batch = b"".join(self.parts + (fragment,))
-            if self.parts:
-                self.parts = ()
-                node._room += len(batch)
-        elif self.parts:
-            self.parts += (fragment,)
-        elif size <= node._room:
-            self.parts = (fragment,)
+        if not self.parts:
+            if size > node._room:
+                return b""  # It will be sent again.
             node._room -= size
             node._ring_by(self.heard_ms + _FRESH_MS)
-        else:
-            return None  # It will be sent again.
-        if lacking:
-            self.lacking = lacking
+        batch = b"" if lacking else b"".join(parts)
+        node._room += len(batch)
+        self.parts, self.lacking = parts if lacking else (), lacking
         self.expected = sequence + 1 & 0xFFFF
         return batch
 
-    def dequeue(self) -> bytearray:
-        batch = self.queue[0]
+    def dequeue(self) -> None:
+        size = len(self.queue[0])
         self.queue = self.queue[1:]
         self.offset = -1
-        self.queued -= len(batch)
-        self.node._room += len(batch)
-        return batch
+        self.queued -= size
+        self.node._room += size
 
     def forget_peer(self) -> None:
         """Be as if the peer had never answered."""

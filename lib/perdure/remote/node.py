@@ -186,8 +186,10 @@ class Node:
         # Not at once: messages then share a frame, and a reply carries the ack.
         if link not in self._unflushed:
             self._unflushed.append(link)
-            self._system._interrupted = True
-            self._system._wake()
+            system = self._system
+            system._interrupted = True
+            if system._asleep:
+                system.toolbox.wake()
 
     def _ring_by(self, due_ms: int) -> None:
         # One alarm serves all links, and is left to ring in vain rather than moved.
@@ -204,18 +206,20 @@ class Node:
 
     def _poll(self) -> object:
         """Called once a slice. True if the system should not rest yet."""
-        links, unflushed = self._links, self._unflushed
-        busy = bool(unflushed)
+        links, unflushed, alarm = self._links, self._unflushed, self._alarm
+        busy = self._has_rung
         try:
             while unflushed:
                 unflushed.pop(0).flush()
-            if self._has_rung:
+            if busy:
                 for address in list(links):
                     if address in links:
                         links[address].ring(self._now_ms())
-                self._has_rung, busy = False, True
+                self._has_rung = False
         except MemoryError:
             pass  # As if a frame were lost.
+        if self._alarm is not alarm:
+            busy = True  # The dispatcher has to work out anew how long to sleep.
         # A few frames only, so that a flood leaves the actors their share.
         for _ in range(4):
             address, error = "a peer", None
@@ -230,7 +234,8 @@ class Node:
             if reason:
                 self._count(reason, address, error)
             busy = busy or reason is None
-        # Nor can it keep `run_until_idle` from returning.
+        # More may wait, but a flood must not keep `run_until_idle` from returning.
+        self._system._interrupted = True
         self._full_polls = self._full_polls + 1 & 63
         return busy or self._full_polls
 
@@ -244,49 +249,32 @@ class Node:
         else:
             return "wrong key or cluster name"
         version, kind, theirs, token, counter = struct.unpack_from(_HEADER, frame)
-        boot_id = theirs[:8]
         if version != _VERSION:
             return "unknown version"
-        if boot_id == self.boot_id:
-            return "reflected"
-
-        link = self._links.get(address)
-        if link and token == link.token and link.theirs in (theirs, b""):
-            pass
-        elif kind == _OFFER:
-            if not link or token != link.token:
-                return "stale"
-            self._restart(link)
-            link.transmit()
-            return None
-        elif token == self._offers.get(address):
-            if link:
-                self._restart(link)
-            link = self._link(address)
-        else:
-            self._offer(address, link, theirs)
-            return "" if token == bytes(8) else "stale"
-
-        if not link.theirs:
-            link.theirs = theirs
-            if link.held:
-                link.send_datagram(link.held)
-                link.hold(b"")
-            if kind == _OFFER and link.tries:
-                link.transmit()
-            self._call(self._on_link, address, boot_id, True)
-        elif kind == _OFFER:
-            return "replayed"
-        if kind == _OFFER or link.theirs != theirs:
-            return None
+        link: Any = self._links.get(address)
+        if (
+            link is None
+            or token != link.token
+            or theirs != link.theirs
+            or kind == _OFFER
+        ):
+            reason = self._shake_hands(address, kind, theirs, token)
+            link = self._links.get(address)
+            if (
+                kind == _OFFER
+                or reason is not None
+                or not link
+                or theirs != link.theirs
+            ):
+                return reason
         if not link.admit(counter):
             return "replayed"
-        if kind == _ORDERED:
-            batch = link.take_ordered(frame[34:-16])
+        if kind == _ORDERED and len(frame) >= 56:
+            batch = link.take_ordered(frame)
             if batch:
                 self._open(batch, link, "")
         elif kind == _DATAGRAM:
-            self._call(self._on_datagram, frame[34:-16], address, boot_id)
+            self._call(self._on_datagram, frame[34:-16], address, theirs[:8])
         elif kind == _PROBE:
             link.owes_ack = True
             self._flush_soon(link)
@@ -294,15 +282,43 @@ class Node:
             return "unknown kind"
         return None
 
-    def _offer(self, address: str, link: "Link | None", theirs: bytes) -> None:
-        offers = self._offers
-        if link and link.theirs in (theirs, b""):
-            token = link.token  # So two that dial each other at once get one link.
+    def _shake_hands(
+        self, address: str, kind: int, theirs: bytes, token: bytes
+    ) -> "str | None":
+        """Handle an offer, or a frame that fits no link. None if it made progress."""
+        if theirs[:8] == self.boot_id:
+            return "reflected"
+        link, offers = self._links.get(address), self._offers
+        ours = link.token if link and link.theirs in (theirs, b"") else None
+        if link and token == ours:
+            if link.theirs:
+                return "replayed"
+        elif kind == _OFFER:
+            if not link or token != link.token:
+                return "stale"
+            self._restart(link)
+            link.transmit()
+            return None
+        elif token == offers.get(address):
+            if link:
+                self._restart(link)
+            link = self._link(address)
         else:
-            if len(offers) >= _MAX_OFFERS and address not in offers:
-                offers.clear()
-            token = offers[address] = self._token(address)
-        self._emit(address, _OFFER, token, theirs, 0, b"")
+            # A link's own token is offered, so two that dial at once get one link.
+            if not ours:
+                if len(offers) >= _MAX_OFFERS and address not in offers:
+                    offers.clear()
+                ours = offers[address] = self._token(address)
+            self._emit(address, _OFFER, ours, theirs, 0, b"")
+            return "" if token == bytes(8) else "stale"
+        link.theirs = theirs
+        if link.held:
+            link.send_datagram(link.held)
+            link.hold(b"")
+        if kind == _OFFER and link.tries:
+            link.transmit()
+        self._call(self._on_link, address, theirs[:8], True)
+        return None
 
     def _restart(self, link: Link) -> None:
         """The peer has lost its end. What has not set out yet waits for the new one."""

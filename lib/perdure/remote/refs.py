@@ -54,7 +54,7 @@ class RemoteRef(ActorRef):
     def ask(self, message: object, timeout_ms: int = 5000) -> "Future[Any]":
         asker = Asker(self, timeout_ms)
         try:
-            self._send(message, asker)
+            self._remote._post(self._address, _TELL, self._key, message, asker)
         except RemoteError as error:
             self._system._scheduler.cancel(asker._alarm)
             asker.future.set_exception(error)
@@ -159,7 +159,7 @@ class Refs:
             from perdure.remote.watch import watches_of
 
             watches_of(link).receive(kind, key, target)
-        if target and key[0] == _ASKER and not target._is_alive():
+        if key[0] == _ASKER and target is not None and not target._is_alive():
             self._targets.pop(key, None)  # Now, since it holds on to the reply.
 
     def refuse(

@@ -15,10 +15,8 @@ if TYPE_CHECKING:
 _gc: "Any" = gc
 _time: "Any" = time
 KEY = bytes(range(32))
-TRIPS = 3000
-PAIRS = 7
-# A slot in the table of names. It grows by doubling, so each name is charged its share.
-_SLOT_BYTES = 7
+TRIPS = 200
+PAIRS = 61
 
 
 def on_a_free_port(bind: "Callable[[int], Any]") -> "tuple[int, Any]":
@@ -96,51 +94,47 @@ def serve() -> None:
 
 
 def ask(port: int, bare_port: int) -> None:
-    class Asking(Actor):
+    class Asking:
         """Asks again as soon as the reply has come."""
 
-        def pre_start(self) -> None:
+        def __init__(self) -> None:
             self._left = TRIPS
             self._started = _time.ticks_us()
-            self.receive(TRIPS + 1)
+            self._ask()
 
-        def receive(self, message: "Any") -> None:
-            assert message == self._left + 1
+        def _ask(self) -> None:
+            self._future = echo.ask(self._left)
+            self._future._listen(self._answered)
+
+        def _answered(self) -> None:
+            assert self._future.poll() == self._left
+            self._left -= 1
             if self._left:
-                self.system.pipe(echo.ask(self._left), self.ref)
-                self._left -= 1
+                self._ask()
             else:
-                times.append(_time.ticks_diff(_time.ticks_us(), self._started))
-                self.stop()
+                asks_us.append(_time.ticks_diff(_time.ticks_us(), self._started))
 
     system, bare = ActorSystem(), Bare()
     remote = with_remoting(system)[1]
     echo, switch = [remote.ref("127.0.0.1:%d" % port, x) for x in ("echo", "switch")]
-    pairs = []
+    asks_us: list[int] = []
+    echoes_us: list[int] = []
     for _ in range(PAIRS):
-        times: list[int] = []
-        system.spawn(Asking)
-        while not times:
-            system.run_for(50)
+        Asking()
+        while len(asks_us) == len(echoes_us):
+            system.run_for(10)
         future = switch.ask("ready?")
         while future.poll() is PENDING:
-            system.run_for(20)
+            system.run_for(10)
         started = _time.ticks_us()
         bare.ask(native(bare_port))
-        bare_us = _time.ticks_diff(_time.ticks_us(), started)
-        pairs.append((bare_us / times[0], times[0], bare_us))
-    pairs.sort()
-    ratio, ask_us, bare_us = pairs[PAIRS // 2]
-    print(
-        "Round trips a second: %d asks, %d bare echoes; ratio %.2f (%.2f to %.2f)"
-        % (
-            TRIPS * 1e6 / ask_us,
-            TRIPS * 1e6 / bare_us,
-            ratio,
-            pairs[0][0],
-            pairs[-1][0],
+        echoes_us.append(_time.ticks_diff(_time.ticks_us(), started))
+    for title, at in ("median", PAIRS // 2), ("fastest", 0):
+        asks, echoes = [TRIPS * 1e6 / sorted(us)[at] for us in (asks_us, echoes_us)]
+        print(
+            "Round trips a second, %s run: %d asks, %d bare echoes; ratio %.2f"
+            % (title, asks, echoes, asks / echoes)
         )
-    )
 
 
 def used() -> int:
@@ -154,6 +148,13 @@ def heap() -> None:
         name
     ) in "codec _sleep actor.ask actor.extension actor.system actor.watch".split():
         __import__("perdure." + name)
+    # The table of names grows in steps of several KiB. One is taken first, so that
+    # none is charged to whichever module happens to cause it.
+    for number in range(10_000):
+        before = used()
+        hasattr(gc, "name %d" % number)
+        if used() - before > 2048:
+            break
     for title, names in (
         ("remoting over UDP", "contracts udp frames link node extension"),
         ("refs", "refs"),
