@@ -64,7 +64,7 @@ class Node:
 
     def _join(self, cluster_name: str) -> None:
         """Start afresh, as after a reboot, among those who use this name."""
-        for address in list(self._links):
+        for address in sorted(self._links):
             self._drop(address)
         self._offers.clear()
         self._pads = []
@@ -212,7 +212,7 @@ class Node:
             while unflushed:
                 unflushed.pop(0).flush()
             if busy:
-                for address in list(links):
+                for address in sorted(links):
                     if address in links:
                         links[address].ring(self._now_ms())
                 self._has_rung = False
