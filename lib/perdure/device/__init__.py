@@ -7,6 +7,9 @@ from perdure._lazy import load, tidily
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Callable
+
+    from perdure.actor.actor import Actor
     from perdure.actor.system import ActorSystem
     from perdure.device.clock import timestamp_ms as timestamp_ms
     from perdure.device.interrupt_queue import InterruptQueue as InterruptQueue
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
     from perdure.device.wifi import wifi_address as wifi_address
     from perdure.flash import FlashStore
     from perdure.flash.regions.region import Region
+
+    Kinds = dict[str, Callable[[str], Actor]] | None
+    Homes = dict[str, Callable[[str], str]] | None
 
 _EXPORTS = (
     "clock timestamp_ms ",
@@ -41,29 +47,30 @@ def __getattr__(name: str) -> object:
 
 
 def boot(
-    kinds: None = None, homes: None = None, *, journal_kib: "int | None" = None
+    kinds: "Kinds" = None, homes: "Homes" = None, *, journal_kib: "int | None" = None
 ) -> "ActorSystem":
     """A new actor system as perdure.json describes it, with a journal on flash.
 
-    `journal_kib` overrides the setting of that name. `kinds` and `homes` are for
-    clusters, which this version lacks. A system from an earlier call is shut down
-    first, as a journal has one writer.
+    `journal_kib` overrides the setting of that name. `kinds` and `homes` are for the
+    cluster that the settings name, which becomes `system.cluster`. A system from an
+    earlier call is shut down first, as a journal has one writer.
     """
-    if kinds is not None or homes is not None:
-        raise NotImplementedError(
-            "this version of Perdure has no clusters, so boot() takes no kinds or homes"
-        )
-    system: ActorSystem = tidily(_boot, journal_kib)
+    system: ActorSystem = tidily(_boot, kinds, homes, journal_kib)
     return system
 
 
-def _boot(journal_kib: "int | None") -> "ActorSystem":
+def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSystem":
     global _booted, _settings
     from perdure.device.placement import blocks_in, find_settings, folders, open_region
 
     app_folder, state_folder = folders()
     settings = find_settings(app_folder)
-    _unload("device", "settings_rules strict_json")
+    _unload("device", "cluster_rules settings_rules strict_json")
+    if (kinds or homes) and not (settings and settings.cluster):
+        raise load(__name__, "SettingsError", _EXPORTS)(
+            'boot() was given kinds or homes, but there is no "cluster" in '
+            "%sperdure.json" % app_folder
+        )
     if settings and journal_kib is None:
         journal_kib = settings.journal_kib
     block_count = blocks_in(journal_kib)
@@ -110,10 +117,14 @@ def _boot(journal_kib: "int | None") -> "ActorSystem":
 
             start_wifi(system, settings.wifi, settings.node_name)
         _booted = (system, region, store)
+        if settings and settings.cluster:
+            from perdure.device.clustering import join
+
+            join(system, settings, kinds, homes, store)
     except BaseException:
         region.close()
         raise
-    _unload("device", "ports")
+    _unload("device", "ports serial_line")
     return system
 
 
@@ -132,7 +143,7 @@ def current_settings() -> "Settings":
         from perdure.device.settings import Settings
 
         _settings = tidily(find_settings, folders()[0]) or Settings()
-        _unload("device", "settings_rules strict_json placement")
+        _unload("device", "cluster_rules settings_rules strict_json placement")
         _unload("flash.regions", "folder mounts")
     return _settings
 

@@ -23,6 +23,28 @@ class WifiSettings:
         return "<WifiSettings>"
 
 
+class ClusterSettings:
+    name: str
+    key: "str | None" = None
+    second_key: "str | None" = None
+    client = False
+    seeds: "list[str] | tuple[()]" = ()
+    host = "0.0.0.0"
+    port: "int | None" = None
+    uart: "int | str | None" = None
+    baudrate = 115_200
+    tx: "int | None" = None
+    rx: "int | None" = None
+    # None leaves these to `ClusterExtensionConfig`.
+    gossip_interval_ms: "int | None" = None
+    heartbeat_expiry_ms: "int | None" = None
+    idle_timeout_ms: "int | None" = None
+    max_activations: "int | None" = None
+
+    def __repr__(self) -> str:
+        return "<ClusterSettings>"
+
+
 class Secrets:
     """The "app" values of the secrets file. Unlike a dict, it does not print them."""
 
@@ -48,6 +70,7 @@ class Settings:
     """`Settings()` is what an app without the file gets."""
 
     board: "str | None" = None
+    cluster: "ClusterSettings | None" = None
     journal_kib: "int | None" = None
     node_name: "str | None" = None
     watchdog_ms: "int | None" = None

@@ -2,6 +2,7 @@
 
 from perdure.device.settings import (
     SECRETS_FILE_NAME,
+    ClusterSettings,
     Secrets,
     Settings,
     SettingsError,
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 MAX_FILE_BYTES = 8192
 _SECRETS = ("wifi.password",)
-_HIDDEN = _SECRETS + ("wifi.ssid", "app")
+_HIDDEN = _SECRETS + ("wifi.ssid", "app", "cluster.key", "cluster.second_key")
 # Hiding less than this would blot out innocent parts of every line.
 _SHORTEST_HIDDEN = 4
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -45,6 +46,7 @@ _RULES: "dict[str, tuple[Callable[[Any], bool], str]]" = {
         and not value.encode().strip((_LETTERS + "0123456789_").encode()),
         'a profile\'s name in lower case, such as "pico_w" or "esp32_s3"',
     ),
+    "cluster": (lambda value: type(value) is dict, 'an object, {"name": ...}'),
     "journal_kib": (
         lambda value: _is_whole(value, 64, 3996) and value % 4 == 0,
         "a multiple of 4 from 64 to 3996, without quotes",
@@ -69,7 +71,8 @@ _RULES: "dict[str, tuple[Callable[[Any], bool], str]]" = {
 }
 
 
-def read_settings(path: str, required: bool) -> Settings:
+def read_settings(path: str, required: bool, to_boot: bool = True) -> Settings:
+    """Unless they are `to_boot` an app, a cluster's settings need not be complete."""
     settings = Settings()
     given = _read(path, required)
     settings.exposed_secrets = tuple(
@@ -86,12 +89,18 @@ def read_settings(path: str, required: bool) -> Settings:
     settings._hidden = _texts_in(hidden)
     if "app" in secrets:
         settings.secrets = Secrets(secrets.pop("app")[0])
+    if "cluster" in given or "cluster" in secrets:
+        from perdure.device.cluster_rules import check_together
+
+        check_together(given, secrets, to_boot)
     given.update(secrets)
     if "wifi" in given:
         if "wifi.ssid" not in given:
             raise SettingsError('%s: "wifi" lacks its "ssid"' % given["wifi"][1])
         del given["wifi"]
         settings.wifi = WifiSettings()
+    if given.pop("cluster", None):
+        settings.cluster = ClusterSettings()
     for name, (value, _) in given.items():
         section, _, key = name.rpartition(".")
         setattr(getattr(settings, section) if section else settings, key, value)
@@ -138,6 +147,13 @@ def _read(path: str, required: bool) -> "Given":
 def _checked(document: "Any", lines: "dict[str, int]", path: str) -> "Given":
     if type(document) is not dict:
         raise JsonError(1, "the settings must be one object, {...}")
+    if "cluster" in document:
+        # Only now, as an app without a cluster should not pay for compiling them.
+        from perdure.device.cluster_rules import RULES
+
+        rules = dict(_RULES, **RULES)
+    else:
+        rules = _RULES
     entries = [(lines[key], "", key, value) for key, value in document.items()]
     for _, _, section, keys in entries[:]:
         if type(keys) is dict and section in _RULES and section != "app":
@@ -147,22 +163,21 @@ def _checked(document: "Any", lines: "dict[str, int]", path: str) -> "Given":
     # Dicts have no order on a board, and the first mistake is the one to report.
     for line, prefix, key, value in sorted(entries, key=lambda entry: entry[:3]):
         name = prefix + key
-        if name == "cluster":
-            raise JsonError(line, 'this version of Perdure has no "cluster" support')
-        if name not in _RULES or "." in key:
-            raise JsonError(line, "unknown key " + quoted(key) + _hint(prefix, key))
+        if name not in rules or "." in key:
+            hint = _hint(sorted(rules), prefix, key)
+            raise JsonError(line, "unknown key " + quoted(key) + hint)
         if value is not None:  # null leaves a setting at its default.
-            accepts, expected = _RULES[name]
+            accepts, expected = rules[name]
             if not accepts(value):
                 raise JsonError(line, '"%s" must be %s' % (name, expected))
             given[name] = value, "%s, line %d" % (path, line)
     return given
 
 
-def _hint(prefix: str, key: str) -> str:
+def _hint(names: "list[str]", prefix: str, key: str) -> str:
     typed = key[:40].lower()
     best, least = "", max(2, len(typed) // 3) + 1
-    for name in sorted(_RULES):
+    for name in names:
         known = name.rpartition(".")[2]
         cost = min(_distance(typed, known), _distance(typed, name))
         if len(typed) > 3 and (typed in known or known in typed):
@@ -171,8 +186,8 @@ def _hint(prefix: str, key: str) -> str:
             best, least = name, cost
     section, dot, known = best.rpartition(".")
     if not best:
-        names = [name.rpartition(".") for name in sorted(_RULES)]
-        here = [name[2] for name in names if name[0] + name[1] == prefix]
+        parts = [name.rpartition(".") for name in names]
+        here = [part[2] for part in parts if part[0] + part[1] == prefix]
         return "; the keys here are " + ", ".join(here)
     if section + dot == prefix:
         return '; did you mean "%s"?' % known

@@ -1,5 +1,6 @@
 """The toolbox of a booted system: its log hides secrets, and keeps crashes."""
 
+from perdure._lazy import tidily
 from perdure.toolbox import Toolbox
 
 TYPE_CHECKING = False
@@ -60,4 +61,5 @@ class DeviceToolbox(Toolbox):
 
     def _keep_at_last(self, crash: "tuple[str, BaseException]") -> None:
         self._postponed = False
-        self._keep(crash)
+        if not tidily(self._keep, crash):
+            super().log("the crash log cannot be written: the heap is full")

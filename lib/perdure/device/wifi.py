@@ -45,6 +45,13 @@ def wifi_address(system: "ActorSystem") -> "str | None":
     return getattr(cell and cell._actor, "address", None)
 
 
+def is_first_attempt(system: "ActorSystem") -> bool:
+    """True until the first `WifiConnected` or `WifiDisconnected`."""
+    cell = (system._library._children or {}).get("wifi")
+    link = cell and cell._actor
+    return bool(cell) and not (wifi_address(system) or getattr(link, "_reason", None))
+
+
 def start_wifi(system: "ActorSystem", wifi: "WifiSettings", name: "str | None") -> None:
     network = board_module("network")
     link: _Link
