@@ -33,6 +33,25 @@ bench-remoting: toolchain
 bench-persistence: toolchain
 	@$(RUN) dev.bench.persistence
 
+# DIR and PORT reach the shell as variables, so names may have spaces. See docs/deploying.md.
+.PHONY: new run deploy doctor test-device
+ON_PORT = $(if $(value PORT),--port "$$PORT")
+
+new: environment
+	@$(RUN) perdure_tools new "$${DIR:?name a folder, as in make new DIR=my-app}"
+
+run: toolchain
+	@$(RUN) perdure_tools run "$${DIR:?name the folder of an app}" $(ARGS)
+
+deploy: environment
+	@$(RUN) perdure_tools deploy "$${DIR:?name the folder of an app}" $(ON_PORT) $(ARGS)
+
+doctor: environment
+	@$(RUN) perdure_tools doctor $(ON_PORT)
+
+test-device: toolchain
+	@$(RUN) dev.device_tests $(ON_PORT) $(ARGS)
+
 lint: environment
 	$(RUN) black --check --diff --quiet .
 	$(RUN) ruff check .
