@@ -230,14 +230,34 @@ def test_a_name_and_a_class_belong_to_each_other():
             codec.register(Reading, "another")
 
 
-def test_fields_that_the_constructor_does_not_take_are_refused_when_written():
-    class Flow:
+def test_fields_that_would_not_come_back_are_refused_when_written():
+    class Misnamed:
         def __init__(self, amount):
             self.litres = amount
 
-    codec.register(Flow, fields=("litres",))
+    class Converting:
+        def __init__(self, litres):
+            self.litres = 1000 * litres
+
+    class Validating:
+        def __init__(self, litres):
+            self.litres = 1 // litres
+
+    changed = Validating(1)
+    for cls in Misnamed, Converting, Validating:
+        codec.register(cls, fields=("litres",))
     try:
-        with raises(codec.CodecError, "cannot store a 'Flow'"):
-            codec.encode(Flow(1))
+        codec.encode(changed)
+        changed.litres = 0
+        for value in Misnamed(1), Converting(1), changed:
+            with raises(codec.CodecError, "cannot store a '" + type(value).__name__):
+                codec.encode(value)
     finally:
-        codec.unregister(Flow)
+        for cls in Misnamed, Converting, Validating:
+            codec.unregister(cls)
+
+
+def test_a_lone_surrogate_is_refused_on_every_interpreter():
+    assert codec.decode(codec.encode(chr(0xD7FF))) == chr(0xD7FF)
+    with raises(codec.CodecError, "surrogate"):
+        codec.encode(chr(0xD800))

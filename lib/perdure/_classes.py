@@ -39,7 +39,6 @@ class Registration:
         self._version = version
         self._upgrades = upgrades or {}
         self._fields = fields
-        self._fields_fit = False
 
     def enter(self, registered: "dict[object, Any]") -> None:
         cls = self._cls
@@ -62,11 +61,14 @@ class Registration:
                 fields = dict(instance.__dict__)
             else:
                 fields = {name: getattr(instance, name) for name in self._fields}
-                if not self._fields_fit:
-                    # Better found now than by a recovery.
-                    self._cls(**fields)
-                    self._fields_fit = True
-        except (AttributeError, TypeError) as error:
+                # Better found now than by a recovery.
+                twin = self._cls(**fields)
+                for name, value in fields.items():
+                    if [getattr(twin, name)] != [value]:
+                        raise ValueError("its constructor changes %r" % name)
+        except MemoryError:
+            raise
+        except Exception as error:
             raise CodecError("cannot store a %r: %s" % (self.name, error))
         return [self.name, self._version, fields]
 

@@ -77,6 +77,9 @@ def encode(value: object, _take_apart: "Callable[[Any], Any] | None" = None) -> 
         elif kind is str:
             try:
                 body = item.encode()
+                # Only CPython notices by itself.
+                if b"\xed" in body and any(0xD7FF < ord(c) < 0xE000 for c in item):
+                    raise UnicodeError
             except UnicodeError:
                 raise CodecError("cannot store text with a lone surrogate")
             major, number = 0x60, len(body)

@@ -37,6 +37,7 @@ class Future(Generic[T]):
     # Defaults live on the class, so that an instance stores only what differs.
     _value: "Any" = PENDING
     _error: "BaseException | None" = None
+    _raised = 0
     _generator: "Generator[Any, None, T] | None" = None
     _awaited: "Future[Any] | None" = None
     _listeners: "list[Callable[[], object]] | None" = None
@@ -57,6 +58,10 @@ class Future(Generic[T]):
         while self._value is PENDING and self._innermost()._step():
             pass
         if self._error is not None:
+            # Each raise lengthens its traceback, and a future may be polled for ever.
+            self._raised += 1
+            if self._raised > 8:
+                self._error.__traceback__ = None
             raise self._error
         value: T = self._value
         return value

@@ -71,3 +71,19 @@ def test_on_stop_backoff_leaves_exceptions_to_an_ordinary_restart():
 def test_bad_delays_are_refused():
     with raises(ValueError, "max_ms must be whole milliseconds, 100 or more"):
         backoff_on_stop(Puppet, 100, 50)
+
+
+def test_a_poison_pill_lets_the_child_finish_and_ends_the_supervisor():
+    for supervise in backoff_on_stop, backoff_on_failure:
+        system, seen = new_system(), []
+        ref = system.spawn(supervise(lambda seen=seen: Puppet(seen), 100, 100))
+        tell_all(system, ref, 0, 1, 2, PoisonPill)
+        assert seen == [0, 1, 2] and is_stopped(system, ref)
+
+
+def test_a_poison_pill_between_two_children_ends_the_supervisor():
+    system = new_system()
+    ref = system.spawn(backoff_on_stop(lambda: Puppet([]), 100, 100))
+    tell_all(system, ref, lambda actor: actor.stop())
+    tell_all(system, ref, PoisonPill)
+    assert is_stopped(system, ref)

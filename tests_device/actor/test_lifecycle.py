@@ -174,3 +174,12 @@ def test_an_async_handler_or_hook_is_a_failure():
         system = new_system()
         tell_all(system, system.spawn(kind), "go")
         assert "cannot be async" in system.toolbox.logged[0]
+
+
+def test_one_instance_cannot_run_as_two_actors():
+    system, seen = new_system(), []
+    actor = Puppet(seen)
+    first, second = system.spawn(lambda: actor, "first"), system.spawn(lambda: actor)
+    tell_all(system, first, lambda actor: seen.append(actor.ref))
+    assert is_stopped(system, second) and seen == [first]
+    assert "runs as /user/first" in system.toolbox.logged[0]

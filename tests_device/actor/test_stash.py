@@ -94,3 +94,16 @@ def test_timer_messages_and_terminated_can_be_stashed():
     assert seen == []
     tell_all(system, ref, Gate.open)
     assert seen == ["terminated /user/other", "tick"]
+
+
+def test_once_received_and_stashed_a_timers_message_is_like_any_other():
+    def hold(actor):
+        actor.become(lambda message: (actor.stash(), actor.unbecome()))
+        actor.start_timer("t", "tick", 1)
+
+    system = new_system()
+    ref, seen = puppet(system)
+    ref.tell(hold)
+    system.run_for(5)
+    tell_all(system, ref, lambda actor: (actor.cancel_timer("t"), actor.unstash_all()))
+    assert seen == ["tick"]

@@ -225,3 +225,19 @@ def test_bad_strategies_are_refused():
         OneForOne(RESTART)
     with raises(ValueError, "within_ms needs max_restarts"):
         OneForOne(within_ms=5)
+
+
+def test_a_decider_that_raises_is_asked_once_even_if_its_actor_is_resumed():
+    def broken(error):
+        asked.append(error)
+        if len(asked) < 100:
+            raise IndexError
+        return RESUME
+
+    system, asked, seen = new_system(), [], []
+    top, _ = puppet(system, strategy=OneForOne(lambda error: RESUME))
+    parent = child_of(system, top, lambda: Puppet([], OneForOne(broken)))
+    child = child_of(system, parent, lambda: Puppet(seen))
+    tell_all(system, child, ValueError(), "on")
+    assert len(asked) == 1 and seen == ["on"]
+    assert any("IndexError" in line for line in system.toolbox.logged)

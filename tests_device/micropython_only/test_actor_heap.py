@@ -3,8 +3,9 @@ import micropython
 import sys
 
 from actor_support import new_system, puppet, tell_all
-from perdure import Actor, ActorSystem
+from perdure import Actor, ActorSystem, failed
 from perdure._sleep import Sleeper
+from support import raises
 
 # Objects are twice the size on the 64-bit unix port.
 SCALE = 2 if sys.maxsize > 2**32 else 1
@@ -110,3 +111,47 @@ def test_a_boards_sleep_ends_when_an_interrupt_handler_wakes_it():
 
     sleeper.sleep(3_600_000, lambda: micropython.schedule(wake, None))
     assert woken
+
+
+class Hoarder(Actor):
+    def __init__(self, children, size):
+        self.children, self.size, self.hoard = children, size, None
+
+    def pre_start(self):
+        for number in range(self.children):
+            self.watch(self.spawn(Player, "child-%d" % number))
+        self.start_timer("later", "later", 100_000)
+
+    def receive(self, message):
+        if message == "hoard":
+            for size in 100_000, 1000, self.size:
+                try:
+                    while True:
+                        self.hoard = self.hoard, bytes(size)
+                except MemoryError:
+                    if size == self.size:
+                        raise
+        self.reply(len(self.ref._children or ()))
+
+
+def test_a_parent_that_fills_the_heap_is_restarted_with_new_children_and_logged():
+    for children, size in (0, 20), (1, 0), (8, 0), (60, 20):
+        system = new_system()
+        ref = system.spawn(lambda c=children, s=size: Hoarder(c, s), "hoarder")
+        ref.tell("hoard")
+        count = ref.ask("count")
+        system.run_until_idle()
+        assert count.poll() == children
+        assert "/user/hoarder failed: MemoryError" in system.toolbox.logged[0]
+
+
+def test_polling_a_failed_future_for_ever_takes_no_memory():
+    def poll(times):
+        for _ in range(times):
+            with raises(ValueError):
+                future.poll()
+        return used()
+
+    future = failed(ValueError())
+    settled = poll(20)
+    assert poll(1000) <= settled + 64

@@ -1,7 +1,6 @@
 """The class that users' actors extend."""
 
 from perdure.actor.messages import UnhandledMessage
-from perdure.actor.ref import check_returned
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -154,12 +153,15 @@ class Actor:
         if timers and key in timers:
             timers.pop(key).cancel()
 
-    def _perdure_start(self, restarted_by: "BaseException | None") -> None:
+    def _perdure_prepare(self) -> None:
+        """Runs first on each instance."""
         cell_of(self)._behaviour = self.receive
-        if restarted_by is None:
-            check_returned(self.pre_start())  # type: ignore[func-returns-value]
-        else:
-            self.post_restart(restarted_by)
+
+    def _perdure_start(self) -> None:
+        """Runs after `pre_start` or `post_restart`."""
+
+    def _perdure_take_pill(self) -> None:
+        self.stop()
 
     def _perdure_end(self) -> None:
         """Runs last on each instance, however it ended and whatever hooks it has."""

@@ -2,7 +2,7 @@
 
 from perdure.actor.actor import Actor, cell_of
 from perdure.actor.cell import HELD
-from perdure.actor.messages import Terminated
+from perdure.actor.messages import PoisonPill, Terminated
 from perdure.actor.ref import check_ms
 from perdure.actor.strategies import OneForOne
 from perdure.actor.supervision import RESTART, STOP, default_decider
@@ -50,6 +50,8 @@ def _check(min_ms: int, max_ms: int, random_factor: float) -> None:
 class _Backoff(Actor):
     """Forwards each message to its child, keeping the sender."""
 
+    _poisoned = False
+
     def __init__(
         self,
         factory: "Factory",
@@ -80,8 +82,18 @@ class _Backoff(Actor):
             self.pre_start()
         elif not isinstance(message, Terminated) or message.ref is not self._child:
             self._forward(message)
-        elif self._replace_child:
+        elif self._replace_child and not self._poisoned:
             self.start_timer(_START, _START, self._delay_ms())
+        else:
+            self.stop()
+
+    def _perdure_take_pill(self) -> None:
+        # The child has messages of its own to finish first.
+        self._poisoned = True
+        child: Any = self._child
+        if child._is_alive():
+            child._post(PoisonPill)
+            child._has_pill = True
         else:
             self.stop()
 

@@ -81,11 +81,20 @@ def start(cell: Cell, restarted_by: "BaseException | None" = None) -> None:
                 own = getattr(actor, name, None)
                 if own is not None and own is not cell._system:
                     raise TypeError("an actor's %r is set by the system" % name)
+        elif actor._perdure_cell._actor is actor:
+            raise TypeError(
+                "the factory gave the instance that runs as " + actor._perdure_cell.path
+            )
         actor.ref = actor._perdure_cell = cell
         actor.system = cell._system
         actor.sender = None
         cell._actor = actor
-        actor._perdure_start(restarted_by)
+        actor._perdure_prepare()
+        if restarted_by is None:
+            check_returned(cell._actor.pre_start())
+        else:
+            check_returned(cell._actor.post_restart(restarted_by))
+        actor._perdure_start()
     except BaseException as error:
         supervision.fail(cell, supervision.ActorInitializationError(cell, error))
         end_incarnation(cell)
@@ -96,13 +105,15 @@ def start(cell: Cell, restarted_by: "BaseException | None" = None) -> None:
     supervision.release(cell)
 
 
-def run_hook(cell: Cell, name: str, *arguments: object) -> None:
-    """Call a hook whose failure is logged, since it is too late to supervise."""
+def run_hook(cell: Cell, name: str, *arguments: object) -> "type | None":
+    """Call a hook when it is too late to supervise. Returns the type of its failure."""
     try:
         if cell._actor is not None:
             check_returned(getattr(cell._actor, name)(*arguments))
     except Exception as error:
         cell._system._log(cell, "failed in " + name, error)
+        return type(error)
+    return None
 
 
 def end_incarnation(cell: Cell) -> None:

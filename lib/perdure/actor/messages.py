@@ -34,7 +34,7 @@ def _kill(cell: "Cell", name: str) -> None:
 
 
 # Stops the actor once the messages before it have been handled.
-PoisonPill = Control(lambda cell, name: cell._system.stop(cell), "PoisonPill")
+PoisonPill = Control(lambda cell, name: cell._actor._perdure_take_pill(), "PoisonPill")
 # Makes the actor fail with `ActorKilled`, which by default stops it.
 Kill = Control(_kill, "Kill")
 

@@ -35,6 +35,7 @@ def fail(cell: "Cell", error: BaseException, culprit: "Cell | None" = None) -> N
     cell._state |= FAILED
     system._reserve = None  # If the heap is full, this is the room to recover in.
     cell._failure = error
+    system._signal(_decide, cell)
     if culprit is not None:
         cell._escalated_by = culprit
         system._log(cell, "failed, for its child " + culprit.path, None)
@@ -43,7 +44,6 @@ def fail(cell: "Cell", error: BaseException, culprit: "Cell | None" = None) -> N
     else:
         system._log(cell, "failed", error)
     _suspend_descendants(cell)
-    system._signal(_decide, cell)
 
 
 def _suspend_descendants(cell: "Cell") -> None:
@@ -52,7 +52,8 @@ def _suspend_descendants(cell: "Cell") -> None:
         for child in (todo.pop()._children or {}).values():
             if not child._state & SUSPENDED:
                 child._state |= SUSPENDED
-                todo.append(child)
+                if child._children:  # The heap may be full, so the list stays short.
+                    todo.append(child)
 
 
 def release(cell: "Cell") -> None:
@@ -86,7 +87,8 @@ def _decide(child: "Cell") -> None:
         else:
             directive, affected = strategy._judge(child, error)
     except Exception as mistake:
-        fail(parent, mistake)
+        child._system._log(parent, "failed in its supervisor_strategy", mistake)
+        fail(parent, mistake, child)
         return
     if directive == RESUME:
         _resume(child)
@@ -143,11 +145,15 @@ def _retire(cell: "Cell", error: BaseException) -> None:
 
     if cell._state & STOPPING:
         return
-    if cell._actor is None:
-        for child in lifecycle.children_of(cell):
-            lifecycle.stop(child)
+    orphaned = cell._actor is None
     try:
-        lifecycle.run_hook(cell, "pre_restart", error)
+        orphaned |= lifecycle.run_hook(cell, "pre_restart", error) is MemoryError
     finally:
         lifecycle.end_incarnation(cell)
+        for child in lifecycle.children_of(cell) if orphaned else ():
+            if cell._watching:
+                from perdure.actor.watch import unwatch
+
+                unwatch(cell, child)
+            lifecycle.stop(child)
         lifecycle.once_children_stopped(cell, replace)

@@ -17,9 +17,14 @@ if TYPE_CHECKING:
 
     E = TypeVar("E")
 
+_SHUTDOWN_PATIENCE_MS = 30_000
+
 
 class ActorSystem(Dispatcher):
     """Nothing happens until one of the four `run` methods drives it."""
+
+    # Set by `perdure.boot()` if the settings name a cluster.
+    cluster: "Any" = None
 
     def __init__(self, toolbox: "Toolbox | None" = None) -> None:
         super().__init__(toolbox or Toolbox())
@@ -91,8 +96,12 @@ class ActorSystem(Dispatcher):
         lifecycle.stop(self._user)
         if not self._busy:
             self.run_until_idle()
-            if not (self._asleep or self._awaited):
-                self.run_forever()
+            # With an end, since Ctrl-C may have left the library's work in pieces.
+            end_ms = self.toolbox.now_ms() + _SHUTDOWN_PATIENCE_MS
+            while not (self._finished or self._asleep or self._awaited):
+                if not any(self._unfinished) or self.toolbox.now_ms() >= end_ms:
+                    break
+                self.run_for(10)
         return self._closed
 
     def _guardian(self, name: str) -> Cell:

@@ -88,10 +88,10 @@ class AtLeastOnceDelivery(PersistentActor):
             self._perdure_unconfirmed[delivery_id] = _Delivery(destination, message)
         _update(self)
 
-    def _perdure_start(self, restarted_by: "BaseException | None") -> None:
+    def _perdure_prepare(self) -> None:
         check_ms("redeliver_interval_ms", self.redeliver_interval_ms, 1)
         self._perdure_unconfirmed = {}
-        super()._perdure_start(restarted_by)
+        super()._perdure_prepare()
 
     def _perdure_notes(self) -> "dict[str, Any]":
         return {"deliveries": self.get_delivery_snapshot()}

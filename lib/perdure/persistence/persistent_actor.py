@@ -1,6 +1,5 @@
 """The actor whose state is the sum of its stored events."""
 
-from perdure.actor.ref import check_returned
 from perdure.persistence.base import PersistentActorBase
 from perdure.persistence.errors import JournalError
 from perdure.persistence.eventsourced import Eventsourced
@@ -112,12 +111,10 @@ class PersistentActor(Eventsourced):
     def handle_snapshot_response(self, response: "SnapshotResponse") -> None:
         self._perdure_base.handle_snapshot_response(response)
 
-    def _perdure_start(self, restarted_by: "BaseException | None") -> None:
+    def _perdure_prepare(self) -> None:
         self._perdure_base = PersistentActorBase(self)
-        if restarted_by is None:
-            check_returned(self.pre_start())  # type: ignore[func-returns-value]
-        else:
-            self.post_restart(restarted_by)
+
+    def _perdure_start(self) -> None:
         self._perdure_base.start_recovery()
 
     def _perdure_end(self) -> None:
