@@ -13,16 +13,20 @@ from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import find_builds
 
 _LIB = ROOT / "lib"
+# Each file takes whole 4 KiB blocks, and all of them would not fit a Pico W.
+_APART = {
+    "remote": "package-cluster.json",
+    "cluster": "package-cluster.json",
+    "testkit": "package-testkit.json",
+}
 
 
 def _packages() -> dict[str, list[str]]:
-    """The modules of each package file. Only tests need the testkit, so it is apart."""
-    modules = sorted(p.relative_to(_LIB).as_posix() for p in _LIB.rglob("*.py"))
-    testkit = [path for path in modules if path.startswith("perdure/testkit/")]
-    return {
-        "package.json": [path for path in modules if path not in testkit],
-        "package-testkit.json": testkit,
-    }
+    packages: dict[str, list[str]] = {}
+    for path in sorted(p.relative_to(_LIB).as_posix() for p in _LIB.rglob("*.py")):
+        name = _APART.get(path.split("/")[1], "package.json")
+        packages.setdefault(name, []).append(path)
+    return packages
 
 
 def _package_file(paths: list[str], folder: str) -> str:
