@@ -17,6 +17,10 @@ test: lint types toolchain
 demo: toolchain
 	@$(RUN) dev.demo $(if $(SEED),--seed $(SEED))
 
+.PHONY: demo-cluster
+demo-cluster: toolchain
+	@$(RUN) dev.demo_cluster
+
 soak: export PERDURE_SOAK = 1
 soak: toolchain
 	$(RUN) pytest --numprocesses auto tests_host/soak

@@ -144,12 +144,6 @@ def test_a_wrong_value_is_refused_with_what_is_expected():
     assert refusal("[]").endswith("the settings must be one object, {...}")
 
 
-def test_a_cluster_section_is_refused_until_there_are_clusters():
-    assert refusal('{"cluster": {"name": "farm"}}') == (
-        'perdure.json, line 1: this version of Perdure has no "cluster" support'
-    )
-
-
 def test_the_secrets_file_adds_to_the_settings_and_wins():
     settings = read(
         '{"wifi": {"ssid": "farm"}, "app": {"a": 1, "token": ""}}',

@@ -210,10 +210,10 @@ def test_an_app_without_settings_loads_nothing_optional(python, app):
     assert loaded - set_up <= {"3", "laptop", "toolbox"}
 
 
-def test_a_cluster_is_refused_before_anything_is_made(app):
-    for call in "boot(kinds={'valve': object})", "boot(None, {})":
+def test_kinds_without_a_cluster_are_refused_before_anything_is_made(app):
+    for call in "boot(kinds={'valve': object})", "boot(None, {'valve': str})":
         printed = run(sys.executable, "-c", IMPORTS + "perdure." + call, cwd=app)
-        assert printed.endswith("has no clusters, so boot() takes no kinds or homes")
+        assert printed.endswith(f'there is no "cluster" in {app}/perdure.json')
     assert os.listdir(app) == ["main.py"]
 
 

@@ -1,0 +1,72 @@
+"""The same file for every board of a cluster; see docs/running-a-cluster.md.
+
+Give each board its own "node_name" in perdure.json, and all of them the same key in
+perdure.secrets.json.
+"""
+
+import perdure
+from perdure import Actor
+from perdure.device import current_settings
+from perdure.persistence import PersistentActor, Retention, Snapshot
+
+LEAK_LITRES = 100
+
+
+class Meter(PersistentActor):
+    """Its identity is the name of the board that it is wired to, and is stored on."""
+
+    retention = Retention(snapshot_every=200)
+    litres = 0
+
+    def __init__(self, board: str) -> None:
+        self.board = board
+        self.persistence_id = "meter-" + board
+
+    def receive_command(self, command: object) -> None:
+        if command == "read":
+            self.reply(self.litres)
+        elif type(command) is int:
+            self.persist(command, self.on_stored)
+        else:
+            self.reply('send "read", or a number of litres')
+
+    def on_stored(self, litres: int) -> None:
+        self.receive_recover(litres)
+        self.reply(self.litres)
+        if litres >= LEAK_LITRES:
+            self.system.cluster.publish(
+                "alarms", {"leak": self.board, "litres": litres}
+            )
+
+    def receive_recover(self, litres: int) -> None:
+        self.litres += litres
+
+    def snapshot_state(self) -> int:
+        return self.litres
+
+    def receive_snapshot(self, snapshot: Snapshot) -> None:
+        self.litres = snapshot.data
+
+
+class Tally(Actor):
+    """Runs on any member. It stores nothing, so it starts from zero when it moves."""
+
+    count = 0
+
+    def __init__(self, field: str) -> None:
+        self.field = field
+
+    def receive(self, message: object) -> None:
+        self.count += 1
+        self.reply({"count": self.count, "on": current_settings().node_name})
+
+
+def main() -> None:
+    system = perdure.boot(
+        kinds={"meter": Meter, "tally": Tally}, homes={"meter": lambda board: board}
+    )
+    system.run_forever()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What `perdure cluster` is made of."""

@@ -1,0 +1,132 @@
+"""A laptop's membership of a cluster as a client, driven from plain blocking code."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from perdure.actor.system import ActorSystem
+from perdure.cluster import ClusterError, ClusterExtension
+from perdure.device.cluster_rules import is_key
+from perdure.device.clustering import join
+from perdure.device.settings import (
+    FILE_NAME,
+    SECRETS_FILE_NAME,
+    ClusterSettings,
+    Settings,
+    SettingsError,
+)
+from perdure.device.settings_rules import read_settings
+from perdure.future import PENDING, Future
+from perdure.remote import RemoteError
+from perdure.toolbox import Toolbox
+from perdure_tools.errors import CommandError
+from perdure_tools.journal.payloads import Instance
+from perdure_tools.terminal import complain
+
+KEY_VARIABLE = "PERDURE_CLUSTER_KEY"
+
+
+def client_settings(
+    folder: Path, name: str | None, seeds: list[str], serial: str | None
+) -> ClusterSettings:
+    """The app's settings, made a client's. The other arguments override them."""
+    if not folder.is_dir():
+        raise CommandError(f"there is no folder {folder}")
+    try:
+        settings = read_settings(str(folder / FILE_NAME), False, to_boot=False)
+    except SettingsError as error:
+        raise CommandError(str(error))
+    own = settings.cluster or ClusterSettings()
+    if not name and not settings.cluster:
+        raise CommandError(
+            f'there is no "cluster" in {folder.absolute() / FILE_NAME}. Give the app\'s '
+            "folder with --app, or --name and --seed."
+        )
+    own.name = name or own.name
+    own.key = os.environ.get(KEY_VARIABLE) or own.key
+    if own.key is None:
+        raise CommandError(
+            f'the cluster\'s key is missing. Put {{"cluster": {{"key": "..."}}}} in '
+            f"{folder / SECRETS_FILE_NAME}, or set {KEY_VARIABLE}."
+        )
+    if any("\ud800" <= letter <= "\udfff" for letter in own.key) or not is_key(own.key):
+        raise CommandError(f"{KEY_VARIABLE} must be text of 16 to 256 bytes")
+    if own.uart is not None and not serial and not seeds:
+        raise CommandError("this app's cluster is on a UART: give --serial PORT")
+    own.seeds = seeds or own.seeds
+    if not own.seeds and not serial:
+        raise CommandError(f'{FILE_NAME} has no "seeds": give --seed HOST:PORT')
+    own.client, own.uart, own.port = True, serial, None
+    # The app's own "host" is a board's. No port is opened to a network needlessly.
+    is_local = all(_is_loopback(seed.partition(":")[0]) for seed in own.seeds)
+    own.host = "127.0.0.1" if is_local else ClusterSettings.host
+    return own
+
+
+def _is_loopback(host: str) -> bool:
+    is_number = not host.strip("0123456789.")
+    return host == "localhost" or is_number and host.startswith("127.")
+
+
+class _Toolbox(Toolbox):
+    def log(self, text: str, error: BaseException | None = None) -> None:
+        # The cluster's own lines repeat what its futures say, and those are reported.
+        if not text.startswith("cluster: "):
+            complain(text if error is None else f"{text}: {error!r}")
+
+
+class Client:
+    def __init__(self, system: ActorSystem, timeout_s: float) -> None:
+        self.system = system
+        self.cluster: ClusterExtension = system.cluster
+        self.timeout_ms = math.ceil(timeout_s * 1000)
+
+    def run_until(self, done: Callable[[], object], seconds: float = math.inf) -> bool:
+        deadline = time.monotonic() + seconds
+        while not done():
+            if time.monotonic() >= deadline:
+                return False
+            self.system.run_for(5)
+        return True
+
+    def wait(self, future: Future[Any]) -> Any:
+        """For the cluster's futures, each of which has a deadline of its own."""
+        try:
+            self.run_until(lambda: future.poll() is not PENDING)
+        except ClusterError as error:
+            raise CommandError(str(error))
+        return future.poll()
+
+    def request(self, kind: str, identity: str, message: object) -> Any:
+        return self.wait(self.cluster.request(kind, identity, message, self.timeout_ms))
+
+
+@contextlib.contextmanager
+def connect(own: ClusterSettings, timeout_s: float) -> Iterator[Client]:
+    system, settings = ActorSystem(_Toolbox()), Settings()
+    settings.cluster = own
+    try:
+        try:
+            join(system, settings)
+        except (ClusterError, RemoteError, ValueError) as error:
+            raise CommandError(str(error))
+        _show_classes_as_data(system._network)
+        client, joined = Client(system, timeout_s), system.cluster._core.starting
+        if not client.run_until(lambda: joined.poll() is not PENDING, timeout_s):
+            raise CommandError(
+                f"no answer from {own.uart or ', '.join(own.seeds)} in {timeout_s:g} s. "
+                f"Is a member up there, in the cluster {own.name!r} and with this key?"
+            )
+        yield client
+    finally:
+        system.shutdown()
+
+
+def _show_classes_as_data(remote: Any) -> None:
+    """The app's registered classes are unknown here. Those with no name are refs."""
+    rebuild = remote._rebuild
+    remote._rebuild = lambda name, *rest: (Instance if name else rebuild)(name, *rest)
