@@ -52,7 +52,8 @@ def assert_refused(outcome, text):
 def test_a_new_app_counts_on_from_where_it_was_after_each_deploy(
     plug_in, tmp_path, capsys
 ):
-    board, app = plug_in(journal=None), tmp_path / "counter"
+    as_on_a_pico_w = {"filler": bytes((1408 - 848) << 10)}
+    board, app = plug_in(as_on_a_pico_w, journal=None), tmp_path / "counter"
     perdure(capsys, "new", app)
     command = "deploy", app, "--port", board.port, "--no-follow"
     assert perdure(capsys, *command).status == 0
@@ -74,7 +75,7 @@ def test_a_new_app_counts_on_from_where_it_was_after_each_deploy(
         "MicroPython 1.25.0, takes .mpy 6",
         "KiB with no app running",
         f"{__version__} in /lib/perdure",
-        "sound; 256 KiB",
+        "Journal        sound; ",
     ):
         assert text in shown.out
 

@@ -23,7 +23,7 @@ from perdure_tools.board.transcript import Transcript
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import Interpreter, board_interpreter
 
-DEFAULT_HEAP_KIB = 160
+DEFAULT_HEAP_KIB = 232  # a Pico's; plan for 160 on a board with Wi-Fi
 _MAX_COUNT = 0xFFFF
 _CTRL_C = b"\x03"
 _RESETS = {
@@ -57,6 +57,7 @@ class VirtualBoard:
         heap_kib: int = DEFAULT_HEAP_KIB,
         use_socket: bool = os.name == "nt",
         seed: int = 0,
+        _start_in_repl: bool = False,
     ) -> None:
         _check_range("the heap, in KiB,", heap_kib, 32, 65_536)
         self.flash_path = Path(flash_path).absolute()
@@ -65,6 +66,7 @@ class VirtualBoard:
         self.port = ""
         self.why_off: str | None = "not plugged in"
         self._use_socket = use_socket
+        self._first_start = "friendly" if _start_in_repl else "main"
         self._random = random.Random(seed)
         self._transcript = Transcript()
         self._plugged_in = False
@@ -109,7 +111,8 @@ class VirtualBoard:
                 return
             # It outlives a soft reset, as the bytes in a board's USB buffer do.
             self._input = nonblocking_pipe()
-            processor = self._start("main", wire.BY_POWER)
+            processor = self._start(self._first_start, wire.BY_POWER)
+            self._first_start = "main"
             self.why_off = None
             threading.Thread(target=self._run, args=[processor], daemon=True).start()
         processor.ready.wait()

@@ -89,7 +89,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     folder: Path = args.folder
-    settings = {"node_name": _node_name(folder), "journal_kib": 256}
+    # No journal size: the default leaves a small board room for later deploys.
+    settings = {"node_name": _node_name(folder)}
     files = {
         "main.py": _MAIN,
         "counter.py": _COUNTER,

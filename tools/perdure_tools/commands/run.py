@@ -78,7 +78,10 @@ def _on_virtual_board(folder: Path, seconds: float) -> int:
     interpreter = board_interpreter()
     # CPython's stand-in lays its flash out otherwise.
     flash = "board.flash" if interpreter.is_micropython else "cpython.flash"
-    board = VirtualBoard(folder / STATE_FOLDER / flash, interpreter=interpreter)
+    # In the REPL, or the app of the last run would store events that nobody sees.
+    board = VirtualBoard(
+        folder / STATE_FOLDER / flash, interpreter=interpreter, _start_in_repl=True
+    )
     with contextlib.suppress(KeyboardInterrupt), board:
         remark(f"virtual board on {board.port} ({board.interpreter})")
         with connect(board.port) as link:
