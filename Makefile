@@ -56,6 +56,29 @@ doctor: environment
 test-device: toolchain
 	@$(RUN) dev.device_tests $(ON_PORT) $(ARGS)
 
+.PHONY: bench-heap
+bench-heap: toolchain
+	@$(RUN) dev.bench.heap
+
+# See docs/firmware.md.
+.PHONY: firmware image flash test-pico
+FROZEN_UF2 := build/perdure-pico.uf2
+
+firmware: environment
+	@$(RUN) dev.firmware $(FROZEN_UF2)
+
+image: environment $(if $(value FIRMWARE),,firmware)
+	@$(RUN) perdure_tools image "$${DIR:?name the folder of an app}" --firmware "$${FIRMWARE:-$(FROZEN_UF2)}" $(ARGS)
+
+flash: environment
+	@$(RUN) perdure_tools flash "$${IMAGE:?name a file that make image wrote}" $(ON_PORT) $(ARGS)
+
+test-pico: export PERDURE_PICO = 1
+test-pico: firmware
+	@$(RUN) dev.firmware --stock build/micropython-pico.uf2
+	@$(RUN) dev.emulator
+	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 1200 tests_host/pico $(ARGS)
+
 lint: environment
 	$(RUN) black --check --diff --quiet .
 	$(RUN) ruff check .

@@ -100,8 +100,7 @@ def _compile(manifest: Path) -> None:
     _run("cmake", "--build", _OBJECTS, jobs)
 
 
-def build(output: Path, manifest: Path | None = MANIFEST) -> None:
-    """Writes a UF2 file. Without a manifest, it is MicroPython as released."""
+def build(output: Path, manifest: Path) -> None:
     if missing := [tool for tool in _HOST_TOOLS if not shutil.which(tool)]:
         raise CommandError(f"building firmware needs {' and '.join(missing)}")
     # CMake's files hold absolute paths, so a moved checkout starts again.
@@ -115,7 +114,7 @@ def build(output: Path, manifest: Path | None = MANIFEST) -> None:
             _fetch()
             stamp.write_text(recipe)
             print("Compiling MicroPython, which takes a minute or two", flush=True)
-        _compile(manifest or _STOCK_MANIFEST)
+        _compile(manifest)
         output.parent.mkdir(parents=True, exist_ok=True)
         convert = [sys.executable, str(SOURCE / "tools/uf2conv.py"), "--convert"]
         convert += ["--family", "RP2040", "--base", "0x10000000"]
@@ -125,10 +124,10 @@ def build(output: Path, manifest: Path | None = MANIFEST) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--manifest", type=Path, default=MANIFEST)
+    parser.add_argument("--stock", action="store_true", help="leave Perdure out")
     args = parser.parse_args()
     try:
-        build(args.output, args.manifest.absolute())
+        build(args.output, _STOCK_MANIFEST if args.stock else MANIFEST)
     except CommandError as error:
         sys.exit(f"No firmware: {error}")
     print(f"Wrote {args.output}")
