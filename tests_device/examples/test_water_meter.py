@@ -1,4 +1,5 @@
 from example_support import load_example
+from perdure.device import InterruptCounter
 from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
 
 example = load_example("water_meter")
@@ -15,7 +16,7 @@ def start(rig, shown):
 
 def flow(rig, meter, litres, gap_ms=1000):
     for _ in range(litres):
-        meter.tell("litre")
+        meter.tell(1)
         rig.system.run_for(gap_ms)
 
 
@@ -27,6 +28,16 @@ def test_it_counts_on_from_one_boot_to_the_next():
     flow(rig, meter, 1)
     assert [litres for litres, _ in shown] == [0, 1, 2, 2, 3]
     assert rig.ask(meter, "read") == 3
+
+
+def test_pulses_that_come_together_are_stored_as_one_event():
+    rig, shown = Rig(), []
+    pulses = InterruptCounter(start(rig, shown))
+    for _ in range(2000):  # more than a mailbox holds
+        pulses.increment()
+    rig.system.run_until_idle()
+    assert shown[-1] == (2000, True)
+    assert rig.events("water-meter") == [2000]
 
 
 def test_a_slow_drip_raises_the_alarm_and_a_pause_ends_it():
@@ -60,7 +71,7 @@ def test_it_outlasts_its_flash_because_old_events_go():
     rig = Rig(flash=flash)
     flow(rig, start(rig, []), 3050)
     assert min(flash.erase_counts[4:]) >= 1 and flash.erases > 12
-    assert rig.events("water-meter") == ["litre"] * 150
+    assert rig.events("water-meter") == [1] * 150
     rig.reboot()
     assert rig.ask(start(rig, []), "read") == 3050
 

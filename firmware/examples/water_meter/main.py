@@ -29,23 +29,23 @@ class WaterMeter(PersistentActor):
         self.litres = 0
         self.since_pause = 0
 
-    def receive_command(self, command: str) -> None:
-        if command in ("litre", "pause"):
+    def receive_command(self, command: "int | str") -> None:
+        if isinstance(command, int) or command == "pause":  # a number is litres
             self.persist(command, self.on_stored)
         elif command == "read":
             self.reply(self.litres)
         else:
             self.unhandled(command)
 
-    def on_stored(self, event: str) -> None:
+    def on_stored(self, event: "int | str") -> None:
         self.receive_recover(event)
         self.announce()
 
-    def receive_recover(self, event: str) -> None:
+    def receive_recover(self, event: "int | str") -> None:
         # Every boot runs this again, so it changes the state and does nothing else.
-        if event == "litre":
-            self.litres += 1
-            self.since_pause += 1
+        if isinstance(event, int):
+            self.litres += event
+            self.since_pause += event
         else:
             self.since_pause = 0
 
@@ -75,11 +75,11 @@ def main() -> None:
 
     system = perdure.boot()
     meter = system.spawn(lambda: WaterMeter(show), "meter")
+    # Imported only now, as boot() needs the most heap. Pulses that come while the meter
+    # is writing reach it as one number.
+    from perdure.device import InterruptCounter
 
-    def on_pulse(pin: Pin) -> None:
-        meter.tell("litre")  # allowed in a soft interrupt, not in a hard one
-
-    Pin(PULSE_PIN, Pin.IN, Pin.PULL_UP).irq(on_pulse, Pin.IRQ_FALLING)
+    InterruptCounter(meter).attach(Pin(PULSE_PIN, Pin.IN, Pin.PULL_UP), Pin.IRQ_FALLING)
     system.run_forever()
 
 

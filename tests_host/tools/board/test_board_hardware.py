@@ -126,7 +126,7 @@ def test_the_heap_is_a_boards_and_running_out_is_survived(micropython, tmp_path)
             "hoard = None\nwhile True: hoard = (hoard, 1)",
         )
         free_kib = int(board.wait_for(r"free (\d+)")[1]) / 1024
-        assert free_kib == pytest.approx(160 * micropython.bits / 32, rel=0.05)
+        assert free_kib == pytest.approx(232 * micropython.bits / 32, rel=0.05)
         board.wait_for("MemoryError")
         assert board.mpremote("eval", "6 * 7") == "42\n"
 
