@@ -22,9 +22,9 @@ class FileLock:
     """Keeps other users off `path`. It ends with the process, however that ends."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self._path = _canonical(path)
         self._file: "Any" = None
-        free = path not in _locked_paths
+        free = self._path not in _locked_paths
         if free and filesystem_type(path) == "VfsPosix":
             # A file of its own, since the journal may not exist yet or be replaced.
             self._file = open(path + ".lock", "ab")
@@ -35,12 +35,23 @@ class FileLock:
             raise JournalError(
                 "%s is in use by a running app. Stop that one first." % path
             )
-        _locked_paths.add(path)
+        _locked_paths.add(self._path)
 
     def release(self) -> None:
         _locked_paths.discard(self._path)
         if self._file is not None:
             self._file.close()
+
+
+def _canonical(path: str) -> str:
+    """One name for each file, as a board's filesystem has no locks and no links."""
+    names: list[str] = []
+    for name in (path if path[:1] == "/" else os.getcwd() + "/" + path).split("/"):
+        if name == "..":
+            del names[-1:]
+        elif name not in ("", "."):
+            names.append(name)
+    return "/".join(names)
 
 
 def flush_to_disk(file: "Any") -> None:
