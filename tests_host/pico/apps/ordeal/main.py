@@ -1,0 +1,65 @@
+"""Takes the library down its deepest paths at the first boot, and recovers later."""
+
+import os
+import sys
+
+import perdure
+from perdure.persistence import PersistentActor, Retention
+
+EVENTS = 40
+
+
+class Hoarder(PersistentActor):
+    """Its large events come and go, and soon fill every block."""
+
+    persistence_id = "hoarder"
+    retention = Retention(snapshot_every=8, keep_snapshots=1)
+    total = 0
+
+    def receive_command(self, command):
+        if command == "fail":
+            raise ValueError("on purpose")
+        self.persist({"n": command, "more": [bytes(1800)]}, self.receive_recover)
+
+    def receive_recover(self, event):
+        self.total += event["n"]
+
+    def snapshot_state(self):
+        return self.total
+
+    def receive_snapshot(self, snapshot):
+        self.total = snapshot.data
+
+    def on_recovery_completed(self):
+        print("hoarder recovered", self.total)
+
+
+class Keeper(PersistentActor):
+    """Its small events stay, so that no block is freed unless they are moved."""
+
+    persistence_id = "keeper"
+    total = 0
+
+    def receive_command(self, command):
+        self.persist(command, self.receive_recover)
+
+    def receive_recover(self, event):
+        self.total += event
+
+    def on_recovery_completed(self):
+        print("keeper recovered", self.total)
+
+
+system = perdure.boot(journal_kib=64)
+hoarder, keeper = system.spawn(Hoarder, "hoarder"), system.spawn(Keeper, "keeper")
+system.run_until_idle()
+if "perdure-crashes.jsonl" not in os.listdir():
+    for number in range(1, EVENTS + 1):
+        hoarder.tell(number)
+        if number % 2:
+            keeper.tell(number)
+        system.run_until_idle()
+    hoarder.tell("fail")
+    system.run_until_idle()
+    print("has compacted:", "perdure.flash.compaction" in sys.modules)
+print("done")

@@ -1,0 +1,54 @@
+"""Fixtures for tests on real RP2040 firmware, which `make test-pico` builds first."""
+
+import shutil
+import sys
+
+import pytest
+
+from board_scripts import ROOT
+from dev import emulator
+from journal_samples import perdure
+
+sys.path.insert(0, str(emulator.folder()))
+
+
+@pytest.fixture
+def stock():
+    return ROOT / "build/micropython-pico.uf2"
+
+
+@pytest.fixture
+def frozen():
+    return ROOT / "build/perdure-pico.uf2"
+
+
+@pytest.fixture
+def meter(tmp_path):
+    """The example, with the smallest journal: each block costs the emulator a second."""
+    folder = shutil.copytree(ROOT / "firmware/examples/water_meter", tmp_path / "meter")
+    (folder / "perdure.json").write_text('{"board": "pico", "journal_kib": 64}')
+    return folder
+
+
+@pytest.fixture
+def image_of(tmp_path, capsys):
+    def make(app, firmware):
+        image = tmp_path / "image.uf2"
+        made = perdure(capsys, "image", app, "--firmware", firmware, "-o", image)
+        assert made.status == 0, made.err
+        return image
+
+    return make
+
+
+@pytest.fixture
+def report(record_property):
+    """Adds a figure to those that end the run."""
+    return lambda text: record_property("figure", text)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for result in terminalreporter.stats.get("passed", []):
+        for name, text in result.user_properties:
+            if name == "figure":
+                terminalreporter.write_line(text)
