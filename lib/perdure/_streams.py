@@ -18,7 +18,7 @@ _select: "Any" = select
 
 
 class Selector:
-    """CPython's `threading.Event`, whose `wait` also ends when a stream is ready."""
+    """Like CPython's `threading.Event`, but its `wait` ends for a stream too."""
 
     def __init__(self, streams: "Streams") -> None:
         self._bell, self._button = __import__("socket").socketpair()

@@ -207,7 +207,7 @@ def test_the_table_of_sent_refs_lets_go_of_finished_asks_and_stopped_actors():
         a.ref("b", "probe").ask(passing, 5)
         assert lab.wait(a.ref("b", "echo").ask(number)) == number
         a.system.stop(passing)
-    assert len(a.remote._refs()._targets) < 30
+    assert len(a.remote._refs()._targets) < 16
 
 
 def test_bad_names_and_addresses_are_refused_by_name():

@@ -233,10 +233,42 @@ print("woken")
 
 def test_a_system_without_remoting_loads_none_of_it(interpreter):
     code = (
-        "import sys, perdure\n"
+        "import sys\n"
+        "at_start = set(sys.modules)\n"
+        "import perdure\n"
         "perdure.ActorSystem().run_for(1)\n"
-        "print(*sys.modules)"
+        "print(*set(sys.modules) - at_start)"
     )
     loaded = run(interpreter, code).split()
     assert "perdure._sleep" in loaded
-    assert not {"socket", "hashlib", "perdure._streams", "perdure.remote"} & {*loaded}
+    assert not {"hashlib", "perdure.remote"} & {*loaded}
+    # CPython sleeps on a socket pair in any case, for the sake of signal handlers.
+    if interpreter.is_micropython:
+        assert not {"socket", "perdure._streams"} & {*loaded}
+
+
+def test_a_heap_without_room_for_a_large_frame_still_takes_small_ones(micropython32):
+    code = """
+import gc, os
+from perdure import ActorSystem
+from perdure.remote import UdpTransport
+transport = UdpTransport("127.0.0.1", 30_000 + int.from_bytes(os.urandom(1), "big"))
+transport.open(ActorSystem())
+for size in 1000, 100:
+    transport.send(transport.address, bytes(size))
+assert transport._poller.poll(60_000)
+pieces, outcomes = [None] * 8000, [None, None]
+try:
+    for at in range(8000):
+        pieces[at] = bytearray(400)
+except MemoryError:
+    pieces[100] = pieces[200] = pieces[300] = pieces[400] = None
+for at in 0, 1:
+    try:
+        outcomes[at] = len(transport.receive()[0])
+    except MemoryError:
+        outcomes[at] = "lost"
+pieces = None
+print(outcomes)
+"""
+    assert run(micropython32, code) == "['lost', 100]\n"

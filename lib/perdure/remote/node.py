@@ -187,8 +187,8 @@ class Node:
         if link not in self._unflushed:
             self._unflushed.append(link)
             system = self._system
-            system._interrupted = True
             if system._asleep:
+                system._interrupted = True
                 system.toolbox.wake()
 
     def _ring_by(self, due_ms: int) -> None:
@@ -226,7 +226,7 @@ class Node:
             try:
                 arrival = self.transport.receive()
                 if arrival is None:
-                    return busy
+                    return busy or unflushed
                 address = arrival[1]
                 reason = self._receive(arrival[0], address)
             except Exception as caught:

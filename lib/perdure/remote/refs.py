@@ -93,7 +93,7 @@ class Refs:
         self._remote = remote
         # Exposed actors and sent refs, by key. No other actor can be reached.
         self._targets: dict[bytes, ActorRef] = {}
-        self._prune_at = 16
+        self._prune_at = 4
 
     def expose(self, name: str, ref: ActorRef) -> None:
         if not isinstance(ref, ActorRef) or _is_private(ref):
@@ -190,7 +190,7 @@ class Refs:
         if len(targets) >= self._prune_at:
             for dead in [old for old in targets if not targets[old]._is_alive()]:
                 del targets[dead]
-            self._prune_at = 2 * len(targets) + 16
+            self._prune_at = 2 * len(targets) + 4
         targets[key] = ref
 
 

@@ -31,7 +31,7 @@ class UdpTransport(Transport):
     def __init__(
         self, host: str, port: int, link_up: "Callable[[], object] | None" = None
     ) -> None:
-        if type(port) is not int or not MICROPYTHON <= port < 65536:
+        if type(port) is not int or not (1 if MICROPYTHON else 0) <= port < 65536:
             raise ValueError("a port is a number from 1 to 65535, not %r" % (port,))
         self.address = "%s:%d" % (host, port)
         self._link_up = link_up
@@ -100,8 +100,10 @@ class UdpTransport(Transport):
         except OSError:
             return None
         except MemoryError:
-            self._socket.recvfrom(1)  # Left there, it would keep the system awake.
-            raise
+            # A fragmented heap still has room for a small frame. A large one is lost.
+            frame, native = self._socket.recvfrom(256)
+            if len(frame) == 256:
+                raise
         if native != self._last[1]:
             self._last = spell(native), native
         return frame, self._last[0]

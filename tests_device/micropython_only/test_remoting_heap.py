@@ -1,0 +1,35 @@
+import gc
+
+from remote_support import Lab
+
+
+def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
+    lab = Lab(1, loss=0.1, duplication=0.1)
+    a = lab.boot("a")
+
+    def heap_after(boots):
+        for _ in range(boots):
+            b = lab.boot("b")
+            lab.run_for(1000)
+            a.probe.watch(a.ref("b", "echo"))
+            for number in range(10):
+                assert lab.wait(a.ref("b", "echo").ask(number, 20_000)) == number
+            a.ref("b", "probe").ask("never answered", 50)
+            a.remote._send_datagram("nobody %d" % lab.boots, bytes(100))
+            b.transport.close()
+            lab.run_for(15_000)
+            del a.toolbox.logged[:]
+            a.probe.take()
+            a.dead.take()
+        lab.run_for(61_000)
+        gc.collect()
+        return gc.mem_alloc()
+
+    def lowest_heap():
+        # Expired asks are pruned now and then, so the lowest points are compared.
+        return min([heap_after(1) for _ in range(12)])
+
+    heap_after(10)
+    early = lowest_heap()
+    heap_after(30)
+    assert lowest_heap() - early < 640  # One 16-byte block a boot would be more.
