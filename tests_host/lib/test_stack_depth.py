@@ -26,6 +26,10 @@ MODULES = sorted(
     for path in (BEHAVIOUR_TESTS / layer).glob("test_*.py")
     if path.stem not in RECURSIVE
 ) + ["remote/test_remote_refs"]
+MODULES += [
+    "cluster/test_cluster_" + name
+    for name in "activations lifecycle locks persistence pub_sub requests".split()
+]
 
 
 def in_library(frame):
@@ -61,7 +65,7 @@ def test_at_most_16_library_frames_and_8_beneath_a_hook(name, monkeypatch):
     folder, module_name = name.split("/")
     monkeypatch.syspath_prepend(BEHAVIOUR_TESTS / folder)
     module = importlib.import_module(module_name)
-    for layer in "actor", "persistence", "flash", "remote":
+    for layer in "actor", "persistence", "flash", "remote", "cluster":
         package = importlib.import_module("perdure." + layer)
         for found in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
             importlib.import_module(found.name)

@@ -1,5 +1,8 @@
 """Virtual actors and topics on boards that find each other; see docs/cluster.md."""
 
+import gc
+import sys
+
 from perdure._lazy import load
 
 # Type checkers and editors find the same names in __init__.pyi.
@@ -8,7 +11,7 @@ _EXPORTS = (
     "lifecycle_errors ClusterProviderError GossipStart PubSubError RemotingError "
     "ShutdownError StartClientFailed StartMemberFailed ",
     "events ActivationTerminated ClusterEvent GossipUpdate Shutdown ShutdownFailed "
-    "Startup StartupFailed Topology ",
+    "Startup StartupFailed StartupMode Topology ",
     "metrics ClusterMetrics MetricsDisabled ",
     "config ClusterExtensionConfig ",
     "*member_list ClusterProvider ClusterTopology Member MemberList ",
@@ -16,7 +19,7 @@ _EXPORTS = (
     "*identity_lookup TOPIC_KIND ActivatedKind IdentityLookup KindRegistry PidCache ",
     "*placement ",
     "*requests ",
-    "*core ClusterCore StartupMode ",
+    "*core ClusterCore ",
     "extension ClusterExtension ClusterExtensionGeneric ClusterExtensionId ",
     "locking PlacementLock ",
     "pub_sub ClusterIdentity PubSubCore ",
@@ -25,3 +28,21 @@ _EXPORTS = (
 
 def __getattr__(name: str) -> object:
     return load(__name__, name, _EXPORTS)
+
+
+# CPython has no limit, and counts as a board with 20 MB.
+_HEAP_KIB = gc.mem_free() + gc.mem_alloc() >> 10 if hasattr(gc, "mem_free") else 20_000
+
+
+def _part(name: str) -> object:
+    """A module that is loaded on first use."""
+    return load(__name__, name, ())
+
+
+def _once(name: str) -> object:
+    """A module that serves only to start or stop. A small heap gets its room back."""
+    module = _part(name)
+    if _HEAP_KIB < 512:
+        del sys.modules[__name__ + "." + name]
+        delattr(sys.modules[__name__], name)
+    return module

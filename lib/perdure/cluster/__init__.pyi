@@ -1,6 +1,7 @@
+from typing import Any
+
 from perdure.cluster.config import ClusterExtensionConfig as ClusterExtensionConfig
 from perdure.cluster.core import ClusterCore as ClusterCore
-from perdure.cluster.core import StartupMode as StartupMode
 from perdure.cluster.errors import AttemptsExhausted as AttemptsExhausted
 from perdure.cluster.errors import ClusterError as ClusterError
 from perdure.cluster.errors import RequestFailed as RequestFailed
@@ -12,6 +13,7 @@ from perdure.cluster.events import Shutdown as Shutdown
 from perdure.cluster.events import ShutdownFailed as ShutdownFailed
 from perdure.cluster.events import Startup as Startup
 from perdure.cluster.events import StartupFailed as StartupFailed
+from perdure.cluster.events import StartupMode as StartupMode
 from perdure.cluster.events import Topology as Topology
 from perdure.cluster.extension import ClusterExtension as ClusterExtension
 from perdure.cluster.extension import ClusterExtensionGeneric as ClusterExtensionGeneric
@@ -41,3 +43,8 @@ from perdure.cluster.metrics import ClusterMetrics as ClusterMetrics
 from perdure.cluster.metrics import MetricsDisabled as MetricsDisabled
 from perdure.cluster.pub_sub import ClusterIdentity as ClusterIdentity
 from perdure.cluster.pub_sub import PubSubCore as PubSubCore
+
+_HEAP_KIB: int
+
+def _part(name: str) -> Any: ...
+def _once(name: str) -> Any: ...

@@ -1,8 +1,6 @@
 """A node's settings. docs/cluster.md says what each of them does."""
 
-import gc
-
-from perdure._lazy import load
+from perdure.cluster import _HEAP_KIB, _once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,8 +9,6 @@ if TYPE_CHECKING:
     from perdure.actor.actor import Actor
     from perdure.cluster.locking import PlacementLock
     from perdure.remote import RemoteExtensionId
-
-_gc: "Any" = gc
 
 
 class ClusterExtensionConfig:
@@ -29,10 +25,7 @@ class ClusterExtensionConfig:
     topic_idle_timeout_ms: "int | None" = 600_000
     subscriber_timeout_ms = 5000
     slow_start_ms = 500
-    # One for each 2 KiB of a board's heap.
-    max_activations: int = (
-        (_gc.mem_free() + _gc.mem_alloc()) >> 11 if hasattr(gc, "mem_free") else 10_000
-    )
+    max_activations = _HEAP_KIB // 2
     max_requests = min(2 * max_activations, 1024)
     metrics_enabled = False
     placement_lock: "PlacementLock | None" = None
@@ -51,15 +44,4 @@ class ClusterExtensionConfig:
         self.member_name = member_name
         self.kinds = {} if kinds is None else kinds
         self.homes = {} if homes is None else homes
-        once("config_rules").apply(self, settings)
-
-
-def once(name: str) -> "Any":
-    """A module that serves only to set up. A board gets its heap back afterwards."""
-    import sys
-
-    module = load("perdure.cluster", name, ())
-    if sys.implementation.name == "micropython":
-        del sys.modules[module.__name__]
-        delattr(sys.modules["perdure.cluster"], name)
-    return module
+        _once("config_rules").apply(self, settings)

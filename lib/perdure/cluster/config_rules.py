@@ -64,6 +64,13 @@ def _unmet(name: str, value: "Any") -> "str | None":
     return None
 
 
+def check_parts(config: object, provider: object) -> None:
+    if not hasattr(config, "cluster_name"):
+        raise TypeError("%r is no ClusterExtensionConfig" % (config,))
+    if isinstance(provider, type) or not hasattr(provider, "start_member"):
+        raise TypeError("%r is no provider, such as SeedProvider([...])" % (provider,))
+
+
 def checked_seeds(seeds: "Any") -> "list[str]":
     if type(seeds) not in (list, tuple) or len(seeds) > _MAX_SEEDS:
         raise ValueError(

@@ -1,7 +1,6 @@
 """The core, which owns the parts of a cluster and connects them."""
 
-from perdure._lazy import load
-from perdure.cluster.config import once
+from perdure.cluster import _once, _part
 from perdure.cluster.identity_lookup import IdentityLookup, KindRegistry
 from perdure.cluster.member_list import MemberList
 from perdure.cluster.placement import DELIVERY, REFUSAL, REPLY, REQUEST
@@ -23,11 +22,6 @@ if TYPE_CHECKING:
     from perdure.cluster.pub_sub import PubSubCore
     from perdure.future import Future
     from perdure.remote import BlockListProvider
-
-
-class StartupMode:
-    Member = "member"
-    Client = "client"
 
 
 class ClusterCore:
@@ -69,15 +63,15 @@ class ClusterCore:
         self.requests = Requests(self)
 
     def start_member(self) -> "Future[None]":
-        started: Future[None] = once("starting").start(self, StartupMode.Member)
+        started: Future[None] = _once("starting").start(self, "member")
         return started
 
     def start_client(self) -> "Future[None]":
-        started: Future[None] = once("starting").start(self, StartupMode.Client)
+        started: Future[None] = _once("starting").start(self, "client")
         return started
 
     def shutdown(self, graceful: bool = True) -> "Future[None]":
-        stopped: Future[None] = once("stopping").shutdown(self, graceful)
+        stopped: Future[None] = _once("stopping").shutdown(self, graceful)
         return stopped
 
     def blocked_members(self) -> "list[str]":
@@ -137,7 +131,7 @@ class ClusterCore:
                 if not getattr(error, "transient", False):
                     self.warn("cannot send to %r: %s" % (address, error))
                     return
-        self.backlog = backlog or load("perdure.cluster", "backlog", ()).Backlog(self)
+        self.backlog = backlog or _part("backlog").Backlog(self)
         self.backlog.add(address, message, left_ms)
 
     def receive(
@@ -152,7 +146,7 @@ class ClusterCore:
             self.placement.accept(message, address)
         elif kind == DELIVERY:
             if self.mode:
-                self.topics().deliver(message, address)
+                self.system._signal(self.topics().deliver, (message, address))
         elif message[1] != self.token:
             pass  # It is for whoever had this address before.
         elif kind == REPLY:
@@ -162,20 +156,18 @@ class ClusterCore:
 
     def topics(self) -> "PubSubCore":
         if self.pub_sub is None:
-            self.pub_sub = load("perdure.cluster", "pub_sub", ()).PubSubCore(self)
+            self.pub_sub = _part("pub_sub").PubSubCore(self)
         return self.pub_sub
 
     def make_topic(self, name: str) -> "Any":
-        return load("perdure.cluster", "topic", ()).Topic(self, name)
+        return _part("topic").Topic(self, name)
 
     def emit(self, event: str, *fields: object) -> None:
         stream = self.event_stream
         # With nobody listening, the events' classes need not take any heap.
         if getattr(stream, "_subscriptions", True):
             try:
-                stream.publish(
-                    load("perdure.cluster", "events", ()).make(event, fields)
-                )
+                stream.publish(_part("events").make(event, fields))
             except Exception as error:
                 self.log("could not publish %s: %r" % (event, error))
 

@@ -7,6 +7,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+class StartupMode:
+    Member = "member"
+    Client = "client"
+
+
 class ClusterEvent:
     """Subscribe to this class for all of them. Each is also an attribute of it."""
 

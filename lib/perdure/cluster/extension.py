@@ -1,7 +1,7 @@
 """What an app calls. The work is the core's."""
 
-from perdure._lazy import load
 from perdure.actor.extension import Extension, ExtensionId
+from perdure.cluster import _once, _part
 from perdure.cluster.core import ClusterCore
 from perdure.cluster.identity_lookup import STATUS_KIND, TOPIC_KIND
 
@@ -89,22 +89,22 @@ class ClusterExtension(Extension):
 
     def set_state(self, key: str, value: object) -> None:
         """Gossip a small value under one of this member's own keys."""
-        load("perdure.cluster", "shared_state", ()).set_state(self._core, key, value)
+        _part("shared_state").set_state(self._core, key, value)
 
     def get_state(self, key: str) -> "dict[str, Any]":
         """Each live member's value for `key`, by name."""
-        state = load("perdure.cluster", "shared_state", ())
+        state = _part("shared_state")
         values: dict[str, Any] = state.get_state(self._core, key)
         return values
 
     def consensus(self) -> "int | None":
         """The topology's hash if every live member reports the same one."""
-        state = load("perdure.cluster", "shared_state", ())
+        state = _part("shared_state")
         agreed: int | None = state.consensus(self._core)
         return agreed
 
     def metrics(self) -> "ClusterMetrics":
-        metrics = load("perdure.cluster", "metrics", ())
+        metrics = _part("metrics")
         if not self._core.config.metrics_enabled:
             raise metrics.MetricsDisabled("set metrics_enabled=True to collect metrics")
         return self._core.metrics or metrics.ClusterMetrics()
@@ -129,8 +129,7 @@ class ClusterExtensionId(_Id):
         block_list_provider: "BlockListProvider | None" = None,
         event_stream: "EventStream | None" = None,
     ) -> None:
-        if isinstance(provider, type) or not hasattr(provider, "start_member"):
-            raise TypeError("%r is no provider, such as SeedProvider([...])" % provider)
+        _once("config_rules").check_parts(config, provider)
         self._parts = config, provider, block_list_provider
         self._event_stream = event_stream
 

@@ -9,7 +9,7 @@ docs/cluster.md has the bytes.
 from struct import pack, unpack_from
 
 from perdure import codec
-from perdure.cluster.config import once
+from perdure.cluster import _once
 from perdure.cluster.member_list import ClusterProvider, ClusterTopology, Member
 from perdure.future import Future
 from perdure.remote.frames import MAX_DATAGRAM
@@ -33,8 +33,6 @@ _BLOCKED = const(0)
 _MEMBER = const(1)
 _STATE = const(2)
 
-TOPOLOGY_KEY = "$topology"
-
 
 class Peer(Member):
     """A member, live or silent. A silent one is kept so that it can be found again."""
@@ -51,6 +49,9 @@ class Peer(Member):
 
 
 class Gossiper:
+    # The id that this member has just found itself to supersede.
+    _predecessor = ""
+
     def __init__(self, core: "ClusterCore", seeds: "list[str]") -> None:
         self._core = core
         self._remote = core.remote
@@ -71,20 +72,20 @@ class Gossiper:
         self._running = True
         self._remote._on_datagram = self._receive
         self._report()
-        self._knock(self._core.config.join_timeout_ms)
         self._gossip(None)
+        self._knock(self._core.config.join_timeout_ms)
 
     def stop(self, graceful: bool) -> None:
         if graceful and self._running and self.me:
-            self.announce(self.me.id)
+            self.announce([_BLOCKED, self.me.id])
         self._running = False
         self._remote._on_datagram = None
 
-    def announce(self, blocked_id: str) -> None:
+    def announce(self, *items: "list[Any]") -> None:
         """Tell every peer at once. One that misses it hears of it from the others."""
         for peer in self.live:
             if peer is not self.me:
-                self._send(peer.address, 0, False, ([_BLOCKED, blocked_id],))
+                self._send(peer.address, 0, False, items)
 
     def set(self, key: str, value: bytes) -> None:
         self.me.version += 1
@@ -215,6 +216,9 @@ class Gossiper:
             self._report()
         if count and sender and not strangers:
             self.joined.set_result(None)
+        if self._predecessor:
+            self.announce([_BLOCKED, self._predecessor], _record(self.me))
+            self._predecessor = ""
 
         if self.me and (count or flags & _ROUND):
             ahead = [p for p in self.live if versions.get(p.token, -1) < p.version]
@@ -223,6 +227,8 @@ class Gossiper:
             digest = bool(flags & _ROUND and wanted)
             if digest or ahead or notes:
                 self._send(address, 0, digest, self._news(notes, ahead, versions))
+        elif self.me and notes:
+            self._send(address, 0, False, notes)
 
     def _news(
         self, notes: "list[Any]", ahead: "list[Peer]", versions: "dict[int, int]"
@@ -266,7 +272,7 @@ class Gossiper:
             # So it is told of its namesake, and it alone may block it.
             if rival is self.me:
                 self._block(id)
-                self.announce(id)
+                self._predecessor = id
                 return
             if peer.token == sender:
                 notes.append(_record(rival))
@@ -298,14 +304,14 @@ class Gossiper:
         if peer and peer.state is not None and since <= peer.version < number:
             peer.version = number
             peer.state[key] = number, value
-            if key != TOPOLOGY_KEY:
+            if key[0] != "$":
                 self._core.emit("GossipUpdate", peer.name, key, value)
 
     def _report(self) -> None:
-        self._changed = False
         live = [peer for peer in self.peers.values() if peer.state is not None]
         self.live = sorted(live, key=lambda peer: peer.name)
-        self._core.on_topology(ClusterTopology(list(self.live)))
+        self._core.on_topology(ClusterTopology(self.live))
+        self._changed = False
 
 
 def _record(peer: Peer) -> "list[Any]":
@@ -316,7 +322,7 @@ class SeedProvider(ClusterProvider):
     """Finds the cluster through any of `seeds`, a list of addresses."""
 
     def __init__(self, seeds: "list[str]") -> None:
-        self._seeds: list[str] = once("config_rules").checked_seeds(seeds)
+        self._seeds: list[str] = _once("config_rules").checked_seeds(seeds)
 
     def start_member(self) -> "Future[None]":
         self._gossiper = self.gossiper = Gossiper(self.core, self._seeds)
@@ -334,5 +340,6 @@ class SeedProvider(ClusterProvider):
     def shutdown(self, graceful: bool) -> None:
         gossiper = self._gossiper
         if graceful and gossiper.me:
-            gossiper.announce(gossiper.me.id)  # Once more, in case the first was lost.
+            # Once more, in case the first was lost.
+            gossiper.announce([_BLOCKED, gossiper.me.id])
         gossiper.stop(False)

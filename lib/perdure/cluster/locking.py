@@ -69,7 +69,12 @@ class LockedPlacement(Placement):
             claims[key] = [(message, caller, flags)]
             core = self.core
             alarm = core.after(core.config.activation_timeout_ms, self._give_up, key)
-            core.when_done(claim, lambda *outcome: self._claimed(key, alarm, *outcome))
+
+            def claimed(*outcome: object) -> None:
+                # As a signal, since the frame's arrival has used half of the stack.
+                core.system._signal(lambda _: self._claimed(key, alarm, *outcome), None)
+
+            core.when_done(claim, claimed)
 
     def _give_up(self, key: "Key") -> None:
         waiting, self._claims[key] = self._claims[key], None

@@ -4,7 +4,7 @@ from hashlib import sha256
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Sequence
 
     from perdure.cluster.core import ClusterCore
     from perdure.cluster.gossiper import Gossiper
@@ -24,7 +24,7 @@ class Member:
 class ClusterTopology:
     """The live members, one of each name, in any order."""
 
-    def __init__(self, members: "list[Member]") -> None:
+    def __init__(self, members: "Sequence[Member]") -> None:
         self.members = members
 
 

@@ -1,10 +1,10 @@
 """The answering side: this member's activations, and the requests that reach them."""
 
-from perdure._lazy import load
 from perdure.actor import lifecycle
 from perdure.actor.actor import Actor
 from perdure.actor.messages import Control
 from perdure.actor.ref import ActorRef
+from perdure.cluster import _part
 from perdure.cluster.identity_lookup import STATUS_KIND
 
 TYPE_CHECKING = False
@@ -77,13 +77,13 @@ class Activation:
     def make(self) -> Actor:
         core = self._placement.core
         kind, identity = self.key
-        actor: Actor = core.kind_registry.kinds[kind].factory(identity)
+        actor: Actor = self._placement.kinds[kind].factory(identity)
         if hasattr(actor, "receive_recover") and kind not in core.config.homes:
             # Told by what it has, since this layer never imports persistence.
             for extension in core.system._extensions.values():
                 if hasattr(extension, "journal_actor"):
                     if not getattr(extension._journal._store, "shared", False):
-                        raise load("perdure.cluster", "reasons", ()).homeless(kind)
+                        raise _part("reasons").homeless(kind)
         return actor
 
     def drain(self) -> None:
@@ -101,10 +101,11 @@ class Activation:
 
 class Placement:
     # Set while the member leaves, and called when the last activation has stopped.
-    on_empty: "Callable[[], object] | None" = None
+    on_empty: "Callable[[None], object] | None" = None
 
     def __init__(self, core: "ClusterCore") -> None:
         self.core = core
+        self.kinds = core.kind_registry.kinds
         self.activations: dict[Key, Activation] = {}
         # The newest request in each slot of each node that asks.
         self.callers: dict[tuple[int, int], Caller] = {}
@@ -135,7 +136,7 @@ class Placement:
             owner = core.identity_lookup.get(key)
             message = core.remote._decode(payload, address)
             if owner is None:
-                why = load("perdure.cluster", "reasons", ()).unowned(core, key)
+                why = _part("reasons").unowned(core, key)
                 caller.refuse("says that " + why)
             elif owner != core.member.name:
                 # Views differ for a moment after each change, and a client may not
@@ -147,7 +148,7 @@ class Placement:
                     rest = [payload, left_ms, flags | FORWARDED, caller.address]
                     core.send(core.address_of(owner), request[:5] + rest, left_ms)
             elif kind == STATUS_KIND:
-                caller.tell(load("perdure.cluster", "status", ()).describe(core))
+                caller.tell(_part("status").describe(core))
             elif earlier is None and not self._has_room():
                 caller.refuse("is busy with max_requests (%d)" % len(self.callers))
             else:
@@ -181,7 +182,7 @@ class Placement:
         def discard() -> None:
             error = getattr(cell._failure, "cause", None)
             if error is None:
-                caller.refuse("saw the actor stop first")
+                caller.refuse("saw the actor stop first; its log may say why")
             else:
                 caller.refuse("could not start the actor: %r" % error, False)
 
@@ -210,11 +211,11 @@ class Placement:
         self._count(key, -1)
         core.emit("ActivationTerminated", *key)
         if self.on_empty and not self.activations:
-            self.on_empty()
+            core.system._signal(self.on_empty, None)
 
     def _count(self, key: "Key", change: int) -> None:
         core = self.core
-        core.kind_registry.kinds[key[0]].count += change
+        self.kinds[key[0]].count += change
         if core.metrics:
             core.metrics.update_virtual_actors(len(self.activations))
 
@@ -242,6 +243,9 @@ class Placement:
     def _sweep(self, _: None) -> None:
         core = self.core
         now_ms = core.system.toolbox.now_ms()
+        self._sweeping = bool(self.activations or self.callers)
+        if self._sweeping:
+            core.after(1000, self._sweep, None)
         # A retry can be held up on its way for as long as a link survives silence.
         self._forget(30_000)
         for activation in self.activations.values():
@@ -256,6 +260,3 @@ class Placement:
                 idle_ms and now_ms - activation.used_ms >= idle_ms and not cell._timers
             ):
                 activation.drain()
-        self._sweeping = bool(self.activations or self.callers)
-        if self._sweeping:
-            core.after(1000, self._sweep, None)

@@ -1,7 +1,7 @@
 """This node's subscriptions: it repeats them to their topics, and serves them."""
 
-from perdure._lazy import load
 from perdure.actor.ref import ActorRef
+from perdure.cluster import _part
 from perdure.cluster.identity_lookup import TOPIC_KIND
 from perdure.cluster.placement import ONE_WAY
 from perdure.cluster.requests import check_key
@@ -52,15 +52,26 @@ class PubSubCore:
     def subscribe(self, topic: str, subscriber: object) -> "Future[None]":
         entry = _entry(topic, subscriber)
         if entry not in self.subscribers.get(topic, ()):
-            if sum(map(len, self.subscribers.values())) == _MAX_SUBSCRIPTIONS:
-                load("perdure.cluster", "errors", ())
-                raise load("perdure.cluster", "lifecycle_errors", ()).PubSubError(
-                    "this node has %d subscriptions already" % _MAX_SUBSCRIPTIONS
-                )
+            self._check_room(topic)
             self.subscribers.setdefault(topic, []).append(entry)
         if not self._alarm:
             self._alarm = self._core.after(1000, self._tick, None)
         return self._ask(topic, "subscribe", [entry])
+
+    def _check_room(self, topic: str) -> None:
+        topics = len(self.subscribers)
+        if sum(map(len, self.subscribers.values())) == _MAX_SUBSCRIPTIONS:
+            full = "%d subscriptions" % _MAX_SUBSCRIPTIONS
+        # Each topic is announced by a request, and all of them at the same moment.
+        elif (
+            topic not in self.subscribers
+            and 4 * topics >= self._core.config.max_requests
+        ):
+            full = "%d topics, a quarter of max_requests" % topics
+        else:
+            return
+        errors = _part("lifecycle_errors")
+        raise errors.PubSubError("no room for %r: this node has %s" % (topic, full))
 
     def unsubscribe(self, topic: str, subscriber: object) -> "Future[None]":
         entry = _entry(topic, subscriber)
@@ -71,9 +82,13 @@ class PubSubCore:
             return ready(None)  # The topic goes on sending here, for the other refs.
         return self._ask(topic, "unsubscribe", [entry])
 
-    def _ask(self, topic: str, verb: str, entries: "list[Any]") -> "Future[None]":
+    def _ask(
+        self, topic: str, verb: str, entries: "list[Any]", again: bool = False
+    ) -> "Future[None]":
         identities = [entry for entry in entries if type(entry) is tuple]
-        message = [verb, len(identities) < len(entries), identities]
+        message = [verb, len(identities) < len(entries), identities, again]
+        if not self._core.mode:
+            return ready(None)  # The start announces all that there is by then.
         return self._core.requests.start((TOPIC_KIND, topic), message)
 
     def announce_soon(self) -> None:
@@ -100,10 +115,11 @@ class PubSubCore:
                 self.unsubscribe(topic, entry)
         if topic in self.subscribers and topic not in self._announcing:
             self._announcing.add(topic)
-            announced = self._ask(topic, "subscribe", self.subscribers[topic])
+            announced = self._ask(topic, "subscribe", self.subscribers[topic], True)
             self._core.when_done(announced, lambda *_: self._announcing.discard(topic))
 
-    def deliver(self, delivery: "list[Any]", address: "str | None") -> None:
+    def deliver(self, arrival: "tuple[list[Any], str | None]") -> None:
+        delivery, address = arrival
         core = self._core
         _, token, topic, payload, identities = delivery[:5]
         entries = self.subscribers.get(topic, ()) if token == core.token else ()

@@ -1,7 +1,7 @@
 """The asking side: find the owner, send, wait and retry."""
 
-from perdure._lazy import load
 from perdure.actor.ref import check_ms
+from perdure.cluster import _part
 from perdure.cluster.placement import REQUEST
 from perdure.future import Future
 
@@ -9,7 +9,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perdure.actor.scheduler import Alarm
     from perdure.cluster.core import ClusterCore
     from perdure.cluster.identity_lookup import Key
 
@@ -21,7 +20,7 @@ class Request(Future):  # type: ignore[type-arg]
     flags: int
     attempts: int
     deadline_ms: int
-    alarm: "Alarm"
+    alarm: "Any" = (0, 0)  # Can be cancelled like a real one.
     attempt = 0
     # Who has the attempt that is under way.
     owner: "str | None" = None
@@ -107,7 +106,6 @@ class Requests:
         core = self._core
         key = request.key
         left_ms = request.deadline_ms - core.system.toolbox.now_ms()
-        request.alarm = 0, 0, id, None
         if left_ms <= 0 or core.system._finished:
             self.fail(request, "RequestTimeout", request.why)
             return
@@ -122,9 +120,7 @@ class Requests:
             return
         request.attempt += 1
         if owner is None:
-            self._retry(
-                request, load("perdure.cluster", "reasons", ()).unowned(core, key)
-            )
+            self._retry(request, _part("reasons").unowned(core, key))
             return
         request.owner = owner
         wait_ms = left_ms // (request.attempts - request.attempt + 1)
@@ -157,7 +153,10 @@ class Requests:
             self.pending, self._free_slots = {}, []
 
     def _fail(self, request: Request, error: str, why: str) -> None:
-        load("perdure.cluster", "reasons", ()).fail(self._core, request, error, why)
+        try:
+            _part("reasons").fail(self._core, request, error, why)
+        except MemoryError as no_room:
+            request.set_exception(no_room)
 
 
 def check_key(key: "Key") -> None:

@@ -1,8 +1,6 @@
 """Starts a member or a client, part by part."""
 
-from perdure._lazy import load
-from perdure.cluster.config import once
-from perdure.cluster.core import StartupMode
+from perdure.cluster import _once, _part
 from perdure.cluster.identity_lookup import TOPIC_KIND, KindRegistry
 from perdure.cluster.member_list import Member
 from perdure.cluster.placement import Placement
@@ -20,7 +18,7 @@ def start(core: "ClusterCore", mode: str) -> "Future[None]":
     config, provider = core.config, core.provider
     if core.mode:
         raise _part("errors").ClusterError("this node already runs as a " + core.mode)
-    is_member = mode == StartupMode.Member
+    is_member = mode == "member"
     if is_member and not config.member_name:
         raise ValueError("a member needs a member_name in its ClusterExtensionConfig")
     started: Future[None] = Future()
@@ -42,14 +40,14 @@ def start(core: "ClusterCore", mode: str) -> "Future[None]":
         blame = "PubSubError"
         _start_timed(core, "pub_sub", core.pub_sub)
     except Exception as error:
-        raise once("stopping").abandon_start(core, blame, error)
+        raise _once("stopping").abandon_start(core, blame, error)
 
     def finish(_: object, error: "Exception | None") -> None:
         if core.starting is not started or core.stopping or not core.mode:
             return
         if error is not None:
             blame = "StartMemberFailed" if is_member else "StartClientFailed"
-            once("stopping").abandon_start(core, blame, error, True)
+            _once("stopping").abandon_start(core, blame, error, True)
             return
         core.joined = True
         core.emit("Startup", core.remote.address, mode)
@@ -60,10 +58,6 @@ def start(core: "ClusterCore", mode: str) -> "Future[None]":
 
     core.when_done(joining, finish)
     return started
-
-
-def _part(name: str) -> "Any":
-    return load("perdure.cluster", name, ())
 
 
 def _join_remoting(core: "ClusterCore") -> None:

@@ -1,7 +1,7 @@
 """Shuts a node down, or undoes a start that failed."""
 
-from perdure._lazy import load
 from perdure.actor import lifecycle
+from perdure.cluster import _part
 from perdure.future import PENDING, Future, ready
 
 TYPE_CHECKING = False
@@ -41,7 +41,7 @@ def shutdown(core: "ClusterCore", graceful: bool) -> "Future[None]":
         else:
             stopped.set_exception(error)
 
-    def stop_provider() -> None:
+    def stop_provider(_: None) -> None:
         core.member_list.stop()
         core.identity_lookup.cache.entries.clear()
         try:
@@ -59,7 +59,7 @@ def shutdown(core: "ClusterCore", graceful: bool) -> "Future[None]":
     if core.placement.activations:
         _stop_activations(core, graceful)
     else:
-        stop_provider()
+        stop_provider(None)
     stopped.poll()  # Raises what has gone wrong already.
     return stopped
 
@@ -76,7 +76,7 @@ def abandon_start(
         if core.gossiper:
             core.gossiper.stop(False)
         if hasattr(core, "placement"):
-            core.placement.on_empty = lambda: None
+            core.placement.on_empty = lambda _: None
             _stop_activations(core, False)
         if late or blame in ("GossipStart", "PubSubError"):
             try:
@@ -112,6 +112,5 @@ def _reset(core: "ClusterCore") -> None:
 
 
 def _as_error(name: str, cause: Exception) -> "Any":
-    load("perdure.cluster", "errors", ())
-    kind = getattr(load("perdure.cluster", "lifecycle_errors", ()), name)
+    kind = getattr(_part("lifecycle_errors"), name)
     return cause if isinstance(cause, kind) else kind(str(cause) or repr(cause))

@@ -12,56 +12,73 @@ if TYPE_CHECKING:
 
 # Nodes repeat their subscriptions every five seconds.
 _LEASE_MS = 30_000
+# A topic that has just moved knows nobody. For this long it keeps its messages for the
+# subscribers that have yet to find it.
+_YOUTH_MS = 6000
+_MAX_EARLY_MESSAGES = 32
+_MAX_EARLY_BYTES = 4608
 _MAX_NODES = 128
 _MAX_IDENTITIES = 64
+_MAX_DELIVERY_BYTES = 4580
 
 
 class Topic(Actor):
     def __init__(self, core: "ClusterCore", name: str) -> None:
-        self.idle_timeout_ms = core.config.topic_idle_timeout_ms
         self._core = core
         self._name = name
+        self.idle_timeout_ms = core.config.topic_idle_timeout_ms
         # Each listening node's token -> its address, the end of its lease, and whether
         # it has been seen among the members.
         self.nodes: dict[int, tuple[str | None, int, bool]] = {}
         self.identities: list[Key] = []
+        self._early: list[bytes] | None = []
+
+    def pre_start(self) -> None:
+        self.start_timer(0, ["mature"], _YOUTH_MS)
 
     def receive(self, message: "Any") -> None:
         verb = message[0]
-        refusal = None
-        if verb == "publish":
-            self.reply(None)
-            self._publish(message[1])
+        caller: Any = self.sender
+        if verb == "mature":
+            self._early = None
             return
         if verb == "subscribe":
-            refusal = self._subscribe(message[1], message[2])
+            refusal = self._subscribe(caller, *message[1:4])
+            if refusal:
+                caller.refuse(refusal, False)
+                return
         elif verb == "unsubscribe":
-            caller: Any = self.sender
             if message[1]:
                 self.nodes.pop(caller.origin, None)
             self.identities = [key for key in self.identities if key not in message[2]]
         elif verb == "failed":
             self._core.warn("the topic %r did not reach %s" % (self._name, message[1]))
-        sender: Any = self.sender
-        if refusal:
-            sender.refuse(refusal, False)
-        else:
-            self.reply(None)
+        self.reply(None)
+        if verb == "publish":
+            self._publish(self._core.remote._encode(message[1]))
+        idle_ms = self._core.config.topic_idle_timeout_ms
+        if idle_ms and (self.nodes or self.identities):
+            idle_ms = max(idle_ms, _LEASE_MS)
+        self.idle_timeout_ms = idle_ms
 
-    def _subscribe(self, has_refs: bool, identities: "list[Key]") -> "str | None":
-        caller: Any = self.sender
+    def _subscribe(
+        self, caller: "Any", has_refs: bool, identities: "list[Key]", again: bool
+    ) -> "str | None":
+        members = self._prune()
+        tokens = [caller.origin] if has_refs and caller.origin not in self.nodes else []
+        identities = [key for key in identities if key not in self.identities]
+        if len(self.nodes) + len(tokens) > _MAX_NODES:
+            return "has no room beyond %d nodes on this topic" % _MAX_NODES
+        if len(self.identities) + len(identities) > _MAX_IDENTITIES:
+            return "has no room beyond %d identities on this topic" % _MAX_IDENTITIES
         if has_refs:
-            members = self._prune()
-            if caller.origin not in self.nodes and len(self.nodes) == _MAX_NODES:
-                return "has %d nodes on this topic already" % _MAX_NODES
             until_ms = self.system.toolbox.now_ms() + _LEASE_MS
             is_member = caller.address in members
             self.nodes[caller.origin] = caller.address, until_ms, is_member
-        for key in identities:
-            if key not in self.identities:
-                if len(self.identities) == _MAX_IDENTITIES:
-                    return "has %d identities on this topic already" % _MAX_IDENTITIES
-                self.identities.append(key)
+        self.identities += identities
+        if again:
+            for payload in self._early or ():
+                self._deliver(payload, tokens, identities)
         return None
 
     def _prune(self) -> "list[str]":
@@ -75,14 +92,25 @@ class Topic(Actor):
         }
         return members
 
-    def _publish(self, message: object) -> None:
-        core = self._core
+    def _publish(self, payload: bytes) -> None:
+        early = self._early
+        if early is not None:
+            early.append(payload)
+            del early[:-_MAX_EARLY_MESSAGES]
+            while sum(map(len, early)) > _MAX_EARLY_BYTES:
+                del early[0]
         self._prune()
+        # Of two boots at one address, the one that was heard from last comes last.
+        tokens = sorted(self.nodes, key=lambda token: self.nodes[token][1])
+        self._deliver(payload, tokens, self.identities)
+
+    def _deliver(self, payload: bytes, tokens: "list[int]", keys: "list[Key]") -> None:
+        core = self._core
         # By address: the token that its refs subscribed under, and the identities there.
         batches: dict[str | None, list[Any]] = {}
-        for token in sorted(self.nodes, key=lambda token: self.nodes[token][1]):
+        for token in tokens:
             batches[self.nodes[token][0]] = [token, []]
-        for key in self.identities:
+        for key in keys:
             try:
                 owner = core.identity_lookup.get(key)
             except Exception:
@@ -90,8 +118,23 @@ class Topic(Actor):
             # Without an owner it is requested from here, which reports the reason.
             address = core.address_of(owner) if owner else None
             batches.setdefault(address, [0, []])[1].append(key)
-        payload = core.remote._encode(message)
         for address in sorted(batches, key=lambda address: address or ""):
             token, identities = batches[address]
-            delivery = [DELIVERY, token, self._name, payload, identities]
-            core.send(address, delivery, core.config.subscriber_timeout_ms)
+            for group in _groups(identities, len(payload) + len(self._name.encode())):
+                delivery = [DELIVERY, token, self._name, payload, group]
+                core.send(address, delivery, core.config.subscriber_timeout_ms)
+                token = 0
+
+
+def _groups(identities: "list[Key]", taken_bytes: int) -> "list[list[Key]]":
+    """One list, unless the identities and a large message do not fit together."""
+    groups: list[list[Key]] = [[]]
+    size = taken_bytes
+    for key in identities:
+        more = len((key[0] + key[1]).encode()) + 8
+        size += more
+        if size > _MAX_DELIVERY_BYTES:
+            groups.append([])
+            size = taken_bytes + more
+        groups[-1].append(key)
+    return groups

@@ -30,6 +30,7 @@ class Fleet:
         # The newest hundred faults that `shake` made, as text.
         self.faults: list[str] = []
         self._random = Random(seed + 1_000_003)
+        self._toolbox_seed = self._random.below(1 << 27)
         self._quiet = quiet
         self._options = options
         self._late = ""

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from perdure.testkit.fleet import Fleet
 
 _KEY = b"the key of a simulated fleet"
-# A system that is still busy after this many slices, with no time passing, never rests.
-_MAX_SLICES = 100_000
 
 
 class Node:
@@ -62,7 +60,8 @@ class Node:
         self.boots += 1
         self._booted_ms = self._due_ms = self._stalled_until_ms = fleet.now_ms
         self._requests = {}
-        self.toolbox = VirtualToolbox(fleet._random.below(1 << 27), fleet._quiet)
+        fleet._toolbox_seed += 1
+        self.toolbox = VirtualToolbox(fleet._toolbox_seed, fleet._quiet)
         self.system = ActorSystem(self.toolbox)
         self.transport = fleet.network.transport(self.address)
         self._mount()
@@ -134,12 +133,9 @@ class Node:
             return
         self._set_clock()
         try:
-            for _ in range(_MAX_SLICES):
+            idle_ms = self.system._work()
+            while idle_ms == 0:
                 idle_ms = self.system._work()
-                if idle_ms != 0:
-                    break
-            else:
-                raise AssertionError("%r never runs out of work" % self.name)
         except PowerCut:
             self.power_off()
             return

@@ -1,0 +1,73 @@
+"""Seeded fleets under every fault, and proof that their checks can fail."""
+
+import os
+import subprocess
+
+import pytest
+
+from board_scripts import ROOT
+from cluster_simulation import simulate
+from perdure.cluster import gossiper, placement, pub_sub, requests
+
+
+@pytest.mark.parametrize("first", range(0, 100, 10))
+def test_once_faults_stop_all_is_well(first):
+    answered = [simulate(seed)[1] for seed in range(first, first + 10)]
+    assert sum(answered) > 500
+
+
+def test_a_seed_gives_the_same_frames_on_every_interpreter(interpreter):
+    heap = ["-X", "heapsize=8M"] if interpreter.is_micropython else []
+    done = subprocess.run(
+        [interpreter.path, *heap, "tests_device/cluster_simulation.py", "1", "2"],
+        cwd=ROOT,
+        env={
+            **os.environ,
+            "MICROPYPATH": ".frozen:lib:tests_device",
+            "PYTHONPATH": "lib",
+        },
+        capture_output=True,
+        text=True,
+    )
+    runs = [simulate(1), simulate(2)]
+    assert runs[0] != runs[1]
+    expected = [f"{seed} {a} {b}" for seed, (a, b) in enumerate(runs, 1)]
+    assert done.stdout.splitlines() == expected, done.stdout + done.stderr
+
+
+def never_restored(self, peer, beat):
+    peer.beat, peer.heard = beat, self._round
+
+
+def forgetful(accept):
+    def accept_afresh(self, *request):
+        self.callers = {}
+        accept(self, *request)
+
+    return accept_afresh
+
+
+def nothing(*arguments):
+    pass
+
+
+FAULTS = {
+    "views differ": (gossiper.Gossiper, "_hear", never_restored),
+    "is active on both": (placement.Placement, "rebalance", nothing),
+    "outlived its deadline": (requests.Requests, "_retry", nothing),
+    "long expired": (placement.Placement, "_forget", nothing),
+    "ran a request twice": (
+        placement.Placement,
+        "accept",
+        forgetful(placement.Placement.accept),
+    ),
+    "is not subscribed": (pub_sub.PubSubCore, "_announce", nothing),
+}
+
+
+@pytest.mark.parametrize("complaint", FAULTS)
+def test_a_fault_in_the_cluster_is_caught(complaint, monkeypatch):
+    monkeypatch.setattr(*FAULTS[complaint])
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(20):
+            simulate(seed)
