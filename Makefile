@@ -29,6 +29,10 @@ soak: toolchain
 bench-flash: toolchain
 	@$(RUN) dev.bench.flash
 
+.PHONY: bench-cluster
+bench-cluster: environment
+	@$(RUN) dev.bench.cluster
+
 .PHONY: bench-remoting
 bench-remoting: toolchain
 	@$(RUN) dev.bench.remoting

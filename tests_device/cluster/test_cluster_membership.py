@@ -1,6 +1,7 @@
 from cluster_support import ask, hosts, listen, logged, new_fleet, owned_by
 from perdure import PENDING, Terminated
 from perdure.cluster import TOPIC_KIND, Topology
+from perdure.remote import RemoteExtensionId
 from perdure.testkit import Probe
 
 
@@ -202,6 +203,27 @@ def test_54_an_unreachable_seed_is_named_and_the_member_starts_alone():
     assert fleet.wait(early) == 1 and fleet["a"].started.poll() is None
     fleet.run_for(30_000)
     assert len(logged(fleet["a"], "no answer from the seeds ['10.0.0.9:4001']")) == 1
+
+
+def test_54_a_seed_that_turns_out_to_be_the_member_itself_is_not_waited_for():
+    def listen_everywhere(node):
+        node.system.extension(RemoteExtensionId).address = "0.0.0.0"
+
+    fleet = new_fleet("a", settle=False, setup=listen_everywhere)
+    fleet.wait(fleet["a"].started, 250)
+    fleet.add("b")
+    fleet.run_for(5000)
+    assert fleet["b"].cluster.member("a").address == "a"
+    assert views(fleet) == ["ab", "ab"] and fleet["a"].toolbox.logged == []
+
+
+def test_54_the_time_to_join_starts_when_the_link_has_had_its_chance():
+    def slow_wifi(node):
+        node.cluster._core.provider._link_pending = lambda: node.toolbox.now_ms() < 8000
+
+    fleet = new_fleet("a", settle=False, seeds=["gone"], setup=slow_wifi)
+    fleet.wait(fleet["a"].started)
+    assert fleet.now_ms == 11_000
 
 
 def test_54_a_client_waits_for_its_seed_for_as_long_as_it_takes():

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _MAX_MEMBERS = const(64)
-_KNOCK_MS = const(250)
 _FORMAT = const(1)
 _HEADER_BYTES = const(8)
 _ENTRY_BYTES = const(12)
@@ -73,7 +72,7 @@ class Gossiper:
         self._remote._on_datagram = self._receive
         self._report()
         self._gossip(None)
-        self._knock(self._core.config.join_timeout_ms)
+        _once("joining").knock((self, self._core.config.join_timeout_ms))
 
     def stop(self, graceful: bool) -> None:
         if graceful and self._running and self.me:
@@ -90,30 +89,6 @@ class Gossiper:
     def set(self, key: str, value: bytes) -> None:
         self.me.version += 1
         self.me.state[key] = self.me.version, value
-
-    def _knock(self, left_ms: int) -> None:
-        """Try the seeds more often than once a round, until the join times out."""
-        if not self._running:
-            return
-        core = self._core
-        remote = self._remote
-        unheard = []
-        for seed in self._seeds:
-            address = remote.transport.resolve(seed)
-            if address != remote.address and not remote._boot_at(address):
-                unheard.append(seed)
-        if left_ms > 0 and self._seeds:
-            for seed in unheard if core.joined else self._seeds:
-                self._send(seed, _ROUND, True, (_record(self.me),) if self.me else ())
-            core.after(_KNOCK_MS, self._knock, left_ms - _KNOCK_MS)
-            return
-        if unheard:
-            core.log(
-                "no answer from the seeds %r, which are tried again. Are they up, with "
-                "the same key and cluster name?" % unheard
-            )
-        if self.me:
-            self.joined.set_result(None)
 
     def _gossip(self, _: None) -> None:
         if not self._running:
@@ -217,7 +192,7 @@ class Gossiper:
         if count and sender and not strangers:
             self.joined.set_result(None)
         if self._predecessor:
-            self.announce([_BLOCKED, self._predecessor], _record(self.me))
+            self.announce([_BLOCKED, self._predecessor], record(self.me))
             self._predecessor = ""
 
         if self.me and (count or flags & _ROUND):
@@ -243,7 +218,7 @@ class Gossiper:
             if peer.token not in versions:
                 for id in [id for id in blocked if id[:-8] == peer.id[:-8]][-1:]:
                     yield [_BLOCKED, id]
-                yield _record(peer)
+                yield record(peer)
         for peer in ahead:
             since = versions.get(peer.token, 0)
             for (number, value), key in sorted([(e, k) for k, e in peer.state.items()]):
@@ -257,8 +232,8 @@ class Gossiper:
             peer.state = {}
             self._changed = True
 
-    def _meet(self, record: "list[Any]", sender: int, notes: "list[Any]") -> None:
-        _, id, address, kinds, beat = record[:5]
+    def _meet(self, item: "list[Any]", sender: int, notes: "list[Any]") -> None:
+        _, id, address, kinds, beat = item[:5]
         peer = Peer(id[:-9], id, address, kinds)
         peers = self.peers
         if peer.token in peers:
@@ -275,7 +250,7 @@ class Gossiper:
                 self._predecessor = id
                 return
             if peer.token == sender:
-                notes.append(_record(rival))
+                notes.append(record(rival))
             if rival.state is not None:
                 return
             del peers[rival.token]
@@ -314,12 +289,15 @@ class Gossiper:
         self._changed = False
 
 
-def _record(peer: Peer) -> "list[Any]":
+def record(peer: Peer) -> "list[Any]":
     return [_MEMBER, peer.id, peer.address, peer.kinds, peer.beat]
 
 
 class SeedProvider(ClusterProvider):
     """Finds the cluster through any of `seeds`, a list of addresses."""
+
+    # boot() replaces it with one that is true until Wi-Fi has had its first chance.
+    _link_pending: "Any" = bool
 
     def __init__(self, seeds: "list[str]") -> None:
         self._seeds: list[str] = _once("config_rules").checked_seeds(seeds)

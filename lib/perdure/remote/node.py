@@ -29,6 +29,7 @@ class Node:
     # For the cluster. Each is given the peer's address and boot id.
     _on_datagram: "Callable[[bytes, str, bytes], object] | None" = None
     _on_link: "Callable[[str, bytes, bool], object] | None" = None
+    _echoed_by = ""  # Where this node's own frames last came from.
     _alarm: "Alarm | None" = None
     _has_rung = False
     _full_polls = 0
@@ -287,6 +288,7 @@ class Node:
     ) -> "str | None":
         """Handle an offer, or a frame that fits no link. None if it made progress."""
         if theirs[:8] == self.boot_id:
+            self._echoed_by = address
             return "reflected"
         link, offers = self._links.get(address), self._offers
         ours = link.token if link and link.theirs in (theirs, b"") else None

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 _SPREAD_MS = 5000
 # An owner remembers a request for 30 s after its deadline, and looks once a second.
 _REMEMBERED_MS = 32_000
+_ALARMS = ("_gossip", "knock", "_sweep", "_tick", "_flush", "_attempt", "_retry")
 
 
 def check(fleet: "Fleet") -> None:
@@ -60,7 +61,7 @@ def _tables(node: "Node", nodes: int) -> "list[tuple[str, int, int]]":
     alarms = [
         alarm
         for alarm in node.system._scheduler.alarms
-        if alarm[2].__name__ in "_gossip _knock _sweep _tick _flush _attempt _retry"
+        if getattr(alarm[2], "__name__", "") in _ALARMS
     ]
     gossiper = getattr(core.provider, "_gossiper", None)
     actors = placement._parent._children or ()
