@@ -97,12 +97,14 @@ E10_BLOCK = uf2_block(
 
 def rp2_firmware(family, flash_size, filesystem_size, version="1.25.0", extra=b""):
     code = bytearray(b"\x55" * 0x1300)
-    info = 0x7188EBF2, XIP + 0x200, XIP + 0x208, 0, 0xE71AA390
+    info = 0x7188EBF2, XIP + 0x200, XIP + 0x20C, 0, 0xE71AA390
     struct.pack_into("<5I", code, 0x1D4, *info)
-    struct.pack_into("<2I", code, 0x200, XIP + 0x300, XIP + 0x320)
+    struct.pack_into("<3I", code, 0x200, XIP + 0x300, XIP + 0x320, XIP + 0x340)
     struct.pack_into("<H2s", code, 0x300, 6, b"RP")
     start = XIP + flash_size - filesystem_size
-    struct.pack_into("<H2s3I", code, 0x320, 7, b"MP", 0, start, filesystem_size)
+    # A ROMFS, which can only be read, and then the filesystem.
+    struct.pack_into("<H2s4IH", code, 0x320, 7, b"MP", 0, start - BLOCK, BLOCK, 0, 1)
+    struct.pack_into("<H2s4IH", code, 0x340, 7, b"MP", 0, start, filesystem_size, 0, 3)
     text = _program(version, extra)
     code[0x400 : 0x400 + len(text)] = text
     pages = [code[at : at + 256] for at in range(0, len(code), 256)]

@@ -28,8 +28,9 @@ _MAX_FLASH_BYTES = 16 << 20
 # From its pico/binary_info, where ports/rp2/rp2_flash.c declares the filesystem.
 _INFO_START = struct.pack("<I", 0x7188EBF2)
 _INFO_HEADER = struct.Struct("<4xII8x")
-_BLOCK_DEVICE = struct.Struct("<4s4xII")
+_BLOCK_DEVICE = struct.Struct("<8xII4xH")
 _MICROPYTHONS_BLOCK_DEVICE = b"\x07\x00MP"
+_WRITABLE = 2  # Later releases declare a ROMFS too, which is not.
 
 
 class Rp2Firmware:
@@ -112,9 +113,10 @@ class Rp2Firmware:
             for (pointer,) in struct.iter_unpack("<I", table):
                 at = pointer - _FLASH_ADDRESS
                 if flash[at : at + 4] == _MICROPYTHONS_BLOCK_DEVICE:
-                    _, address, size = _BLOCK_DEVICE.unpack_from(flash, at)
+                    address, size, flags = _BLOCK_DEVICE.unpack_from(flash, at)
                     offset = address - _FLASH_ADDRESS
-                    if at < offset < offset + size <= _MAX_FLASH_BYTES:
+                    fits = at < offset < offset + size <= _MAX_FLASH_BYTES
+                    if fits and flags & _WRITABLE:
                         return offset, size
         except (ValueError, struct.error):
             pass

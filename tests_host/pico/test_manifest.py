@@ -1,0 +1,50 @@
+"""firmware/manifest.py, as MicroPython's own tool reads it for several ports."""
+
+import runpy
+
+import pytest
+
+from board_scripts import ROOT
+from dev.firmware import MANIFEST, SOURCE
+
+
+def frozen_by(manifest, port, board, libraries=True):
+    tool = runpy.run_path(SOURCE / "tools/manifestfile.py")
+    paths = {
+        "MPY_DIR": SOURCE,
+        "MPY_LIB_DIR": SOURCE / "lib/micropython-lib",
+        "PORT_DIR": SOURCE / "ports" / port,
+        "BOARD_DIR": SOURCE / "ports" / port / "boards" / board if board else "",
+    }
+    paths = {name: str(path) for name, path in paths.items()}
+    reader, required = tool["ManifestFile"](tool["MODE_FREEZE"], paths), []
+    if libraries:  # Debian has no micropython-lib.
+        reader.require = lambda name, **_: required.append(name)
+    reader.execute(str(manifest).replace("$(PORT_DIR)", paths["PORT_DIR"]))
+    return {file.target_path for file in reader.files()} | set(required)
+
+
+@pytest.mark.parametrize(
+    "port, board, default",
+    [
+        ("esp32", "ESP32_GENERIC", "boards/manifest.py"),
+        ("rp2", "RPI_PICO_W", "boards/RPI_PICO_W/manifest.py"),
+        ("stm32", "PYBV10", "boards/PYBV10/manifest.py"),
+        ("nrf", "PCA10056", "modules/manifest.py"),
+        ("unix", None, "variants/standard/manifest.py"),
+    ],
+)
+def test_it_adds_the_library_to_what_the_board_freezes(port, board, default):
+    usual = frozen_by(f"$(PORT_DIR)/{default}", port, board)
+    ours = frozen_by(MANIFEST, port, board)
+    lib = ROOT / "lib"
+    library = {path.relative_to(lib).as_posix() for path in lib.rglob("*.py")}
+    assert usual and usual <= ours
+    assert {name for name in ours - usual if not name.startswith("_perdure_")} == {
+        name for name in library if not name.startswith("perdure/testkit/")
+    }
+
+
+def test_an_error_in_the_boards_own_manifest_is_not_hidden():
+    with pytest.raises(Exception, match="'bundle-networking' not found"):
+        frozen_by(MANIFEST, "rp2", "RPI_PICO_W", libraries=False)
