@@ -56,6 +56,10 @@ def boot(
     earlier call is shut down first, as a journal has one writer.
     """
     system: ActorSystem = tidily(_boot, kinds, homes, journal_kib)
+    if system.cluster:
+        from perdure.device.clustering import collect_often
+
+        collect_often()
     return system
 
 

@@ -1,5 +1,6 @@
 """Joins the cluster that the settings name; see docs/running-a-cluster.md."""
 
+import gc
 import sys
 
 from perdure.device.settings import SettingsError
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from perdure.flash import FlashStore
     from perdure.remote import Transport
 
+_gc: "Any" = gc
 _PORT = 4001
 _TUNING = "gossip_interval_ms heartbeat_expiry_ms idle_timeout_ms max_activations"
 
@@ -61,6 +63,18 @@ def join(
         system.cluster.start_client()
     else:
         system.cluster.start_member()
+
+
+def collect_often() -> None:
+    """Keep a board's heap from crumbling, unless the app has a threshold of its own.
+
+    MicroPython collects only when the heap is full. Frames are garbage that fills it
+    within seconds, so whatever outlives them would end up strewn all over it, leaving
+    no hole for the next frame.
+    """
+    if hasattr(gc, "threshold") and _gc.threshold() < 0:
+        gc.collect()
+        _gc.threshold(_gc.mem_free() // 4)
 
 
 def _transport(
