@@ -15,23 +15,27 @@ def send_all(lab, ref, messages):
             lab.run_for(100)
 
 
+def mixed_sizes(seed):
+    lab = Lab(seed, loss=0.2, duplication=0.2, reordering=0.2, delay_ms=(1, 30))
+    recording = lab.record()
+    a, b = lab.pair()
+    random = Random(seed)
+    sent = [
+        (number, bytes(random.below(4080 if number % 5 == 0 else 40)))
+        for number in range(40)
+    ]
+    for message in sent:
+        send_all(lab, a.ref("b", "probe"), [message])
+        send_all(lab, b.ref("a", "probe"), [message])
+    lab.run_for(20_000)
+    assert a.probe.take() == b.probe.take() == sent
+    assert max(len(frame) for _, _, frame in recording) == 1200
+    assert a.remote._room == b.remote._room == BUDGET
+
+
 def test_messages_of_every_size_arrive_once_and_in_order_both_ways():
     for seed in range(4):
-        lab = Lab(seed, loss=0.2, duplication=0.2, reordering=0.2, delay_ms=(1, 30))
-        recording = lab.record()
-        a, b = lab.pair()
-        random = Random(seed)
-        sent = [
-            (number, bytes(random.below(4080 if number % 5 == 0 else 40)))
-            for number in range(40)
-        ]
-        for message in sent:
-            send_all(lab, a.ref("b", "probe"), [message])
-            send_all(lab, b.ref("a", "probe"), [message])
-        lab.run_for(20_000)
-        assert a.probe.take() == b.probe.take() == sent
-        assert max(len(frame) for _, _, frame in recording) == 1200
-        assert a.remote._room == b.remote._room == BUDGET
+        mixed_sizes(seed)
 
 
 def test_sizes_around_a_fragments_end_arrive_whole():
@@ -43,33 +47,43 @@ def test_sizes_around_a_fragments_end_arrive_whole():
         b.probe.expect(bytes(size))
 
 
+def dialling_at_once(seed):
+    lab = Lab(seed, loss=0.2, duplication=0.3, reordering=0.3, delay_ms=(0, 9))
+    a, b = lab.pair()
+    a.ref("b", "probe").tell("from a")
+    lab.run_for(seed % 12)
+    b.ref("a", "probe").tell("from b")
+    lab.run_for(9000)
+    a.probe.expect("from b")
+    b.probe.expect("from a")
+
+
 def test_two_that_dial_each_other_at_once_lose_nothing():
     for seed in range(25):
-        lab = Lab(seed, loss=0.2, duplication=0.3, reordering=0.3, delay_ms=(0, 9))
-        a, b = lab.pair()
-        a.ref("b", "probe").tell("from a")
-        lab.run_for(seed % 12)
-        b.ref("a", "probe").tell("from b")
-        lab.run_for(9000)
-        a.probe.expect("from b")
-        b.probe.expect("from a")
+        dialling_at_once(seed)
+
+
+def reboots(seed):
+    lab = Lab(seed, loss=0.1, duplication=0.2, reordering=0.2, delay_ms=(1, 20))
+    a, b = lab.pair()
+    random, arrived = Random(seed), []
+    for number in range(60):
+        a.ref("b", "probe").tell(number)
+        lab.run_for(random.below(200))
+        if random.below(8) == 0:
+            arrived += b.probe.take()
+            b = lab.boot("b")
+    lab.run_for(15_000)
+    arrived += b.probe.take()
+    assert arrived == sorted(set(arrived))
+    assert set(arrived + a.dead_letters()) == set(range(60))
+    assert lab.wait(a.ref("b", "echo").ask("at last", 20_000)) == "at last"
+    return len(arrived)
 
 
 def test_reboots_at_any_moment_lose_messages_only_as_dead_letters_and_repeat_none():
     for seed in range(6):
-        lab = Lab(seed, loss=0.1, duplication=0.2, reordering=0.2, delay_ms=(1, 20))
-        a, b = lab.pair()
-        random, arrived = Random(seed), []
-        for number in range(60):
-            a.ref("b", "probe").tell(number)
-            lab.run_for(random.below(200))
-            if random.below(8) == 0:
-                arrived += b.probe.take()
-                b = lab.boot("b")
-        lab.run_for(15_000)
-        arrived += b.probe.take()
-        assert arrived == sorted(set(arrived)) and len(arrived) > 30
-        assert set(arrived + a.dead_letters()) == set(range(60))
+        assert reboots(seed) > 30
 
 
 def test_small_messages_share_a_frame_and_a_reply_carries_the_acknowledgement():

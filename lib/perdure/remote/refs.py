@@ -60,10 +60,6 @@ class RemoteRef(ActorRef):
             asker.future.set_exception(error)
         return asker.future
 
-    def _send(self, message: object, sender: "ActorRef | None") -> None:
-        """Like `tell`, but a refusal is a `RemoteError`."""
-        self._remote._post(self._address, _TELL, self._key, message, sender)
-
     def _watched(self, watcher: Cell, on: bool) -> None:
         from perdure.remote.watch import unwatch, watch
 

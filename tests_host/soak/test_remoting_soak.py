@@ -1,0 +1,16 @@
+"""The ordered channel's seeded tests, with many more seeds."""
+
+import runpy
+
+import pytest
+
+from board_scripts import ROOT
+
+CHANNEL = runpy.run_path(ROOT / "tests_device/remote/test_remote_channel.py")
+
+
+@pytest.mark.parametrize("scenario", ["mixed_sizes", "dialling_at_once", "reboots"])
+def test_500_seeds(scenario):
+    for seed in range(100, 600):
+        print("seed", seed)
+        CHANNEL[scenario](seed)
