@@ -9,7 +9,8 @@ def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
 
     def heap_after(boots):
         for _ in range(boots):
-            b = lab.boot("b")
+            # Kept on purpose, since a stale word on the stack may keep it anyway.
+            b = lab.newest = lab.boot("b")
             lab.run_for(1000)
             a.probe.watch(a.ref("b", "echo"))
             for number in range(10):
@@ -31,5 +32,5 @@ def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
 
     heap_after(10)
     early = lowest_heap()
-    heap_after(30)
-    assert lowest_heap() - early < 640  # One 16-byte block a boot would be more.
+    heap_after(100)
+    assert lowest_heap() - early < 1600  # One 16-byte block a boot would be more.
