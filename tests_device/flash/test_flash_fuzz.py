@@ -3,10 +3,20 @@
 import struct
 
 from flash_fuzz import Fuzzer
-from flash_model import Dice, fresh, head_of, load, overwrite, save, write
+from flash_model import (
+    Dice,
+    finish,
+    fresh,
+    head_of,
+    load,
+    overwrite,
+    replay,
+    save,
+    write,
+)
 from perdure.flash import FlashStore, layout
 from perdure.flash.survey import survey
-from perdure.persistence import JournalError, SnapshotError
+from perdure.persistence import JournalError, PersistentRepr, SnapshotError
 from perdure.testkit import SimulatedFlash
 from support import MICROPYTHON, raises
 
@@ -36,6 +46,27 @@ def test_random_bytes_are_no_journal():
     for read in (lambda: FlashStore(flash), lambda: survey(flash.image())):
         with raises(JournalError, "holds no journal"):
             read()
+
+
+def test_lengths_of_four_gigabytes_are_reported_as_damage():
+    flash, store = fresh()
+    save(store, "meter", 5, "state")
+    event = PersistentRepr("meter", 1, 0, manifest="m")
+    finish(store.journal.write_messages([event]))
+    for start, end, _, tag, _, _, _, _ in list(
+        store._engine.log.blocks.records(0, 256, 4096)
+    ):
+        if tag & 3 != layout.STATE:
+            # The extra metadata's length follows two numbers; the details', a writer id.
+            overwrite(flash, 0, start + 12 + (16 if tag & 3 else 1), b"\xff" * 4)
+            data = flash.image()[start : end - 4]
+            overwrite(flash, 0, start, layout.checked(data, start))
+    store = FlashStore(flash)
+    with raises(SnapshotError, "snapshot 5 of 'meter' is damaged"):
+        load(store, "meter")
+    with raises(JournalError, "the metadata of event 1"):
+        replay(store, "meter")
+    assert survey(flash.image()).ids[0].highest == 1
 
 
 def test_a_state_that_lists_billions_of_snapshots_does_not_hang():

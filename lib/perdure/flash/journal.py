@@ -170,7 +170,8 @@ def split_event(
             return None
         at += 1 + body[at]
     if note & DETAILS:
-        end = at + 4 + int.from_bytes(body[at : at + 4], "little")
+        # Bounded, since a board cannot slice by a long int.
+        end = min(at + 4 + int.from_bytes(body[at : at + 4], "little"), len(body))
         details, at = body[at + 4 : end], end
     return previous, writer, details, body[at:] if at else body
 

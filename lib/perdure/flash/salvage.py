@@ -39,6 +39,7 @@ class Snapshot:
         self.sequence_nr: int
         self.timestamp: int
         self.sequence_nr, self.timestamp, length = struct.unpack_from(PREFIX, body)
+        length = min(length, len(body))
         self.metadata = body[PREFIX_SIZE : PREFIX_SIZE + length]
         self.data = body[PREFIX_SIZE + length :]
 

@@ -207,6 +207,7 @@ def _load(log: "Log", name: str, criteria: SnapshotSelectionCriteria) -> "Steps"
             name, number, "its bytes on the flash fail their checksum"
         )
     _, timestamp, length = struct.unpack_from(PREFIX, body)
+    length = min(length, len(body))  # A board cannot slice by a long int.
     metadata = SnapshotMetadata(name, number, timestamp)
     if length:
         extra = body[PREFIX_SIZE : PREFIX_SIZE + length]
