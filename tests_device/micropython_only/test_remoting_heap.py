@@ -26,11 +26,11 @@ def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
         gc.collect()
         return gc.mem_alloc()
 
-    def lowest_heap():
+    def lowest_heap(boots):
         # Expired asks are pruned now and then, so the lowest points are compared.
-        return min([heap_after(1) for _ in range(12)])
+        return min([heap_after(1) for _ in range(boots)])
 
     heap_after(10)
-    early = lowest_heap()
-    heap_after(100)
-    assert lowest_heap() - early < 1600  # One 16-byte block a boot would be more.
+    early = lowest_heap(12)
+    heap_after(70)
+    assert lowest_heap(36) - early < 1100  # One 16-byte block a boot would be more.
