@@ -35,7 +35,7 @@ B_STATE = "86 02 0b 00 01 656c6576656c 4107"
 B_BLOCKED = "82 00 6a62233030303030303062"
 B_KNOCKS = "01 01 0000000b 01 0c" + B_DIGEST + "9802" + B_RECORD + B_STATE
 
-REQUEST = "89 00 %s 190400 6574616c6c79 6178 4105 191388 00 f6"
+REQUEST = "8a 00 %s 190400 6574616c6c79 6178 4105 191388 00 f6 190400"
 REPLY = "84 01 %s 190400 4105"
 REFUSAL = "85 02 0a 190400 f4 6178"
 DELIVERY = "85 03 %s 6174 45646c65616b 80"
@@ -115,6 +115,22 @@ def test_what_a_later_release_may_add_to_gossip_is_skipped():
     assert a.cluster.members() == ["a", "b"] and a.core.gossiper.peers[11].beat == 9
 
 
+def test_the_table_holds_64_members_and_a_silent_one_makes_room():
+    def meet(number):
+        record = [1, "m%d#%08x" % (number, number), "m%d" % number, [], 1]
+        a.gossip("01 00 0000000b 00 0c" + hexlify(codec.encode([record])).decode())
+
+    a = Wired(SeedProvider([]))
+    for number in range(100, 164):
+        meet(number)
+    assert len(a.cluster.members()) == 64 and a.cluster.member("m163") is None
+    assert "no room for 'm163#000000a3' among 64" in a.toolbox.logged[-1]
+    a.system.run_for(12_000)
+    assert max(map(len, a.sent)) == 8 + 64 * 12
+    meet(163)
+    assert a.cluster.members() == ["a", "m163"] and len(a.core.gossiper.peers) == 64
+
+
 def test_a_request_is_sent_and_its_answers_are_understood_as_in_version_1():
     for answer in REPLY % "0a", REFUSAL:
         a = Wired(kinds={})
@@ -130,7 +146,7 @@ def test_a_request_is_sent_and_its_answers_are_understood_as_in_version_1():
 
 
 def test_a_request_of_version_1_is_answered_also_with_fields_added():
-    for request in REQUEST % "0b", "8a" + REQUEST[2:] % "0b" + "f5":
+    for request in REQUEST % "0b", "8b" + REQUEST[2:] % "0b" + "f5":
         a = Wired()
         a.message("82 09 0a")
         a.message(request)
@@ -140,7 +156,7 @@ def test_a_request_of_version_1_is_answered_also_with_fields_added():
 def test_topics_are_spoken_to_and_deliver_as_in_version_1():
     def to_topic(origin, number, payload):
         request = [0, origin, number, "perdure.topic", "t", raw(payload), 5000, 0, None]
-        return hexlify(codec.encode(request)).decode()
+        return hexlify(codec.encode(request + [1024])).decode()
 
     a = Wired()
     a.message(to_topic(11, 1024, SUBSCRIBE))

@@ -85,6 +85,13 @@ def test_37_a_timeout_evicts_the_pid_and_the_retry_finds_the_new_owner():
     assert fleet.wait(future) == "a"
 
 
+def test_37_a_patient_request_moves_on_as_soon_as_its_owner_is_missed():
+    fleet = new_fleet("ab")
+    fleet["b"].power_off()
+    assert ask(fleet, "a", ON_B, "where", timeout_ms=600_000) == "a"
+    assert 11_000 < fleet.now_ms < 12_200
+
+
 def test_37_a_retry_has_the_same_id_and_is_not_run_again():
     fleet = new_fleet("ab")
     sent = sends_of(fleet, "a")
@@ -245,6 +252,13 @@ def test_an_owner_remembers_no_more_than_max_requests():
     assert ask(fleet, "a", "x", 1) == 1
     fleet.run_for(37_000)
     assert fleet["a"].cluster._core.placement.callers == {}
+
+
+def test_an_owner_that_is_full_forgets_the_requests_that_their_caller_is_done_with():
+    fleet = new_fleet("a", max_requests=8)
+    laptop = fleet.add("laptop", client=True, max_requests=100)
+    futures = [laptop.request("tally", "x", 1) for _ in range(24)]
+    assert [fleet.wait(future) for future in futures] == list(range(1, 25))
 
 
 def test_requests_to_a_dead_member_hold_up_no_others():

@@ -1,6 +1,7 @@
 """What a plain member loads, and how identities move when the members change."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -9,7 +10,7 @@ from dev.mip_package import compile_packages, find_compiler
 from perdure.cluster.identity_lookup import rendezvous
 
 MEMBER = """
-import gc, sys
+import gc, micropython, sys
 from perdure import Actor, ActorSystem, ExtensionId
 from perdure.remote import RemoteExtensionId
 from perdure.testkit import SimulatedNetwork, VirtualToolbox
@@ -22,7 +23,14 @@ def used():
     gc.collect()
     return gc.mem_alloc()
 
+# The table of names grows in large steps, so a first load counts only their text.
+micropython.qstr_info()
+exec("from perdure.cluster import ClusterExtensionId, SeedProvider", {})
+exec("from perdure.cluster import ClusterExtensionConfig", {})
+micropython.qstr_info()
+first = [sys.modules.pop(name) for name in list(sys.modules) if ".cluster" in name]
 before = used()
+import perdure.cluster
 from perdure.cluster import ClusterExtensionConfig, ClusterExtensionId, SeedProvider
 print(used() - before)
 
@@ -38,7 +46,7 @@ print(reply.poll(), config.max_activations, *sys.modules)
 LOADED = "config member_list gossiper identity_lookup placement requests core extension"
 
 
-def test_a_plain_member_holds_at_most_25_kib_of_code(micropython32, tmp_path):
+def test_a_plain_member_holds_at_most_25_kb_of_code(micropython32, tmp_path):
     compile_packages(find_compiler(), tmp_path)
     done = subprocess.run(
         [micropython32.path, "-X", "heapsize=160K", "-c", MEMBER],
@@ -47,8 +55,10 @@ def test_a_plain_member_holds_at_most_25_kib_of_code(micropython32, tmp_path):
         text=True,
         check=True,
     )
-    held, reply, max_activations, *modules = done.stdout.split()
-    assert 10_000 < int(held) <= 25 * 1024
+    *tables, code, last = done.stdout.splitlines()
+    before, after = [int(re.findall(r"data_bytes=(\d+)", line)[0]) for line in tables]
+    assert 20_000 < int(code) + after - before <= 25_000
+    reply, max_activations, *modules = last.split()
     assert reply == "7" and 70 <= int(max_activations) <= 80
     parts = {name.split(".")[2] for name in modules if "perdure.cluster." in name}
     assert parts == set(LOADED.split())

@@ -96,7 +96,7 @@ class ClusterCore:
         for name in sorted(before):
             if before[name].id in change[1]:
                 # Not at once: a member that leaves is still sending its last replies.
-                self.after(1000, self._disconnect, before[name].address)
+                self.after(1000, self._give_up_on, before[name])
         topology_hash: Any = self.member_list.topology_hash
         if self.gossiper:
             self.gossiper.set("$topology", topology_hash.to_bytes(8, "big"))
@@ -107,7 +107,13 @@ class ClusterCore:
         if self.metrics:
             self.metrics.update_members(len(self.member_list.members))
 
-    def _disconnect(self, address: str) -> None:
+    def _give_up_on(self, member: "Member") -> None:
+        pending, address = self.requests.pending, member.address
+        for number in sorted(pending):
+            request = pending.get(number)
+            if request and request.owner_id == member.id:
+                if request.attempt < request.attempts:
+                    self.requests.refused(number, True, "%r has gone" % member.name)
         if address not in [each.address for each in self.member_list.members.values()]:
             self.remote._drop(address)
 

@@ -104,10 +104,8 @@ class ClusterExtension(Extension):
         return agreed
 
     def metrics(self) -> "ClusterMetrics":
-        metrics = _part("metrics")
-        if not self._core.config.metrics_enabled:
-            raise metrics.MetricsDisabled("set metrics_enabled=True to collect metrics")
-        return self._core.metrics or metrics.ClusterMetrics()
+        metrics: ClusterMetrics = _part("metrics").of(self._core)
+        return metrics
 
 
 # The original design's name for it.

@@ -3,7 +3,7 @@
 Each round sends a digest to a few peers: every live member's token, heartbeat and state
 version. A version in a digest is both the sender's watermark and its acknowledgement,
 so nothing is kept per pair of members, and in a settled cluster nobody answers.
-docs/cluster.md has the bytes.
+docs/cluster-format.md has the bytes.
 """
 
 from struct import pack, unpack_from
@@ -48,34 +48,26 @@ class Peer(Member):
 
 
 class Gossiper:
+    # This member, or None on a client.
+    me: "Any" = None
+    _round = 0
+    _changed = _running = False
     # The id that this member has just found itself to supersede.
     _predecessor = ""
 
     def __init__(self, core: "ClusterCore", seeds: "list[str]") -> None:
         self._core = core
         self._remote = core.remote
-        self._seeds = [seed for seed in seeds if seed != core.remote.address]
+        self._seeds = seeds
         self.peers: dict[int, Peer] = {}
         self.live: list[Peer] = []
         self.joined: Future[None] = Future()
-        self._round = 0
-        self._changed = self._running = False
-        self.me: Any = core.member
-        if self.me:
-            me = self.me = Peer(
-                self.me.name, self.me.id, self.me.address, self.me.kinds
-            )
-            self.peers[me.token] = me
 
     def start(self) -> None:
-        self._running = True
-        self._remote._on_datagram = self._receive
-        self._report()
-        self._gossip(None)
-        _once("joining").knock((self, self._core.config.join_timeout_ms))
+        _once("joining").begin(self)
 
     def stop(self, graceful: bool) -> None:
-        if graceful and self._running and self.me:
+        if graceful and self.me:
             self.announce([_BLOCKED, self.me.id])
         self._running = False
         self._remote._on_datagram = None
@@ -307,17 +299,9 @@ class SeedProvider(ClusterProvider):
         return self._gossiper.joined
 
     def start_client(self) -> "Future[None]":
-        if not self._seeds:
-            raise ValueError("a client needs at least one seed")
-        # It only asks for the members' digests, so the core has no gossip to start.
-        self.gossiper = None
-        self._gossiper = Gossiper(self.core, self._seeds)
-        self._gossiper.start()
-        return self._gossiper.joined
+        joined: Future[None] = _once("joining").follow(self)
+        return joined
 
     def shutdown(self, graceful: bool) -> None:
-        gossiper = self._gossiper
-        if graceful and gossiper.me:
-            # Once more, in case the first was lost.
-            gossiper.announce([_BLOCKED, gossiper.me.id])
-        gossiper.stop(False)
+        # A member's notice goes out once more, in case the first was lost.
+        self._gossiper.stop(graceful)

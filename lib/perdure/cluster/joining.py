@@ -1,18 +1,44 @@
-"""Tries the seeds more often than once a round, until the join times out."""
+"""How a gossiper starts and joins. None of this stays on the heap afterwards."""
 
-from perdure.cluster.gossiper import record
+from perdure.cluster.gossiper import Gossiper, Peer, record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perdure.cluster.gossiper import Gossiper
+    from perdure.cluster.gossiper import SeedProvider
+    from perdure.future import Future
 
 _KNOCK_MS = 250
 _ROUND = 1
 
 
+def follow(provider: "SeedProvider") -> "Future[None]":
+    """A client only asks for the members' digests, so the core has no gossip to start."""
+    if not provider._seeds:
+        raise ValueError("a client needs at least one seed")
+    provider.gossiper = None
+    gossiper = provider._gossiper = Gossiper(provider.core, provider._seeds)
+    begin(gossiper)
+    return gossiper.joined
+
+
+def begin(gossiper: Gossiper) -> None:
+    core = gossiper._core
+    remote, member = core.remote, core.member
+    gossiper._seeds = [seed for seed in gossiper._seeds if seed != remote.address]
+    if member:
+        me = gossiper.me = Peer(member.name, member.id, member.address, member.kinds)
+        gossiper.peers[me.token] = me
+    gossiper._running = True
+    remote._on_datagram = gossiper._receive
+    gossiper._report()
+    gossiper._gossip(None)
+    knock((gossiper, core.config.join_timeout_ms))
+
+
 def knock(state: "tuple[Gossiper, int]") -> None:
+    """Try the seeds more often than once a round, until the join times out."""
     gossiper, left_ms = state
     if not gossiper._running:
         return

@@ -2,6 +2,10 @@
 
 from perdure.cluster.errors import ClusterError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perdure.cluster.core import ClusterCore
+
 
 class MetricsDisabled(ClusterError):
     """Metrics were asked for, and none are collected."""
@@ -19,3 +23,9 @@ class ClusterMetrics:
 
     def update_virtual_actors(self, count: int) -> None:
         self.virtual_actors = count
+
+
+def of(core: "ClusterCore") -> ClusterMetrics:
+    if not core.config.metrics_enabled:
+        raise MetricsDisabled("set metrics_enabled=True to collect metrics")
+    return core.metrics or ClusterMetrics()

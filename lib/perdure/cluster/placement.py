@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from perdure.cluster.core import ClusterCore
     from perdure.cluster.identity_lookup import Key
 
-# The first field of each message between nodes; docs/cluster.md has the rest.
+# The first field of each message between nodes; see docs/cluster-format.md.
 REQUEST, REPLY, REFUSAL, DELIVERY = 0, 1, 2, 3
 # A request's flags: it is not to be passed on again; being handled is its reply.
 FORWARDED, ONE_WAY = 1, 2
@@ -145,11 +145,11 @@ class Placement:
                     caller.refuse("takes %r for the owner" % owner)
                 else:
                     payload = core.remote._encode(message)
-                    rest = [payload, left_ms, flags | FORWARDED, caller.address]
-                    core.send(core.address_of(owner), request[:5] + rest, left_ms)
+                    request[5:9] = [payload, left_ms, flags | FORWARDED, caller.address]
+                    core.send(core.address_of(owner), request, left_ms)
             elif kind == STATUS_KIND:
                 caller.tell(_part("status").describe(core))
-            elif earlier is None and not self._has_room():
+            elif earlier is None and not self._has_room(origin, request[9]):
                 caller.refuse("is busy with max_requests (%d)" % len(self.callers))
             else:
                 self.callers[slot] = caller
@@ -226,9 +226,12 @@ class Placement:
                 if core.identity_lookup.get(key) != core.config.member_name:
                     self.activations[key].drain()
 
-    def _has_room(self) -> bool:
+    def _has_room(self, origin: int, oldest_pending: int) -> bool:
         limit = self.core.config.max_requests
         if len(self.callers) >= limit:
+            for caller in self.callers.values():
+                if caller.origin == origin and caller.number < oldest_pending:
+                    caller.deadline_ms = 0
             self._forget(0)
         return len(self.callers) < limit
 

@@ -3,8 +3,8 @@
 from perdure.actor.ref import ActorRef
 from perdure.cluster import _part
 from perdure.cluster.identity_lookup import TOPIC_KIND
+from perdure.cluster.keys import check_key
 from perdure.cluster.placement import ONE_WAY
-from perdure.cluster.requests import check_key
 from perdure.future import PENDING, ready
 
 TYPE_CHECKING = False

@@ -1,7 +1,9 @@
 """The words for what went wrong with a request. A healthy member never loads them."""
 
+from perdure.actor.ref import check_ms
 from perdure.cluster import errors
 from perdure.cluster.identity_lookup import STATUS_KIND, TOPIC_KIND
+from perdure.cluster.keys import check_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +28,20 @@ def fail(core: "ClusterCore", request: "Request", error: str, why: str) -> None:
         text = "%s failed: %s" % (what, why)
     core.warn(text)
     request.set_exception(getattr(errors, error)(text))
+
+
+def reject(
+    core: "ClusterCore", request: "Request", timeout_ms: int, attempts: int
+) -> None:
+    """Raise for a wrong argument, or else fail the request that cannot start."""
+    check_key(request.key)
+    check_ms("timeout_ms", timeout_ms, 1)
+    if type(attempts) is not int or attempts < 1:
+        raise ValueError("attempts must be 1 or more, not %r" % (attempts,))
+    why = "the cluster is not running here"
+    if core.mode:
+        why = "max_requests (%d) are pending" % core.config.max_requests
+    fail(core, request, "RequestFailed", why)
 
 
 def unowned(core: "ClusterCore", key: "Key") -> str:

@@ -1,6 +1,5 @@
 """The asking side: find the owner, send, wait and retry."""
 
-from perdure.actor.ref import check_ms
 from perdure.cluster import _part
 from perdure.cluster.placement import REQUEST
 from perdure.future import Future
@@ -24,6 +23,7 @@ class Request(Future):  # type: ignore[type-arg]
     attempt = 0
     # Who has the attempt that is under way.
     owner: "str | None" = None
+    owner_id = ""
     # What became of the last attempt.
     why = "this node has not joined yet"
 
@@ -52,17 +52,21 @@ class Requests:
             timeout_ms = config.request_timeout_ms
         if attempts is None:
             attempts = config.request_attempts
-        check_ms("timeout_ms", timeout_ms, 1)
-        if type(attempts) is not int or attempts < 1:
-            raise ValueError("attempts must be 1 or more, not %r" % (attempts,))
-        check_key(key)
+        kind, identity = key
         request = Request()
         request.key = key
+        # Nearly every request is plainly in order, and needs none of the rules' code.
+        if not (
+            type(kind) is type(identity) is str
+            and type(timeout_ms) is type(attempts) is int
+            and min(timeout_ms, attempts, config.max_requests - len(self.pending)) > 0
+            and len(kind.encode()) <= 64
+            and len(identity.encode()) <= 255
+            and core.mode
+        ):
+            _part("reasons").reject(core, request, timeout_ms, attempts)
+            return request
         try:
-            if not core.mode:
-                raise ValueError("the cluster is not running here")
-            if len(self.pending) == config.max_requests:
-                raise ValueError("max_requests (%d) are pending" % len(self.pending))
             request.payload = core.remote._encode(message)
         except Exception as error:
             self._fail(request, "RequestFailed", str(error))
@@ -122,11 +126,11 @@ class Requests:
         if owner is None:
             self._retry(request, _part("reasons").unowned(core, key))
             return
-        request.owner = owner
+        request.owner, request.owner_id = owner, core.member_list.members[owner].id
         wait_ms = left_ms // (request.attempts - request.attempt + 1)
         request.alarm = core.after(wait_ms, self._retry, request)
         message = [REQUEST, core.token, request.number, key[0], key[1]]
-        message += request.payload, left_ms, request.flags, None
+        message += request.payload, left_ms, request.flags, None, min(self.pending)
         core.send(core.address_of(owner), message, left_ms)
 
     def _retry(self, request: Request, why: "str | None" = None) -> None:
@@ -157,11 +161,3 @@ class Requests:
             _part("reasons").fail(self._core, request, error, why)
         except MemoryError as no_room:
             request.set_exception(no_room)
-
-
-def check_key(key: "Key") -> None:
-    kind, identity = key
-    if type(kind) is not str or type(identity) is not str:
-        raise TypeError("a kind and an identity or topic are text: %r, %r" % key)
-    if len(kind.encode()) > 64 or len(identity.encode()) > 255:
-        raise ValueError("a kind is at most 64 bytes, and an identity or topic 255")
