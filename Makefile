@@ -25,6 +25,14 @@ soak: export PERDURE_SOAK = 1
 soak: toolchain
 	$(RUN) pytest --numprocesses auto tests_host/soak
 
+.PHONY: bench-member bench-idle-pico
+bench-member: toolchain
+	@$(RUN) dev.bench.member $(ARGS)
+
+bench-idle-pico: firmware
+	@$(RUN) dev.emulator
+	@$(RUN) dev.bench.idle_pico $(FROZEN_UF2)
+
 .PHONY: bench-flash
 bench-flash: toolchain
 	@$(RUN) dev.bench.flash

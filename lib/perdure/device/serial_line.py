@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
     from perdure.device.settings import ClusterSettings
 
-# The largest frame has to fit while an actor is busy, with room for the next to begin.
-_RECEIVE_BYTES = 2048
+# Two of the largest frames, so that a slow handler loses none and no write waits.
+_BUFFER_BYTES = 2560
 
 
 def open_line(system: "ActorSystem", own: "ClusterSettings") -> "Any":
@@ -39,7 +39,9 @@ def _uart(own: "ClusterSettings") -> "Any":
         for name in ("tx", "rx")
         if getattr(own, name) is not None
     }
-    return machine.UART(own.uart, own.baudrate, rxbuf=_RECEIVE_BYTES, **pins)
+    return machine.UART(
+        own.uart, own.baudrate, rxbuf=_BUFFER_BYTES, txbuf=_BUFFER_BYTES, **pins
+    )
 
 
 def _serial_port(own: "ClusterSettings") -> "Any":

@@ -1,0 +1,216 @@
+"""The heap of a member with persistence, in a cluster of 8 on loopback, in real time.
+
+The member is a 32-bit MicroPython process. Its seven peers share this CPython process,
+each with an actor system and a UDP socket of its own.
+"""
+
+import argparse
+import contextlib
+import secrets
+import select
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dev import loopback
+from perdure.actor.actor import Actor
+from perdure.actor.system import ActorSystem
+from perdure.cluster import (
+    ClusterError,
+    ClusterExtensionConfig,
+    ClusterExtensionId,
+    SeedProvider,
+)
+from perdure.future import PENDING, Future
+from perdure.remote import RemoteExtensionId, UdpTransport
+from perdure.toolbox import Toolbox
+from perdure_tools.toolchain.interpreters import find_builds
+
+_APP = Path(__file__).with_name("member_app.py")
+_KEY = secrets.token_hex(16)
+# Twenty times the default pace, so that a thousand restarts take minutes.
+_GOSSIP: dict[str, Any] = {"gossip_interval_ms": 50, "heartbeat_expiry_ms": 30_000}
+_PATIENCE_S = 20
+_AT_ONCE = 5
+_TARGET_KIB = 160
+# A leak of one heap block per restart would be 12.8 KB between the first and last fifth.
+_MOST_GROWTH_BYTES = 4096
+
+
+class Failed(Exception):
+    pass
+
+
+class _Far(Actor):
+    def __init__(self, identity: str) -> None:
+        pass
+
+    def receive(self, message: object) -> None:
+        self.reply(message)
+
+
+class _Quiet(Toolbox):
+    def log(self, text: str, error: BaseException | None = None) -> None:
+        pass
+
+
+class _Peer:
+    def __init__(self, name: str, port: int, seed_port: int) -> None:
+        self._settings = name, port, seed_port
+        self.start()
+
+    def start(self) -> None:
+        name, port, seed_port = self._settings
+        self.system, self.transport = ActorSystem(_Quiet()), UdpTransport(
+            "127.0.0.1", port
+        )
+        self.system.register_extension(RemoteExtensionId(self.transport, _KEY.encode()))
+        config = ClusterExtensionConfig(
+            "farm", name, {"far": _Far}, {"meter": lambda _: "board"}, **_GOSSIP
+        )
+        seeds = SeedProvider([f"127.0.0.1:{seed_port}"])
+        self.cluster = self.system.register_extension(ClusterExtensionId(config, seeds))
+        self.cluster.start_member()
+
+    def crash(self) -> None:
+        self.transport.close()
+
+
+class _Cluster:
+    def __init__(self, member: loopback.Process, peers: list[_Peer]) -> None:
+        self._member, self._peers = member, peers
+        self._litres = 0
+
+    def _run_until(self, done: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        while not done():
+            if self._member.child.poll() is not None or "Error" in self._member.log:
+                raise Failed(self._member.log.strip().rpartition("\n")[2])
+            if time.monotonic() > deadline:
+                raise Failed("the cluster did not settle")
+            for peer in self._peers:
+                peer.system.run_until_idle()
+            if not done():
+                select.select([p.transport._socket for p in self._peers], [], [], 0.005)
+
+    def _results(self, futures: list[Future[Any]]) -> list[Any]:
+        try:
+            self._run_until(lambda: all(f.poll() is not PENDING for f in futures))
+        except ClusterError as error:
+            raise Failed(str(error))
+        return [future.poll() for future in futures]
+
+    def settle(self) -> None:
+        """Until every peer has heard that all 8, the member too, have one view."""
+        self._run_until(
+            lambda: all(len(p.cluster.members()) == 8 for p in self._peers)
+            and len({p.cluster.consensus() for p in self._peers} - {None}) == 1
+            and all(p.cluster.consensus() for p in self._peers)
+        )
+
+    def round(self, number: int) -> None:
+        """A hundred requests to the member, and then a peer's restart."""
+        for batch in range(100 // _AT_ONCE):
+            request = self._peers[(number + batch) % 7].cluster.request
+            field = f"field-{number}-{batch}"
+            asked = [request("meter", "main", 1), request("relay", "relay", field)]
+            asked += [request("echo", str(n), [number, field]) for n in range(3)]
+            self._litres += 1
+            expected = [self._litres, field] + 3 * [[number, field]]
+            if (replies := self._results(asked)) != expected:
+                raise Failed(f"the replies are {replies}, not {expected}")
+        self._peers[number % 7].crash()
+        self._peers[number % 7].start()
+        self.settle()
+
+    def free_heap(self) -> int:
+        return int(
+            self._results([self._peers[0].cluster.status("board")])[0]["free_heap"]
+        )
+
+
+@contextlib.contextmanager
+def _cluster_of_8(board: loopback.MicroPython) -> Iterator[_Cluster]:
+    own, *others = loopback.free_ports(8)
+    with contextlib.ExitStack() as stack:
+        app = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        loopback.write_app(
+            app, _APP, "board", _KEY, loopback.over_udp(own, [], **_GOSSIP)
+        )
+        member = stack.enter_context(loopback.Process(app, board))
+        peers = [_Peer(f"peer-{n}", port, own) for n, port in enumerate(others)]
+        for peer in peers:
+            stack.callback(peer.crash)
+        cluster = _Cluster(member, peers)
+        cluster.settle()
+        yield cluster
+
+
+def _free_heap_by_round(board: loopback.MicroPython, rounds: int) -> list[int]:
+    with _cluster_of_8(board) as cluster:
+        free = []
+        for number in range(rounds):
+            cluster.round(number)
+            free.append(cluster.free_heap())
+        return free
+
+
+def _smallest_kib(board_with: Callable[[int], loopback.MicroPython], kib: int) -> int:
+    """Upwards in steps of 8 KiB, until 6,000 requests and 60 restarts pass."""
+    while kib < 400:
+        try:
+            _free_heap_by_round(board_with(kib), 60)
+            return kib
+        except Failed as error:
+            print(f"  {kib} KiB: {error}", flush=True)
+        kib += 8
+    raise Failed("no heap was enough")
+
+
+def _is_flat(board: loopback.MicroPython, rounds: int) -> bool:
+    free = _free_heap_by_round(board, rounds)
+    fifths = [free[n * rounds // 5 : (n + 1) * rounds // 5] for n in range(5)]
+    # The least, since the table of replies kept for retries fills and empties in turn.
+    least = [min(fifth) for fifth in fifths]
+    print(
+        f"  in {board.heap_kib} KiB, over {100 * rounds:,} requests and {rounds:,} "
+        f"restarts, the least free heap in each fifth: {least}; the most: {max(free)}",
+        flush=True,
+    )
+    return least[0] - least[-1] <= _MOST_GROWTH_BYTES
+
+
+def main() -> int | str:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=1000, help="5 or more")
+    parser.add_argument("--code", choices=["rom", "mpy"], help="measure only this way")
+    args, build = parser.parse_args(), find_builds().get(32)
+    if build is None:
+        sys.exit("This benchmark needs 32-bit MicroPython.")
+    print(build)
+    flat = True
+    with tempfile.TemporaryDirectory() as folder:
+        library = loopback.compile_library(Path(folder))
+        for in_rom in [args.code == "rom"] if args.code else [True, False]:
+
+            def board_with(kib: int, in_rom: bool = in_rom) -> loopback.MicroPython:
+                return loopback.MicroPython(build, library, kib, in_rom)
+
+            print(
+                "Code in ROM" if in_rom else "Code on the heap, from .mpy", flush=True
+            )
+            try:
+                kib = _smallest_kib(board_with, 120 if in_rom else 200)
+                print(f"  the smallest heap that works: {kib} KiB", flush=True)
+                roomy_kib = _TARGET_KIB if in_rom else kib + 16
+                flat = _is_flat(board_with(roomy_kib), args.rounds) and flat
+            except Failed as error:
+                sys.exit(f"The member failed: {error}")
+    return 0 if flat else "The heap grew."
+
+
+if __name__ == "__main__":
+    sys.exit(main())
