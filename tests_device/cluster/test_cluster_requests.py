@@ -261,6 +261,17 @@ def test_an_owner_that_is_full_forgets_the_requests_that_their_caller_is_done_wi
     assert [fleet.wait(future) for future in futures] == list(range(1, 25))
 
 
+def test_an_owner_forgets_the_requests_of_a_boot_that_is_superseded():
+    fleet = new_fleet("ab")
+    ask(fleet, "a", ON_A, 1)
+    for _ in range(5):
+        ask(fleet, "b", ON_A, 1)
+        fleet["b"].reboot()
+        fleet.settle()
+    core = fleet["a"].cluster._core
+    assert list(core.placement.callers) == [(core.token, 0)]
+
+
 def test_requests_to_a_dead_member_hold_up_no_others():
     fleet = new_fleet()
     fleet["c"].power_off()

@@ -219,8 +219,13 @@ class Placement:
         if core.metrics:
             core.metrics.update_virtual_actors(len(self.activations))
 
-    def rebalance(self) -> None:
+    def rebalance(self, blocked: "list[str]") -> None:
         core = self.core
+        # A boot that has a successor retries nothing, however fast boards reboot.
+        gone = [id[-8:] for id in blocked if id[:-9] in core.member_list.members]
+        for slot in list(self.callers):
+            if "%08x" % slot[0] in gone:
+                del self.callers[slot]
         for key in sorted(self.activations):
             if key[0] not in core.config.homes:
                 if core.identity_lookup.get(key) != core.config.member_name:
