@@ -91,7 +91,8 @@ def test_gossip_is_sent_as_in_version_1():
     both = "0000000a 00000001 00000002" + B_DIGEST
     view = hexlify(a.core.member_list.topology_hash.to_bytes(8, "big")).decode()
     topology = "86 02 0a 00 02 6924746f706f6c6f6779 48" + view
-    a.expect("01 00 0000000a 02 0c" + both + "9802" + A_RECORD + topology)
+    arrival = "01 00 0000000a 00 0c 9801" + A_RECORD
+    a.expect(arrival, "01 00 0000000a 02 0c" + both + "9802" + A_RECORD + topology)
     a.cluster.shutdown()
     a.expect(*["01 00 0000000a 00 0c 9801 82 00 6a61233030303030303061"] * 2)
 

@@ -24,6 +24,22 @@ def test_23_a_member_has_a_name_an_id_an_address_and_kinds():
     assert fleet["a"].cluster.member("south") is None
 
 
+def test_a_newcomer_tells_every_member_at_once():
+    fleet = new_fleet("abcdef")
+    fleet.add("g")
+    assert fleet.run_until(fleet.agrees) < 50
+
+
+def test_54_a_member_s_own_host_name_among_the_seeds_is_left_out():
+    def with_names(node):
+        node.transport.resolve = lambda address: address.split(".")[0]
+
+    fleet = new_fleet("a", settle=False, seeds=["a.local"], setup=with_names)
+    assert fleet["a"].started.poll() is None
+    fleet.run_for(5000)
+    assert fleet["a"].toolbox.logged == []
+
+
 def test_23_a_reboot_supersedes_the_old_id_at_once_whatever_the_address():
     fleet = new_fleet("abcde")
     identity = owned_by("e", "abcde")

@@ -181,11 +181,13 @@ class Gossiper:
                 behind = True
         if self._changed:
             self._report()
-        if count and sender and not strangers:
-            self.joined.set_result(None)
+        arrived = count and sender and not strangers and self.joined.set_result(None)
         if self._predecessor:
             self.announce([_BLOCKED, self._predecessor], record(self.me))
             self._predecessor = ""
+        elif arrived and self.me:
+            # The sooner the others know, the shorter two activations overlap.
+            self.announce(record(self.me))
 
         if self.me and (count or flags & _ROUND):
             ahead = [p for p in self.live if versions.get(p.token, -1) < p.version]

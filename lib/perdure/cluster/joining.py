@@ -26,7 +26,8 @@ def follow(provider: "SeedProvider") -> "Future[None]":
 def begin(gossiper: Gossiper) -> None:
     core = gossiper._core
     remote, member = core.remote, core.member
-    gossiper._seeds = [seed for seed in gossiper._seeds if seed != remote.address]
+    resolve = remote.transport.resolve
+    gossiper._seeds = [s for s in gossiper._seeds if resolve(s) != remote.address]
     if member:
         me = gossiper.me = Peer(member.name, member.id, member.address, member.kinds)
         gossiper.peers[me.token] = me
