@@ -116,6 +116,16 @@ def test_what_a_later_release_may_add_to_gossip_is_skipped():
     assert a.cluster.members() == ["a", "b"] and a.core.gossiper.peers[11].beat == 9
 
 
+def test_a_digest_is_answered_only_if_a_heartbeat_in_it_is_over_three_rounds_old():
+    a = Wired(SeedProvider([]))
+    a.gossip(B_KNOCKS)
+    a.system.run_for(4000)
+    for beat, answers in (5, 0), (2, 0), (1, 1):
+        a.sent = []
+        a.gossip("01 01 0000000b 02 0c 0000000a %08x 00000002" % beat + B_DIGEST)
+        assert len(a.sent) == answers
+
+
 def test_the_table_holds_64_members_and_a_silent_one_makes_room():
     def meet(number):
         record = [1, "m%d#%08x" % (number, number), "m%d" % number, [], 1]

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _MAX_MEMBERS = const(64)
+# A sender whose news of somebody is older than ours by more rounds than this is answered.
+_LAG = const(3)
 _FORMAT = const(1)
 _HEADER_BYTES = const(8)
 _ENTRY_BYTES = const(12)
@@ -160,7 +162,7 @@ class Gossiper:
             peers[sender].address = address
 
         versions = {}
-        behind = strangers = False
+        differs = strangers = False
         for at in range(_HEADER_BYTES, end, stride):
             token, beat, version = unpack_from(">III", data, at)
             peer = peers.get(token)
@@ -176,9 +178,11 @@ class Gossiper:
                 continue
             if beat > peer.beat:
                 self._hear(peer, beat)
+            elif beat + _LAG < peer.beat:
+                differs = True
             versions[token] = version
             if version > peer.version and peer.state is not None:
-                behind = True
+                differs = True
         if self._changed:
             self._report()
         arrived = count and sender and not strangers and self.joined.set_result(None)
@@ -192,7 +196,9 @@ class Gossiper:
         if self.me and (count or flags & _ROUND):
             ahead = [p for p in self.live if versions.get(p.token, -1) < p.version]
             # With the digest, a newcomer can tell when it has heard of everybody.
-            wanted = behind or strangers or not sender or len(versions) < len(self.live)
+            wanted = (
+                differs or strangers or not sender or len(versions) < len(self.live)
+            )
             digest = bool(flags & _ROUND and wanted)
             if digest or ahead or notes:
                 self._send(address, 0, digest, self._news(notes, ahead, versions))
