@@ -1,6 +1,5 @@
 """The water meter on the real rp2.Flash, put there in each of the ways there are."""
 
-import json
 import re
 import threading
 import time
@@ -36,21 +35,12 @@ def deploy(capsys, app, pico):
     return deployed.out
 
 
-def package_for_one_board(folder):
-    """The compiled mip package without its networking, as every KiB is slow to send."""
-    mip_package.compile_packages(installed_compilers()[0].program, folder)
-    package = json.loads((folder / "package.json").read_text())
-    wanted = re.compile(r"perdure/((actor|device|flash|persistence)/|[^/]*$)").match
-    package["urls"] = [pair for pair in package["urls"] if wanted(pair[0])]
-    (folder / "package.json").write_text(json.dumps(package))
-    return folder / "package.json"
-
-
 def test_plain_mpremote_installs_a_meter_that_outlives_a_reset(
     stock, meter, tmp_path, report
 ):
+    mip_package.compile_packages(installed_compilers()[0].program, tmp_path / "mpy")
     with EmulatedPico(stock) as pico:
-        pico.mpremote("mip", "install", package_for_one_board(tmp_path / "mpy"))
+        pico.mpremote("mip", "install", tmp_path / "mpy/package.json")
         pico.mpremote("cp", meter / "main.py", meter / "perdure.json", ":")
         pico.power_cycle()
         assert litres(pico) == 0

@@ -35,8 +35,8 @@ def images(tmp_path_factory):
     firmwares["Pico"] = rp2_firmware(*PICOS["Pico"])
     for name, data in firmwares.items():
         (folder / "firmware").write_bytes(data)
-        arguments = [app, "--firmware", folder / "firmware", "-o", folder / name]
-        assert cli.main(["image", *map(str, arguments)]) == 0
+        assert cli.main(["image", str(app), f"--firmware={folder}/firmware"]) == 0
+        next(app.glob("build/image.*")).rename(folder / name)
     return folder
 
 

@@ -40,9 +40,14 @@ NATIVE = "import micropython\n@micropython.native\ndef fast():\n    pass\n"
 
 
 def image(capsys, firmware, *options, **files):
+    """Leaves the image, whichever its kind, at "out"."""
     Path("firmware").write_bytes(firmware)
     app_with("app", **files)
-    return perdure(capsys, "image", "app", "--firmware=firmware", "-o", "out", *options)
+    out = Path("out.uf2" if firmware.startswith(b"UF2") else "out.bin")
+    made = perdure(capsys, "image", "app", "--firmware=firmware", "-o", out, *options)
+    if out.exists():
+        out.replace("out")
+    return made
 
 
 def esp_flash(chip="ESP32"):
@@ -65,7 +70,9 @@ def test_a_uf2_fills_the_flash_with_the_firmware_and_the_app(board, capsys):
     family, flash_size, filesystem_size = PICOS[board]
     firmware = rp2_firmware(*PICOS[board])
     made = image(capsys, firmware, **{"réglages_txt": "é"})
-    assert made.out.startswith(f"Wrote out for the {board}: MicroPython 1.25, 2 files")
+    assert made.out.startswith(
+        f"Wrote out.uf2 for the {board}: MicroPython 1.25, 2 files"
+    )
     preamble = E10_BLOCK * (family != RP2040)
     assert Path("out").read_bytes().startswith(preamble)
     flash = flash_from_uf2(Path("out").read_bytes()[len(preamble) :], family)
@@ -187,7 +194,7 @@ def test_an_image_with_secrets_is_private_and_says_so(capsys):
     files = {"perdure_json": '{"wifi": {"ssid": "barn"}}'}
     files["perdure.secrets_json"] = '{"wifi": {"password": "hay and straw"}}'
     made = image(capsys, PICO, **files)
-    assert "whoever gets out can read the secrets of perdure.secrets.json" in made.err
+    assert "gets out.uf2 can read the secrets of perdure.secrets.json" in made.err
     assert Path("out").stat().st_mode & 0o077 == 0
 
 
@@ -266,10 +273,17 @@ def test_an_app_or_a_journal_that_does_not_fit_gets_one_line(capsys):
     assert "2 MiB of flash cannot" in refusal(image(capsys, ESP32, "--flash-mib=2"))
 
 
-def test_the_firmware_is_never_replaced_nor_an_image_used_as_firmware(capsys):
-    assert "cannot replace firmware" in refusal(image(capsys, PICO, "-o", "firmware"))
-    assert Path("firmware").read_bytes() == PICO
-    for firmware in (PICO, ESP32):
-        image(capsys, firmware, "-o", "first")
-        again = image(capsys, Path("first").read_bytes())
-        assert refusal(again) == "firmware has an app already. Name plain firmware."
+def test_no_input_is_replaced_nor_any_file_of_another_kind(capsys):
+    for name in ("firmware", "app/main.py", "app/font.bin"):
+        made = image(capsys, ESP32, "-o", name, font_bin="glyphs")
+        assert refusal(made).startswith(f"the image cannot replace {name}.")
+        assert Path(name).stat().st_size < MIB
+    made = image(capsys, PICO, "-o", "notes.txt")
+    assert refusal(made) == "name a .uf2 file for the image, not notes.txt"
+
+
+@pytest.mark.parametrize("firmware", [PICO, ESP32], ids=["uf2", "bin"])
+def test_an_image_is_not_taken_for_firmware(firmware, capsys):
+    image(capsys, firmware)
+    again = image(capsys, Path("out").rename("first").read_bytes())
+    assert refusal(again) == "firmware has an app already. Name plain firmware."

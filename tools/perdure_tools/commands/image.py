@@ -1,7 +1,8 @@
 """Make one flashable file from MicroPython's firmware, the library and an app.
 
 FILE is a download from micropython.org, or your own build: the .uf2 for a Pico, the
-.bin for an ESP32. `perdure flash` writes the result to a board.
+.bin for an ESP32. `perdure flash` writes the result to a board. Like the board, the
+image holds the app's secrets as plain text.
 """
 
 import argparse
@@ -64,8 +65,7 @@ def run(args: argparse.Namespace) -> int:
     output = args.output or args.folder / "build" / f"image{firmware.suffix}"
     if firmware.has_app:
         raise CommandError(f"{firmware.path} has an app already. Name plain firmware.")
-    if output.exists() and (output.is_dir() or output.samefile(firmware.path)):
-        raise CommandError(f"the image cannot replace {output}. Name another file.")
+    _check_output(output, firmware, app)
     if app.settings.board and not firmware.suits(board_named(app.settings.board)):
         raise CommandError(
             f"{firmware.path} is for the {firmware.board_name}, and {FILE_NAME} says "
@@ -88,6 +88,14 @@ def run(args: argparse.Namespace) -> int:
     )
     print(printable(summary))
     return 0
+
+
+def _check_output(output: Path, firmware: Firmware, app: App) -> None:
+    inputs = [firmware.path, *(app.folder / name for name in app.files)]
+    if output.exists() and (output.is_dir() or any(map(output.samefile, inputs))):
+        raise CommandError(f"the image cannot replace {output}. Name another file.")
+    if output.suffix.lower() != firmware.suffix:
+        raise CommandError(f"name a {firmware.suffix} file for the image, not {output}")
 
 
 def _compiler(firmware: Firmware, version: tuple[int, int]) -> Compiler | None:
