@@ -4,7 +4,7 @@ import os
 
 import perdure
 from counting_app import Counter, add
-from perdure import Actor
+from perdure import Actor, Kill, backoff_on_failure, backoff_on_stop
 from perdure.device import pause_watchdog
 from perdure.device.crashes import CrashLog, parse
 from perdure.testkit.nor_flash import PowerCut
@@ -102,6 +102,45 @@ def test_storing_and_replaying_for_long_is_progress_but_replaying_in_a_loop_is_n
         system.spawn(Failing)
         cause, uptime_ms = board.until_reset(system.run_for, MINUTE_MS)
         assert cause == "watchdog" and 20 * 500 < uptime_ms < 16_000
+
+
+class Sensorless(Actor):
+    def pre_start(self):
+        raise OSError(5)
+
+
+class Unrecoverable(Counter):
+    def on_recovery_completed(self):
+        self.persist(1, lambda _: None)
+
+    def receive_recover(self, event):
+        raise ValueError(event)
+
+
+def test_a_top_level_actor_that_a_failure_has_stopped_resets_the_board():
+    for factory in Sensorless, Unrecoverable, backoff_on_failure(Sensorless, 10, 10):
+        with RunningBoard("rp2", watchdog_ms=2000) as board:
+            add(perdure.boot(), 1)
+            board.restart()
+            system = perdure.boot()
+            system.spawn(factory, "meter")
+            cause, uptime_ms = board.until_reset(system.run_for, MINUTE_MS)
+            assert cause == "watchdog" and uptime_ms < 5000
+            assert whats(board)[-1] == "a failure has stopped /user/meter"
+
+
+def test_an_actor_that_is_stopped_on_purpose_or_replaced_is_no_fault():
+    with RunningBoard("esp32", watchdog_ms=2000) as board:
+        system = perdure.boot()
+        obeying(system, "stopped").tell(lambda actor: actor.stop())
+        obeying(system, "killed").tell(Kill)
+        obeying(system, "parent").tell(lambda actor: actor.spawn(Sensorless))
+        system.spawn(backoff_on_stop(Sensorless, 5000, 5000))
+        system.spawn(Sensorless, "replaced")
+        system.run_for(1500)
+        obeying(system, "replaced")
+        system.run_for(20_000)
+        assert board.uptime_ms == 21_500
 
 
 def test_main_py_has_a_minute_to_start_running_its_actors():

@@ -1,13 +1,16 @@
 """An actor system that feeds the chip's watchdog for as long as it makes progress.
 
 Progress is running out of work, or an actor storing or replaying an event that it had
-not reached before. A stuck handler never lets `_check` run; a livelock fails it.
+not reached before. A stuck handler never lets `_check` run; a livelock fails it, and
+so does a top-level actor that a failure has stopped.
 """
 
 import os
 import sys
 
+from perdure.actor.cell import STOPPING
 from perdure.actor.dispatcher import NO_MESSAGE
+from perdure.actor.messages import ActorKilled
 from perdure.actor.system import ActorSystem
 from perdure.device.reset_timer import reset_timer
 from perdure.persistence.extension import extension_of
@@ -16,12 +19,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from perdure.actor.cell import Cell
     from perdure.device.toolbox import DeviceToolbox
 
 _CHECK_MS = 1000
 # From boot() to the first run, an app may have imports to compile and sensors to wake.
 _START_UP_MS = 60_000
 _HEALTHY_AFTER_MS = 300_000
+_MAX_LOST = 8
 
 
 class WatchedSystem(ActorSystem):
@@ -37,6 +42,8 @@ class WatchedSystem(ActorSystem):
         self._progress_at_ms = 0
         self._has_run = self._rested = self._stalled = False
         self._reached: dict[str, int] = {}
+        # Top-level actors that a failure has stopped, until others take their names.
+        self._lost: list[Cell] = []
         self._timer = reset_timer()
         self._timer.suspect = self._running_actor
         self.on_shutdown(self._timer.pause)
@@ -89,6 +96,24 @@ class WatchedSystem(ActorSystem):
             if waiter:
                 waiter.wait_io_event = wait
 
+    def stop(self, ref: "Any") -> None:
+        super().stop(ref)
+        if ref._failure is not None and not isinstance(ref._failure, ActorKilled):
+            self._lose(ref)
+
+    def _log(self, cell: "Any", what: str, error: "BaseException | None") -> None:
+        # A persistent actor whose store fails stops without its supervisor.
+        if what.endswith(", and stops") and cell._state & STOPPING:
+            self._lose(cell)
+        super()._log(cell, what, error)
+
+    def _lose(self, cell: "Any") -> None:
+        # A `backoff_on_failure` supervisor follows a child that it will not replace.
+        while not getattr(cell._parent._actor, "_replace_child", True):
+            cell = cell._parent
+        if cell._parent is self._user and len(self._lost) < _MAX_LOST:
+            self._lost.append(cell)
+
     def _on_escape(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
             self._timer.pause()
@@ -121,6 +146,11 @@ class WatchedSystem(ActorSystem):
             self._give_up(now_ms)
 
     def _has_progressed(self) -> bool:
+        while self._lost:
+            lost = self._lost[0]
+            if (self._user._children or {}).get(lost._name, lost) is lost:
+                return False
+            del self._lost[0]
         if self._rested:
             self._rested = False
             self._reached.clear()
@@ -142,6 +172,8 @@ class WatchedSystem(ActorSystem):
             self._limit_ms,
             ", ".join(busy) or "restarts",
         )
+        if self._lost:
+            what = "a failure has stopped " + self._lost[0].path
         try:
             self.toolbox.log(what)
             self.toolbox._crash_log().add_now(what, timestamp_ms(self), now_ms)
