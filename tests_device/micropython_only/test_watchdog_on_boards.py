@@ -7,6 +7,7 @@ from counting_app import Counter, add
 from perdure import Actor, Kill, backoff_on_failure, backoff_on_stop
 from perdure.device import pause_watchdog
 from perdure.device.crashes import CrashLog, parse
+from perdure.persistence import JournalError
 from perdure.testkit.nor_flash import PowerCut
 from simulated_machine import RunningBoard
 from simulated_ports import PORTS, SimulatedBoard, fill_filesystem, read_file
@@ -149,6 +150,44 @@ def test_main_py_has_a_minute_to_start_running_its_actors():
             perdure.boot()
             _, uptime_ms = board.until_reset(board.pass_time, 2 * MINUTE_MS)
             assert MINUTE_MS <= uptime_ms <= MINUTE_MS + 1000
+
+
+def test_an_error_inside_boot_is_kept_and_tried_again_until_safe_mode():
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=2000) as board:
+            os.mkdir("/perdure-journal.restoring")
+            for _ in range(3):
+                with raises(JournalError):
+                    perdure.boot()
+                _, uptime_ms = board.until_reset(board.pass_time, 2 * MINUTE_MS)
+                assert MINUTE_MS <= uptime_ms <= MINUTE_MS + 1000
+            assert whats(board)[0] == "boot() failed"
+            assert "was interrupted" in board.crashes()[0]["traceback"]
+            os.rmdir("/perdure-journal.restoring")
+            assert is_held_back(board)
+
+
+def test_boot_may_take_minutes_but_not_for_ever_and_ctrl_c_pauses_it():
+    def boot_taking(minutes):
+        from perdure.device import placement
+
+        def slowly(block_count):
+            placement.open_region = open_region
+            board.pass_time(minutes * MINUTE_MS)
+            return open_region(block_count)
+
+        open_region, placement.open_region = placement.open_region, slowly
+        perdure.boot()
+
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=2000) as board:
+            boot_taking(9)
+            board.restart()
+            assert board.until_reset(boot_taking, 11)[0] == "watchdog"
+            board.ctrl_c_at_ms = 1000
+            with raises(KeyboardInterrupt):
+                boot_taking(1)
+            board.pass_time(59 * MINUTE_MS)
 
 
 def test_ctrl_c_holds_the_watchdog_off_through_a_soft_reset_and_is_no_failure():

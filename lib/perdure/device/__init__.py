@@ -55,7 +55,12 @@ def boot(
     cluster that the settings name, which becomes `system.cluster`. A system from an
     earlier call is shut down first, as a journal has one writer.
     """
-    system: ActorSystem = tidily(_boot, kinds, homes, journal_kib)
+    try:
+        system: ActorSystem = tidily(_boot, kinds, homes, journal_kib)
+    except BaseException as error:
+        if _settings and _settings.watchdog_ms:
+            load(__name__, "safe_mode", ()).boot_failed(error, _settings._hidden)
+        raise
     if system.cluster:
         from perdure.device.clustering import collect_often
 
@@ -70,14 +75,6 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
     app_folder, state_folder = folders()
     settings = find_settings(app_folder)
     _unload("device", "cluster_rules settings_rules strict_json")
-    if (kinds or homes) and not (settings and settings.cluster):
-        raise load(__name__, "SettingsError", _EXPORTS)(
-            'boot() was given kinds or homes, but there is no "cluster" in '
-            "%sperdure.json" % app_folder
-        )
-    if settings and journal_kib is None:
-        journal_kib = settings.journal_kib
-    block_count = blocks_in(journal_kib)
     if _booted is not None:
         try:
             _booted[0].shutdown()
@@ -87,8 +84,15 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
     _settings = settings
     watchdog_ms = settings and settings.watchdog_ms
     if watchdog_ms:
-        failed_boots = load(__name__, "safe_mode", ()).settle_last_boot(state_folder)
-    region = open_region(block_count)
+        failed_boots = load(__name__, "safe_mode", ()).begin_boot(state_folder)
+    if (kinds or homes) and not (settings and settings.cluster):
+        raise load(__name__, "SettingsError", _EXPORTS)(
+            'boot() was given kinds or homes, but there is no "cluster" in '
+            "%sperdure.json" % app_folder
+        )
+    if settings and journal_kib is None:
+        journal_kib = settings.journal_kib
+    region = open_region(blocks_in(journal_kib))
     del blocks_in, find_settings, folders, open_region
     _unload("device", "placement board safe_mode")
     _unload("flash.regions", "block_map folder mounts")

@@ -1,7 +1,7 @@
-"""Counts the boots that the watchdog ended, and holds back an app that keeps failing.
+"""Watches over `boot()`, counts failed boots, and holds back an app that keeps failing.
 
-The count is in a file that exists only after such a reset, so a sound boot, a power
-cut and a deep sleep write nothing.
+The count is in a file that exists only after a watchdog reset, so a sound boot, a
+power cut and a deep sleep write nothing.
 """
 
 import os
@@ -12,10 +12,38 @@ from perdure.device.reset_timer import reset_timer
 FILE_NAME = "perdure-failed-boots"
 _FAILED_BOOTS = 3
 _HOLD_MINUTES = 10
+# Making the largest journal erases 999 blocks, and each may take 400 ms.
+_BOOT_MS = 600_000
+_RETRY_MS = 60_000
 
 
-def settle_last_boot(state_folder: str) -> "str | None":
+def begin_boot(state_folder: str) -> "str | None":
     """Returns once the app may start, with the path of the count if there is one."""
+    path = _settle_last_boot(state_folder)
+    reset_timer().start(_BOOT_MS)
+    return path
+
+
+def boot_failed(error: BaseException, secrets: "tuple[str, ...]") -> None:
+    timer = reset_timer()
+    if not (timer.machine and timer.timeout_ms):
+        return
+    if isinstance(error, KeyboardInterrupt):
+        timer.pause()
+    elif isinstance(error, Exception):
+        timer.start(_RETRY_MS)
+        try:
+            from perdure.device.crashes import CrashLog
+            from perdure.device.placement import folders
+            from perdure.device.tracebacks import traceback_of
+
+            traceback = traceback_of(error, secrets)
+            CrashLog(folders()[1]).add("boot() failed", traceback, None, 0)
+        except Exception as another:  # It must not take the place of the first.
+            print("perdure: the crash log cannot be written: %r" % another)
+
+
+def _settle_last_boot(state_folder: str) -> "str | None":
     timer, path = reset_timer(), state_folder + FILE_NAME
     culprit = None if timer.cause_was_read else timer.culprit()
     timer.cause_was_read = True
