@@ -74,12 +74,21 @@ class Connection:
         finished = hard_reset = False
         try:
             self._stop(watchdog.HOLD if restart else watchdog.SILENCE)
-            hard_reset = restart and self.transport.eval("bool(needs_hard_reset)")
+            hard_reset = restart  # Nothing else ends a watchdog that was not silenced.
+            can_silence = restart and not self.transport.eval("bool(needs_hard_reset)")
             link = BoardLink(self.port, self.transport)
-            with _feeding(link) if restart else contextlib.nullcontext():
-                yield link
-            if restart and not hard_reset:
+            try:
+                with _feeding(link) if restart else contextlib.nullcontext():
+                    yield link
+            except (CommandError, TransportExecError):  # The board still answers.
+                if can_silence:
+                    with contextlib.suppress(TransportError, OSError):
+                        link.run(watchdog.SILENCE)
+                        hard_reset = False
+                raise
+            if can_silence:
                 link.run(watchdog.SILENCE)  # The app starts its own again.
+                hard_reset = False
             finished = True
         except TransportExecError as error:
             raise CommandError(_describe(self.port, error))

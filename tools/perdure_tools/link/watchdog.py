@@ -1,22 +1,21 @@
 """Board code that keeps an app's watchdog from firing while the app is stopped.
 
 `machine.WDT` outlives a soft reset and can be neither stopped nor asked about, but
-making it again sets a new timeout. Only an RP2 has a register that tells whether it
-runs, and turns it off. Other boards get a watchdog in any case, and then a hard reset.
+making it again sets a new timeout. Every board gets one, as Ctrl-C may have paused the
+app's. An RP2 has a register that turns it off again; other boards need a hard reset.
 """
 
 # Bit 30 of CTRL enables it. A write 0x3000 higher clears the bits that it names.
 _RP2 = """
 import machine, sys
 control = 0x400D8000 if 'RP2350' in repr(sys.implementation) else 0x40058000
-rp2_running = sys.platform == 'rp2' and machine.mem32[control] >> 30 & 1
 """
 
 # Defines feed(). Should the laptop go away, the watchdog starts the app again.
 HOLD = _RP2 + """
 feed = lambda: None
 needs_hard_reset = sys.platform != 'rp2' and hasattr(machine, 'WDT')
-if rp2_running or needs_hard_reset:
+if hasattr(machine, 'WDT'):
     feed = machine.WDT(timeout=8000).feed
 """
 
@@ -24,7 +23,7 @@ if rp2_running or needs_hard_reset:
 # SCRATCH0 is cleared so that boot() does not take the next reset for a crash.
 SILENCE = _RP2 + """
 feed = lambda: None
-if rp2_running:
+if sys.platform == 'rp2':
     machine.mem32[control + 0x3000] = 1 << 30
     machine.mem32[control + 12] = 0
 elif sys.platform in ('esp32', 'virtual') and hasattr(machine, 'WDT'):
