@@ -164,6 +164,15 @@ def test_a_request_of_version_1_is_answered_also_with_fields_added():
         a.expect(REPLY % "0b")
 
 
+def test_a_retry_that_outlives_its_caller_s_boot_is_not_run_again():
+    a = Wired()
+    a.message(REQUEST % "0b")
+    a.remote.block_list.block("b#0000000b")
+    a.provider.show(member("b", 12, kinds=()))
+    a.message(REQUEST % "0b")
+    assert a.seen == [("a", "start x"), ("a", 5)] and a.core.placement.callers == {}
+
+
 def test_topics_are_spoken_to_and_deliver_as_in_version_1():
     def to_topic(origin, number, payload):
         request = [0, origin, number, "perdure.topic", "t", raw(payload), 5000, 0, None]

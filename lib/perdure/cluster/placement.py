@@ -102,6 +102,9 @@ class Activation:
 class Placement:
     # Set while the member leaves, and called when the last activation has stopped.
     on_empty: "Callable[[None], object] | None" = None
+    # The tokens of boots that have a successor. Their requests are forgotten, lest quick
+    # reboots fill the heap, and so any that is still on its way must be dropped.
+    _superseded = ""
 
     def __init__(self, core: "ClusterCore") -> None:
         self.core = core
@@ -121,6 +124,8 @@ class Placement:
         caller = Caller(core, None if origin == core.token else via or address, request)
         slot = origin, number & 1023
         earlier = self.callers.get(slot)
+        if earlier is None and "%08x" % origin in self._superseded:
+            return
         if earlier is not None and earlier.number >= number:
             reply = earlier.reply
             if earlier.number > number or not reply:
@@ -221,10 +226,10 @@ class Placement:
 
     def rebalance(self, blocked: "list[str]") -> None:
         core = self.core
-        # A boot that has a successor retries nothing, however fast boards reboot.
         gone = [id[-8:] for id in blocked if id[:-9] in core.member_list.members]
+        self._superseded = " ".join(gone)
         for slot in list(self.callers):
-            if "%08x" % slot[0] in gone:
+            if "%08x" % slot[0] in self._superseded:
                 del self.callers[slot]
         for key in sorted(self.activations):
             if key[0] not in core.config.homes:
