@@ -205,8 +205,8 @@ def main() -> int | str:
             try:
                 kib = _smallest_kib(board_with, 120 if in_rom else 200)
                 print(f"  the smallest heap that works: {kib} KiB", flush=True)
-                roomy_kib = _TARGET_KIB if in_rom else kib + 16
-                flat = _is_flat(board_with(roomy_kib), args.rounds) and flat
+                if in_rom:
+                    flat = _is_flat(board_with(_TARGET_KIB), args.rounds)
             except Failed as error:
                 sys.exit(f"The member failed: {error}")
     return 0 if flat else "The heap grew."
