@@ -93,11 +93,27 @@ def test_a_board_that_no_compiler_suits_gets_source(tmp_path):
         (dict.fromkeys(map(str, range(MAX_FILES)), ""), "has over 500 files"),
         ({".perdureignore": "*.py"}, "leaves out main.py"),
         ({"perdure.secrets.json": "{}"}, "but no perdure.json"),
+        ({"machine.py": ""}, "machine.py would take the place of the module machine"),
+        ({"lib/hashlib.mpy": ""}, "lib/hashlib.mpy would take the place"),
+        ({"json/a.txt": ""}, "json would take the place"),
+        ({"perdure.py": ""}, "perdure.py would take the place"),
     ],
 )
 def test_an_app_that_cannot_go_on_a_board_is_told_why(files, error, tmp_path):
     with pytest.raises(CommandError, match=error):
         bundle(read_app(write_app(tmp_path, {"main.py": ""} | files)), compiler_for(6))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"lib/os/__init__.py": "from uos import *", "lib/os/path.py": ""},
+        {"drivers/time.py": "", "time.txt": "", "json": ""},
+        {"main.py": "import machine", "machine.py": "", ".perdureignore": "machine.py"},
+    ],
+)
+def test_names_and_imports_that_work_on_a_board_are_accepted(files, tmp_path):
+    assert "main.py" in read_app(write_app(tmp_path, {"main.py": ""} | files)).files
 
 
 def test_secrets_that_git_would_take_are_warned_of(tmp_path):

@@ -38,3 +38,15 @@ def test_an_rp2_has_a_watchdog_for_just_as_long_as_its_app_is_stopped(
                 raise error
         assert board.wait_for(r"^started by (\d)")[1] == cause
         assert board._watchdog_due - time.monotonic() > 3600
+
+
+def test_files_named_like_built_in_modules_do_not_lock_the_tools_out(
+    micropython32, tmp_path
+):
+    files = dict.fromkeys(["hashlib.py", "lib/binascii.py", "machine.py", "os/a"], "")
+    files |= {"boot.py": "import hashlib, os", "main.py": "print('started')"}
+    with board_with(tmp_path / "flash", micropython32, files) as board:
+        board.wait_for("started")
+        with connect(board.port) as link:
+            assert link.read_file("/main.py", 100) == b"print('started')"
+        board.wait_for("started")

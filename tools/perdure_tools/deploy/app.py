@@ -12,6 +12,7 @@ from pathspec import GitIgnoreSpec
 
 from perdure.device import settings
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
+from perdure_tools.deploy import imports
 from perdure_tools.errors import CommandError
 
 IGNORE_FILE = ".perdureignore"
@@ -72,6 +73,7 @@ def read_app(folder: Path) -> App:
             _parse(path, files[name])
     if "main.py" not in files:
         raise CommandError(f"{folder / IGNORE_FILE} leaves out main.py")
+    imports.refuse_built_in_names(files)
     return App(folder, files, app_settings)
 
 

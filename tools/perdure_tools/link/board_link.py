@@ -17,9 +17,27 @@ SILENCE_SECONDS = 30
 _PIECE_SIZE = 1536
 _PATHS_PER_QUESTION = 16
 
+# A file on the board with one of these names would be imported in the firmware's place.
+# Once the firmware's are in sys.modules, every later import finds them there.
+BUILT_INS = """
+import sys
+def load_built_ins():
+    path = sys.path[:]
+    sys.path[:] = []
+    try:
+        for name in 'binascii', 'hashlib', 'machine', 'os':
+            loaded = sys.modules.get(name)
+            if not loaded or hasattr(loaded, '__file__') or hasattr(loaded, '__path__'):
+                sys.modules[name] = __import__(name)
+    finally:
+        sys.path[:] = path
+if sys.implementation.name == 'micropython':
+    load_built_ins()
+"""
+
 # Users' paths reach this code only as literals made by repr(). Its loops call feed(),
 # which link/watchdog.py defines.
-_AGENT = """
+_AGENT = BUILT_INS + """
 import binascii, gc, hashlib, os, sys
 def entries(folder):
     try:

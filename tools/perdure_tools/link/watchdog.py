@@ -5,8 +5,10 @@ making it again sets a new timeout. Every board gets one, as Ctrl-C may have pau
 app's. An RP2 has a register that turns it off again; other boards need a hard reset.
 """
 
+from perdure_tools.link.board_link import BUILT_INS
+
 # Bit 30 of CTRL enables it. A write 0x3000 higher clears the bits that it names.
-_RP2 = """
+_RP2 = BUILT_INS + """
 import machine, sys
 control = 0x400D8000 if 'RP2350' in repr(sys.implementation) else 0x40058000
 """
