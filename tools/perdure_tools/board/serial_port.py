@@ -29,11 +29,15 @@ class SerialPort(ABC):
     @abstractmethod
     def _write_some(self, data: bytes, timeout_s: float) -> int: ...
 
+    def expect_reader(self) -> None:
+        """Input shows that somebody is there. A write that fits does not."""
+        self._stalled = False
+
     def write(self, data: bytes) -> None:
         while data:
             written = self._write_some(data, 0 if self._stalled else _STALL_S)
-            self._stalled = written == 0
-            if self._stalled:
+            if not written:
+                self._stalled = True
                 return
             data = data[written:]
 

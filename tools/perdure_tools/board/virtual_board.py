@@ -26,6 +26,7 @@ from perdure_tools.toolchain.interpreters import Interpreter, board_interpreter
 DEFAULT_HEAP_KIB = 232  # a Pico's; plan for 160 on a board with Wi-Fi
 _MAX_COUNT = 0xFFFF
 _CTRL_C = b"\x03"
+_SLOW_WRITE_S = 0.1
 _RESETS = {
     wire.SOFT_RESET: wire.BY_SOFT_RESET,
     wire.HARD_RESET: wire.BY_RESET,
@@ -78,6 +79,7 @@ class VirtualBoard:
         self._raw_repl = False
         self._ctrl_c_is_data = False
         self._watchdog_due = math.inf
+        self._printing = False
 
     def __enter__(self) -> Self:
         size = flash_file.FILESYSTEM_SIZE
@@ -287,15 +289,21 @@ class VirtualBoard:
     def _print(self, data: bytes) -> None:
         if not self._raw_repl:
             self._transcript.add(data)
+        self._printing, started = True, time.monotonic()
         # Boards end lines with CR LF. A program that takes Ctrl-C as data, such as
         # `mpremote mount`, is speaking a binary protocol.
         self._serial.write(
             data if self._ctrl_c_is_data else data.replace(b"\n", b"\r\n")
         )
+        # Feeding is reported in line with the output, so it has had to wait too.
+        if (waited_s := time.monotonic() - started) > _SLOW_WRITE_S:
+            self._watchdog_due += waited_s
+        self._printing = False
 
     def _check_watchdog(self) -> None:
         with self._state:
-            if self._processor and time.monotonic() > self._watchdog_due:
+            now = time.monotonic()
+            if self._processor and not self._printing and now > self._watchdog_due:
                 self._watchdog_due = math.inf
                 self._processor.bitten = True
                 self._processor.kill()
@@ -303,7 +311,8 @@ class VirtualBoard:
     def _relay_input(self) -> None:
         while self._plugged_in:
             self._check_watchdog()
-            data = self._serial.read()
+            if data := self._serial.read():
+                self._serial.expect_reader()
             while data:
                 if self._ctrl_c_is_data:
                     typed, ctrl_c, data = data, b"", b""

@@ -1,0 +1,39 @@
+"""A board whose serial port nobody reads."""
+
+from board_scripts import boot_into
+from perdure_tools.board import serial_port
+
+CHATTY = """
+import machine, time
+print('started by', machine.reset_cause())
+watchdog = machine.WDT(timeout=2500)
+for _ in range(300):
+    print('x' * 400)
+    watchdog.feed()
+    time.sleep(0.002)
+print('done')
+time.sleep(600)
+"""
+
+
+def test_it_waits_once_and_its_watchdog_still_bites_only_when_unfed(
+    blank_board, monkeypatch
+):
+    monkeypatch.setattr(serial_port, "_STALL_S", 3)
+    boot_into(blank_board, CHATTY)
+    blank_board.wait_for("started by")
+    assert blank_board.wait_for("^(done|started)")[1] == "done"
+    blank_board.wait_for("started by 3")
+
+
+def test_a_write_that_fits_is_not_taken_for_a_reader(monkeypatch):
+    port, waits, fits = serial_port.LoopbackSocket(), [], [0, 1, 0, 1]
+    monkeypatch.setattr(
+        port, "_write_some", lambda _, wait_s: waits.append(wait_s > 0) or fits.pop(0)
+    )
+    for _ in range(3):
+        port.write(b"x")
+    port.expect_reader()
+    port.write(b"x")
+    port.close()
+    assert waits == [True, False, False, True]
