@@ -9,7 +9,7 @@ from board_scripts import power_cycle
 from journal_samples import BLOCK, filesystem, journal_of, reserved_files
 from perdure_tools import cli
 from perdure_tools.board import VirtualBoard
-from perdure_tools.deploy.plan import inventory
+from perdure_tools.deploy.inventory import INVENTORY, inventory
 
 JOURNAL = journal_of([1, 2])
 
@@ -72,7 +72,7 @@ _NEW_NAMES = {"boot.py", "main.py", "shared.mpy", "added/deep/helper.mpy", "word
 def upgrade(folder, interpreter, seed=0):
     """A board that runs OLD, and a function that deploys NEW to it."""
     app = write_app(folder / "app", NEW)
-    files = OLD | inventory(OLD)
+    files = OLD | inventory({name: text.encode() for name, text in OLD.items()})
     with board_with(folder / "flash", interpreter, files, seed=seed) as board:
         assert version_booted(board) == "old"
         command = ["deploy", str(app), "--port", board.port, "--no-follow"]
@@ -86,7 +86,7 @@ def version_booted(board):
 
 
 def assert_upgraded(board):
-    assert set(files_on(board)) == _NEW_NAMES | set(inventory([]))
+    assert set(files_on(board)) == _NEW_NAMES | {INVENTORY}
 
 
 def cut_during_upgrade(folder, interpreter, operation, tear, deploy_again):

@@ -1,6 +1,7 @@
 """`perdure deploy` and `perdure doctor`, against the virtual board."""
 
 import contextlib
+import hashlib
 import json
 import signal
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 
 from board_scripts import power_cycle
 from deploy_samples import JOURNAL, all_files_on, board_with, files_on, write_app
-from journal_samples import events_in, journal_of, perdure
+from journal_samples import events_in, journal_of, perdure, reserved_files
 from perdure import __version__
 from perdure_tools.deploy import install
 from perdure_tools.link import ports
@@ -42,6 +43,11 @@ def deploy(app, capsys):
         return perdure(capsys, "deploy", app, "--port", board.port, "--no-follow")
 
     return deploy
+
+
+def listing(files):
+    lines = [f"{hashlib.sha256(d).hexdigest()[:32]} {n}\n" for n, d in files.items()]
+    return "".join(["perdure-deployed 1\n", *lines]).encode()
 
 
 def assert_refused(outcome, text):
@@ -94,6 +100,50 @@ def test_a_file_that_was_changed_on_the_board_is_sent_again(plug_in, deploy):
     deploy(board)
     board.mpremote("exec", "with open('main.py', 'w') as f: f.write('print(1234567)')")
     assert "sent main.py" in deploy(board).out
+    assert files_on(board)["perdure-kept/1/main.py"] == b"print(1234567)"
+
+
+def test_code_and_settings_that_no_deploy_sent_are_replaced_and_kept(plug_in, deploy):
+    theirs = {"boot.py": b"#1", "config.py": b"#2", "perdure.json": b"{ }"}
+    earlier = {"perdure-kept/1/boot.py": b"#0"}
+    board = plug_in(theirs | earlier)
+    said = deploy(board, {"boot.py": "", "config.py": "", "perdure.json": "{}"}).out
+    assert "its own boot.py, config.py, perdure.json; see /perdure-kept/2\n" in said
+    assert "its own" not in deploy(board, {"boot.py": "pass"}).out
+    files = files_on(board)
+    assert {n: data for n, data in files.items() if "kept" in n} == earlier | {
+        "perdure-kept/2/" + name: data for name, data in theirs.items()
+    }
+    assert files["boot.py"] == b"pass" and "config.py" not in files
+
+
+def test_the_boards_own_data_is_neither_replaced_nor_removed_unasked(
+    plug_in, deploy, app, capsys
+):
+    own = {"own.csv": b"board", "copied.csv": b"same"}
+    board = plug_in(own)
+    grows = "with open('seed.csv', 'a') as f: f.write('+')\nprint('grown')"
+    laptops = {"own.csv": "laptop", "copied.csv": "same", "seed.csv": "seed"}
+    said = deploy(board, laptops | {"main.py": grows}).out
+    assert "keeps its own own.csv; `deploy --overwrite own.csv` replaces it" in said
+    board.wait_for("grown")
+    for name in ("copied.csv", "seed.csv"):
+        (app / name).unlink()
+    assert "keeps its own seed.csv" in deploy(board, {"main.py": ""}).out
+    assert files_on(board).items() >= (own | {"seed.csv": b"seed+"}).items()
+
+    command = "deploy", app, "--port", board.port, "--no-follow", "--overwrite"
+    assert_refused(perdure(capsys, *command, "seed.csv"), "does not send")
+    assert "sent own.csv" in perdure(capsys, *command, "./own.csv").out
+    assert "sent own.csv" in deploy(board, {"own.csv": "newer"}).out
+    assert files_on(board)["own.csv"] == b"newer"
+
+
+def test_an_inventory_of_another_version_entitles_to_nothing(plug_in, deploy):
+    later = listing({"a.txt": b"a"}).replace(b"deployed 1", b"deployed 2")
+    board = plug_in({INVENTORY: later, "a.txt": "a"})
+    assert deploy(board).status == 0
+    assert files_on(board)["a.txt"] == b"a"
 
 
 def test_only_files_that_were_deployed_or_would_hide_a_module_are_removed(
@@ -112,7 +162,8 @@ def test_only_files_that_were_deployed_or_would_hide_a_module_are_removed(
     board.wait_for("done")
     assert files_on(board) == others | {
         "main.py": b"print('done')",
-        INVENTORY: b"main.py\n",
+        "perdure-kept/1/helper.py": b"1 / 0",
+        INVENTORY: listing({"main.py": b"print('done')"}),
     }
 
 
@@ -128,8 +179,12 @@ def test_a_module_can_become_a_package_and_back(plug_in, deploy, app):
 
 
 def test_an_inventory_that_names_the_journal_is_not_obeyed(plug_in, deploy):
-    names = "perdure-journal/000-of-016\n/perdure-journal/001-of-016\n./perdure-journal"
-    board = plug_in({INVENTORY: names})
+    names = {
+        f"{prefix}perdure-journal/{name}": block
+        for name, block in reserved_files(JOURNAL).items()
+        for prefix in ("", "/", "./")
+    }
+    board = plug_in({INVENTORY: listing(names)})
     assert deploy(board).status == 0
     assert set(files_on(board)) == {"main.py", INVENTORY}
 

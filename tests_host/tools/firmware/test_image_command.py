@@ -32,6 +32,7 @@ from firmware_samples import (
 )
 from journal_samples import perdure
 from perdure import __version__
+from perdure_tools.deploy.inventory import inventory
 from perdure_tools.link import profiles
 
 PICO = rp2_firmware(*PICOS["Pico"])
@@ -78,11 +79,8 @@ def test_a_uf2_fills_the_flash_with_the_firmware_and_the_app(board, capsys):
     flash = flash_from_uf2(Path("out").read_bytes()[len(preamble) :], family)
     code = flash_from_uf2(firmware[len(preamble) :], family)
     assert flash[:-filesystem_size] == code.ljust(flash_size - filesystem_size, b"\xff")
-    assert files_in(flash[-filesystem_size:]) == {
-        "main.py": b"print('hello')\n",
-        "réglages.txt": "é".encode(),
-        "perdure-deployed.txt": "main.py\nréglages.txt\n".encode(),
-    }
+    files = {"main.py": b"print('hello')\n", "réglages.txt": "é".encode()}
+    assert files_in(flash[-filesystem_size:]) == files | inventory(files)
 
 
 def test_an_rp2_board_without_a_profile_is_laid_out_as_its_firmware_says(capsys):

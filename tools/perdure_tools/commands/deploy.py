@@ -1,15 +1,16 @@
 """Put an app on a board, restart it and follow what it prints.
 
 Only what has changed is sent, compiled, with the layers of the library that the app
-uses. The journal is never touched. If a deploy is interrupted, the board boots the old
-app or the new one. Ctrl-C stops following, and leaves the app running.
+uses. The journal and the board's own data are never touched. If a deploy is
+interrupted, the board boots the old app or the new one. Ctrl-C stops following, and
+leaves the app running.
 """
 
 import argparse
 import contextlib
 import math
 import time
-from pathlib import Path
+from pathlib import PurePath
 
 from perdure_tools.arguments import add_app_folder, positive_number
 from perdure_tools.deploy.app import App, read_app
@@ -27,6 +28,13 @@ _RECONNECT_SECONDS = 0.1
 def configure(parser: argparse.ArgumentParser) -> None:
     add_app_folder(parser)
     add_port_option(parser)
+    parser.add_argument(
+        "--overwrite",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="send this data file although the board has its own, which is lost",
+    )
     then = parser.add_mutually_exclusive_group()
     then.add_argument("--watch", action="store_true", help="deploy again on each save")
     then.add_argument(
@@ -45,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     watcher = Watcher(args.folder) if args.watch else None
     app, log = read_app(args.folder), Log()
     with contextlib.closing(Connection(args.port)) as connection:
-        _deploy(app, connection, log)
+        _deploy(app, connection, log, args.overwrite)
         if args.no_follow:
             return 0
         deadline = time.monotonic() + args.seconds
@@ -54,23 +62,27 @@ def run(args: argparse.Namespace) -> int:
             while time.monotonic() < deadline:
                 present = _listen(connection, log)
                 if watcher and present and watcher.saved():
-                    _deploy_again(args.folder, connection, log)
+                    _deploy_again(args, connection, log)
     return 0
 
 
-def _deploy(app: App, connection: Connection, log: Log) -> None:
+def _deploy(app: App, connection: Connection, log: Log, overwrite: list[str]) -> None:
+    names = [PurePath(name).as_posix() for name in overwrite]
+    for name in names:
+        if name not in app.files:
+            raise CommandError(f"--overwrite names {name}, which the app does not send")
     for warning in app.warnings():
         complain(f"warning: {warning}")
     log.hide(app.secrets())
     with connection.stopped() as link:
         remark(f"{link.facts.machine} on {link.port}, {link.facts.firmware}")
-        install(link, app)
+        install(link, app, names)
     log.forget_unfinished_line()
 
 
-def _deploy_again(folder: Path, connection: Connection, log: Log) -> None:
+def _deploy_again(args: argparse.Namespace, connection: Connection, log: Log) -> None:
     try:
-        _deploy(read_app(folder), connection, log)
+        _deploy(read_app(args.folder), connection, log, args.overwrite)
     except (CommandError, OSError) as error:
         complain(str(error))
 

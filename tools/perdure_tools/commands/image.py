@@ -18,7 +18,7 @@ from perdure_tools.arguments import add_app_folder
 from perdure_tools.deploy.app import App, read_app
 from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import Compiler, compiler_for
-from perdure_tools.deploy.plan import inventory
+from perdure_tools.deploy.inventory import inventory
 from perdure_tools.errors import CommandError
 from perdure_tools.firmware.esp32 import FLASH_SIZES_MIB
 from perdure_tools.firmware.files import (

@@ -1,6 +1,7 @@
 """Puts an app on a board whose own app has been stopped, and says what that took."""
 
 import contextlib
+from collections.abc import Collection
 
 from mpremote.transport import TransportExecError
 
@@ -9,7 +10,7 @@ from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import compiler_for
-from perdure_tools.deploy.plan import INVENTORY, Plan, make_plan
+from perdure_tools.deploy.plan import Plan, make_plan
 from perdure_tools.deploy.switch import settle, switch
 from perdure_tools.errors import CommandError
 from perdure_tools.link.board_link import BoardLink
@@ -40,7 +41,7 @@ def frozen_version(link: BoardLink) -> str | None:
     return version
 
 
-def install(link: BoardLink, app: App) -> None:
+def install(link: BoardLink, app: App, overwrite: Collection[str] = ()) -> None:
     facts = link.facts
     facts.require_supported()
     _require_chip(app, facts.machine)
@@ -49,7 +50,7 @@ def install(link: BoardLink, app: App) -> None:
         remark(f"no mpy-cross here writes .mpy {facts.mpy & 0xFF}, so source is sent")
     files = bundle(app, compiler, _library_folder(link))
     settle(link)
-    plan = make_plan(link, files)
+    plan = make_plan(link, files, overwrite)
     if SECRETS_FILE_NAME in plan.seen and SECRETS_FILE_NAME not in files:
         remark(f"the board keeps its {SECRETS_FILE_NAME}, which this folder lacks")
     if plan.send or plan.remove:
@@ -64,6 +65,14 @@ def install(link: BoardLink, app: App) -> None:
                     settle(link)
             raise
     remark(_summary(plan, files))
+    if plan.kept:
+        remark(f"the board had its own {_some(plan.kept)}; see /{plan.kept_in}")
+    for name in plan.left:
+        how = f"`deploy --overwrite {name}` replaces it"
+        remark(
+            f"the board keeps its own {name}; "
+            + (how if name in files else "the app no longer has it")
+        )
 
 
 def _require_chip(app: App, machine: str) -> None:
@@ -96,11 +105,12 @@ def _library_folder(link: BoardLink) -> str | None:
 
 
 def _summary(plan: Plan, files: dict[str, bytes]) -> str:
-    sent = [name for name in plan.send if name != INVENTORY]
+    sent = [name for name in plan.send if name in files]
     size_kib = sum(len(plan.send[name]) for name in sent) / 1024
     parts = [f"sent {_some(sent)} ({size_kib:,.1f} KiB)"] * bool(sent)
     parts += [f"removed {_some(plan.remove)}"] * bool(plan.remove)
-    return "; ".join([*parts, f"{len(files) - len(sent)} unchanged"])
+    unchanged = set(files).difference(sent, plan.left)
+    return "; ".join([*parts, f"{len(unchanged)} unchanged"])
 
 
 def _some(names: list[str]) -> str:

@@ -1,19 +1,27 @@
-"""Compares the files that an app needs with those that a board has."""
+"""Compares the files that an app needs with those that a board has.
+
+A file is the board's own if no deploy sent it, or if it has changed since. Such code
+and settings make way for the app's, and a copy is kept. Such data stays as it is.
+"""
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from perdure.device.settings import SECRETS_FILE_NAME
+from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure_tools.deploy.bundle import SCRIPTS
+from perdure_tools.deploy.inventory import (
+    INVENTORY,
+    LIBRARY_FOLDERS,
+    inventory,
+    read_inventory,
+)
 from perdure_tools.errors import CommandError
 from perdure_tools.link.board_link import BoardLink, digest_of
 
-# Names the app's files, so that the next deploy can remove those that it has dropped.
-INVENTORY = "perdure-deployed.txt"
-# Modules here are the library's, however they came.
-_LIBRARY_FOLDERS = ("perdure/", "lib/perdure/")
-_MAX_INVENTORY_BYTES = 1 << 17
+_KEPT = "perdure-kept"
+_MAX_KEPT_BYTES = 1 << 20
+_MAX_INVENTORY_BYTES = 1 << 18
 _MAX_DEPTH = 8
 
 
@@ -25,31 +33,64 @@ class Plan:
     remove: list[str]
     # Every file and folder that was seen on the board, and whether it is a folder.
     seen: dict[str, bool]
+    # The board's own files: those that `send` copies to `kept_in`, and those that stay.
+    kept: list[str]
+    kept_in: str
+    left: list[str]
 
 
-def inventory(files: Iterable[str]) -> dict[str, bytes]:
-    names = sorted(name for name in files if not name.startswith(_LIBRARY_FOLDERS))
-    return {INVENTORY: "".join(name + "\n" for name in names).encode()}
-
-
-def make_plan(link: BoardLink, app_files: dict[str, bytes]) -> Plan:
-    root, files = link.facts.root, app_files | inventory(app_files)
+def make_plan(
+    link: BoardLink, files: dict[str, bytes], overwrite: Collection[str] = ()
+) -> Plan:
+    """`overwrite` names data files that are to replace the board's own."""
+    root = link.facts.root
     seen = link.entries(root) or {}
-    deployed: list[str] = []
-    if INVENTORY in seen:
-        text = link.read_file(root + INVENTORY, _MAX_INVENTORY_BYTES)
-        deployed = text.decode(errors="replace").splitlines()
-    _look_deeper(link, seen, folders_of([*files, *deployed, *_LIBRARY_FOLDERS]))
+    deployed: dict[str, str] = {}
+    listing = b""
+    if seen.get(INVENTORY) is False:
+        listing = link.read_file(root + INVENTORY, _MAX_INVENTORY_BYTES)
+        deployed = read_inventory(listing)
+    wanted = [*files, *deployed, *LIBRARY_FOLDERS, _KEPT + "/"]
+    _look_deeper(link, seen, folders_of(wanted))
     present = {name for name, is_folder in seen.items() if not is_folder}
     stale = sorted(_stale(present, files, deployed))
-    _refuse_obstacles(seen, files, stale)
-    digests = link.digests(root + name for name in files if name in present)
-    send = {
-        name: data
-        for name, data in files.items()
-        if digests.get(root + name) != digest_of(data)
-    }
-    return Plan(send, stale, seen)
+    at_stake = sorted(present.intersection([*files, *stale]))
+    digests = dict(zip(at_stake, link.digests(root + n for n in at_stake).values()))
+    send = {n: data for n, data in files.items() if digests.get(n) != digest_of(data)}
+
+    own = [
+        name
+        for name in at_stake
+        if not name.startswith(LIBRARY_FOLDERS)
+        and digests[name].hex() != deployed.get(name)
+    ]
+    in_the_way = [name for name in own if name in send or name in stale]
+    kept = [name for name in in_the_way if _is_code_or_settings(name)]
+    left = [name for name in in_the_way if name not in kept and name not in overwrite]
+    send = {name: data for name, data in send.items() if name not in left}
+    stale = [name for name in stale if name not in left]
+    # A file of the board's own stays that, even if it happens to equal the app's.
+    ours = inventory(
+        {n: data for n, data in files.items() if n in send or n not in own}
+    )
+    if ours[INVENTORY] != listing:
+        send |= ours
+    kept_in = _unused_folder(seen)
+    for name in kept:
+        send[f"{kept_in}/{name}"] = link.read_file(root + name, _MAX_KEPT_BYTES)
+    _refuse_obstacles(seen, files | send, stale)
+    return Plan(send, stale, seen, kept, kept_in, left)
+
+
+def _is_code_or_settings(name: str) -> bool:
+    return name.endswith((".py", ".mpy")) or name in (FILE_NAME, SECRETS_FILE_NAME)
+
+
+def _unused_folder(seen: dict[str, bool]) -> str:
+    number = 1
+    while f"{_KEPT}/{number}" in seen:
+        number += 1
+    return f"{_KEPT}/{number}"
 
 
 def folders_of(names: Iterable[str]) -> list[str]:
@@ -65,7 +106,7 @@ def _look_deeper(link: BoardLink, seen: dict[str, bool], wanted: list[str]) -> N
     waiting = [name for name, is_folder in seen.items() if is_folder]
     while waiting:
         folder = waiting.pop()
-        in_library = folder.startswith(_LIBRARY_FOLDERS)
+        in_library = folder.startswith(LIBRARY_FOLDERS)
         if folder in wanted or (in_library and folder.count("/") < _MAX_DEPTH):
             for name, is_folder in (
                 link.entries(link.facts.root + folder) or {}
@@ -75,7 +116,7 @@ def _look_deeper(link: BoardLink, seen: dict[str, bool], wanted: list[str]) -> N
 
 
 def _stale(
-    present: set[str], files: dict[str, bytes], deployed: list[str]
+    present: set[str], files: dict[str, bytes], deployed: Collection[str]
 ) -> Iterator[str]:
     for name in present - set(files):
         stem, suffix = posixpath.splitext(name)
@@ -84,7 +125,7 @@ def _stale(
             continue
         if name.isprintable() and (
             name in deployed
-            or (name.startswith(_LIBRARY_FOLDERS) and suffix in (".py", ".mpy"))
+            or (name.startswith(LIBRARY_FOLDERS) and suffix in (".py", ".mpy"))
             or (suffix == ".py" and stem + ".mpy" in files)  # It would be preferred.
         ):
             yield name
