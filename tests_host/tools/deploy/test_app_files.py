@@ -96,6 +96,11 @@ def test_a_board_that_no_compiler_suits_gets_source(tmp_path):
         ({"machine.py": ""}, "machine.py would take the place of the module machine"),
         ({"lib/hashlib.mpy": ""}, "lib/hashlib.mpy would take the place"),
         ({"json/a.txt": ""}, "json would take the place"),
+        ({"web.py": "", "web/index.html": ""}, "the folder web/ would hide web.py"),
+        ({"lib/web.py": "", "web/a.css": ""}, "web/ would hide lib/web.py"),
+        ({"main.py": "import a_test", "a_test.py": ""}, "main.py imports a_test.py"),
+        ({"a.py": "def f():\n from tests import b", "tests/b.py": ""}, "tests/b.py"),
+        ({"p/a.py": "from . import test_b", "p/test_b.py": ""}, "imports p/test_b.py"),
         ({"perdure.py": ""}, "perdure.py would take the place"),
     ],
 )
@@ -108,6 +113,9 @@ def test_an_app_that_cannot_go_on_a_board_is_told_why(files, error, tmp_path):
     "files",
     [
         {"lib/os/__init__.py": "from uos import *", "lib/os/path.py": ""},
+        {"main.py": "import a_test", "a_test.py": "", ".perdureignore": "!a_test.py"},
+        {"main.py": "try: import a_test\nexcept ImportError: pass", "a_test.py": ""},
+        {"main/index.html": "", "web.py": "", "website/a": ""},
         {"drivers/time.py": "", "time.txt": "", "json": ""},
         {"main.py": "import machine", "machine.py": "", ".perdureignore": "machine.py"},
     ],

@@ -217,6 +217,41 @@ def test_a_clone_without_the_secrets_leaves_those_on_the_board(plug_in, deploy, 
     assert files_on(board)["perdure.secrets.json"] == b'{"app": {"a": 1}}'
 
 
+# The unix port cannot freeze, so a folder takes that place. It saves sending the library.
+FROZEN = {
+    "boot.py": b"import sys\nsys.path[1] = '/a.frozen'",
+    "a.frozen/perdure/__init__.py": f"__version__ = {__version__!r}".encode(),
+}
+BOOTS = {"main.py": "import perdure.device"}
+
+
+def test_secrets_on_the_board_that_no_longer_suit_the_settings_are_found(
+    plug_in, deploy, capsys
+):
+    old = FROZEN | {"perdure.secrets.json": b'{"wifi": {"password": "hunter22"}}'}
+    board = plug_in(old)
+    reason = '/perdure.secrets.json, line 1: "wifi" lacks its "ssid"'
+    assert_refused(deploy(board, BOOTS | {"perdure.json": "{}"}), reason)
+    assert files_on(board) == old
+    assert_refused(perdure(capsys, "doctor", "--port", board.port), reason)
+    assert deploy(board, {"perdure.json": '{"wifi": {"ssid": "farm"}}'}).status == 0
+
+
+def test_a_journal_that_will_not_fit_is_found(plug_in, deploy, capsys):
+    large = '{"journal_kib": 1024}'
+    old = FROZEN | {"perdure.json": large.encode()}
+    board = plug_in(old, journal=None)
+    files = BOOTS | {"perdure.json": large, "font": bytes(280 << 10)}
+    assert_refused(deploy(board, files), "a journal of 1024 KiB needs 1144 KiB")
+    assert all_files_on(board) == old
+    assert deploy(board, {"font": bytes(120 << 10)}).status == 0
+    # The old font is still there when the room is checked.
+    assert deploy(board, {"font": bytes(121 << 10)}).status == 0
+    assert perdure(capsys, "doctor", "--port", board.port).status == 0
+    board.mpremote("exec", "with open('log', 'w') as f: f.write('x' * 130_000)")
+    assert_refused(perdure(capsys, "doctor", "--port", board.port), "needs 1144 KiB")
+
+
 def test_a_running_watchdog_does_not_break_a_slow_deploy(plug_in, deploy, monkeypatch):
     fed = """import machine, time
 print('started', machine.reset_cause() == machine.WDT_RESET)

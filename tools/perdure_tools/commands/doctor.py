@@ -11,8 +11,10 @@ from importlib import metadata
 import perdure
 from perdure_tools.deploy.compiler import compiler_for, installed_compilers
 from perdure_tools.deploy.install import frozen_version
+from perdure_tools.deploy.prospects import require_room_for_journal, settings_on
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import crash_lines
+from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.journal.report import contents
 from perdure_tools.link.board_link import BoardLink
@@ -47,9 +49,16 @@ def run(args: argparse.Namespace) -> int:
         for number, line in enumerate(crashes or ["none"]):
             _row("" if number else "Crashes", line)
         image = journal.read()
-    if image is None:
-        _row("Journal", "none yet; perdure.boot() makes one")
-        return 0
+        if image is not None:
+            _show_journal(image)
+        journal_kib = settings_on(link, {}).journal_kib
+        if image is None:
+            require_room_for_journal(link, journal_kib)
+            _row("Journal", "none yet; perdure.boot() makes one")
+    return 0
+
+
+def _show_journal(image: Image) -> None:
     found = image.survey()
     share = found.used_bytes / max(1, found.capacity_bytes)
     state = "damaged" if found.damage else "sound"
@@ -57,7 +66,6 @@ def run(args: argparse.Namespace) -> int:
     _row("Journal", f"{state}; {size_kib} KiB, {share:.0%} in use; {contents(found)}")
     if found.damage:
         raise CommandError("the journal is damaged. `perdure inspect` shows where.")
-    return 0
 
 
 def _show_installed() -> None:

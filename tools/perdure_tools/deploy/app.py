@@ -73,8 +73,25 @@ def read_app(folder: Path) -> App:
             _parse(path, files[name])
     if "main.py" not in files:
         raise CommandError(f"{folder / IGNORE_FILE} leaves out main.py")
-    imports.refuse_built_in_names(files)
+    _check_imports(folder, files)
     return App(folder, files, app_settings)
+
+
+def _check_imports(folder: Path, files: dict[str, bytes]) -> None:
+    # What the user has listed, such as a stand-in for machine, is left out on purpose.
+    listed = _ignored(folder, [])
+
+    def is_left_out(name: str) -> bool:
+        if name in files or listed.match_file(name) or _NEVER_SENT.match_file(name):
+            return False
+        return (folder / name).is_file()
+
+    imports.refuse_built_in_names(files)
+    imports.refuse_hidden_modules(files)
+    for name, source in files.items():
+        if name.endswith(".py"):
+            module = _parse(folder / name, source)
+            imports.refuse_missing_modules(name, module, is_left_out)
 
 
 def require_app(folder: Path) -> None:
@@ -97,21 +114,24 @@ def read_settings(folder: Path) -> Settings:
 
 def app_paths(folder: Path) -> list[tuple[str, Path]]:
     """The name on the board, and the path here, of each of the app's files."""
-    lines = list(_USUALLY_IGNORED)
-    if (folder / IGNORE_FILE).is_file():
-        lines += (folder / IGNORE_FILE).read_text("utf-8-sig", "replace").splitlines()
-    try:
-        ignored = GitIgnoreSpec.from_lines(lines)
-    except ValueError as error:
-        raise CommandError(f"{folder / IGNORE_FILE}: {error}")
     found = []
-    for entry in _walk(folder, "", ignored, ()):
+    for entry in _walk(folder, "", _ignored(folder, _USUALLY_IGNORED), ()):
         found.append(entry)
         if len(found) > MAX_FILES:
             raise CommandError(
                 f"{folder} has over {MAX_FILES} files. List some in {IGNORE_FILE}."
             )
     return found
+
+
+def _ignored(folder: Path, defaults: list[str]) -> GitIgnoreSpec:
+    lines = list(defaults)
+    if (folder / IGNORE_FILE).is_file():
+        lines += (folder / IGNORE_FILE).read_text("utf-8-sig", "replace").splitlines()
+    try:
+        return GitIgnoreSpec.from_lines(lines)
+    except ValueError as error:
+        raise CommandError(f"{folder / IGNORE_FILE}: {error}")
 
 
 def _walk(

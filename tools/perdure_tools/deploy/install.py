@@ -1,7 +1,7 @@
 """Puts an app on a board whose own app has been stopped, and says what that took."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from mpremote.transport import TransportExecError
 
@@ -10,7 +10,9 @@ from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import compiler_for
+from perdure_tools.deploy.layers import library_sources
 from perdure_tools.deploy.plan import Plan, make_plan
+from perdure_tools.deploy.prospects import require_room_for_journal, settings_on
 from perdure_tools.deploy.switch import settle, switch
 from perdure_tools.errors import CommandError
 from perdure_tools.link.board_link import BoardLink
@@ -51,6 +53,7 @@ def install(link: BoardLink, app: App, overwrite: Collection[str] = ()) -> None:
     files = bundle(app, compiler, _library_folder(link))
     settle(link)
     plan = make_plan(link, files, overwrite)
+    approve = _check_boot(link, app, plan)
     if SECRETS_FILE_NAME in plan.seen and SECRETS_FILE_NAME not in files:
         remark(f"the board keeps its {SECRETS_FILE_NAME}, which this folder lacks")
     if plan.send or plan.remove:
@@ -58,12 +61,18 @@ def install(link: BoardLink, app: App, overwrite: Collection[str] = ()) -> None:
             with progress_bar() as progress:
                 total = sum(map(len, plan.send.values()))
                 task = progress.add_task("Sending", total=total)
-                switch(link, plan, lambda size: progress.advance(task, size))
+                switch(link, plan, lambda size: progress.advance(task, size), approve)
         except TransportExecError as error:
             if "OSError" in error.error_output:  # The board is still there.
                 with contextlib.suppress(TransportExecError):
                     settle(link)
             raise
+        except CommandError:
+            with contextlib.suppress(TransportExecError):
+                settle(link)
+            raise
+    else:
+        approve(0)
     remark(_summary(plan, files))
     if plan.kept:
         remark(f"the board had its own {_some(plan.kept)}; see /{plan.kept_in}")
@@ -73,6 +82,17 @@ def install(link: BoardLink, app: App, overwrite: Collection[str] = ()) -> None:
             f"the board keeps its own {name}; "
             + (how if name in files else "the app no longer has it")
         )
+
+
+def _check_boot(link: BoardLink, app: App, plan: Plan) -> Callable[[int], None]:
+    """Checks the settings now. The result checks the room, once that is known."""
+    if "perdure/device/__init__.py" not in library_sources(app.modules()):
+        return lambda _: None
+    journal_kib = settings_on(link, app.files, plan.remove).journal_kib
+    sources = (data for name, data in app.files.items() if name.endswith(".py"))
+    if any(b"journal_kib" in source for source in sources):
+        journal_kib = None  # boot() may be given another size.
+    return lambda freed: require_room_for_journal(link, journal_kib, freed)
 
 
 def _require_chip(app: App, machine: str) -> None:

@@ -69,8 +69,17 @@ def settle(link: BoardLink) -> None:
     link.remove_folder(root + _STAGING)
 
 
-def switch(link: BoardLink, plan: Plan, sent: Callable[[int], None]) -> None:
-    """`sent` is told the size of each piece of the plan's files as it goes."""
+def switch(
+    link: BoardLink,
+    plan: Plan,
+    sent: Callable[[int], None],
+    approve: Callable[[int], None],
+) -> None:
+    """`sent` is told the size of each piece of the plan's files as it goes.
+
+    `approve` may still refuse, once all is staged. It is told about how many blocks
+    the switch will free.
+    """
     root = link.facts.root
     staging = root + _STAGING
     files = {f"files/{name}": data for name, data in plan.send.items() if name != _BOOT}
@@ -92,6 +101,9 @@ def switch(link: BoardLink, plan: Plan, sent: Callable[[int], None]) -> None:
         link.write_file(f"{staging}/{name}", data, sent)
     for name, data in notes.items():
         link.write_file(f"{staging}/{name}", data)
+    going = [name for name in (*plan.send, *plan.remove) if name in plan.seen]
+    # The staging folder, its files/ and the finisher go too.
+    approve(link.blocks_in(root + name for name in going) + 2 * _BLOCKS_PER_FOLDER + 1)
     link.rename(f"{staging}/finisher", root + _BOOT)
     link.run(_finisher(root))
     link.remove_folder(staging)

@@ -156,12 +156,21 @@ class BoardLink:
         status = self.ask(f"tuple(os.statvfs({self.facts.root!r}))")
         return int(status[1]), int(status[4])
 
+    def blocks_in(self, paths: Iterable[str]) -> int:
+        """How many blocks these files take, at most."""
+        block_size, _ = self.space()
+        sizes = self._ask_of_each("os.stat(path)[6]", paths).values()
+        return sum(-(-size // (block_size - 8)) for size in sizes)
+
     def digests(self, paths: Iterable[str]) -> dict[str, bytes]:
         """What `digest_of` gives for each of these files."""
-        waiting, found = list(paths), list[bytes]()
+        return self._ask_of_each("file_digest(path)", paths)
+
+    def _ask_of_each(self, expression: str, paths: Iterable[str]) -> dict[str, Any]:
+        waiting, found = list(paths), list[Any]()
         for start in range(0, len(waiting), _PATHS_PER_QUESTION):
             some = waiting[start : start + _PATHS_PER_QUESTION]
-            found += self.ask(f"[file_digest(path) for path in {some!r}]")
+            found += self.ask(f"[{expression} for path in {some!r}]")
         return dict(zip(waiting, found))
 
     def read_file(self, path: str, max_bytes: int) -> bytes:

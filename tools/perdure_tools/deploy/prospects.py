@@ -1,0 +1,66 @@
+"""Foresees what would make `perdure.boot()` fail on a board, from its files and space."""
+
+import os
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from perdure.device.board import FOLDER_NAME
+from perdure.device.settings import (
+    FILE_NAME,
+    SECRETS_FILE_NAME,
+    Settings,
+    SettingsError,
+)
+from perdure.device.settings_rules import MAX_FILE_BYTES, read_settings
+from perdure.flash.regions.folder import MIN_BLOCKS, blocks_needed
+from perdure.flash.regions.region import BLOCK_SIZE
+from perdure_tools.errors import CommandError
+from perdure_tools.journal.board_blocks import BoardBlocks
+from perdure_tools.link.board_link import BoardLink
+
+
+def settings_on(
+    link: BoardLink, coming: Mapping[str, bytes], going: Collection[str] = ()
+) -> Settings:
+    """What `boot()` will read once these files have come and gone."""
+    root = link.facts.root
+    seen, staying = link.entries(root) or {}, []
+    with tempfile.TemporaryDirectory() as folder:
+        for name in (FILE_NAME, SECRETS_FILE_NAME):
+            if name in coming:
+                Path(folder, name).write_bytes(coming[name])
+            elif seen.get(name) is False and name not in going:
+                data = link.read_file(root + name, MAX_FILE_BYTES)
+                Path(folder, name).write_bytes(data)
+                staying.append(name)
+        try:
+            return read_settings(os.path.join(folder, FILE_NAME), required=False)
+        except SettingsError as error:
+            reason = str(error).replace(folder + os.sep, root).rstrip(".")
+            raise CommandError(
+                f"the app cannot boot with the board's {' and '.join(staying)}: {reason}"
+                + ". Deploy another, or remove it with mpremote." * bool(coming)
+            )
+
+
+def require_room_for_journal(
+    link: BoardLink, journal_kib: int | None, freed_blocks: int = 0
+) -> None:
+    """Passes if the board has a journal, or room for the one that `boot()` will make."""
+    seen = link.entries(link.facts.root) or {}
+    if any(name.startswith(FOLDER_NAME) and seen[name] for name in seen):
+        return
+    # Where CPython stands in, the virtual board keeps the journal outside its files.
+    if BoardBlocks(link).in_partition or not link.facts.mpy:
+        return
+    block_size, free = link.space()
+    free = (free + freed_blocks) * block_size // max(block_size, BLOCK_SIZE)
+    count = journal_kib // 4 if journal_kib else MIN_BLOCKS
+    if blocks_needed(count) > free:
+        raise CommandError(
+            f"the app cannot boot: a journal of {count * 4} KiB needs "
+            f"{blocks_needed(count) * 4} KiB, and the app leaves {free * 4} free. "
+            + ("Lower journal_kib, or delete" if count > MIN_BLOCKS else "Delete")
+            + " some files."
+        )
