@@ -114,6 +114,20 @@ def test_a_misspelt_key_stops_a_run_with_one_line(tmp_path, capsys):
     assert refused.status == 1 and refused.err.endswith('did you mean "node_name"?\n')
 
 
+@pytest.mark.parametrize("ignored", ["", "*.flash"])
+def test_a_virtual_board_warns_if_git_would_take_its_flash(ignored, tmp_path):
+    call("git", "init", cwd=write_app(tmp_path, {".gitignore": ignored}))
+    done = subprocess.run(
+        [*PERDURE, "board"],
+        cwd=tmp_path,
+        input=b"quit\n",
+        capture_output=True,
+        timeout=200,
+    )
+    assert done.returncode == 0
+    assert (b"git does not ignore board.flash" in done.stderr) == (not ignored)
+
+
 def test_new_keeps_secrets_and_state_out_of_git_and_overwrites_nothing(
     tmp_path, capsys
 ):
@@ -121,6 +135,7 @@ def test_new_keeps_secrets_and_state_out_of_git_and_overwrites_nothing(
     assert perdure(capsys, "new", folder).status == 0
     assert settings.load(folder / "perdure.json").node_name == "ö" * 32
     ignored = ["mine", "perdure.secrets.json", "perdure-state/journal.bin"]
+    ignored += ["board.flash", "board.flash.files/a", "a.uf2", "image.bin", "a.journal"]
     call("git", "init", cwd=folder)
     assert call("git", "check-ignore", *ignored, cwd=folder).stdout.split() == ignored
     write_app(folder, {"main.py": "edited"})

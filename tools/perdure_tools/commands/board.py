@@ -24,7 +24,8 @@ from pathlib import Path
 from perdure_tools.board import VirtualBoard
 from perdure_tools.board.virtual_board import DEFAULT_HEAP_KIB
 from perdure_tools.errors import CommandError
-from perdure_tools.terminal import printable
+from perdure_tools.git import git_would_take
+from perdure_tools.terminal import complain, printable
 
 _MAX_RATE_HZ = 1000
 _MAX_TYPED_LENGTH = 200
@@ -154,6 +155,10 @@ def run(args: argparse.Namespace) -> int:
         _say(f"-- virtual board on {board.port} ({board.interpreter})")
         if not board.interpreter.is_micropython:
             _say("-- no MicroPython found, so CPython stands in; try `perdure setup`")
+        if git_would_take(args.flash):
+            complain(
+                f"warning: git does not ignore {args.flash}, which may hold secrets"
+            )
         _say(f"-- connect with: mpremote connect {board.port}")
         _say("-- type pulse PIN [COUNT], cut, tear [N] or quit")
         _attend(board, args.pulse)

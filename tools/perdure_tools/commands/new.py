@@ -78,7 +78,19 @@ def test_the_count_outlives_a_power_cut(flash_rig):
     assert flash_rig.ask(counter, "read") == 250
 '''
 
-_GITIGNORE = f"{SECRETS_FILE_NAME}\n{STATE_FOLDER}/\n__pycache__/\n.pytest_cache/\n"
+_GITIGNORE = f"""\
+{SECRETS_FILE_NAME}
+{STATE_FOLDER}/
+# Virtual boards and images hold the secrets too, and backups hold the app's data.
+*.flash
+*.flash.files/
+*.uf2
+/image*.bin
+/build/
+*.journal
+__pycache__/
+.pytest_cache/
+"""
 _MAX_NAME_BYTES = 64
 
 

@@ -2,7 +2,6 @@
 
 import ast
 import codecs
-import subprocess
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from perdure.device import settings
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
 from perdure_tools.deploy import imports
 from perdure_tools.errors import CommandError
+from perdure_tools.git import git_would_take
 
 IGNORE_FILE = ".perdureignore"
 MAX_FILES = 500
@@ -52,7 +52,9 @@ class App:
             f'move "{key}" from {FILE_NAME} to {SECRETS_FILE_NAME}, to keep it out of git'
             for key in self.settings.exposed_secrets
         ]
-        if SECRETS_FILE_NAME in self.files and _git_would_take(self.folder):
+        if SECRETS_FILE_NAME in self.files and git_would_take(
+            self.folder / SECRETS_FILE_NAME
+        ):
             found.append(f"git does not ignore {SECRETS_FILE_NAME}; see .gitignore")
         return found
 
@@ -163,17 +165,3 @@ def _parse(path: Path, source: bytes) -> ast.Module:
         raise CommandError(f"{path}, line {error.lineno or 1}: {error.msg}")
     except (ValueError, RecursionError) as error:
         raise CommandError(f"{path} cannot be read as Python: {error}")
-
-
-def _git_would_take(folder: Path) -> bool:
-    try:
-        done = subprocess.run(
-            ["git", "check-ignore", "--quiet", SECRETS_FILE_NAME],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=10,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    return done.returncode == 1  # 128 is for a folder outside any repository.
