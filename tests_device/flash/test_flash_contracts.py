@@ -3,6 +3,7 @@
 from flash_model import (
     MAX,
     Traffic,
+    WriteOnceFlash,
     churn,
     delete,
     events,
@@ -66,8 +67,18 @@ def test_every_geometry_and_chip_holds_the_same_history():
         assert flash.stray_bytes == 0
 
 
+class LargeBlocks(WriteOnceFlash):
+    """Erases piecemeal: a fragmented heap has no 64 KiB to spare for the blanks."""
+
+    def _erase(self, block):
+        self.erases += 1
+        for offset in range(0, self.block_size, 4096):
+            self._store(block * self.block_size + offset, b"\xff" * 4096)
+
+
 def test_the_largest_blocks_wrap_too():
-    flash, store = fresh(6, block_size=65_536)
+    flash = LargeBlocks(6, 65_536)
+    store = FlashStore(flash)
     write(store, "kept", "first")
     churn(store, 60, 10_000)
     assert flash.erases > 6

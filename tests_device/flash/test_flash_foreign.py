@@ -30,6 +30,26 @@ def test_a_region_that_holds_anything_else_is_refused():
         assert_refused(flash, "not blank and holds no journal (see block %d)" % block)
 
 
+LITTLEFS = b"\x01\0\0\0\xf0\x0f\xff\xf7littlefs"
+FAT = b"\xeb\xfe\x90MSDOS5.0" + bytes(43) + b"FAT     "
+
+
+def test_a_filesystem_made_over_a_journal_is_refused():
+    sound, store = fresh()
+    churn(store, 70)
+    for block, start in ((0, LITTLEFS), (1, LITTLEFS), (0, FAT)):
+        flash = copy_of(sound)
+        overwrite(flash, block, 0, start + b"\xff" * (4096 - len(start)))
+        assert_refused(flash, "holds a filesystem")
+
+
+def test_events_that_look_like_a_filesystem_are_only_events():
+    flash, store = fresh()
+    payloads = [LITTLEFS, FAT] * 60
+    write(store, "meter", *payloads)
+    assert replay(FlashStore(flash), "meter") == payloads
+
+
 def test_a_newer_format_is_refused_even_if_one_block_has_it():
     flash, store = fresh()
     churn(store, 20)

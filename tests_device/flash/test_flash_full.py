@@ -3,6 +3,7 @@
 from flash_model import (
     LATEST,
     churn,
+    copy_of,
     delete,
     fill_up,
     finish,
@@ -15,6 +16,7 @@ from flash_model import (
 )
 from flash_ordeal import Ordeal
 from perdure.flash import FlashStore, JournalNearlyFull
+from perdure.flash.layout import BEGIN, COMMIT, MARK
 from perdure.persistence import JournalFull, PersistentActor, SnapshotError
 from perdure.testkit import Rig, SimulatedFlash
 from support import raises
@@ -47,6 +49,35 @@ def test_a_full_region_takes_a_small_snapshot_and_a_deletion_and_then_writes():
             write(store, "meter", "again")
             assert replay(store, "meter") == ["again"]
             assert load(store, "meter") == (top, bytes(1024))
+
+
+def fill_in_turn(store, names, size):
+    with raises(JournalFull):
+        while True:
+            for name in names:
+                write(store, name, bytes(size))
+
+
+def test_small_deletions_leave_the_room_for_a_small_snapshot():
+    flash, store = fresh()
+    fill_up(store, "meter", 32)
+    for last in range(1, 81):
+        delete(store, "meter", last)
+        if last % 8 == 0:
+            rebooted = FlashStore(copy_of(flash))
+            save(rebooted, "meter", last, bytes(1024))
+            assert load(rebooted, "meter") == (last, bytes(1024))
+
+
+def test_deleting_a_small_snapshot_gives_its_room_back():
+    store, names = fresh()[1], ["id %d" % at for at in range(20)]
+    for turn in range(1, 4):
+        for size in (300, 40):
+            fill_in_turn(store, names, size)
+        save(store, names[0], turn, bytes(1024))
+        for name in names[:15]:
+            delete(store, name, turn)
+        finish(store.snapshots.delete_snapshots(names[0], LATEST))
 
 
 def test_deleting_works_however_little_each_deletion_frees():
@@ -90,6 +121,29 @@ def test_refused_writes_do_not_wear_the_flash():
         with raises(JournalFull):
             write(store, "meter", bytes(1000))
     assert flash.programs == flash.erases == 0
+
+
+def test_booting_a_full_region_of_many_ids_does_not_wear_it():
+    flash, store = fresh(24)
+    fill_in_turn(store, ["%0100d" % at for at in range(60)], 200)
+    for boot in range(8):
+        if boot == 3:
+            flash.reset_counters()
+        with raises(JournalFull):
+            write(FlashStore(flash), "meter", bytes(2000))
+    assert flash.programs == flash.erases == 0
+
+
+def test_an_interrupted_search_for_room_is_not_taken_for_a_full_region():
+    flash, store = fresh(8)
+    fill_up(store, "meter", 500)
+    delete(store, "meter")
+    # What a cut leaves just after the horizon has moved: a mark comes last.
+    log = store._engine.mounted()
+    log.add(BEGIN | COMMIT, MARK, 0, 0, b"")
+    log.head.flush()
+    write(FlashStore(flash), "meter", bytes(13_000))
+    assert replay(FlashStore(flash), "meter") == [bytes(13_000)]
 
 
 def test_a_region_that_is_often_full_loses_nothing_through_faults():

@@ -13,6 +13,7 @@ from perdure.flash.layout import (
     VERSION,
 )
 from perdure.flash.log import WIDE_DAMAGE, Log
+from perdure.persistence.errors import JournalError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +45,9 @@ def mount(blocks: "Blocks") -> "Log | None":
             skips[block] = label[10:12]
     if log is None:
         return None
+    for block in (0, 1):
+        if not log.stamps[block]:
+            _refuse_filesystem(bytes(blocks.read(block, 0, 88)))
     log.stamp = max(log.stamps)
     while True:
         stamp = max(log.stamps)
@@ -70,6 +74,20 @@ def mount(blocks: "Blocks") -> "Log | None":
     if sum(1 for each in streams if each.name or each.damaged) < log.restated_ids:
         log.broken = WIDE_DAMAGE % "several of its newest records"
     return log
+
+
+def _refuse_filesystem(start: bytes) -> None:
+    """Formatting a filesystem leaves most headers of an older journal standing.
+
+    No record lies where these signatures do, and no torn "P" is a FAT's jump.
+    """
+    if b"littlefs" in (start[8:16], start[40:48]) or (
+        start[0] in (0xE9, 0xEB) and b"FAT" in (start[54:57], start[82:85])
+    ):
+        raise JournalError(
+            "the region holds a filesystem, made over an older journal. It is left "
+            "untouched: erase it, or run `perdure repair` to salvage the journal."
+        )
 
 
 def _arrange(log: Log, newest: "Any", skips: "dict[int, Any]") -> None:

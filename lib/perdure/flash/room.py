@@ -51,6 +51,8 @@ def make_room(log: "Log", size: int, kind: int) -> "Steps":
     last_key = log.position()[0]
     level = size > log.head.space and log.unused == log.blocks.count
     fruitless = 0
+    # A mark comes last if the last try at making room was refused, or was cut.
+    tried = log.link >> 8 == MARK
     while True:
         slots = MAP_SLOTS - len(log.free) - len(log.retired)
         if slots > 0 and log.available() < _STANDBY:
@@ -69,7 +71,7 @@ def make_room(log: "Log", size: int, kind: int) -> "Steps":
             from perdure.flash.compaction import compact
 
             before = log.available()
-            if (yield compact(log, kind == DELETION)):
+            if (yield compact(log, kind != ORDINARY)):
                 fruitless = 0 if log.available() > before else fruitless + 1
                 continue
         # The more ids there are, the longer their state records are left alone.
@@ -77,6 +79,11 @@ def make_room(log: "Log", size: int, kind: int) -> "Steps":
         ahead = (size - log.head.space) // log.usable + 1
         if short:
             due = kind == DELETION or not log.exhausted
+            if due and tried and kind != DELETION:
+                from perdure.flash.crowding import worth_restating
+
+                due = yield worth_restating(log, size, kind)
+                tried = not due
         else:
             due = log.position()[0] + ahead - log.horizon >= window
         if due and log.horizon < last_key and (yield _move_horizon(log)):
@@ -91,7 +98,11 @@ def make_room(log: "Log", size: int, kind: int) -> "Steps":
 
                 yield level_wear(log, limit)
                 continue
-        log.exhausted = short
+        log.exhausted = short and (log.exhausted or not tried)
+        if short and kind == SMALL_SNAPSHOT:
+            from perdure.flash.crowding import snapshot_fits
+
+            return (yield snapshot_fits(log, size))
         return not short or kind == DELETION and room(log) >= size
 
 
