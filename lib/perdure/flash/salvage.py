@@ -47,21 +47,26 @@ class Snapshot:
 class History:
     """One id's live and readable `events` and `snapshots`, by rising number.
 
-    `damage` has a line for each loss. An id whose name is lost is called
-    "unnamed-" and a number.
+    `damage` has a line for each loss. An id whose name is lost is not `named`, and
+    is called "unnamed-" and its `number`.
     """
 
-    def __init__(self, persistence_id: str, highest: int, deleted_to: int) -> None:
-        self.persistence_id = persistence_id
-        self.highest = highest
-        self.deleted_to = deleted_to
+    def __init__(self, name: str, stream: "Stream") -> None:
+        self.number = stream.tag >> 2
+        self.named = bool(name)
+        self.persistence_id = name or "unnamed-%d" % self.number
+        self.highest = stream.highest
+        self.deleted_to = stream.deleted_to
         self.events: "list[Event]" = []
         self.snapshots: "list[Snapshot]" = []
         self.damage: "list[str]" = []
 
 
 def histories(
-    records: "list[tuple[int, Record]]", strays: "list[int]", log: "Log | None"
+    records: "list[tuple[int, Record]]",
+    strays: "list[int]",
+    log: "Log | None",
+    names: "dict[int, str]",
 ) -> "tuple[list[History], list[tuple[int, int]]]":
     """Every id's history, and the block and size of each live record."""
     streams = Streams()
@@ -84,11 +89,11 @@ def histories(
     found = []
     live: "list[tuple[int, int]]" = []
     for tag, stream in streams.by_tag.items():
-        name = stream.name or "unnamed-%d" % (tag >> 2)
-        history = History(name, stream.highest, stream.deleted_to)
+        history = History(stream.name or names.get(tag >> 2, ""), stream)
         if stream.damaged or not stream.name:
             history.damage.append(
-                "the state of %r is lost: what it deleted last may reappear" % name
+                "the state of %r is lost: what it deleted last may reappear"
+                % history.persistence_id
             )
         _add_events(history, items.get(tag, {}), live)
         _add_snapshots(history, stream, items.get(tag | SNAPSHOT, {}), live)

@@ -72,7 +72,7 @@ class Survey:
         self.used_bytes = self.capacity_bytes = 0
 
 
-class _Image:
+class ImageDevice:
     """A block device that can only be read."""
 
     def __init__(self, data: bytes, block_size: int) -> None:
@@ -90,14 +90,15 @@ class _Image:
 
 def identify(block: bytes) -> "Identity | None":
     """Looks at the first 256 bytes. A block that was never used is nobody's."""
-    label = Blocks(_Image(block, 4096), 1).label(0)
+    label = Blocks(ImageDevice(block, 4096), 1).label(0)
     return Identity(label) if label else None
 
 
-def survey(image: bytes) -> Survey:
+def survey(image: bytes, names: "dict[int, str] | None" = None) -> Survey:
+    """`names` stands in for names that are lost, by the id's number."""
     owner = _owner(image)
     result = Survey(owner.block_size if owner else 4096)
-    blocks = Blocks(_Image(image, result.block_size), 1)
+    blocks = Blocks(ImageDevice(image, result.block_size), 1)
     log = None
     try:
         log = mount(blocks) if owner else None
@@ -117,7 +118,7 @@ def survey(image: bytes) -> Survey:
         result.used_bytes, result.capacity_bytes = fill(log)
     result.store_id = owner.store_id
     blocks.salt = owner.store_id & 0x1FFFFFFF
-    _read(result, blocks, log)
+    _read(result, blocks, log, names or {})
     return result
 
 
@@ -133,7 +134,9 @@ def _owner(image: bytes) -> "Identity | None":
     return max((votes[key] for key in sorted(votes)), key=len)[0] if votes else None
 
 
-def _read(result: Survey, blocks: Blocks, log: "Log | None") -> None:
+def _read(
+    result: Survey, blocks: Blocks, log: "Log | None", names: "dict[int, str]"
+) -> None:
     labels, sealed = _sort_out(result, blocks)
     order = [block.position for block in result.blocks if block.state == "log"]
     order.sort(key=lambda block: labels[block][8])
@@ -153,7 +156,7 @@ def _read(result: Survey, blocks: Blocks, log: "Log | None") -> None:
     for block in strays:
         found = _records(result, blocks, block, log)
         records += found if blocks.trailer(block) else _without_torn_tail(found)
-    result.ids, live = histories(records, strays, log)
+    result.ids, live = histories(records, strays, log, names)
     for block, size in live:
         result.blocks[block].live_bytes += size
     for history in result.ids:

@@ -134,14 +134,15 @@ def test_a_journal_is_salvaged_from_under_a_reformatted_filesystem(capsys):
 
 
 def test_values_that_json_lacks_are_marked(capsys):
-    huge = 1 << 20_000
-    put("j", journal_of([(1, None), b"\x01", {2: 3}, float("inf"), huge]))
+    huge, lookalike = 1 << 20_000, {"$bytes": "01"}
+    put("j", journal_of([(1, None), b"\x01", {2: 3}, float("inf"), huge, lookalike]))
     assert [event[2] for event in events_in(capsys, "j")] == [
         [1, None],
         {"$bytes": "01"},
         {"$dict": [[2, 3]]},
         {"$float": "inf"},
         {"$int": hex(huge)},
+        {"$dict": [["$bytes", "01"]]},
     ]
     assert perdure(capsys, "inspect", "j").status == 0
 
@@ -316,3 +317,63 @@ def test_a_running_app_can_be_inspected_but_not_restored_over(capsys):
         region.close()
     assert "is in use by a running app" in refused.err
     assert get("app/perdure-state/journal.bin") == SAMPLE
+
+
+def test_a_backup_with_larger_blocks_is_restored_with_those_that_boot_mounts(capsys):
+    flash = SimulatedFlash(8, 16_384)
+    finish(FlashStore(flash).journal.write_messages([PersistentRepr("meter", 1, 7)]))
+    os.mkdir("app")
+    assert perdure(capsys, "restore", put("j", flash.image()), "app").status == 0
+    journal = mounted(get("app/perdure-state/journal.bin")).journal
+    assert [x.payload for x in finish(journal.replay_messages("meter", 1, 9, 9))] == [7]
+
+
+def test_repair_of_a_truncated_file_says_that_numbers_may_be_used_again(capsys):
+    for length, warns in ((2 * BLOCK, True), (9000, True), (len(SAMPLE), False)):
+        out = perdure(capsys, "repair", put("j", SAMPLE[:length]), length).out
+        assert ("last events may be gone" in out) == warns
+
+
+def with_one_state_record():
+    """An image, and where the only record that names "meter" begins."""
+    image = bytearray(journal_of([1, 2, 3], name="meter"))
+    assert image.count(b"meter") == 1
+    return image, image.index(b"meter") - 26
+
+
+def test_a_name_outlives_any_flipped_bit_in_its_only_record():
+    image, start = with_one_state_record()
+    for offset in range(35):
+        image[start + offset] ^= 1 << offset % 8
+        found = Image("", bytes(image)).survey()
+        assert [each.persistence_id for each in found.ids] == ["meter"] and found.damage
+        image[start + offset] ^= 1 << offset % 8
+
+
+def test_repair_recovers_a_name_that_wider_damage_has_spared(capsys):
+    image, start = with_one_state_record()
+    image[start : start + 12] = bytes(12)
+    assert "Warning" not in perdure(capsys, "repair", put("j", image), "new").out
+    assert events_in(capsys, "new") == [("meter", at, at) for at in (1, 2, 3)]
+
+
+def test_repair_warns_of_a_lost_name_and_takes_it_from_the_user(capsys):
+    image, _ = with_one_state_record()
+    put("j", image.replace(b"meter", b"xxxxx"))
+    warned = perdure(capsys, "repair", "j", "nameless").out
+    lost = events_in(capsys, "nameless")[0][0]
+    assert "would recover with nothing" in warned and f"--name {lost}=ID" in warned
+    for source in ("j", "nameless"):
+        new = source + ".new"
+        out = perdure(capsys, "repair", source, new, "--name", f"{lost}=a=b").out
+        assert "unnamed" not in out
+        assert events_in(capsys, new) == [("a=b", at, at) for at in (1, 2, 3)]
+    for naming, error in (
+        ("unnamed-99999=meter", "has no id 'unnamed-99999'"),
+        (f"{lost}={lost}", "already"),
+    ):
+        assert error in perdure(capsys, "repair", "j", "no", "--name", naming).err
+    for naming in ("meter", f"{lost}= ", f"{lost}={'x' * 256}", f"{lost}=\udcff"):
+        with pytest.raises(SystemExit):
+            perdure(capsys, "repair", "j", "no", "--name", naming)
+    assert not os.path.exists("no")

@@ -8,6 +8,7 @@ import argparse
 import itertools
 from pathlib import Path
 
+from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_laptop import read_path, write_new_file
@@ -44,8 +45,9 @@ def run(args: argparse.Namespace) -> int:
             "`perdure repair` makes of it."
         )
     with open_target(args.target, restart=not args.no_restart) as target:
-        if target.fixed_blocks not in (None, image.block_count):
-            image = Image(image.origin, rebuild(found, target.fixed_blocks))
+        block_count = target.fixed_blocks or image.block_count
+        if (block_count, BLOCK_SIZE) != (image.block_count, found.block_size):
+            image = Image(image.origin, rebuild(found, block_count))
         # An interrupted restore had saved the journal before it began.
         old = None if target.interrupted else target.read()
         if old is not None and old.data != image.data and (held := _held(old)):

@@ -8,6 +8,7 @@ from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.flash.survey import Survey, survey
 from perdure.persistence.errors import JournalError
 from perdure_tools.errors import CommandError
+from perdure_tools.journal.lost_names import recover_names
 
 MAX_IMAGE_SIZE = 64 << 20  # Twice the largest flash that an ESP32-S3 module has.
 
@@ -42,6 +43,8 @@ class Image:
             raise CommandError(f"{self.origin} is empty")
         try:
             found = survey(self.data)
+            if names := recover_names(self.data, found):
+                found = survey(self.data, names)
         except JournalError as error:
             raise CommandError(f"{self.origin}: {error}")
         found.damage[:0] = self.flaws

@@ -65,7 +65,7 @@ def as_json(value: Any) -> Any:
     if isinstance(value, Undecodable):
         return {"$undecodable": value.data.hex()}
     if isinstance(value, dict):
-        if all(isinstance(key, str) for key in value):
+        if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {key: as_json(item) for key, item in value.items()}
         return {"$dict": [[as_json(key), as_json(item)] for key, item in value.items()]}
     if isinstance(value, list | tuple):

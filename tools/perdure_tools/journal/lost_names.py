@@ -1,0 +1,72 @@
+"""Finds an id's name in what is left of the damaged state record that held it."""
+
+from binascii import crc32
+from collections.abc import Iterator
+
+from perdure.flash.blocks import Blocks
+from perdure.flash.layout import OVERHEAD, SOUND, START, STATE, WIDE
+from perdure.flash.survey import ImageDevice, Survey
+
+_MAX_RECORD = 0x3FE
+# Each costs some 8,000 checksums. An image with more is beyond flipped bits.
+_MAX_REMAINS = 256
+
+
+def recover_names(data: bytes, found: Survey) -> dict[int, str]:
+    """By id number, each lost name that a checksum vouches for and no other id has."""
+    guesses: dict[int, set[str]] = {
+        each.number: set() for each in found.ids if not each.named
+    }
+    if not guesses:
+        return {}
+    for _, (remains, seed) in zip(range(_MAX_REMAINS), _unreadable(data, found)):
+        if mended := _mend_one_bit(remains, seed):
+            tag, name = int.from_bytes(mended[2:4], "little"), _name_in(mended)
+            number = tag >> 2 if tag & 3 == STATE else -1
+        else:
+            name = _name_in(remains)
+            number = crc32(name.encode()) & 0x3FFF
+        if name.strip() and number in guesses:
+            guesses[number].add(name)
+    taken = {each.persistence_id for each in found.ids}
+    return {
+        number: names.pop()
+        for number, names in guesses.items()
+        if len(names) == 1 and not names & taken
+    }
+
+
+def _unreadable(data: bytes, found: Survey) -> Iterator[tuple[bytes, int]]:
+    """The bytes wherever a record is due but is not sound, and their CRC's seed."""
+    blocks = Blocks(ImageDevice(data, found.block_size), 1)
+    blocks.salt = (found.store_id or 0) & 0x1FFFFFFF
+    for block in range(blocks.count):
+        trailer = blocks.trailer(block)
+        stop = trailer[1] if trailer else blocks.size
+        sound = [record[:2] for record in blocks.records(block, START, stop)]
+        due = START
+        for start, end in [*sound, (stop, stop)]:
+            remains = bytes(blocks.read(block, due, min(start - due, _MAX_RECORD)))
+            if len(remains) >= OVERHEAD and remains.strip(b"\xff"):
+                yield remains, blocks.salt + due
+            due = end
+
+
+def _mend_one_bit(remains: bytes, seed: int) -> bytes | None:
+    record = bytearray(remains)
+    for bit in range(8 * len(record)):
+        record[bit // 8] ^= 1 << bit % 8
+        size = int.from_bytes(record[:2], "little") & 0x3FF
+        if OVERHEAD <= size <= len(record) and crc32(record[:size], seed) == SOUND:
+            return bytes(record[:size])
+        record[bit // 8] ^= 1 << bit % 8
+    return None
+
+
+def _name_in(record: bytes) -> str:
+    body = 16 if int.from_bytes(record[:2], "little") & WIDE else 12
+    length = int.from_bytes(record[body + 1 : body + 2], "little")
+    try:
+        return record[body + 14 : body + 14 + length].decode()
+    except UnicodeError:
+        return ""
