@@ -39,7 +39,7 @@ REQUEST = "8a 00 %s 190400 6574616c6c79 6178 4105 191388 00 f6 190400"
 REPLY = "84 01 %s 190400 4105"
 REFUSAL = "85 02 0a 190400 f4 6178"
 DELIVERY = "85 03 %s 6174 45646c65616b 80"
-SUBSCRIBE = "84 69737562736372696265 f5 80 f4"
+SUBSCRIBE = "84 69737562736372696265 f5 80 00"
 PUBLISH = "82 677075626c697368 646c65616b"
 
 
@@ -114,6 +114,13 @@ def test_what_a_later_release_may_add_to_gossip_is_skipped():
     digest = "0000000b 00000009 00000000 ffff"
     a.gossip("01 81 0000000b 01 0e" + digest + "9802" + new_item + longer_record)
     assert a.cluster.members() == ["a", "b"] and a.core.gossiper.peers[11].beat == 9
+
+
+def test_a_new_gossip_item_may_hold_every_type_that_the_format_permits():
+    a = Wired(SeedProvider([]))
+    new_item = "8b 09 20 4100 6178 80 a10102 f4 f5 f6 fa3fc00000 fb3ff8000000000000"
+    a.gossip("01 00 0000000b 00 0c 9802" + new_item + B_BLOCKED)
+    assert a.cluster.blocked_members() == ["b#0000000b"]
 
 
 def test_a_digest_is_answered_only_if_a_heartbeat_in_it_is_over_three_rounds_old():

@@ -246,8 +246,15 @@ class Gossiper:
             # With no clock, only a running member knows that it is the newer of two.
             # So it is told of its namesake, and it alone may block it.
             if rival is self.me:
-                self._block(id)
-                self._predecessor = id
+                config = self._core.config
+                # A boot that has just died may have had fewer heartbeats than this one.
+                if (beat, rival.token) > (rival.beat, peer.token) or (
+                    peer.token != sender
+                    and rival.beat * config.gossip_interval_ms
+                    <= config.heartbeat_expiry_ms
+                ):
+                    self._block(id)
+                    self._predecessor = id
                 return
             if peer.token == sender:
                 notes.append(record(rival))

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 REQUEST, REPLY, REFUSAL, DELIVERY = 0, 1, 2, 3
 # A request's flags: it is not to be passed on again; being handled is its reply.
 FORWARDED, ONE_WAY = 1, 2
+# The slot that stands for all of a node's requests that were forgotten to make room.
+FLOOR = -1
+# A reply of up to this many bytes is always remembered.
+SHORT_REPLY = 32
 
 
 class Caller(ActorRef):
@@ -26,6 +30,8 @@ class Caller(ActorRef):
 
     path = "/temp/request"
     reply: "list[Any] | None" = None
+    # The sweeps since its deadline.
+    overdue = 0
 
     def __init__(
         self, core: "ClusterCore", address: "str | None", request: "list[Any]"
@@ -58,7 +64,15 @@ class Caller(ActorRef):
     def answer(self, reply: "list[Any]") -> None:
         self.reply = reply
         left_ms = self.deadline_ms - self._system.toolbox.now_ms()
-        self._core.send(self.address, reply, left_ms)
+        core = self._core
+        core.send(self.address, reply, left_ms)
+        if len(reply[-1]) > SHORT_REPLY:
+            excess = -4096 - SHORT_REPLY * core.config.max_requests
+            for each in core.placement.callers.values():
+                if each.reply:
+                    excess += len(each.reply[-1])
+            if excess > 0:
+                _part("crowding").trim(core.placement, excess)
 
     def _is_alive(self) -> bool:
         return not self.reply and self._system.toolbox.now_ms() < self.deadline_ms
@@ -154,9 +168,12 @@ class Placement:
                     core.send(core.address_of(owner), request, left_ms)
             elif kind == STATUS_KIND:
                 caller.tell(_part("status").describe(core))
-            elif earlier is None and not self._has_room(origin, request[9]):
-                caller.refuse("is busy with max_requests (%d)" % len(self.callers))
-            else:
+            elif (
+                earlier
+                or len(self.callers) < core.config.max_requests
+                and (origin, FLOOR) not in self.callers
+                or _part("crowding").admits(self, caller, request[9])
+            ):
                 self.callers[slot] = caller
                 if not self._sweeping:
                     self._sweeping = True
@@ -226,7 +243,11 @@ class Placement:
 
     def rebalance(self, blocked: "list[str]") -> None:
         core = self.core
-        gone = [id[-8:] for id in blocked if id[:-9] in core.member_list.members]
+        gone = []
+        for id in blocked:
+            # It stays superseded when its successor goes too.
+            if id[:-9] in core.member_list.members or id[-8:] in self._superseded:
+                gone.append(id[-8:])
         self._superseded = " ".join(gone)
         for slot in list(self.callers):
             if "%08x" % slot[0] in self._superseded:
@@ -236,22 +257,16 @@ class Placement:
                 if core.identity_lookup.get(key) != core.config.member_name:
                     self.activations[key].drain()
 
-    def _has_room(self, origin: int, oldest_pending: int) -> bool:
-        limit = self.core.config.max_requests
-        if len(self.callers) >= limit:
-            for caller in self.callers.values():
-                if caller.origin == origin and caller.number < oldest_pending:
-                    caller.deadline_ms = 0
-            self._forget(0)
-        return len(self.callers) < limit
-
-    def _forget(self, overdue_ms: int) -> None:
-        oldest_ms = self.core.system.toolbox.now_ms() - overdue_ms
-        self.callers = {
-            slot: caller
-            for slot, caller in self.callers.items()
-            if caller.deadline_ms > oldest_ms
-        }
+    def _forget(self, now_ms: int) -> None:
+        # A retry can be held up on its way for as long as a link survives silence.
+        # Sweeps are counted, since it also waits for as long as this member is stalled.
+        callers = {}
+        for slot, caller in self.callers.items():
+            if now_ms >= caller.deadline_ms:
+                caller.overdue += 1
+            if caller.overdue <= 30:
+                callers[slot] = caller
+        self.callers = callers
 
     def _sweep(self, _: None) -> None:
         core = self.core
@@ -259,8 +274,7 @@ class Placement:
         self._sweeping = bool(self.activations or self.callers)
         if self._sweeping:
             core.after(1000, self._sweep, None)
-        # A retry can be held up on its way for as long as a link survives silence.
-        self._forget(30_000)
+        self._forget(now_ms)
         for activation in self.activations.values():
             cell = activation.cell
             idle_ms = getattr(

@@ -18,6 +18,9 @@ _MAX_SUBSCRIPTIONS = 256
 _REPEAT_SECONDS = 5
 # After a change of topology, while the views may still differ.
 _EAGER_SECONDS = 3
+# The identities in one announcement, which has to fit a request.
+_MAX_ANNOUNCED_BYTES = 4000
+_MAX_AGE_MS = 60_000
 
 
 class ClusterIdentity:
@@ -40,8 +43,10 @@ class PubSubCore:
         self._timed: list[ActorRef] = []
         self._alarm: Any = None
         self._seconds = self._eager = 0
+        self._started_ms = core.system.toolbox.now_ms()
 
     def start(self) -> None:
+        self._started_ms = self._core.system.toolbox.now_ms()
         self.announce_soon()
 
     def stop(self) -> None:
@@ -83,10 +88,10 @@ class PubSubCore:
         return self._ask(topic, "unsubscribe", [entry])
 
     def _ask(
-        self, topic: str, verb: str, entries: "list[Any]", again: bool = False
+        self, topic: str, verb: str, entries: "list[Any]", age_ms: int = 0
     ) -> "Future[None]":
         identities = [entry for entry in entries if type(entry) is tuple]
-        message = [verb, len(identities) < len(entries), identities, again]
+        message = [verb, len(identities) < len(entries), identities, age_ms]
         if not self._core.mode:
             return ready(None)  # The start announces all that there is by then.
         return self._core.requests.start((TOPIC_KIND, topic), message)
@@ -115,8 +120,32 @@ class PubSubCore:
                 self.unsubscribe(topic, entry)
         if topic in self.subscribers and topic not in self._announcing:
             self._announcing.add(topic)
-            announced = self._ask(topic, "subscribe", self.subscribers[topic], True)
-            self._core.when_done(announced, lambda *_: self._announcing.discard(topic))
+            self._repeat((topic, 0))
+
+    def _repeat(self, place: "tuple[str, int]") -> None:
+        """Announce the refs, and as many identities from an index on as fit."""
+        topic, start = place
+        core = self._core
+        entries = self.subscribers.get(topic, ())
+        part = [entry for entry in entries if type(entry) is not tuple]
+        keys = [entry for entry in entries if type(entry) is tuple]
+        end, size = start, 0
+        for key in keys[start:]:
+            size += len((key[0] + key[1]).encode()) + 8
+            if size > _MAX_ANNOUNCED_BYTES:
+                break
+            part.append(key)
+            end += 1
+
+        def done(*_: object) -> None:
+            if end < len(keys):
+                core.after(0, self._repeat, (topic, end))
+            else:
+                self._announcing.discard(topic)
+
+        age_ms = min(core.system.toolbox.now_ms() - self._started_ms, _MAX_AGE_MS)
+        asked = self._ask(topic, "subscribe", part, age_ms) if part else None
+        core.when_done(asked, done)
 
     def deliver(self, arrival: "tuple[list[Any], str | None]") -> None:
         delivery, address = arrival

@@ -119,13 +119,18 @@ class Requests:
             self.fail(request, "RequestFailed", "its home function raised %r" % error)
             return
         # Until it has joined, a member would take itself for the owner of everything.
-        if not core.joined and not (owner and key[0] in core.config.homes):
+        if not core.joined and not (
+            owner and owner == core.config.member_name and key[0] in core.config.homes
+        ):
+            # The join sends those that wait, in order. This is for the deadline.
             request.alarm = core.after(min(left_ms, 50), self._attempt, request)
             return
         request.attempt += 1
         if owner is None:
             self._retry(request, _part("reasons").unowned(core, key))
             return
+        if request.attempt > 1 and key[0] not in core.kind_registry.kinds:
+            owner = _part("relays").choose(core, key[0], owner, request.attempt)
         request.owner, request.owner_id = owner, core.member_list.members[owner].id
         wait_ms = left_ms // (request.attempts - request.attempt + 1)
         request.alarm = core.after(wait_ms, self._retry, request)

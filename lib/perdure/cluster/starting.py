@@ -50,6 +50,7 @@ def start(core: "ClusterCore", mode: str) -> "Future[None]":
             _once("stopping").abandon_start(core, blame, error, True)
             return
         core.joined = True
+        _send_waiting(core)
         core.emit("Startup", core.remote.address, mode)
         if core.metrics:
             core.metrics.update_members(len(core.member_list.members))
@@ -58,6 +59,16 @@ def start(core: "ClusterCore", mode: str) -> "Future[None]":
 
     core.when_done(joining, finish)
     return started
+
+
+def _send_waiting(core: "ClusterCore") -> None:
+    """The requests made before the join go now, lest later ones overtake them."""
+    requests = core.requests
+    for number in sorted(requests.pending):
+        request = requests.pending.get(number)
+        if request and not request.attempt:
+            core.system._scheduler.cancel(request.alarm)
+            requests._attempt(request)
 
 
 def _join_remoting(core: "ClusterCore") -> None:

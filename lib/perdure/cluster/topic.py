@@ -20,6 +20,7 @@ _MAX_EARLY_BYTES = 4608
 _MAX_NODES = 128
 _MAX_IDENTITIES = 64
 _MAX_DELIVERY_BYTES = 4580
+_MATURE = object()
 
 
 class Topic(Actor):
@@ -31,55 +32,86 @@ class Topic(Actor):
         # it has been seen among the members.
         self.nodes: dict[int, tuple[str | None, int, bool]] = {}
         self.identities: list[Key] = []
-        self._early: list[bytes] | None = []
+        # While it is young: its messages with their times, and every token and identity
+        # that has subscribed, since those may have had them.
+        self._early: list[tuple[int, bytes]] | None = []
+        self._served: list[object] = []
 
     def pre_start(self) -> None:
-        self.start_timer(0, ["mature"], _YOUTH_MS)
+        self.start_timer(0, _MATURE, _YOUTH_MS)
 
     def receive(self, message: "Any") -> None:
-        verb = message[0]
-        caller: Any = self.sender
-        if verb == "mature":
-            self._early = None
+        if message is _MATURE:
+            self._mature()
             return
+        verb = message[0] if type(message) is list and message else None
+        caller: Any = self.sender
         if verb == "subscribe":
             refusal = self._subscribe(caller, *message[1:4])
             if refusal:
                 caller.refuse(refusal, False)
-                return
+            else:
+                self.reply(None)
         elif verb == "unsubscribe":
             if message[1]:
                 self.nodes.pop(caller.origin, None)
             self.identities = [key for key in self.identities if key not in message[2]]
+            self.reply(None)
         elif verb == "failed":
             self._core.warn("the topic %r did not reach %s" % (self._name, message[1]))
-        self.reply(None)
-        if verb == "publish":
+            self.reply(None)
+        elif verb == "publish":
+            self.reply(None)
             self._publish(self._core.remote._encode(message[1]))
+        elif caller:
+            caller.refuse("has topics that do not know the verb %r" % (verb,), False)
         idle_ms = self._core.config.topic_idle_timeout_ms
         if idle_ms and (self.nodes or self.identities):
             idle_ms = max(idle_ms, _LEASE_MS)
         self.idle_timeout_ms = idle_ms
 
+    def _mature(self) -> None:
+        self._early, self._served = None, []
+
     def _subscribe(
-        self, caller: "Any", has_refs: bool, identities: "list[Key]", again: bool
+        self, caller: "Any", has_refs: bool, identities: "list[Key]", age_ms: int
     ) -> "str | None":
+        """Takes all that there is room for, so that one too many harms no other."""
         members = self._prune()
-        tokens = [caller.origin] if has_refs and caller.origin not in self.nodes else []
-        identities = [key for key in identities if key not in self.identities]
-        if len(self.nodes) + len(tokens) > _MAX_NODES:
-            return "has no room beyond %d nodes on this topic" % _MAX_NODES
-        if len(self.identities) + len(identities) > _MAX_IDENTITIES:
-            return "has no room beyond %d identities on this topic" % _MAX_IDENTITIES
+        now_ms = self.system.toolbox.now_ms()
+        refusal = None
+        tokens = []
         if has_refs:
-            until_ms = self.system.toolbox.now_ms() + _LEASE_MS
-            is_member = caller.address in members
-            self.nodes[caller.origin] = caller.address, until_ms, is_member
+            if caller.origin in self.nodes or len(self.nodes) < _MAX_NODES:
+                is_member = caller.address in members
+                node = caller.address, now_ms + _LEASE_MS, is_member
+                self.nodes[caller.origin] = node
+                tokens.append(caller.origin)
+            else:
+                refusal = "has no room beyond %d nodes on this topic" % _MAX_NODES
+        identities = [key for key in identities if key not in self.identities]
+        room = _MAX_IDENTITIES - len(self.identities)
+        if len(identities) > room:
+            refusal = "has no room beyond %d identities on this topic" % _MAX_IDENTITIES
+            del identities[room:]
         self.identities += identities
-        if again:
-            for payload in self._early or ():
-                self._deliver(payload, tokens, identities)
-        return None
+        self._catch_up(tokens, identities, now_ms - age_ms)
+        return refusal
+
+    def _catch_up(self, tokens: "list[int]", keys: "list[Key]", since_ms: int) -> None:
+        """What came before a node's start may have reached its previous boot."""
+        if self._early is None:
+            return
+        served = self._served
+        tokens = [token for token in tokens if token not in served]
+        keys = [key for key in keys if key not in served]
+        served.extend(tokens)
+        served.extend(keys)
+        for published_ms, payload in self._early:
+            if published_ms > since_ms:
+                self._deliver(payload, tokens, keys)
+        if len(served) > _MAX_NODES + _MAX_IDENTITIES:
+            self._mature()
 
     def _prune(self) -> "list[str]":
         """Forget the nodes that have departed. Returns the members' addresses."""
@@ -95,9 +127,9 @@ class Topic(Actor):
     def _publish(self, payload: bytes) -> None:
         early = self._early
         if early is not None:
-            early.append(payload)
+            early.append((self.system.toolbox.now_ms(), payload))
             del early[:-_MAX_EARLY_MESSAGES]
-            while sum(map(len, early)) > _MAX_EARLY_BYTES:
+            while sum([len(kept) for _, kept in early]) > _MAX_EARLY_BYTES:
                 del early[0]
         self._prune()
         # Of two boots at one address, the one that was heard from last comes last.

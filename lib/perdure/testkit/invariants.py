@@ -7,8 +7,8 @@ if TYPE_CHECKING:
 
 # A member that died as the faults ended is missed this much later than the expiry.
 _SPREAD_MS = 5000
-# An owner remembers a request for 30 s after its deadline, and looks once a second.
-_REMEMBERED_MS = 32_000
+# An owner remembers a request for 30 sweeps after its deadline, one a second.
+_REMEMBERED_SWEEPS = 30
 _ALARMS = ("_gossip", "knock", "_sweep", "_tick", "_flush", "_attempt", "_retry")
 
 
@@ -51,10 +51,12 @@ def _tables(node: "Node", nodes: int) -> "list[tuple[str, int, int]]":
     placement, remote = core.placement, core.remote
     pending = list(core.requests.pending.values())
     overdue = [each for each in pending if each.deadline_ms < now_ms]
+    awake_ms = node._fleet.now_ms - node._stalled_until_ms
     stale = [
         each
         for each in placement.callers.values()
-        if each.deadline_ms + _REMEMBERED_MS < now_ms
+        if each.overdue > _REMEMBERED_SWEEPS
+        or min(now_ms - each.deadline_ms, awake_ms) > (each.overdue + 2) * 1000
     ]
     draining = [each for each in placement.activations.values() if each.stop_by_ms]
     # The core's own alarms: one a request, a few for gossip, sweeps and topics.

@@ -1,0 +1,206 @@
+"""Nothing runs or arrives twice or out of turn, and what is remembered stays bounded."""
+
+from cluster_support import logged, new_fleet, owned_by
+from perdure import Actor
+from perdure.cluster import TOPIC_KIND, ClusterIdentity, RequestFailed
+from perdure.testkit import Probe
+from support import raises
+
+AT_A = {"tally": lambda _: "a"}
+TOPIC = owned_by("a", "ab", TOPIC_KIND)
+
+
+def runs(fleet, message):
+    return [what for _, what in fleet.seen].count(message)
+
+
+def lose_replies(fleet, send_requests):
+    """The requests of "b" run on "a", and no reply of theirs arrives."""
+    fleet.network.cut("a", "b")
+    futures = send_requests()
+    fleet.run_for(500)
+    fleet["a"].cluster._core.remote._drop("b")
+    fleet.network.heal()
+    return futures
+
+
+def test_37_an_owner_that_stalls_for_long_does_not_run_the_queued_retry():
+    fleet = new_fleet("ab", homes=AT_A)
+    fleet.run_for(2000)
+    fleet["b"].request("tally", "x", "hush")
+    fleet.run_for(1650)
+    fleet["a"].stall(36_000)
+    fleet.run_for(45_000)
+    assert runs(fleet, "hush") == 1
+    fleet.check()
+    fleet.run_for(10_000)
+    assert fleet["a"].cluster._core.placement.callers == {}
+
+
+def test_37_a_retry_held_up_by_a_relay_is_not_run_after_its_caller_s_reboots():
+    for successor_leaves in False, True:
+        fleet = new_fleet("ab", homes=AT_A)
+        caller = fleet.add("c", kinds={}, homes={})
+        fleet.settle()
+        fleet.run_for(3000)
+        caller.request("tally", owned_by("b", "ab"), "hush")
+        fleet.run_for(100)
+        core = fleet["a"].cluster._core
+        (first,) = core.placement.callers.values()
+        retry = [0, first.origin, first.number, "tally", owned_by("b", "ab")]
+        caller.reboot()
+        fleet.settle()
+        if successor_leaves:
+            fleet.wait(caller.cluster.shutdown())
+            fleet.settle()
+        core.receive(retry + [b"\x64hush", 3000, 1, "c", first.number], None, "b")
+        fleet.run_for(6000)
+        assert runs(fleet, "hush") == 1
+
+
+def test_one_node_s_answered_requests_lock_no_other_out_and_do_not_run_again():
+    fleet = new_fleet(homes=AT_A, max_requests=8)
+    futures = lose_replies(
+        fleet, lambda: [fleet["b"].request("tally", "x", 1, 60_000) for _ in range(8)]
+    )
+    assert fleet.wait(fleet["c"].request("tally", "x", 100)) == 108
+    for future in futures:
+        with raises(RequestFailed, "no longer knows whether it has run"):
+            fleet.wait(future)
+    assert fleet.wait(fleet["b"].request("tally", "x", 0)) == 108
+
+
+def test_beyond_a_budget_of_bytes_an_owner_remembers_only_that_a_request_ran():
+    class Large(Actor):
+        def receive(self, number):
+            ran.append(number)
+            self.reply(bytes(2000))
+
+    ran = []
+    kinds = {"tally": lambda _: Large()}
+    fleet = new_fleet("ab", kinds=kinds, homes=AT_A, max_requests=16)
+    futures = lose_replies(
+        fleet, lambda: [fleet["b"].request("tally", "x", n, 5000 + n) for n in range(5)]
+    )
+    callers = fleet["a"].cluster._core.placement.callers.values()
+    assert sum([len(caller.reply[-1]) for caller in callers]) <= 4096 + 32 * 16
+    for future in futures[:3]:
+        with raises(RequestFailed, "it ran, but its reply was lost"):
+            fleet.wait(future)
+    assert [fleet.wait(future) for future in futures[3:]] == [bytes(2000)] * 2
+    assert ran == list(range(5))
+
+
+def test_requests_made_before_the_join_are_not_overtaken():
+    fleet = new_fleet("ab", homes=AT_A)
+    laptop, siren = fleet.add("laptop", client=True), ClusterIdentity("tally", "siren")
+    laptop.request("tally", "x", "open")
+    laptop.cluster.subscribe("t", siren)
+    fleet.wait(laptop.started)
+    laptop.request("tally", "x", "close")
+    laptop.cluster.unsubscribe("t", siren)
+    fleet.run_for(1000)
+    fleet.wait(laptop.cluster.publish("t", "leak"))
+    fleet.run_for(100)
+    assert [what for _, what in fleet.seen] == ["start x", "open", "close"]
+
+
+def test_a_client_without_homes_tries_another_relay():
+    fleet = new_fleet(homes=AT_A)
+    laptop = fleet.add("laptop", client=True, kinds={}, homes={})
+    fleet.settle()
+    fleet["b"].power_off(), fleet["c"].power_off()
+    for relay in "bc":
+        assert fleet.wait(laptop.request("tally", owned_by(relay), "where")) == "a"
+
+
+def test_46_a_young_topic_repeats_nothing_to_a_subscriber_that_starts_again():
+    def listen(node):
+        probes.append(Probe(node.system))
+        node.cluster.subscribe(TOPIC, probes[-1].ref)
+
+    def restart(node):
+        fleet.wait(node.cluster.shutdown())
+        node.cluster.start_member()
+
+    for again in restart, lambda node: node.reboot():
+        probes = []
+        fleet = new_fleet("a")
+        node = fleet.add("b", setup=listen)
+        fleet.run_for(1000)
+        fleet.wait(fleet["a"].cluster.publish(TOPIC, "toggle"))
+        fleet.run_for(100)
+        again(node)
+        fleet.run_for(5000)
+        fleet.wait(fleet["a"].cluster.publish(TOPIC, "next"))
+        fleet.run_for(100)
+        assert [m for probe in probes for m in probe.messages] == ["toggle", "next"]
+
+
+def test_46_a_young_topic_repeats_nothing_to_a_node_that_it_had_dropped():
+    fleet = new_fleet("ab", gossip_interval_ms=100, heartbeat_expiry_ms=500)
+    probe = Probe(fleet["b"].system)
+    fleet.wait(fleet["b"].cluster.subscribe(TOPIC, probe.ref))
+    fleet.run_for(100)
+    fleet.wait(fleet["a"].cluster.publish(TOPIC, "toggle"))
+    fleet.run_for(100)
+    fleet.network.partition("a", "b")
+    fleet.run_for(1000)
+    fleet.wait(fleet["a"].cluster.publish(TOPIC, "missed"))
+    fleet.network.heal()
+    fleet.run_for(4000)
+    assert probe.messages == ["toggle"]
+
+
+def test_45_long_identities_or_one_too_many_break_no_other_subscription():
+    for count, width in (65, 2), (50, 80):
+        fleet = new_fleet("ab")
+        cluster, probe = fleet["b"].cluster, Probe(fleet["b"].system)
+        for number in range(count):
+            name = "x" * (width - 2) + "%02d" % number
+            cluster.subscribe(TOPIC, ClusterIdentity("tally", name))
+        cluster.subscribe(TOPIC, probe.ref)
+        fleet.run_for(1000)
+        fleet["a"].reboot()
+        fleet.run_for(1000)
+        fleet.wait(cluster.publish(TOPIC, "leak"))
+        fleet.run_for(1000)
+        assert probe.messages == ["leak"] and runs(fleet, "leak") == min(count, 64)
+
+
+def test_a_topic_refuses_what_it_does_not_know_and_keeps_its_subscribers():
+    fleet = new_fleet("ab")
+    cluster, probe = fleet["b"].cluster, Probe(fleet["b"].system)
+    fleet.wait(cluster.subscribe(TOPIC, probe.ref))
+    for message in ["publish_batch", [1, 2]], ["mature"], [], 7:
+        with raises(RequestFailed, "do not know the verb"):
+            fleet.wait(cluster.request(TOPIC_KIND, TOPIC, message))
+    fleet.wait(cluster.publish(TOPIC, bytes(4087)))
+    fleet.run_for(100)
+    assert probe.messages == [bytes(4087)]
+    with raises(RequestFailed, "too large"):
+        cluster.publish(TOPIC, bytes(4088)).poll()
+
+
+def test_23_the_newer_namesake_stays_whichever_seed_it_asks():
+    for seeds in ["a"], ["b"], ["a", "b"]:
+        for age_ms in 2000, 15_000:
+            fleet = new_fleet()
+            older = fleet["a"]
+            fleet.run_for(age_ms)
+            newer = fleet.add("a", address="twin", seeds=seeds)
+            fleet.run_for(5000)
+            assert logged(older, "another member has the name 'a'")
+            assert newer.cluster.members() == ["a", "b", "c"] and fleet.agrees()
+
+
+def test_23_the_newer_namesake_stays_when_a_partition_heals():
+    for seed in range(4):
+        fleet = new_fleet("abc", seed)
+        fleet.network.partition(["a", "c"], ["b", "twin"])
+        fleet.run_for(12_000)
+        newer = fleet.add("c", address="twin")
+        fleet.run_for(12_000)
+        fleet.network.heal()
+        fleet.run_for(20_000)
+        assert newer.cluster.members() == ["a", "b", "c"] and fleet.agrees()
