@@ -8,7 +8,6 @@ so does a top-level actor that a failure has stopped.
 import os
 import sys
 
-from perdure.actor.cell import STOPPING
 from perdure.actor.dispatcher import NO_MESSAGE
 from perdure.actor.messages import ActorKilled
 from perdure.actor.system import ActorSystem
@@ -100,12 +99,6 @@ class WatchedSystem(ActorSystem):
         super().stop(ref)
         if ref._failure is not None and not isinstance(ref._failure, ActorKilled):
             self._lose(ref)
-
-    def _log(self, cell: "Any", what: str, error: "BaseException | None") -> None:
-        # A persistent actor whose store fails stops without its supervisor.
-        if what.endswith(", and stops") and cell._state & STOPPING:
-            self._lose(cell)
-        super()._log(cell, what, error)
 
     def _lose(self, cell: "Any") -> None:
         # A `backoff_on_failure` supervisor follows a child that it will not replace.

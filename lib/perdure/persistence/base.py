@@ -279,6 +279,7 @@ class PersistentActorBase:
         """Stop, bypassing supervision: a restart would only hit the same store."""
         system = self._cell._system
         system._reserve = None
+        self._cell._failure = error  # So a watchdog knows that this stop is a fault.
         system.stop(self._cell)
         system._log(self._cell, what + ", and stops", error)
         run_hook(self._cell, hook, error, *more)
