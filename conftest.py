@@ -36,3 +36,10 @@ def pytest_terminal_summary(terminalreporter):
     reasons = Counter(r.longrepr[2].removeprefix("Skipped: ") for r in skipped)
     for reason, count in sorted(reasons.items()):
         terminalreporter.write_line(f"{count} skipped: {reason}", yellow=True)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    # One more than the cores, since many tests wait for a board or its watchdog.
+    busy = any(os.environ.get(switch) == "1" for switch in _ON_REQUEST.values())
+    return (os.cpu_count() or 1) + (not busy)
