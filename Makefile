@@ -25,6 +25,12 @@ soak: export PERDURE_SOAK = 1
 soak: toolchain
 	$(RUN) pytest --numprocesses auto tests_host/soak
 
+.PHONY: bench
+bench: toolchain firmware
+	@$(RUN) dev.firmware --stock build/micropython-pico.uf2
+	@$(RUN) dev.emulator
+	@$(RUN) dev.bench $(ARGS)
+
 .PHONY: bench-member bench-idle-pico
 bench-member: toolchain
 	@$(RUN) dev.bench.member $(ARGS)
@@ -90,6 +96,13 @@ test-pico: firmware
 	@$(RUN) dev.firmware --stock build/micropython-pico.uf2
 	@$(RUN) dev.emulator
 	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 1200 tests_host/pico $(ARGS)
+
+# These tests mostly wait, so there are more workers than cores.
+.PHONY: test-servers
+test-servers: export PERDURE_SERVERS = 1
+test-servers: toolchain
+	@$(RUN) dev.servers
+	$(RUN) pytest --quiet --numprocesses 6 --dist worksteal --timeout 600 tests_host/servers $(ARGS)
 
 lint: environment
 	$(RUN) black --check --diff --quiet .

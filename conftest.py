@@ -5,7 +5,11 @@ from collections import Counter
 
 import pytest
 
-_ON_REQUEST = {"tests_host/soak": "PERDURE_SOAK", "tests_host/pico": "PERDURE_PICO"}
+_ON_REQUEST = {
+    "tests_host/soak": "PERDURE_SOAK",
+    "tests_host/pico": "PERDURE_PICO",
+    "tests_host/servers": "PERDURE_SERVERS",
+}
 collect_ignore = [
     folder for folder, switch in _ON_REQUEST.items() if os.environ.get(switch) != "1"
 ]
