@@ -41,6 +41,7 @@ class ClusterCore:
     backlog: "Backlog | None" = None
     starting: "Future[None]"
     stopping: "Future[None] | None" = None
+    max_topic_nodes = 128
     _warnings = _warned_ms = 0
 
     def __init__(
@@ -121,7 +122,11 @@ class ClusterCore:
         """None stands for this node."""
         if self.member and name == self.member.name:
             return None
-        return self.member_list.members[name].address
+        return self.member_of(name).address
+
+    def member_of(self, owner: str) -> "Member":
+        """A provider whose owners are not all in the table replaces this."""
+        return self.member_list.members[owner]
 
     def send(self, address: "str | None", message: "list[Any]", left_ms: int) -> None:
         """Send in order, waiting up to `left_ms` if remoting's buffer is full."""

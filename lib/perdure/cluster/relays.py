@@ -14,4 +14,6 @@ def choose(core: "ClusterCore", kind: str, first: str, attempt: int) -> str:
         return first
     members = core.member_list.members
     names = sorted([name for name in members if kind in members[name].kinds])
+    if first not in names:
+        return first  # The one member that a client on NATS knows.
     return names[(names.index(first) + attempt - 1) % len(names)]
