@@ -1,0 +1,46 @@
+"""`make bench` still runs, and judges rightly. No time is asserted."""
+
+import pytest
+
+from dev.bench.places import PICO
+from dev.bench.row import PERDURE, Limit, Row, Versus, judge
+from dev.bench.rows import ROWS
+from dev.bench.table import table
+
+TINY = 20
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if row.where != PICO], ids=lambda row: row.name
+)
+def test_a_row_gives_every_figure_at_a_tiny_size(row, micropython32):
+    rounds, larger = [row.measure(TINY, True)], []
+    if row.scales:
+        larger.append(row.measure(TINY, False))
+    result = judge(row, rounds, larger)
+    assert len(table([result]).splitlines()) == 2 + len(row.checks) + len(larger)
+
+
+def test_the_table_shows_the_median_the_range_and_each_miss():
+    checks = Versus("slow", 3), Versus("quick", 1), Versus("odd"), Limit("heap", "B", 9)
+    row = Row("name", "Work", "here", None, 1, checks)
+    rounds = [
+        {PERDURE: cost, "slow": 12, "quick": 1, "odd": 4, "heap": 10}
+        for cost in (2, 4, 8)
+    ]
+    result = judge(row, rounds, [{PERDURE: cost} for cost in (4, 8, 8)])
+    assert not result.holds
+    assert table([result]).splitlines()[2:] == [
+        "| Work | here | speed against slow | 3× (1.5 to 6) | ≥ 3 | yes |",
+        "|  |  | speed against quick | 0.25× (0.125 to 0.5) | ≥ 1 | **no** |",
+        "|  |  | speed against odd | 1× (0.5 to 2) |  |  |",
+        "|  |  | heap | 10 B | ≤ 9 | **no** |",
+        "|  |  | cost of an item at 10 times the size | 2× (1 to 2) | ≤ 1.15 | **no** |",
+    ]
+
+
+def test_a_row_holds_only_if_its_cost_does_not_grow():
+    row = Row("name", "Work", "here", None, 1, (Versus("peer", 2),))
+    rounds = [{PERDURE: 1, "peer": 2}]
+    assert judge(row, rounds, [{PERDURE: 1}]).holds
+    assert not judge(row, rounds, [{PERDURE: 2}]).holds

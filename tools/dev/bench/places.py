@@ -1,0 +1,105 @@
+"""Where a workload runs: a file of functions that return what JSON can carry."""
+
+import contextlib
+import functools
+import importlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from dev import emulator
+from dev.environment import ROOT
+from dev.mip_package import compile_packages, find_compiler
+from perdure_tools import cli
+from perdure_tools.errors import CommandError
+from perdure_tools.toolchain.interpreters import find_builds
+
+CPYTHON = "CPython"
+MICROPYTHON = "32-bit MicroPython"
+PICO = "emulated Pico"
+
+_STOCK = ROOT / "build/micropython-pico.uf2"
+_FROZEN = ROOT / "build/perdure-pico.uf2"
+_PATIENCE_S = 900
+
+
+def _call(workloads: Path, function: str, arguments: tuple[object, ...]) -> str:
+    module = workloads.stem
+    return (
+        f"import json, {module}\n"
+        f"print('result', json.dumps({module}.{function}(*{arguments!r})), 'end')\n"
+    )
+
+
+@functools.cache
+def _compiled_library() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory()
+    compile_packages(find_compiler() or "mpy-cross", Path(folder.name))
+    return folder
+
+
+def on_micropython(
+    workloads: Path, function: str, *arguments: object, heap_kib: int = 160
+) -> Any:
+    """In a new 32-bit MicroPython, with the library as .mpy files."""
+    build = find_builds().get(32)
+    if build is None:
+        raise CommandError("this row needs 32-bit MicroPython: run `perdure setup`")
+    search = [".frozen", _compiled_library().name, str(workloads.parent)]
+    code = _call(workloads, function, arguments)
+    done = subprocess.run(
+        [build.path, "-X", f"heapsize={heap_kib}K", "-c", code],
+        env={**os.environ, "MICROPYPATH": os.pathsep.join(search)},
+        capture_output=True,
+        text=True,
+        timeout=_PATIENCE_S,
+    )
+    if done.returncode:
+        raise CommandError(f"{function} failed:\n{done.stdout}{done.stderr}")
+    return json.loads(done.stdout.rpartition("result ")[2].rpartition(" end")[0])
+
+
+def on_pico(
+    workloads: Path,
+    function: str,
+    *arguments: object,
+    frozen: bool = False,
+    journal_kib: int = 64,
+) -> Any:
+    """On a new Pico, whose `time.ticks_us()` counts emulated time."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(workloads, folder)
+        Path(folder, "main.py").write_text(_call(workloads, function, arguments))
+        settings = {"board": "pico", "journal_kib": journal_kib}
+        Path(folder, "perdure.json").write_text(json.dumps(settings))
+        with pico_with(Path(folder), frozen) as pico:
+            return json.loads(pico.wait_for("result (.*) end")[1])
+
+
+@contextlib.contextmanager
+def pico_with(app: Path, frozen: bool = False) -> Iterator[Any]:
+    """An `EmulatedPico` that has just been powered on with the app in this folder.
+
+    The library is frozen into its firmware, or else is .mpy files beside the app.
+    """
+    sys.path[:0] = [str(emulator.folder()), str(ROOT / "tests_host/pico")]
+    emulated = importlib.import_module("emulated_pico")
+    firmware, printed = _FROZEN if frozen else _STOCK, io.StringIO()
+    with tempfile.TemporaryDirectory() as folder:
+        image = Path(folder, "image.uf2")
+        make = ["image", str(app), "--firmware", str(firmware), "-o", str(image)]
+        try:
+            with contextlib.redirect_stdout(printed):
+                if cli.main(make):
+                    raise CommandError(f"no image could be made of {app}")
+                with emulated.EmulatedPico(image) as pico:
+                    yield pico
+        except AssertionError as error:
+            raise CommandError(f"{error}\n{printed.getvalue()}")

@@ -1,0 +1,16 @@
+"""The rows of `make bench`, in the table's order."""
+
+from dev.bench import actor_rows
+from dev.bench.row import LARGER, Figures, Row
+
+ROWS: list[Row] = [
+    *actor_rows.ROWS,
+]
+
+
+def one_round(name: str, larger: bool) -> Figures:
+    """By name, so that another process can be asked for it."""
+    (row,) = (row for row in ROWS if row.name == name)
+    if not larger:
+        return row.measure(row.size, True)
+    return row.measure(row.size * LARGER, False) if row.scales else {}
