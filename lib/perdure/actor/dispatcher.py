@@ -34,8 +34,9 @@ class Dispatcher:
     # A hard interrupt may do no more than set `_interrupted`. Each of these is then
     # asked to `_collect()`.
     _interrupt_sources: "tuple[Any, ...]" = ()
-    # Remoting, if there is any. Once a slice it is asked to `_poll()`.
-    _network: "Any" = None
+    # Remoting and connections to servers. Once a slice each is asked to `_poll()`.
+    _polled: "tuple[Any, ...]" = ()
+    _network: "Any"  # Remoting, if there is any.
     _awaited = False
 
     def __init__(self, toolbox: "Toolbox") -> None:
@@ -116,8 +117,9 @@ class Dispatcher:
             if self._interrupted:
                 self._collect_interrupts()
             idle_ms = self._scheduler.ring()
-            if self._network is not None and self._network._poll():
-                idle_ms = 0
+            for source in self._polled:
+                if source._poll():
+                    idle_ms = 0
             if self._ready or self._signals:
                 self._dispatch()
                 return 0

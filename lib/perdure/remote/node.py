@@ -61,6 +61,7 @@ class Node:
         transport.open(system)
         self.address = transport.address
         system._network = self
+        system._polled += (self,)
         system.on_shutdown(self._close)
 
     def _join(self, cluster_name: str) -> None:
@@ -74,7 +75,7 @@ class Node:
         self.boot_id = self._system.toolbox.random_bytes(8)
 
     def _close(self) -> None:
-        self._system._network = None
+        self._system._polled = tuple(x for x in self._system._polled if x is not self)
         self._max_peers = 0
         while self._links:
             link = self._links.popitem()[1]

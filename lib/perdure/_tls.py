@@ -1,0 +1,60 @@
+"""TLS for a `Connection`. Loaded only if it is asked for."""
+
+from perdure.toolbox import MICROPYTHON
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure._tcp import Connection
+
+
+class Tls:
+    """`trust` is True for the machine's own authorities, one authority's certificate
+    as PEM or DER, or an `SSLContext`. Only a context can turn checking off."""
+
+    def __init__(self, trust: "Any") -> None:
+        try:
+            ssl = self._ssl = __import__("tls" if MICROPYTHON else "ssl")
+        except ImportError:
+            raise ValueError("this firmware has no TLS")
+        self._context = trust
+        if hasattr(trust, "wrap_socket"):
+            return
+        if trust is True and MICROPYTHON:
+            raise ValueError(
+                "MicroPython knows no certificate authorities: give tls= the "
+                "certificate of the one that signed the server's"
+            )
+        context = self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_mode = ssl.CERT_REQUIRED
+        try:
+            if trust is True:
+                context.load_default_certs()
+            elif MICROPYTHON:
+                context.load_verify_locations(trust)
+            else:
+                is_pem = type(trust) is bytes and b"-----BEGIN" in trust
+                context.load_verify_locations(
+                    cadata=trust.decode() if is_pem else trust
+                )
+        except (OSError, ValueError, TypeError):
+            raise ValueError("tls= is not a certificate (PEM or DER) or an SSLContext")
+
+    def wrap(self, connection: "Connection") -> None:
+        """The handshake is left to the reads and writes that follow."""
+        connection._stream = self._context.wrap_socket(
+            connection._socket,
+            server_hostname=connection._server[0],
+            do_handshake_on_connect=False,
+        )
+        if not MICROPYTHON:
+            # CPython's wrapper takes the socket over. MicroPython's has no file number,
+            # so a sleep watches the socket beneath it.
+            connection._socket = connection._stream
+            ssl = self._ssl
+            connection._not_yet = (
+                __import__("builtins").BlockingIOError,
+                ssl.SSLWantReadError,
+                ssl.SSLWantWriteError,
+            )
