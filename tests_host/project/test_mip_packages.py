@@ -7,7 +7,7 @@ import perdure
 from board_scripts import ROOT
 from dev import mip_package
 
-PACKAGES = ["package.json", "package-cluster.json", "package-testkit.json"]
+PACKAGES = sorted(mip_package.source_packages())
 
 
 @pytest.mark.parametrize("name", PACKAGES)

@@ -1,0 +1,15 @@
+"""Journals, snapshots and clusters on a NATS server with JetStream."""
+
+from perdure._lazy import load
+
+# Type checkers and editors find the same names in __init__.pyi.
+_EXPORTS = (
+    "*errors JetStreamError MessageTooLarge NatsAuthError NatsError NatsUnavailable "
+    "NoResponders ",
+    "*client NatsClient NatsMessage ",
+    "*jetstream ",
+)
+
+
+def __getattr__(name: str) -> object:
+    return load(__name__, name, _EXPORTS)

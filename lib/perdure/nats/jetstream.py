@@ -1,0 +1,234 @@
+"""One JetStream stream, as the stores and the cluster use it."""
+
+import json
+from binascii import a2b_base64, hexlify, unhexlify
+
+from perdure.actor.ref import check_ms
+from perdure.future import Future
+from perdure.nats.errors import JetStreamError, NatsUnavailable, NoResponders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Generator, TypeVar
+
+    from perdure.nats.client import Headers, NatsClient
+
+    T = TypeVar("T")
+    Steps = Generator[Any, None, T]
+    # Its place in the stream, its data, its subject, and the server's time.
+    Stored = tuple[int, bytes, str, str]
+
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+_FIRST_TRY_MS = const(1500)
+_NO_MESSAGE = const(10037)
+_NAME_IN_USE = const(10058)
+_NO_STREAM = const(10059)
+# The second is what servers from 2.11 on say while a rival's write is under way.
+_FENCED = 10071, 10164
+# No peers yet, no leader, the stream is offline: all of them pass with an election.
+_PASSING = 10005, 10008, 10118
+
+
+class Stream:
+    """Made on the server at first use, from `config`, unless it is there.
+
+    The methods are generators for a `Future`. Each tries on through elections and
+    reconnections for `timeout_ms`.
+    """
+
+    config: "Any" = None  # The server's, once it is known.
+    _opening: "Future[None] | None" = None
+
+    def __init__(
+        self,
+        client: "NatsClient",
+        name: str,
+        subjects: "list[str]",
+        replicas: int = 1,
+        timeout_ms: int = 15_000,
+        **config: object,
+    ) -> None:
+        check_ms("timeout_ms", timeout_ms, 1)
+        if not hasattr(client, "_on_connect"):
+            raise TypeError("a NatsClient is needed, not %s" % type(client).__name__)
+        if token(name) != name or replicas not in (1, 2, 3, 4, 5):
+            raise ValueError("a name has letters, digits, - and _; replicas are 1 to 5")
+        config.update(name=name, subjects=subjects, num_replicas=replicas)
+        self.client = client
+        self.name = name
+        self.timeout_ms = timeout_ms
+        self._wanted = config
+
+    def append(
+        self, subject: str, data: bytes, fence: "int | None", headers: "Headers" = None
+    ) -> "Steps[int]":
+        """Store `data` if the subject's last message is at `fence` (0: there is none).
+        Returns its place, or 0 if another message took that turn.
+
+        `data` has to be unique: that is how a write is known whose answer was lost.
+        An error that is not `NatsUnavailable` means that nothing was stored.
+        """
+        if fence is not None:
+            headers = dict(headers or ())
+            headers["Nats-Expected-Last-Subject-Sequence"] = str(fence)
+        doubts: list[Exception] = []
+        try:
+            reply = yield from self._call(subject, data, headers, doubts)
+            place: int = reply["seq"]
+            return place
+        except Exception as error:
+            fenced = getattr(error, "code", 0) in _FENCED
+            if not doubts:
+                if fenced:
+                    return 0
+                raise
+            doubts.append(error)
+        try:
+            found = fenced and (yield from self.next(subject, (fence or 0) + 1))
+            if found:
+                return found[0] if found[1] == data else 0
+        except Exception as error:
+            doubts.append(error)
+        raise NatsUnavailable("the outcome is unknown: %s" % doubts[-1])
+
+    def last(self, subject: str) -> "Steps[Stored | None]":
+        return self._get({"last_by_subj": subject})
+
+    def next(self, subject: str, place: int) -> "Steps[Stored | None]":
+        """The subject's first message at `place` or later."""
+        return self._get({"next_by_subj": subject, "seq": place})
+
+    def remove(self, place: int) -> "Steps[None]":
+        try:
+            yield from self.api("STREAM.MSG.DELETE", {"seq": place, "no_erase": True})
+        except JetStreamError as error:
+            if error.code not in (10043, 10057):  # It has gone already.
+                raise
+
+    def api(self, verb: str, body: object = None, suffix: str = "") -> "Steps[Any]":
+        subject = "$JS.API.%s.%s%s" % (verb, self.name, suffix)
+        data = b"" if body is None else json.dumps(body).encode()
+        return self._call(subject, data, None, [])
+
+    def _get(self, query: object) -> "Steps[Stored | None]":
+        # Not a direct get, which a replica that is behind may answer.
+        try:
+            found = (yield from self.api("STREAM.MSG.GET", query))["message"]
+        except JetStreamError as error:
+            if error.code == _NO_MESSAGE:
+                return None
+            raise
+        data = a2b_base64(found.get("data", ""))
+        return found["seq"], data, found["subject"], found["time"]
+
+    def _call(
+        self, subject: str, data: bytes, headers: "Headers", doubts: "list[Exception]"
+    ) -> "Steps[Any]":
+        """`doubts` gets an entry for each try that may have had its effect unseen."""
+        system = self.client._system
+        end_ms = system.toolbox.now_ms() + self.timeout_ms
+        try_ms = _FIRST_TRY_MS
+        rest_ms = 20
+        while True:
+            sent = False
+            try:
+                if not self.config:
+                    # One for all who wait, since thousands of actors may start at once.
+                    self._opening = self._opening or Future(self._open())
+                    yield from self._opening
+                self._check_version(self.config)
+                sent = True
+                return _parse(
+                    (yield from self.client.request(subject, data, headers, try_ms))
+                )
+            except (NatsUnavailable, JetStreamError) as error:
+                code = getattr(error, "code", None)
+                if code == _NO_STREAM or type(error) is NoResponders:
+                    self.config = None
+                elif code is not None and code not in _PASSING:
+                    raise
+                elif sent:
+                    doubts.append(error)
+                    try_ms += 500  # The link may be slow, and the message large.
+                left_ms = end_ms - system.toolbox.now_ms()
+                if left_ms <= rest_ms or system._finished:
+                    raise NatsUnavailable("%s is out of reach: %s" % (self.name, error))
+            rest: Future[None] = Future()
+            system._scheduler.after(rest_ms, rest.set_result, None)
+            yield from rest
+            try_ms = min(try_ms, left_ms - rest_ms)
+            rest_ms = min(2 * rest_ms, 300)
+
+    def _open(self) -> "Steps[None]":
+        client, wait_ms = self.client, min(self.timeout_ms, 3000)
+        subject = "$JS.API.STREAM.%s." + self.name
+        try:
+            try:
+                asking = client.request(subject % "INFO", b"", None, wait_ms)
+                reply = _parse((yield from asking))
+            except JetStreamError as error:
+                if error.code != _NO_STREAM:
+                    raise
+                self._check_version(self._wanted)
+                # Making the same stream twice is no error, so all may start at once.
+                data = json.dumps(self._wanted).encode()
+                asking = client.request(subject % "CREATE", data, None, wait_ms)
+                reply = _parse((yield from asking))
+            self.config = {
+                key: reply["config"].get(key) for key in self._wanted if key != "name"
+            }
+        except NoResponders:
+            if client._info["jetstream"]:
+                raise
+            raise JetStreamError("JetStream is off at %s" % client._where)
+        except JetStreamError as error:
+            if error.code == _NAME_IN_USE:
+                raise NatsUnavailable("another client is making it")
+            raise
+        finally:
+            self._opening = None
+
+    def _check_version(self, config: "Any") -> None:
+        # Each time, since the client may have moved to another server.
+        version = self.client._info["version"]
+        if config["num_replicas"] > 1 and version[:2] == "2." and version[3] == ".":
+            raise JetStreamError(
+                "nats-server %s lets two writers into a replicated stream: %s needs "
+                "2.10 or later" % (version, self.name)
+            )
+
+
+def _parse(message: "Any") -> "Any":
+    try:
+        reply = json.loads(message.data)
+        problem = reply.get("error")
+        if not problem and ("seq" in reply or "type" in reply):
+            return reply
+        error = JetStreamError("JetStream says %r" % problem["description"])
+        error.code = problem.get("err_code", 0)
+    except (ValueError, AttributeError, TypeError, KeyError):
+        raise NatsUnavailable("something other than JetStream answered")
+    raise error
+
+
+def token(text: str) -> str:
+    """Any text as one token of a subject, which is also a valid key in a bucket."""
+    data = text.encode()
+    if len(data) > 300:
+        return "==" + hexlify(__import__("hashlib").sha256(data).digest()).decode()
+    parts = []
+    for byte in data:
+        plain = 96 < byte | 32 < 123 or 47 < byte < 58 or byte in (45, 95)
+        parts.append(chr(byte) if plain else "=%02X" % byte)
+    return "".join(parts) or "="
+
+
+def untoken(escaped: str) -> "str | None":
+    """The text of a token. None if it is a digest, or not one of `token`'s."""
+    parts = escaped.encode().split(b"=")
+    try:
+        rest = [unhexlify(part[:2]) + part[2:] for part in parts[1:]]
+        text = b"".join(parts[:1] + rest).decode()
+    except ValueError:
+        return None
+    return text if token(text) == escaped else None
