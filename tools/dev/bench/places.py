@@ -49,6 +49,17 @@ def on_micropython(
     workloads: Path, function: str, *arguments: object, heap_kib: int = 160
 ) -> Any:
     """In a new 32-bit MicroPython, with the library as .mpy files."""
+    printed = printed_on_micropython(workloads, function, *arguments, heap_kib=heap_kib)
+    return result_in(printed)
+
+
+def result_in(printed: str) -> Any:
+    return json.loads(printed.rpartition("result ")[2].rpartition(" end")[0])
+
+
+def printed_on_micropython(
+    workloads: Path, function: str, *arguments: object, heap_kib: int = 160
+) -> str:
     build = find_builds().get(32)
     if build is None:
         raise CommandError("this row needs 32-bit MicroPython: run `perdure setup`")
@@ -57,13 +68,14 @@ def on_micropython(
     done = subprocess.run(
         [build.path, "-X", f"heapsize={heap_kib}K", "-c", code],
         env={**os.environ, "MICROPYPATH": os.pathsep.join(search)},
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         text=True,
         timeout=_PATIENCE_S,
     )
     if done.returncode:
-        raise CommandError(f"{function} failed:\n{done.stdout}{done.stderr}")
-    return json.loads(done.stdout.rpartition("result ")[2].rpartition(" end")[0])
+        raise CommandError(f"{function} failed:\n{done.stdout}")
+    return done.stdout
 
 
 def on_pico(
