@@ -23,8 +23,9 @@ _SHUTDOWN_PATIENCE_MS = 30_000
 class ActorSystem(Dispatcher):
     """Nothing happens until one of the four `run` methods drives it."""
 
-    # Set by `perdure.boot()` if the settings name a cluster.
+    # Set by `perdure.boot()` if the settings name a cluster, or NATS servers.
     cluster: "Any" = None
+    nats: "Any" = None
 
     def __init__(self, toolbox: "Toolbox | None" = None) -> None:
         super().__init__(toolbox or Toolbox())

@@ -7,7 +7,7 @@ from perdure._lazy import load, tidily
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable
+    from typing import Any, Callable
 
     from perdure.actor.actor import Actor
     from perdure.actor.system import ActorSystem
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from perdure.device.wifi import WifiDisconnected as WifiDisconnected
     from perdure.device.wifi import wifi_address as wifi_address
     from perdure.flash import FlashStore
-    from perdure.flash.regions.region import Region
 
     Kinds = dict[str, Callable[[str], Actor]] | None
     Homes = dict[str, Callable[[str], str]] | None
@@ -38,7 +37,8 @@ _EXPORTS = (
     "wifi WifiConnected WifiDisconnected wifi_address ",
 )
 
-_booted: "tuple[ActorSystem, Region, FlashStore] | None" = None
+# The system, its region and its store. A journal on JetStream has neither of those.
+_booted: "tuple[ActorSystem, Any, Any] | None" = None
 _settings: "Settings | None" = None
 
 
@@ -49,7 +49,7 @@ def __getattr__(name: str) -> object:
 def boot(
     kinds: "Kinds" = None, homes: "Homes" = None, *, journal_kib: "int | None" = None
 ) -> "ActorSystem":
-    """A new actor system as perdure.json describes it, with a journal on flash.
+    """A new actor system as perdure.json describes it, with a journal.
 
     `journal_kib` overrides the setting of that name. `kinds` and `homes` are for the
     cluster that the settings name, which becomes `system.cluster`. A system from an
@@ -74,12 +74,13 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
 
     app_folder, state_folder = folders()
     settings = find_settings(app_folder)
-    _unload("device", "cluster_rules settings_rules strict_json")
+    _unload("device", "cluster_rules nats_rules settings_rules strict_json")
     if _booted is not None:
         try:
             _booted[0].shutdown()
         finally:
-            _booted[1].close()
+            if _booted[1]:
+                _booted[1].close()
         _booted = None
     _settings = settings
     watchdog_ms = settings and settings.watchdog_ms
@@ -92,18 +93,23 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
         )
     if settings and journal_kib is None:
         journal_kib = settings.journal_kib
-    region = open_region(blocks_in(journal_kib))
+    nats = settings and settings.nats
+    region = store = None
+    if not nats or nats.journal == "flash":
+        region = open_region(blocks_in(journal_kib))
     del blocks_in, find_settings, folders, open_region
     _unload("device", "placement board safe_mode")
     _unload("flash.regions", "block_map folder mounts")
     try:
         # Only now, so that these never share the heap with the set-up code.
         from perdure.actor.system import ActorSystem
-        from perdure.flash import FlashStore
         from perdure.persistence import PersistenceExtensionId
 
-        store = FlashStore(region, store_id=int.from_bytes(os.urandom(4), "big"))
-        _unload("flash", "mount formatting")
+        if region:
+            from perdure.flash import FlashStore
+
+            store = FlashStore(region, store_id=int.from_bytes(os.urandom(4), "big"))
+            _unload("flash", "mount formatting")
         # The largest modules have been compiled by now, with the most heap to spare.
         from perdure.device.toolbox import DeviceToolbox
 
@@ -116,10 +122,14 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
         else:
             system = ActorSystem(toolbox)
         toolbox._system = system
-        system.register_extension(
-            PersistenceExtensionId(store.journal, store.snapshots)
-        )
-        system.on_shutdown(region.close)
+        if settings and nats:
+            from perdure.device.nats_setup import connect, stores
+
+            connect(system, settings, app_folder)
+        pair = (store.journal, store.snapshots) if store else stores(system, settings)
+        system.register_extension(PersistenceExtensionId(*pair))
+        if region:
+            system.on_shutdown(region.close)
         if settings and settings.wifi:
             from perdure.device.wifi import start_wifi
 
@@ -130,17 +140,20 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
 
             join(system, settings, kinds, homes, store)
     except BaseException:
-        region.close()
+        if region:
+            region.close()
         raise
-    _unload("device", "ports serial_line")
+    _unload("device", "nats_setup ports serial_line")
     return system
 
 
 def flash_store() -> "FlashStore":
     """The store that `boot()` mounted, which knows its usage and wear."""
-    if _booted is None:
-        raise RuntimeError("there is no flash store before perdure.boot()")
-    return _booted[2]
+    if not _booted or not _booted[2]:
+        why = "with a journal on JetStream" if _booted else "before perdure.boot()"
+        raise RuntimeError("there is no flash store " + why)
+    store: FlashStore = _booted[2]
+    return store
 
 
 def current_settings() -> "Settings":
@@ -151,7 +164,8 @@ def current_settings() -> "Settings":
         from perdure.device.settings import Settings
 
         _settings = tidily(find_settings, folders()[0]) or Settings()
-        _unload("device", "cluster_rules settings_rules strict_json placement")
+        _unload("device", "cluster_rules nats_rules settings_rules strict_json")
+        _unload("device", "placement")
         _unload("flash.regions", "folder mounts")
     return _settings
 

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 _FOR_UDP = "host", "port", "seeds"
 _FOR_UART = "baudrate", "rx", "tx"
+_FOR_GOSSIP = (
+    _FOR_UDP + _FOR_UART + ("uart", "gossip_interval_ms", "heartbeat_expiry_ms")
+)
 
 
 def is_key(value: "Any") -> bool:
@@ -86,6 +89,9 @@ def check_together(public: "Given", secrets: "Given", to_boot: bool) -> None:
     for key in "key", "second_key":
         if "cluster." + key in public:
             refuse(key, "belongs in %s, to keep it out of git" % SECRETS_FILE_NAME)
+    for key in _FOR_GOSSIP if "nats" in given else ():
+        if key in own:
+            refuse(key, 'has no use with "nats"')
     for key in _FOR_UDP if "uart" in own else _FOR_UART:
         if key in own:
             refuse(
@@ -110,5 +116,5 @@ def check_together(public: "Given", secrets: "Given", to_boot: bool) -> None:
             refuse(
                 "name", 'needs a "node_name" at the top level, unique to this member'
             )
-    elif not own.get("seeds") and "uart" not in own:
+    elif not own.get("seeds") and "uart" not in own and "nats" not in given:
         refuse("client", 'needs "seeds" or a "uart"')

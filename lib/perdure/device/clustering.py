@@ -42,9 +42,15 @@ def join(
     )
     if store:
         config.status = lambda: _journal_use(store)
-    provider: Any = cluster.SeedProvider(own.seeds if own.uart is None else ["uart"])
-    link_up = None
-    if settings.wifi and own.uart is None:
+    provider: Any
+    transport = link_up = None
+    if settings.nats:
+        from perdure.device.nats_setup import cluster_parts
+
+        transport, provider = cluster_parts(system, settings, config)
+    else:
+        provider = cluster.SeedProvider(own.seeds if own.uart is None else ["uart"])
+    if settings.wifi and own.uart is None and not transport:
         from perdure.device.wifi import is_first_attempt, wifi_address
 
         link_up = lambda: wifi_address(system)  # noqa: E731
@@ -53,7 +59,7 @@ def join(
     remote_id, cluster_id = remote.RemoteExtensionId, cluster.ClusterExtensionId
     system.register_extension(
         remote_id(
-            _transport(system, own, link_up),
+            transport or _transport(system, own, link_up),
             own.key.encode(),
             second_key=own.second_key and own.second_key.encode(),
         )

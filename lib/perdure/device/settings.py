@@ -4,6 +4,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from perdure.device.nats_settings import NatsSettings
+
 FILE_NAME = "perdure.json"
 # Beside it and in the same format, for what has to stay out of git.
 SECRETS_FILE_NAME = "perdure.secrets.json"
@@ -72,6 +74,7 @@ class Settings:
     board: "str | None" = None
     cluster: "ClusterSettings | None" = None
     journal_kib: "int | None" = None
+    nats: "NatsSettings | None" = None
     node_name: "str | None" = None
     watchdog_ms: "int | None" = None
     wifi: "WifiSettings | None" = None

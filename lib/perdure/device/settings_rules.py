@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     Given = dict[str, tuple[Any, str]]
 
 MAX_FILE_BYTES = 8192
-_SECRETS = ("wifi.password",)
+_SECRETS: "tuple[str, ...]" = ("wifi.password",)
 _HIDDEN = _SECRETS + ("wifi.ssid", "app", "cluster.key", "cluster.second_key")
+_HIDDEN += "nats.password", "nats.token"
 # Hiding less than this would blot out innocent parts of every line.
 _SHORTEST_HIDDEN = 4
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -51,6 +52,7 @@ _RULES: "dict[str, tuple[Callable[[Any], bool], str]]" = {
         lambda value: _is_whole(value, 64, 3996) and value % 4 == 0,
         "a multiple of 4 from 64 to 3996, without quotes",
     ),
+    "nats": (lambda value: type(value) is dict, 'an object, {"servers": [...]}'),
     "node_name": (lambda value: _is_text(value, 64), "text of 1 to 64 bytes"),
     "watchdog_ms": (
         lambda value: _is_whole(value, 1000, 600_000),
@@ -93,7 +95,14 @@ def read_settings(path: str, required: bool, to_boot: bool = True) -> Settings:
         from perdure.device.cluster_rules import check_together
 
         check_together(given, secrets, to_boot)
+    if "nats" in given or "nats" in secrets:
+        from perdure.device.nats_rules import check_nats
+        from perdure.device.nats_settings import NatsSettings
+
+        check_nats(given, secrets, to_boot)
+        settings.nats = NatsSettings()
     given.update(secrets)
+    given.pop("nats", None)
     if "wifi" in given:
         if "wifi.ssid" not in given:
             raise SettingsError('%s: "wifi" lacks its "ssid"' % given["wifi"][1])
@@ -147,13 +156,16 @@ def _read(path: str, required: bool) -> "Given":
 def _checked(document: "Any", lines: "dict[str, int]", path: str) -> "Given":
     if type(document) is not dict:
         raise JsonError(1, "the settings must be one object, {...}")
-    if "cluster" in document:
+    rules = _RULES
+    if "cluster" in document or "nats" in document:
         # Only now, as an app without a cluster should not pay for compiling them.
         from perdure.device.cluster_rules import RULES
 
-        rules = dict(_RULES, **RULES)
-    else:
-        rules = _RULES
+        rules = dict(rules, **RULES)
+    if "nats" in document:
+        from perdure.device.nats_rules import RULES
+
+        rules = dict(rules, **RULES)
     entries = [(lines[key], "", key, value) for key, value in document.items()]
     for _, _, section, keys in entries[:]:
         if type(keys) is dict and section in _RULES and section != "app":
@@ -181,7 +193,7 @@ def _hint(names: "list[str]", prefix: str, key: str) -> str:
         known = name.rpartition(".")[2]
         cost = min(_distance(typed, known), _distance(typed, name))
         if len(typed) > 3 and (typed in known or known in typed):
-            cost = min(cost, 2)
+            cost = min(cost, 1)
         if cost < least:
             best, least = name, cost
     section, dot, known = best.rpartition(".")

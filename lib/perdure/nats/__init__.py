@@ -8,6 +8,12 @@ _EXPORTS = (
     "NoResponders ",
     "*client NatsClient NatsMessage ",
     "*jetstream ",
+    "journal NatsJournal ",
+    "snapshots NatsSnapshotStore ",
+    "shipping NatsOutbox SourceTaken ",
+    "transport NatsTransport ",
+    "provider NatsProvider ",
+    "lock NatsPlacementLock ",
 )
 
 

@@ -1,0 +1,15 @@
+"""The settings' "nats". Apart from the rest, so that only apps with it hold this."""
+
+
+class NatsSettings:
+    servers: "list[str]"
+    token: "str | None" = None
+    user: "str | None" = None
+    password: "str | None" = None
+    ca_file: "str | None" = None
+    namespace = "perdure"
+    replicas = 1
+    journal = "flash"
+
+    def __repr__(self) -> str:
+        return "<NatsSettings>"

@@ -1,0 +1,128 @@
+"""A member's one lease: a key that the server deletes unless it is renewed."""
+
+from binascii import hexlify
+
+from perdure import codec
+from perdure.nats.jetstream import token
+from perdure.remote.frames import hmac
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perdure.cluster.member_list import Member
+    from perdure.future import Future
+    from perdure.nats.client import NatsMessage
+    from perdure.nats.provider import Steps
+    from perdure.nats.roster import Roster
+
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+_RETRY_MS = const(500)
+
+
+class Lease:
+    # By this member's clock, from before the last renewal set out: never too late.
+    expires_ms = 0
+    _rest: "Future[None] | None" = None
+    _record = b""
+    _sequence = 0
+    _is_given_up = False
+
+    def __init__(self, roster: "Roster", member: "Member") -> None:
+        self._roster = roster
+        self._member = member
+        self.key = token(member.name)
+        self._begin()
+
+    def _begin(self) -> None:
+        """Whatever was locked under an earlier `beat` is free from now on."""
+        chance = hexlify(self._roster.core.system.toolbox.random_bytes(8))
+        self.beat = self.key.encode() + b" " + chance
+        self._was_held = False
+
+    def keep(self) -> "Steps":
+        roster = self._roster
+        lease_ms = roster.provider._lease_ms
+        while roster.running:
+            sent_ms = roster.now_ms()
+            rest_ms = 0
+            try:
+                if (yield from self._renew()):
+                    self._extend(sent_ms + lease_ms)
+                    roster.renewed()
+                    rest_ms = sent_ms + lease_ms // 4 - roster.now_ms()
+            except Exception as error:
+                roster.note(error)
+                rest_ms = _RETRY_MS
+            if self._is_given_up:
+                yield from self._remove()  # That renewal overtook the first removal.
+            elif rest_ms > 0:
+                self._rest = roster.pause(rest_ms)
+                yield self._rest
+
+    def hurry(self) -> None:
+        if self._rest:
+            self._rest.set_result(None)
+
+    def _renew(self) -> "Steps":
+        """False if it should be tried again at once."""
+        roster = self._roster
+        core, member = roster.core, self._member
+        subject = roster.prefix + self.key
+        # With the fence in it, so that a lost answer cannot be taken for an earlier one.
+        fields = [member.id, member.kinds, self._sequence]
+        record = self.beat + b"\n" + codec.encode(fields)
+        record += hmac(core.remote._pads[0], record)[:16]
+        sequence = yield from roster.leases.append(subject, record, self._sequence)
+        if sequence:
+            self._sequence, self._record, self._was_held = sequence, record, True
+            return roster.running
+        entry = yield from roster.leases.last(subject)
+        if not roster.running:
+            return False
+        if self._was_held and not (entry and entry[1].startswith(self.beat)):
+            self._extend(0)
+            if entry and roster.read(entry[1]):
+                core.log("leaves, as another member has the name %r" % member.name)
+                core.shutdown(False)
+                core.remote.transport.close()  # The two have one address.
+                while roster.running:
+                    yield roster.pause(100)
+                return False
+            core.log("its lease had run out, and it takes a new one")
+            # Others may have taken its locks, so what ran under those must stop first.
+            homes = core.config.homes
+            while roster.lock and any(
+                [key[0] not in homes for key in core.placement.activations]
+            ):
+                yield roster.pause(100)
+            self._begin()
+        self._sequence = entry[0] if entry else 0
+        return False
+
+    def _extend(self, expires_ms: int) -> None:
+        self.expires_ms = expires_ms
+        if self._roster.lock:
+            self._roster.lock.expires_ms = expires_ms
+
+    def greet(self, question: "NatsMessage") -> None:
+        """Offer to be a client's gateway."""
+        roster = self._roster
+        if not question.reply or question.data:
+            roster.client._count("foreign question")
+        elif roster.now_ms() < self.expires_ms:
+            roster.client.publish(question.reply, self._record)
+
+    def give_up(self) -> "Steps":
+        self._is_given_up = True
+        return self._remove()
+
+    def _remove(self) -> "Steps":
+        roster = self._roster
+        if self._was_held:
+            # Not awaited at first, since a system that shuts down reads no answers.
+            subject = "$JS.API.STREAM.MSG.DELETE." + roster.leases.name
+            body = '{"seq":%d,"no_erase":true}' % self._sequence
+            removed = roster.client.request(subject, body.encode(), None, 3000)
+            notice = self.key.encode() + b" left"
+            roster.client.publish(roster.beats, notice)
+            yield from removed
+            roster.client.publish(roster.beats, notice)

@@ -1,0 +1,180 @@
+"""Membership from JetStream in place of gossip; see docs/fleets.md."""
+
+from perdure import codec
+from perdure.cluster import _HEAP_KIB
+from perdure.cluster.member_list import ClusterProvider, ClusterTopology, Member
+from perdure.future import Future
+from perdure.nats.errors import JetStreamError, NatsAuthError
+from perdure.nats.jetstream import Stream, token
+from perdure.nats.routing import Router
+from perdure.remote.frames import is_genuine
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Generator
+
+    from perdure.cluster.core import ClusterCore
+    from perdure.nats.client import NatsClient
+
+    Steps = Generator[Any, None, Any]
+
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+_JOIN_MS = const(10_000)  # Longer than an election.
+_ATTEMPT_MS = const(3000)
+_DEFAULT_PEERS = const(72)
+
+
+class NatsProvider(ClusterProvider):
+    """Needs a `NatsTransport`. `replicas` applies if it has to make the buckets."""
+
+    _lease_ms = 20_000
+    # Makes a client hold the member table, as `perdure cluster members` needs.
+    _follows = False
+    # Whether a start goes on trying for ever, as one by `boot()` does.
+    _is_patient = False
+    _session: "Session"
+
+    def __init__(self, client: "NatsClient", replicas: int = 1) -> None:
+        if type(replicas) is not int or not 1 <= replicas <= 5:
+            raise ValueError("replicas is from 1 to 5, not %r" % (replicas,))
+        self._client = client
+        self._replicas = replicas
+
+    def start_member(self) -> "Future[None]":
+        self._prepare()
+        from perdure.nats.roster import Roster
+
+        self._session = Roster(self)
+        return self._session.joined
+
+    def start_client(self) -> "Future[None]":
+        if self._follows:
+            return self.start_member()
+        self._prepare()
+        from perdure.nats.gateway import Gateway
+
+        self._session = Gateway(self)
+        return self._session.joined
+
+    def shutdown(self, graceful: bool) -> "Future[Any] | None":
+        # One that never joined has hosted nothing, and should keep nobody waiting.
+        return self._session.stop(graceful or not self.core.joined)
+
+    def _prepare(self) -> None:
+        core = self.core
+        remote, name = core.remote, core.config.member_name
+        transport = remote.transport
+        if not hasattr(transport, "_on_absent"):
+            raise ValueError("NatsProvider needs remoting over a NatsTransport")
+        if (core.member or core.config.kinds) and name:
+            if transport.resolve(name) != remote.address:
+                raise ValueError("give NatsTransport the member_name, %r" % name)
+        transport.open(core.system)
+        # These were sized for gossip. A member here may serve a thousand clients.
+        if remote._max_peers == _DEFAULT_PEERS:
+            remote._max_peers = max(_DEFAULT_PEERS, _HEAP_KIB // 4)
+        remote._max_offers = max(32, remote._max_peers // 2)
+        core.max_topic_nodes = max(128, core.config.max_requests)
+
+    def _bucket(self, name: str, **config: object) -> "tuple[Stream, str]":
+        """A key-value bucket's stream, and how this cluster's subjects in it begin."""
+        core = self.core
+        name = "%s-%s-v1" % (core.remote.transport._namespace, name)
+        stream = Stream(
+            self._client,
+            "KV_" + name,
+            ["$KV.%s.>" % name],
+            self._replicas,
+            _ATTEMPT_MS,
+            max_msgs_per_subject=1,
+            discard="new",
+            **config,
+        )
+        return stream, "$KV.%s.%s." % (name, token(core.config.cluster_name))
+
+
+class Peer(Member):
+    """A member as its lease describes it."""
+
+    # What it publishes at each renewal. No other lease has the same.
+    beat = b""
+    # When to ask the server about it, unless it is heard from first.
+    due_ms = 0
+    is_leaving = False
+
+
+class Session:
+    """What a member and a client have in common, from a start to the shutdown."""
+
+    running = True
+    _trouble = ""
+
+    def __init__(self, provider: NatsProvider) -> None:
+        self.provider = provider
+        self.client = provider._client
+        self.core: ClusterCore = provider.core
+        core = self.core
+        self.now_ms = core.system.toolbox.now_ms
+        self.joined: Future[None] = Future()
+        patience_ms = core.config.__dict__.get("join_timeout_ms", _JOIN_MS)
+        self._give_up_ms = self.now_ms() + patience_ms
+        self.router = Router(core)
+
+    def subject(self, name: str) -> str:
+        namespace = self.core.remote.transport._namespace
+        return "%s.v1.%s.%s" % (namespace, name, token(self.core.config.cluster_name))
+
+    def stop(self, graceful: bool) -> "Future[Any] | None":
+        self.running = False
+        return None
+
+    def spawn(self, steps: "Steps") -> None:
+        # As a signal, so that it starts with the whole stack.
+        self.core.system._signal(self._drive, Future(steps))
+
+    def _drive(self, future: "Future[Any]") -> None:
+        self.core.when_done(future, self._ended_by)
+
+    def _ended_by(self, _: object, error: "Exception | None") -> None:
+        if error:
+            self.note(error)
+
+    def pause(self, ms: int) -> "Future[None]":
+        over: Future[None] = Future()
+        self.core.after(ms, over.set_result, None)
+        return over
+
+    def note(self, error: "Exception | None") -> None:
+        """Fail a start that has waited long enough, or else log each new cause."""
+        error = error and (self.client.error or error)
+        text = "%s: %s" % (type(error).__name__, error) if error else ""
+        if not self.running or self.core.system._finished:
+            return
+        if error and not self.provider._is_patient:
+            is_final = isinstance(error, (NatsAuthError, JetStreamError))
+            if is_final or self.now_ms() >= self._give_up_ms:
+                if self.joined.set_exception(ValueError(text)):
+                    return
+        if error and text != self._trouble:
+            self.core.warn("goes on trying NATS after " + text)
+        self._trouble = text
+
+    def read(self, record: bytes) -> "Peer | None":
+        """The member that a lease names. None, and counted, unless it has our key."""
+        remote = self.core.remote
+        beat, _, body = record[:-16].partition(b"\n")
+        if body and any([is_genuine(pads, record) for pads in remote._pads]):
+            id, kinds = codec.decode(body)[:2]
+            for other in self.core.member_list.members.values():
+                if kinds == other.kinds:
+                    kinds = other.kinds  # One list, however many members have it.
+                    break
+            name = id[:-9]
+            peer = Peer(name, id, remote.transport.resolve(name), kinds)
+            peer.beat = beat
+            return peer
+        self.client._count("foreign lease, or another cluster key")
+        return None
+
+    def report(self, members: "list[Any]") -> None:
+        self.core.on_topology(ClusterTopology(members))

@@ -1,0 +1,93 @@
+"""Remoting's frames as NATS messages; see docs/fleet-format.md."""
+
+import sys
+from binascii import hexlify
+from hashlib import sha256
+
+from perdure.actor.cell import Queue
+from perdure.actor.lifecycle import _is_valid
+from perdure.nats.jetstream import token, untoken
+from perdure.remote.contracts import Transport
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
+    from perdure.actor.system import ActorSystem
+    from perdure.nats.client import NatsClient, NatsMessage
+
+# Frames that have been read and not yet taken. The peer sends a dropped one again.
+_MAX_WAITING_BYTES = 6144 if sys.implementation.name == "micropython" else 1 << 20
+
+
+class NatsTransport(Transport):
+    """A node's address is its `name`, which no other in the `namespace` may have."""
+
+    # TCP loses a frame only with its connection.
+    resend_ms = 400
+    # For the cluster. It is given an address at which the server has nobody.
+    _on_absent: "Callable[[str], object] | None" = None
+    _subscription = _waiting_bytes = 0
+
+    def __init__(
+        self, client: "NatsClient", name: str, namespace: str = "perdure"
+    ) -> None:
+        if type(name) is not str or not name:
+            raise ValueError("a node's name is text that is not empty: %r" % (name,))
+        if token(namespace) != namespace:
+            raise ValueError("a namespace is letters, digits, - and _: %r" % namespace)
+        self._client = client
+        self._namespace = namespace
+        self._prefix = namespace + ".v1.frames."
+        self.address = self.resolve(name)
+        self._token = token(self.address)
+        self._waiting: list[tuple[bytes, str]] = Queue()
+
+    def open(self, system: "ActorSystem") -> None:
+        if not self._subscription:
+            own = self._prefix + self._token + ".*"
+            self._subscription = self._client.subscribe(own, self._arrived)
+
+    def close(self) -> None:
+        if self._subscription:
+            self._client.unsubscribe(self._subscription)
+        self._subscription = 0
+
+    def resolve(self, address: str) -> str:
+        """A name that could not be part of a ref's path is replaced by its hash."""
+        data = address.encode()
+        if len(data) <= 64 and _is_valid(address):
+            return address
+        return "#" + hexlify(sha256(data).digest()[:16]).decode()
+
+    def send(self, address: str, frame: bytes) -> None:
+        # Remoting repeats what is unanswered, so nothing is kept for a reconnection.
+        if self._subscription and self._client.connected:
+            prefix, own, peer = self._prefix, self._token, token(address)
+            back = prefix + own + "." + peer
+            self._client.publish(prefix + peer + "." + own, frame, None, back)
+
+    def receive(self) -> "tuple[bytes, str] | None":
+        waiting = self._waiting
+        while waiting:
+            arrival = waiting[0]
+            del waiting[0]
+            self._waiting_bytes -= len(arrival[0]) + 64
+            if arrival[0]:
+                return arrival
+            # The server's own answer, when nobody subscribes to a frame's subject.
+            if self._on_absent:
+                self._on_absent(arrival[1])
+        return None
+
+    def _arrived(self, message: "NatsMessage") -> None:
+        data, subject = message.data, message.subject
+        address = untoken(subject[subject.rfind(".") + 1 :])
+        fits = len(data) <= 1200 if data else "Status" in message.headers
+        if not address or not fits:
+            self._client._count("foreign frame")
+        elif self._waiting_bytes >= _MAX_WAITING_BYTES:
+            self._client._count("too many frames")
+        else:
+            self._waiting_bytes += len(data) + 64
+            self._waiting.append((data, address))

@@ -1,0 +1,367 @@
+"""Members, locks and clients on a real server. Leases are 4 s here, and not 20."""
+
+import asyncio
+import hashlib
+import hmac
+import re
+
+import cbor2
+import nats
+import pytest
+from fleet_actors import HOMES, KINDS
+
+from dev.crowd import KEY, SERVER_CONFIG, Crowd
+from dev.servers import NatsServer
+from perdure.cluster import (
+    AttemptsExhausted,
+    ClusterError,
+    ClusterIdentity,
+    StartClientFailed,
+    StartMemberFailed,
+)
+from perdure.cluster.identity_lookup import rendezvous
+from perdure.nats import NatsProvider, roster
+from perdure.testkit import Probe
+
+LOCKS, LEASES = "KV_perdure-locks-v1", "KV_perdure-members-v1"
+ODD = ["a.b", "*", ">", "two words", "$SYS", "a/b", "=41", "Grüße 🐄", "#"]
+
+
+@pytest.fixture
+def server(tmp_path):
+    with NatsServer(tmp_path / "nats", config=SERVER_CONFIG) as server:
+        yield server
+
+
+@pytest.fixture
+def crowd(server, monkeypatch):
+    monkeypatch.setattr(NatsProvider, "_lease_ms", 4000)
+    with Crowd([server.url], kinds=KINDS, homes=HOMES) as crowd:
+        yield crowd
+        for node in crowd.nodes:
+            print(node.name, node.log)
+
+
+def observe(server, look):
+    """Runs `look` with a connection of nats-py's."""
+
+    async def run():
+        async with await nats.connect(server.url) as connection:
+            result = await look(connection)
+            await connection.flush()
+            return result
+
+    return asyncio.run(run())
+
+
+def stored(server, stream):
+    (account,) = server.monitor("jsz?streams=1")["account_details"]
+    (detail,) = [each for each in account["stream_detail"] if each["name"] == stream]
+    return detail["state"]["messages"]
+
+
+def ask(crowd, node, *request):
+    """As an app would, which knows that a view can be a moment behind."""
+    for _ in range(30):
+        try:
+            return crowd.result(node.cluster.request(*request))
+        except ClusterError as error:
+            last = error
+    raise last
+
+
+def owned_by(name, names, kind="tank", count=1):
+    identities = (f"i{number}" for number in range(1000))
+    return [i for i in identities if rendezvous(kind, i, names) == name][:count]
+
+
+def test_members_that_start_at_once_make_the_buckets_and_share_the_work(crowd, server):
+    names = [f"m{number}" for number in range(8)]
+    members = crowd.members(names)
+    for number in range(40):
+        identity = f"i{number}"
+        owner = rendezvous("where", identity, names)
+        assert ask(crowd, members[0], "where", identity, 0) == [owner, identity, 1]
+        assert ask(crowd, members[1], "where", identity, 0) == [owner, identity, 2]
+    assert (stored(server, LEASES), stored(server, LOCKS)) == (8, 40)
+    assert members[0].cluster._core.gossiper is None
+
+
+def test_any_text_is_a_name_and_an_identity(crowd):
+    members = crowd.members(ODD, cluster_name="my farm.*")
+    assert members[0].cluster.members() == sorted(ODD)
+    for text in ODD + ["", "\0\r\nPUB x 0", "é" * 120]:
+        for total in 1, 2:
+            assert ask(crowd, members[total], "tank", text, 1)[1] == total
+    for name in ODD:
+        assert ask(crowd, members[0], "valve", name, 0) == [name, name, 1]
+
+
+def test_two_clusters_on_one_server_do_not_see_each_other(crowd):
+    (one,) = crowd.members(["one"])
+    (two,) = crowd.members(["two"], cluster_name="orchard")
+    assert ask(crowd, one, "where", "x", 0) == ["one", "x", 1]
+    assert ask(crowd, two, "where", "x", 0) == ["two", "x", 1]
+    assert (one.cluster.members(), two.cluster.members()) == (["one"], ["two"])
+
+
+def test_a_dead_members_actors_move_and_its_other_locks_are_cleared(crowd, server):
+    a, b = crowd.members("ab")
+    moved, *idle = owned_by("b", ["a", "b"], count=6)
+    for identity in moved, *idle:
+        assert ask(crowd, a, "tank", identity, 5) == ["b", 5]
+    crowd.pause(b)
+    assert ask(crowd, a, "tank", moved, 1) == ["a", 6]
+    assert a.cluster.members() == ["a"]
+    crowd.run_until(lambda: stored(server, LOCKS) == 1)
+
+    crowd.resume(b)
+    crowd.run_until(lambda: a.cluster.members() == ["a", "b"])
+    assert "cluster: its lease had run out, and it takes a new one" in b.log
+    assert ask(crowd, a, "tank", moved, 1) == ["b", 7]
+
+
+def test_a_member_that_is_cut_off_stops_its_actors_before_its_lease_ends(crowd, server):
+    (a,) = crowd.members("a")
+    ask(crowd, a, "where", "x", 0), ask(crowd, a, "valve", "a", 0)
+    server.pause()
+    crowd.run_until(lambda: a.cluster.virtual_actor_count() == 1)
+    lock = a.cluster._core.config.placement_lock
+    assert a.system.toolbox.now_ms() < lock.expires_ms
+    assert ask(crowd, a, "valve", "a", 0) == ["a", "a", 2]
+    with pytest.raises(AttemptsExhausted, match="has no lease"):
+        crowd.result(a.cluster.request("where", "x", 0))
+
+
+def test_a_restart_supersedes_at_once_and_a_live_namesake_leaves(crowd, monkeypatch):
+    monkeypatch.setattr(NatsProvider, "_lease_ms", 600_000)  # So no expiry can help.
+    a, old = crowd.members("ab")
+    (identity,) = owned_by("b", ["a", "b"])
+    assert ask(crowd, a, "tank", identity, 1) == ["b", 1]
+    first = a.cluster.member("b").id
+    crowd.kill(old)
+    (new,) = crowd.members("b")
+    assert ask(crowd, a, "tank", identity, 1) == ["b", 2]
+    assert a.cluster.blocked_members() == [first]
+
+    (twin,) = crowd.members("b")
+    crowd.run_until(lambda: not new.cluster.members())
+    assert "cluster: leaves, as another member has the name 'b'" in new.log
+    assert ask(crowd, a, "tank", identity, 1) == ["b", 3]
+    assert twin.cluster.virtual_actor_count() == 1
+
+
+@pytest.mark.parametrize("whole_system", [False, True])
+def test_a_member_that_leaves_is_dropped_at_once(crowd, monkeypatch, whole_system):
+    monkeypatch.setattr(NatsProvider, "_lease_ms", 600_000)
+    a, b = crowd.members("ab")
+    (identity,) = owned_by("b", ["a", "b"])
+    ask(crowd, a, "tank", identity, 1)
+    crowd.result((b.system if whole_system else b.cluster).shutdown())
+    crowd.run_until(lambda: a.cluster.members() == ["a"])
+    assert ask(crowd, a, "tank", identity, 1) == ["a", 2]
+    if not whole_system:
+        crowd.result(b.cluster.start_member())
+        crowd.run_until(lambda: a.cluster.members() == ["a", "b"])
+        assert ask(crowd, a, "tank", identity, 1) == ["b", 3]
+
+
+def test_the_locks_of_stopped_actors_are_deleted(crowd, server):
+    (a,) = crowd.members("a", idle_timeout_ms=500)
+    crowd.results([a.cluster.request("where", str(n), 0) for n in range(50)])
+    crowd.run_until(lambda: stored(server, LOCKS) == 0)
+    assert a.cluster.virtual_actor_count() == 0
+
+
+def test_of_members_that_race_for_a_lock_one_wins(crowd):
+    members = crowd.members("abcd")
+    locks = [member.cluster._core.config.placement_lock for member in members]
+    races = [[lock.acquire("k", str(n)) for lock in locks] for n in range(10)]
+    for member, claims in zip(members, zip(*races)):
+        for claim in claims:
+            member.system.pipe(claim, Probe(member.system).ref)
+    for race in races:
+        holders = crowd.results(race)
+        assert holders.count(None) == 1
+        assert set(holders) == {None, "abcd"[holders.index(None)]}
+
+
+def test_a_lock_that_its_holder_has_forgotten_is_freed_when_it_is_wanted(crowd):
+    a, b = crowd.members("ab")
+    (identity,) = owned_by("a", ["a", "b"], "where")
+    lock = b.cluster._core.config.placement_lock
+    assert crowd.result(lock.acquire("where", identity)) is None
+    lock._held.clear()  # As when a claim is stored after it was given up.
+    assert ask(crowd, a, "where", identity, 0) == ["a", identity, 1]
+
+
+def test_a_member_beyond_the_limit_is_told_to_be_a_client(crowd, server, monkeypatch):
+    monkeypatch.setattr(roster, "_MAX_MEMBERS", 3)
+    a, *_ = crowd.members("abc")
+    with pytest.raises(StartMemberFailed, match="has 3 members, so join as a client"):
+        crowd.members("d")
+    crowd.run_until(lambda: a.cluster.members() == list("abc"))
+    assert stored(server, LEASES) == 3
+
+
+def test_a_client_knows_one_member_and_hosts_only_its_homed_kinds(crowd):
+    a, *_ = crowd.members("abc")
+    north, south = crowd.clients(["north", "south"])
+    (laptop,) = crowd.clients(["laptop"], kinds=None, homes=None)
+    assert len(north.cluster.members()) == 1
+    for number in range(9):
+        owner = rendezvous("where", str(number), list("abc"))
+        assert ask(crowd, north, "where", str(number), 0)[0] == owner
+    for count, node in enumerate([a, south, laptop, north], 1):
+        assert ask(crowd, node, "valve", "north", 0) == ["north", "north", count]
+    assert ask(crowd, north, "valve", "b", 0) == ["b", "b", 1]
+    assert crowd.result(a.cluster.status("north"))["kinds"] == {"valve": 1}
+    assert a.cluster.members() == list("abc")
+
+    crowd.kill(north)
+    for name in "north", "nobody":
+        with pytest.raises(AttemptsExhausted, match=f"its home '{name}' is away"):
+            crowd.result(south.cluster.request("valve", name, 0))
+
+
+@pytest.mark.parametrize("end", [Crowd.kill, Crowd.pause])
+def test_a_client_finds_another_member_when_its_own_has_gone(crowd, end):
+    members = {member.name: member for member in crowd.members("ab")}
+    (client,) = crowd.clients(["client"])
+    end(crowd, members.pop(*client.cluster.members()))
+    (identity,) = owned_by(*members, ["a", "b"], "where")
+    assert ask(crowd, client, "where", identity, 0)[0] == next(iter(members))
+    assert client.cluster.members() == list(members)
+
+
+def test_a_topic_reaches_members_and_more_clients_than_gossip_has_room_for(crowd):
+    members = crowd.members("ab")
+    clients = crowd.clients(f"client-{number}" for number in range(140))
+    probes = {node: Probe(node.system) for node in members + clients}
+    valve = ClusterIdentity("valve", "client-7")
+    subscribing = [n.cluster.subscribe("alarms", p.ref) for n, p in probes.items()]
+    crowd.results(subscribing + [members[0].cluster.subscribe("alarms", valve)])
+    crowd.result(clients[0].cluster.publish("alarms", "leak"))
+    crowd.result(members[1].cluster.publish("alarms", "fire"))
+    crowd.run_until(lambda: all(len(p.messages) == 2 for p in probes.values()))
+    assert {tuple(probe.messages) for probe in probes.values()} == {("leak", "fire")}
+    assert ask(crowd, members[0], "valve", "client-7", 0)[2] == 3
+
+
+def test_foreign_messages_on_our_subjects_are_counted_drops(crowd, server):
+    (a,) = crowd.members("a")
+
+    async def litter(connection):
+        for subject, data in [
+            ("perdure.v1.frames.a.b", b"x" * 60),
+            ("perdure.v1.frames.a.b", b"x" * 5000),
+            ("perdure.v1.frames.a.=zz", b"x" * 60),
+            ("perdure.v1.beats.farm", b"\xff\xfe"),
+            ("perdure.v1.beats.farm", b"* 1"),
+            ("perdure.v1.beats.farm", b"a $>"),
+            ("perdure.v1.beats.farm", b"ghost 0123456789abcdef"),
+            ("perdure.v1.gateway.farm", b"hello"),
+            ("$KV.perdure-members-v1.farm.fake", b"fake 1\n" + b"x" * 40),
+            ("perdure.v1.beats.farm", b"fake 1"),
+            ("$KV.perdure-locks-v1.farm.where.x", b"\xff"),
+        ]:
+            await connection.publish(subject, data)
+            if subject[0] == "$":
+                await connection.jetstream().publish(subject, data)
+
+    ask(crowd, a, "where", "makes the bucket", 0)
+    observe(server, litter)
+    assert ask(crowd, a, "where", "x", 0) == ["a", "x", 1]
+    expected = {
+        "foreign frame": 2,
+        "foreign beat": 4,
+        "foreign question": 1,
+        "foreign lease, or another cluster key": 1,
+        "foreign lock": 1,
+    }
+    crowd.run_until(lambda: a.nats.dropped == expected)
+    assert a.system._network.dropped == {"wrong key or cluster name": 1}
+    assert a.cluster.members() == ["a"]
+
+
+def test_a_member_with_another_key_is_no_member(crowd):
+    (a,) = crowd.members("a")
+    (stranger,) = crowd.members("b", key="another key of 16 bytes")
+    crowd.run_until(lambda: a.nats.dropped and stranger.nats.dropped)
+    assert (a.cluster.members(), stranger.cluster.members()) == (["a"], ["b"])
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        (None, "NatsUnavailable: no connection to 127.0.0.1"),
+        ({"jetstream": False}, "JetStreamError: JetStream is off"),
+        ({"token": "right"}, "NatsAuthError: the server refuses the credentials"),
+    ],
+)
+def test_a_server_that_cannot_serve_fails_the_start_by_name(tmp_path, options, words):
+    server = NatsServer(tmp_path, **options or {})
+    with Crowd([server.url], token="wrong", join_timeout_ms=500) as crowd:
+        try:
+            if options:
+                server.start()
+            member = crowd.add("a").cluster.start_member()
+            client = crowd.add("b").cluster.start_client()
+            with pytest.raises(StartMemberFailed, match=words):
+                crowd.result(member)
+            if "JetStream" in words:
+                words = "NoResponders: no member of 'farm' is connected"
+            with pytest.raises(StartClientFailed, match=words):
+                crowd.result(client)
+        finally:
+            server.close()
+
+
+def test_the_subjects_and_buckets_are_those_of_version_1(crowd, server):
+    """What every later release has to read and write; see docs/fleet-format.md."""
+    (a,) = crowd.members(["a.1"], cluster_name="my farm")
+    ask(crowd, a, "where", "x/é", 0)
+    (client,) = crowd.clients(["c 2"], cluster_name="my farm")
+    crowd.pause(client)
+
+    async def look(connection):
+        heard = await connection.subscribe("perdure.v1.>")
+        await connection.flush()
+        await asyncio.to_thread(talk)
+        messages = {}
+        while len(messages) < 3:
+            message = await heard.next_msg(30)
+            messages[message.subject] = message
+        jetstream = connection.jetstream()
+        leases = await jetstream.key_value("perdure-members-v1")
+        locks = await jetstream.key_value("perdure-locks-v1")
+        ages = [(await bucket.status()).ttl for bucket in (leases, locks)]
+        lease = await leases.get("my=20farm.a=2E1")
+        lock = await locks.get("my=20farm.where.x=2F=C3=A9")
+        return messages, ages, lease.value, lock.value
+
+    def talk():
+        crowd.resume(client)
+        ask(crowd, client, "where", "x/é", 0)
+        crowd.run_for(1.2)
+
+    messages, ages, lease, lock = observe(server, look)
+    there, back = "perdure.v1.frames.a=2E1.c=202", "perdure.v1.frames.c=202.a=2E1"
+    assert (messages[there].reply, messages[back].reply) == (back, there)
+    beat = messages["perdure.v1.beats.my=20farm"].data
+    assert re.fullmatch(rb"a=2E1 [0-9a-f]{16}", beat)
+    assert re.fullmatch(beat + rb" \d+", lock)
+    assert ages == [4.0, 0]
+    assert lease.startswith(beat + b"\n")
+    id, kinds, _ = cbor2.loads(lease[len(beat) + 1 : -16])
+    assert id == a.cluster.member("a.1").id
+    assert list(kinds) == ["perdure.topic", "tank", "valve", "where"]
+    key = hmac.digest(KEY.encode(), b"perdure frames:my farm", "sha256")
+    assert lease[-16:] == hmac.digest(key, lease[:-16], "sha256")[:16]
+    subscriptions = server.monitor("connz?subs=detail")["connections"][0]
+    assert {"subject": "perdure.v1.gateway.my=20farm", "qgroup": "members"} in [
+        {"subject": each["subject"], "qgroup": each.get("qgroup")}
+        for each in subscriptions["subscriptions_list_detail"]
+    ]
+    hashed = "#" + hashlib.sha256(b"a/b").hexdigest()[:32]
+    assert a.system._network.transport.resolve("a/b") == hashed
