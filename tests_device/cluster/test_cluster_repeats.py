@@ -1,8 +1,10 @@
 """Nothing runs or arrives twice or out of turn, and what is remembered stays bounded."""
 
+import namesake_simulation
 from cluster_support import logged, new_fleet, owned_by
 from perdure import Actor
-from perdure.cluster import TOPIC_KIND, ClusterIdentity, RequestFailed
+from perdure.cluster import TOPIC_KIND, ClusterIdentity, RequestFailed, RequestTimeout
+from perdure.cluster.backlog import Backlog
 from perdure.testkit import Probe
 from support import raises
 
@@ -152,6 +154,63 @@ def test_46_a_young_topic_repeats_nothing_to_a_node_that_it_had_dropped():
     assert probe.messages == ["toggle"]
 
 
+def test_46_a_message_is_not_published_again_after_its_topic_s_host_reboots():
+    fleet = new_fleet("abc")
+    topic, probe = owned_by("a", "abc", TOPIC_KIND), Probe(fleet["c"].system)
+    fleet.wait(fleet["c"].cluster.subscribe(topic, probe.ref))
+    fleet.wait(fleet["b"].cluster.publish(topic, "first"))
+    fleet.network.cut("a", "b")
+    published = fleet["b"].cluster.publish(topic, "toggle")
+    fleet.run_for(100)
+    fleet["a"].reboot()
+    fleet.network.heal()
+    fleet.run_for(6000)
+    assert probe.messages == ["first", "toggle"]
+    with raises(RequestTimeout, "no reply from 'a'"):
+        published.poll()
+
+
+def test_46_a_message_that_was_turned_away_is_published_at_the_next_attempt():
+    fleet = new_fleet("ab")
+    probe = Probe(fleet["b"].system)
+    fleet.wait(fleet["b"].cluster.subscribe(TOPIC, probe.ref))
+    fleet["a"].cluster.shutdown()  # Its notice is still on the way.
+    fleet.wait(fleet["b"].cluster.publish(TOPIC, "toggle"))
+    fleet.run_for(3000)
+    assert probe.messages == ["toggle"]
+
+
+def test_unsent_replies_are_bounded_in_bytes_and_the_rest_arrive():
+    class Large(Actor):
+        def receive(self, _):
+            self.reply(bytes(4000))
+
+    fleet = new_fleet("ab", kinds={"tally": lambda _: Large()}, homes=AT_A)
+    core = fleet["a"].cluster._core
+    backlog = core.backlog = Backlog(core)
+    backlog.room = 10_000
+    futures = [fleet["b"].request("tally", "x", n, 900) for n in range(10)]
+    fleet.run_until(lambda: backlog.size)
+    assert (backlog.size, backlog.room) == (2, 10_000 - 2 * 4003)
+    assert logged(fleet["a"], "dropped a message for 'b': 2 are waiting")
+    assert [fleet.wait(future) for future in futures[:4]] == [bytes(4000)] * 4
+    assert backlog.room == 10_000 and core.backlog is None
+
+
+def test_a_message_for_many_nodes_takes_the_backlog_s_room_once():
+    fleet = new_fleet("abcdefg")
+    topic = owned_by("a", "abcdefg", TOPIC_KIND)
+    probes = [Probe(node.system) for node in fleet.nodes]
+    for node, probe in zip(fleet.nodes, probes):
+        fleet.wait(node.cluster.subscribe(topic, probe.ref))
+    core = fleet["a"].cluster._core
+    core.backlog = Backlog(core)
+    core.backlog.room = 4608
+    fleet.wait(fleet["a"].cluster.publish(topic, bytes(4000)))
+    fleet.run_for(1000)
+    assert [probe.messages for probe in probes] == [[bytes(4000)]] * 7
+
+
 def test_45_long_identities_or_one_too_many_break_no_other_subscription():
     for count, width in (65, 2), (50, 80):
         fleet = new_fleet("ab")
@@ -192,6 +251,11 @@ def test_23_the_newer_namesake_stays_whichever_seed_it_asks():
             fleet.run_for(5000)
             assert logged(older, "another member has the name 'a'")
             assert newer.cluster.members() == ["a", "b", "c"] and fleet.agrees()
+
+
+def test_23_of_two_namesakes_that_start_together_exactly_one_stays():
+    # In the first two each blocks the other. In the last the older one joins late.
+    assert [namesake_simulation.run(seed) for seed in (150, 165, 361)] == [1, 1, 0]
 
 
 def test_23_the_newer_namesake_stays_when_a_partition_heals():

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+import namesake_simulation
 from board_scripts import ROOT
 from cluster_simulation import simulate
 from perdure.cluster import gossiper, placement, pub_sub, requests
@@ -14,6 +15,11 @@ from perdure.cluster import gossiper, placement, pub_sub, requests
 def test_once_faults_stop_all_is_well(first):
     answered = [simulate(seed)[1] for seed in range(first, first + 10)]
     assert sum(answered) > 500
+
+
+def test_exactly_one_of_two_namesakes_stays():
+    new_ids = [namesake_simulation.run(seed) for seed in range(100)]
+    assert 5 < sum(new_ids) < 30
 
 
 def test_a_seed_gives_the_same_frames_on_every_interpreter(interpreter):

@@ -2,6 +2,7 @@
 
 import pytest
 
+import namesake_simulation
 from cluster_simulation import simulate
 
 
@@ -13,3 +14,9 @@ def test_once_faults_stop_all_is_well(first):
         except Exception as error:
             error.add_note(f"The seed is {seed}.")
             raise
+
+
+@pytest.mark.parametrize("first", range(0, 10_000, 1000))
+def test_exactly_one_of_two_namesakes_stays(first):
+    for seed in range(first, first + 1000):
+        namesake_simulation.run(seed)

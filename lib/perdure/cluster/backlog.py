@@ -1,6 +1,8 @@
 """Holds a burst of messages, in order, until remoting's buffer has room for them."""
 
 from perdure.actor.cell import Queue
+from perdure.cluster import _HEAP_KIB
+from perdure.cluster.placement import DELIVERY, REQUEST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -8,32 +10,49 @@ if TYPE_CHECKING:
 
     from perdure.cluster.core import ClusterCore
 
-_RETRY_MS = 20
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+_RETRY_MS = const(20)
 
 
 class Backlog:
+    # The bytes left for payloads: a sixteenth of the heap, and one of any size.
+    room = max(64 * _HEAP_KIB, 4608)
+    size = 0
+
     def __init__(self, core: "ClusterCore") -> None:
         self._core = core
-        self.queues: dict[str, list[tuple[int, Any]]] = {}
-        self.size = 0
+        # By address: each message's deadline, itself, and the payload that it pays for.
+        self.queues: dict[str, list[tuple[int, Any, bytes]]] = {}
+        # How many hold each payload, by its id. A topic sends one to many nodes.
+        self._holders: dict[int, int] = {}
 
     def add(self, address: str, message: "list[Any]", left_ms: int) -> None:
         core = self._core
-        # Room for this node's own requests, and for as many replies to others.
-        if self.size >= 2 * core.config.max_requests:
-            core.warn("dropped a message for %r: %d are waiting" % (address, self.size))
+        payload = message[3 if message[0] == DELIVERY else -1]
+        if message[0] == REQUEST:
+            # This node's own requests keep their payloads anyway.
+            payload = b"" if message[1] == core.token else message[5]
+        holders = self._holders.get(id(payload), 0)
+        cost = 0 if holders else len(payload)
+        # The count has room for those, and for as many replies to others.
+        if cost > self.room or self.size >= 2 * core.config.max_requests:
+            why = "%d are waiting, with %d bytes to spare" % (self.size, self.room)
+            core.warn("dropped a message for %r: %s" % (address, why))
             return
         if address not in self.queues:
             self.queues[address] = Queue()
             core.after(_RETRY_MS, self._flush, address)
-        self.queues[address].append((core.system.toolbox.now_ms() + left_ms, message))
+        deadline_ms = core.system.toolbox.now_ms() + left_ms
+        self.queues[address].append((deadline_ms, message, payload))
+        self._holders[id(payload)] = holders + 1
+        self.room -= cost
         self.size += 1
 
     def _flush(self, address: str) -> None:
         core, queue = self._core, self.queues[address]
         now_ms = core.system.toolbox.now_ms()
         while queue:
-            deadline_ms, message = queue[0]
+            deadline_ms, message, payload = queue[0]
             if now_ms < deadline_ms and not core.system._finished:
                 try:
                     core.remote._send(address, "cluster", message)
@@ -44,4 +63,10 @@ class Backlog:
                     core.warn("cannot send to %r: %s" % (address, error))
             del queue[0]
             self.size -= 1
+            self._holders[id(payload)] -= 1
+            if not self._holders[id(payload)]:
+                del self._holders[id(payload)]
+                self.room += len(payload)
         del self.queues[address]
+        if not self.size:
+            core.backlog = None  # MicroPython would never shrink its tables.

@@ -54,8 +54,8 @@ class Gossiper:
     me: "Any" = None
     _round = 0
     _changed = _running = False
-    # The id that this member has just found itself to supersede.
-    _predecessor = ""
+    # The id that this member has just found itself to supersede, and the lowest ever.
+    _predecessor = ousted = ""
 
     def __init__(self, core: "ClusterCore", seeds: "list[str]") -> None:
         self._core = core
@@ -149,15 +149,17 @@ class Gossiper:
         end = _HEADER_BYTES + count * stride
         # What to send back, beside the members and state that the digest lacks.
         notes: list[Any] = []
-        for item in codec.decode(data[end:]) if len(data) > end else ():
+        items = codec.decode(data[end:]) if len(data) > end else []
+        for item in items:
             if item[0] == _BLOCKED:
+                if self.me and item[1] == self.me.id:
+                    _once("namesakes").give_way(self, items)
+                    return
                 self._block(item[1])
             elif item[0] == _MEMBER:
                 self._meet(item, sender, notes)
             elif item[0] == _STATE:
                 self._merge(item)
-            if not self._running:
-                return
         if sender in peers:
             peers[sender].address = address
 
@@ -255,6 +257,10 @@ class Gossiper:
                 ):
                     self._block(id)
                     self._predecessor = id
+                    self.ousted = min(self.ousted or id, id)
+                elif peer.token != sender:
+                    # The others hold the newer one, and would never tell it of this.
+                    self._send(address, 0, False, [record(rival)])
                 return
             if peer.token == sender:
                 notes.append(record(rival))
@@ -272,10 +278,6 @@ class Gossiper:
         self._changed = True
 
     def _block(self, id: str) -> None:
-        if self.me and id == self.me.id:
-            self._core.log("leaves, as another member has the name %r" % self.me.name)
-            self._core.shutdown(False)
-            return
         self._remote.block_list.block(id)
         if self.peers.pop(int(id[-8:], 16), None):
             self._changed = True

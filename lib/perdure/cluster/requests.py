@@ -1,6 +1,7 @@
 """The asking side: find the owner, send, wait and retry."""
 
 from perdure.cluster import _part
+from perdure.cluster.identity_lookup import TOPIC_KIND
 from perdure.cluster.placement import REQUEST
 from perdure.future import Future
 
@@ -21,6 +22,8 @@ class Request(Future):  # type: ignore[type-arg]
     deadline_ms: int
     alarm: "Any" = (0, 0)  # Can be cancelled like a real one.
     attempt = 0
+    # If it is not to be sent again while an attempt may have run.
+    once = False
     # Who has the attempt that is under way.
     owner: "str | None" = None
     owner_id = ""
@@ -75,6 +78,8 @@ class Requests:
         slot = self._free_slots.pop() if self._free_slots else len(self.pending)
         request.number = self._serial << 10 | slot
         request.flags = flags
+        if kind == TOPIC_KIND and request.payload.startswith(b"\x82\x67publish"):
+            request.once = True  # A topic that has rebooted would not know the retry.
         request.attempts = attempts
         request.deadline_ms = core.system.toolbox.now_ms() + timeout_ms
         self.pending[request.number] = request
@@ -131,8 +136,10 @@ class Requests:
             return
         if request.attempt > 1 and key[0] not in core.kind_registry.kinds:
             owner = _part("relays").choose(core, key[0], owner, request.attempt)
-        request.owner, request.owner_id = owner, core.member_list.members[owner].id
-        wait_ms = left_ms // (request.attempts - request.attempt + 1)
+        request.owner, wait_ms = owner, left_ms
+        if not request.once:
+            request.owner_id = core.member_of(owner).id
+            wait_ms //= request.attempts - request.attempt + 1
         request.alarm = core.after(wait_ms, self._retry, request)
         message = [REQUEST, core.token, request.number, key[0], key[1]]
         message += request.payload, left_ms, request.flags, None, min(self.pending)

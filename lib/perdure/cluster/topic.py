@@ -17,7 +17,6 @@ _LEASE_MS = 30_000
 _YOUTH_MS = 6000
 _MAX_EARLY_MESSAGES = 32
 _MAX_EARLY_BYTES = 4608
-_MAX_NODES = 128
 _MAX_IDENTITIES = 64
 _MAX_DELIVERY_BYTES = 4580
 _MATURE = object()
@@ -82,13 +81,14 @@ class Topic(Actor):
         refusal = None
         tokens = []
         if has_refs:
-            if caller.origin in self.nodes or len(self.nodes) < _MAX_NODES:
+            limit = self._core.max_topic_nodes
+            if caller.origin in self.nodes or len(self.nodes) < limit:
                 is_member = caller.address in members
                 node = caller.address, now_ms + _LEASE_MS, is_member
                 self.nodes[caller.origin] = node
                 tokens.append(caller.origin)
             else:
-                refusal = "has no room beyond %d nodes on this topic" % _MAX_NODES
+                refusal = "has no room beyond %d nodes on this topic" % limit
         identities = [key for key in identities if key not in self.identities]
         room = _MAX_IDENTITIES - len(self.identities)
         if len(identities) > room:
@@ -110,7 +110,7 @@ class Topic(Actor):
         for published_ms, payload in self._early:
             if published_ms > since_ms:
                 self._deliver(payload, tokens, keys)
-        if len(served) > _MAX_NODES + _MAX_IDENTITIES:
+        if len(served) > self._core.max_topic_nodes + _MAX_IDENTITIES:
             self._mature()
 
     def _prune(self) -> "list[str]":

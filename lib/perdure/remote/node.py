@@ -20,7 +20,6 @@ _OFFER = const(0)
 _PROBE = const(1)
 _ORDERED = const(2)
 _DATAGRAM = const(3)
-_MAX_OFFERS = const(32)
 # Version, kind, the sender's boot id and token, the receiver's token, the counter.
 _HEADER = ">BB16s8sQ"
 
@@ -33,6 +32,7 @@ class Node:
     _alarm: "Alarm | None" = None
     _has_rung = False
     _full_polls = 0
+    _max_offers = 32
 
     def __init__(
         self,
@@ -309,9 +309,11 @@ class Node:
         else:
             # A link's own token is offered, so two that dial at once get one link.
             if not ours:
-                if len(offers) >= _MAX_OFFERS and address not in offers:
-                    offers.clear()
-                ours = offers[address] = self._token(address)
+                ours = self._token(address)
+                if len(offers) >= self._max_offers:
+                    # One at random, so that each of a crowd that dials has a chance.
+                    del offers[sorted(offers)[(ours[0] << 8 | ours[1]) % len(offers)]]
+                offers[address] = ours
             self._emit(address, _OFFER, ours, theirs, 0, b"")
             return "" if token == bytes(8) else "stale"
         link.theirs = theirs

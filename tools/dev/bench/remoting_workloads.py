@@ -16,7 +16,7 @@ _gc: "Any" = gc
 _time: "Any" = time
 KEY = bytes(range(32))
 TRIPS = 200
-PAIRS = 61
+ROUNDS = 61
 
 
 def on_a_free_port(bind: "Callable[[int], Any]") -> "tuple[int, Any]":
@@ -41,6 +41,16 @@ def with_remoting(system: ActorSystem) -> "tuple[int, Any]":
     )
 
 
+def join(system: ActorSystem, name: str, seed_port: int, kinds: "Any") -> "Any":
+    from perdure.cluster import ClusterExtensionConfig, ClusterExtensionId, SeedProvider
+
+    config = ClusterExtensionConfig("farm", name, kinds)
+    seeds = SeedProvider(["127.0.0.1:%d" % seed_port])
+    cluster = system.register_extension(ClusterExtensionId(config, seeds))
+    cluster.start_member()
+    return cluster
+
+
 class Bare:
     """A blocking socket that signs and checks what it passes, as remoting does."""
 
@@ -62,7 +72,7 @@ class Bare:
 
     def ask(self, address: "Any") -> None:
         sock, pads, sign, check = self._socket, self._pads, self._sign, self._check
-        content = bytes(63)  # As long as an ask's frame.
+        content = bytes(78)  # Between a request's frame and its reply's.
         for _ in range(TRIPS):
             sock.sendto(content + sign(pads, content)[:16], address)
             assert check(pads, sock.recvfrom(1201)[0])
@@ -89,51 +99,69 @@ def serve() -> None:
     port, remote = with_remoting(system)
     remote.expose("echo", system.spawn(Echo))
     remote.expose("switch", system.spawn(Switch))
+    join(system, "far", port, {"echo": lambda _: Echo()})
     print(port, bare.port)
     system.run_forever()
 
 
-def ask(port: int, bare_port: int) -> None:
-    class Asking:
-        """Asks again as soon as the reply has come."""
+class Asking:
+    """Asks again as soon as the reply has come."""
 
-        def __init__(self) -> None:
-            self._left = TRIPS
-            self._started = _time.ticks_us()
+    took_us = 0
+
+    def __init__(self, send: "Callable[[int], Any]") -> None:
+        self._send = send
+        self._left = TRIPS
+        self._started = _time.ticks_us()
+        self._ask()
+
+    def _ask(self) -> None:
+        self._future = self._send(self._left)
+        self._future._listen(self._answered)
+
+    def _answered(self) -> None:
+        assert self._future.poll() == self._left
+        self._left -= 1
+        if self._left:
             self._ask()
+        else:
+            self.took_us = _time.ticks_diff(_time.ticks_us(), self._started)
 
-        def _ask(self) -> None:
-            self._future = echo.ask(self._left)
-            self._future._listen(self._answered)
 
-        def _answered(self) -> None:
-            assert self._future.poll() == self._left
-            self._left -= 1
-            if self._left:
-                self._ask()
-            else:
-                asks_us.append(_time.ticks_diff(_time.ticks_us(), self._started))
+def ask(port: int, bare_port: int) -> None:
+    def wait(future: "Any") -> None:
+        while future.poll() is PENDING:
+            system.run_for(10)
+
+    def run(send: "Callable[[int], Any]") -> int:
+        asking = Asking(send)
+        while not asking.took_us:
+            system.run_for(10)
+        return asking.took_us
+
+    def run_bare() -> int:
+        wait(switch.ask("ready?"))
+        bare_address = native(bare_port)
+        started = _time.ticks_us()
+        bare.ask(bare_address)
+        took_us: int = _time.ticks_diff(_time.ticks_us(), started)
+        return took_us
+
+    def request(number: int) -> "Any":
+        return cluster.request("echo", "north", number)
 
     system, bare = ActorSystem(), Bare()
     remote = with_remoting(system)[1]
+    cluster = join(system, "near", port, {})
     echo, switch = [remote.ref("127.0.0.1:%d" % port, x) for x in ("echo", "switch")]
-    asks_us: list[int] = []
-    echoes_us: list[int] = []
-    for _ in range(PAIRS):
-        Asking()
-        while len(asks_us) == len(echoes_us):
-            system.run_for(10)
-        future = switch.ask("ready?")
-        while future.poll() is PENDING:
-            system.run_for(10)
-        started = _time.ticks_us()
-        bare.ask(native(bare_port))
-        echoes_us.append(_time.ticks_diff(_time.ticks_us(), started))
-    for title, at in ("median", PAIRS // 2), ("fastest", 0):
-        asks, echoes = [TRIPS * 1e6 / sorted(us)[at] for us in (asks_us, echoes_us)]
+    wait(request(0))
+    rounds = [(run(echo.ask), run(request), run_bare()) for _ in range(ROUNDS)]
+    for title, at in ("median", ROUNDS // 2), ("fastest", 0):
+        asks, requests, echoes = [TRIPS * 1e6 / sorted(us)[at] for us in zip(*rounds)]
         print(
-            "Round trips a second, %s run: %d asks, %d bare echoes; ratio %.2f"
-            % (title, asks, echoes, asks / echoes)
+            "Round trips a second, %s run: %d bare echoes, %d asks (ratio %.2f), "
+            "%d cluster requests (ratio %.2f)"
+            % (title, echoes, asks, asks / echoes, requests, requests / echoes)
         )
 
 

@@ -1,0 +1,51 @@
+"""What a member does on hearing that another of its name has blocked it.
+
+A new member cannot tell a live namesake from its own previous boot, and blocks it at
+once. So two that start together may block each other. One of them then takes a new id.
+"""
+
+from perdure.future import ready
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.cluster.gossiper import Gossiper
+
+_MEMBER = 1
+
+
+def give_way(gossiper: "Gossiper", items: "list[Any]") -> None:
+    """`items` are those of the datagram that brought the news."""
+    core, me = gossiper._core, gossiper.me
+    known = core.blocked_members() + [me.id]
+    has_successor = any(
+        [x[0] == _MEMBER and x[1][:-9] == me.name and x[1] not in known for x in items]
+    )
+    # Of two that have blocked each other, at least one has blocked a lower id.
+    if has_successor or not "" < gossiper.ousted < me.id:
+        core.log("leaves, as another member has the name %r" % me.name)
+        core.shutdown(False)
+        return
+    core.log("starts again, as another member took the name %r too" % me.name)
+    # The app may still be waiting for the first start.
+    started, core.starting = core.starting, ready(None)
+
+    def finish(_: object, error: "Exception | None") -> None:
+        if error:
+            started.set_exception(error)
+        else:
+            started.set_result(None)
+
+    def start(_: None) -> None:
+        try:
+            core.when_done(core.start_member(), finish)
+        except Exception as error:
+            finish(None, error)
+            return
+        successor: Any = core.gossiper
+        successor.ousted = gossiper.ousted
+        # The others have forgotten this address, and the seeds may be down.
+        successor._seeds += [x.address for x in gossiper.live if x is not me][:3]
+
+    core.when_done(core.shutdown(False), lambda *_: core.system._signal(start, None))
