@@ -17,6 +17,7 @@ _LIB = ROOT / "lib"
 _APART = {
     "remote": "package-cluster.json",
     "cluster": "package-cluster.json",
+    "mqtt": "package-mqtt.json",
     "nats": "package-nats.json",
     "testkit": "package-testkit.json",
 }

@@ -74,7 +74,7 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
 
     app_folder, state_folder = folders()
     settings = find_settings(app_folder)
-    _unload("device", "cluster_rules nats_rules settings_rules strict_json")
+    _unload("device", "cluster_rules mqtt_rules nats_rules settings_rules strict_json")
     if _booted is not None:
         try:
             _booted[0].shutdown()
@@ -134,6 +134,8 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
             from perdure.device.wifi import start_wifi
 
             start_wifi(system, settings.wifi, settings.node_name)
+        if settings and settings.mqtt:
+            load(__name__, "mqtt_start", ()).start(system, settings, app_folder)
         _booted = (system, region, store)
         if settings and settings.cluster:
             from perdure.device.clustering import join
@@ -143,7 +145,7 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
         if region:
             region.close()
         raise
-    _unload("device", "nats_setup ports serial_line")
+    _unload("device", "mqtt_start nats_setup ports serial_line")
     return system
 
 
@@ -164,7 +166,9 @@ def current_settings() -> "Settings":
         from perdure.device.settings import Settings
 
         _settings = tidily(find_settings, folders()[0]) or Settings()
-        _unload("device", "cluster_rules nats_rules settings_rules strict_json")
+        _unload(
+            "device", "cluster_rules mqtt_rules nats_rules settings_rules strict_json"
+        )
         _unload("device", "placement")
         _unload("flash.regions", "folder mounts")
     return _settings

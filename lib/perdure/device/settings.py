@@ -4,6 +4,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from perdure.device.mqtt_rules import MqttSettings
     from perdure.device.nats_settings import NatsSettings
 
 FILE_NAME = "perdure.json"
@@ -74,6 +75,7 @@ class Settings:
     board: "str | None" = None
     cluster: "ClusterSettings | None" = None
     journal_kib: "int | None" = None
+    mqtt: "MqttSettings | None" = None
     nats: "NatsSettings | None" = None
     node_name: "str | None" = None
     watchdog_ms: "int | None" = None

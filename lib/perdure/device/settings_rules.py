@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     Given = dict[str, tuple[Any, str]]
 
 MAX_FILE_BYTES = 8192
-_SECRETS: "tuple[str, ...]" = ("wifi.password",)
+_SECRETS: "tuple[str, ...]" = ("mqtt.password", "wifi.password")
 _HIDDEN = _SECRETS + ("wifi.ssid", "app", "cluster.key", "cluster.second_key")
 _HIDDEN += "nats.password", "nats.token"
 # Hiding less than this would blot out innocent parts of every line.
@@ -52,6 +52,7 @@ _RULES: "dict[str, tuple[Callable[[Any], bool], str]]" = {
         lambda value: _is_whole(value, 64, 3996) and value % 4 == 0,
         "a multiple of 4 from 64 to 3996, without quotes",
     ),
+    "mqtt": (lambda value: type(value) is dict, 'an object, {"broker": ...}'),
     "nats": (lambda value: type(value) is dict, 'an object, {"servers": [...]}'),
     "node_name": (lambda value: _is_text(value, 64), "text of 1 to 64 bytes"),
     "watchdog_ms": (
@@ -103,6 +104,10 @@ def read_settings(path: str, required: bool, to_boot: bool = True) -> Settings:
         settings.nats = NatsSettings()
     given.update(secrets)
     given.pop("nats", None)
+    if "mqtt" in given:
+        from perdure.device.mqtt_rules import mqtt_settings
+
+        settings.mqtt = mqtt_settings(given, to_boot)
     if "wifi" in given:
         if "wifi.ssid" not in given:
             raise SettingsError('%s: "wifi" lacks its "ssid"' % given["wifi"][1])
@@ -164,6 +169,10 @@ def _checked(document: "Any", lines: "dict[str, int]", path: str) -> "Given":
         rules = dict(rules, **RULES)
     if "nats" in document:
         from perdure.device.nats_rules import RULES
+
+        rules = dict(rules, **RULES)
+    if "mqtt" in document:
+        from perdure.device.mqtt_rules import RULES
 
         rules = dict(rules, **RULES)
     entries = [(lines[key], "", key, value) for key, value in document.items()]

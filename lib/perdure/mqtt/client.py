@@ -1,0 +1,160 @@
+"""What an app asks of the broker. Each argument is checked here."""
+
+from perdure._tcp import parse_url
+from perdure.actor.ref import ActorRef, check_ms
+from perdure.future import ready
+from perdure.mqtt.session import MqttError, Request, Session, packet
+from perdure.mqtt.topics import field, filter_field, topic_field, topic_level
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.system import ActorSystem
+    from perdure.future import Future
+    from perdure.persistence.forwarding import Forwarded
+
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+_CONNECT = const(0x10)
+_PUBLISH_QOS_1 = const(0x32)
+_SUBSCRIBE = const(0x82)
+_UNSUBSCRIBE = const(0xA2)
+# A retained will of QoS 1, and a session that the broker keeps.
+_WILL_FLAGS = const(0x2C)
+_USER_FLAG = const(0x80)
+_PASSWORD_FLAG = const(0x40)
+
+_MOST_REQUESTS = const(32)
+_MOST_SUBSCRIPTIONS = const(16)
+
+
+class MqttClient(Session):
+    """Connects once `system` runs, and again whenever it must. It is usable at once.
+
+    `<topic_prefix>/status` says "online" or, by the last will, "offline".
+    """
+
+    def __init__(
+        self,
+        system: "ActorSystem",
+        broker: str,
+        client_id: str,
+        *,
+        user: "str | None" = None,
+        password: "str | None" = None,
+        tls: object = None,
+        topic_prefix: "str | None" = None,
+        keep_alive_ms: int = 60_000,
+        max_message_bytes: int = 2048,
+    ) -> None:
+        host, port, secure, url_user, url_password = parse_url(
+            broker, ("mqtt", 1883), ("mqtts", 8883)
+        )
+        user, password = user or url_user, password or url_password
+        check_ms("keep_alive_ms", keep_alive_ms, 1000)
+        if tls and not secure:
+            raise ValueError("tls= needs an mqtts:// address")
+        if password and not user:
+            raise ValueError("a password needs a user")
+        if type(max_message_bytes) is not int or not 0 < max_message_bytes <= 1 << 27:
+            raise ValueError("max_message_bytes is from 1 to 2**27")
+        flags, fields = _WILL_FLAGS, field(client_id, "a client id")
+        self.client_id = client_id
+        self.topic_prefix = topic_prefix or "perdure/" + topic_level(client_id)
+        self._status_topic = topic_field(self.topic_prefix + "/status")
+        fields += self._status_topic + b"\0\7offline"
+        if user:
+            flags |= _USER_FLAG
+            fields += field(user, "a user")
+        if password:
+            flags |= _PASSWORD_FLAG
+            fields += field(password, "a password")
+        keep_alive_ms = min(keep_alive_ms, 65_535_000)
+        seconds = ((keep_alive_ms + 999) // 1000).to_bytes(2, "big")
+        self._hello = packet(
+            _CONNECT, b"\0\4MQTT\4" + bytes([flags]) + seconds + fields
+        )
+        self._max_bytes = max_message_bytes
+        self._requests = []
+        self._subscriptions = []
+        self._inbox = []
+        super().__init__(
+            system, "MQTT", [(host, port)], tls or secure, keep_alive_ms // 2
+        )
+
+    def publish(
+        self, topic: str, payload: "bytes | str", retain: bool = False
+    ) -> "Future[None]":
+        """At QoS 1. The future completes once the broker has acknowledged it."""
+        return self._submit(self._publication(topic, payload, retain))
+
+    def subscribe(
+        self, topic_filter: str, ref: ActorRef, qos: int = 1
+    ) -> "Future[None]":
+        """Tell `ref` each matching `MqttMessage`, until it stops. With `qos=0` the
+        broker need not keep those that come while this client is away."""
+        wish = filter_field(topic_filter)
+        if not isinstance(ref, ActorRef) or qos not in (0, 1):
+            raise ValueError("subscribe takes a ref, and a qos of 0 or 1")
+        others = self._others(topic_filter, ref)
+        if len(others) == _MOST_SUBSCRIPTIONS:
+            raise MqttError("there are already 16 subscriptions")
+        # The broker has one subscription for a filter, which must serve them all.
+        for pattern, _, wanted in others:
+            if pattern == topic_filter:
+                qos = max(qos, wanted)
+        self._subscriptions = others + [(topic_filter, ref, qos)]
+        return self._submit(Request(_SUBSCRIBE, b"", wish + bytes([qos])))
+
+    def unsubscribe(self, topic_filter: str, ref: ActorRef) -> "Future[None]":
+        """The broker forgets the filter too, unless another actor has it."""
+        wish = filter_field(topic_filter)
+        self._subscriptions = self._others(topic_filter, ref)
+        for pattern, _, _ in self._subscriptions:
+            if pattern == topic_filter:
+                return ready(None)
+        return self._submit(Request(_UNSUBSCRIBE, b"", wish))
+
+    def destination(self, to_message: "Callable[[Forwarded], Any]") -> ActorRef:
+        """For an `Outbox`. `to_message(forwarded)` returns the arguments of `publish`
+        as a tuple, or None for an event that is not to be published."""
+        from perdure.mqtt.destination import Publisher
+
+        return Publisher(self, to_message)
+
+    def _wait_for_link(self, is_up: "Callable[[ActorSystem], object]") -> None:
+        # Made here, since a function keeps its whole module in the heap.
+        self._link_up = lambda: is_up(self._system)
+
+    def _others(
+        self, topic_filter: str, ref: ActorRef
+    ) -> "list[tuple[str, ActorRef, int]]":
+        return [
+            each
+            for each in self._subscriptions
+            if each[1]._is_alive() and each[:2] != (topic_filter, ref)
+        ]
+
+    def _publication(self, topic: str, payload: "Any", retain: bool = False) -> Request:
+        name = topic_field(topic)
+        if type(payload) is str:
+            payload = payload.encode()
+        if not isinstance(payload, (bytes, bytearray)):
+            raise TypeError("a payload is bytes or text")
+        if len(name) - 2 + len(payload) > self._max_bytes:
+            raise ValueError("the message to %r is over max_message_bytes" % topic)
+        return Request(_PUBLISH_QOS_1 | bool(retain), name, bytes(payload))
+
+    def _has_room(self) -> bool:
+        return len(self._requests) < _MOST_REQUESTS
+
+    def _submit(self, request: Request) -> Request:
+        if self._closed:
+            request.set_exception(MqttError("the system has shut down"))
+        elif self._has_room():
+            self._requests.append(request)
+            self._send_next()
+        else:
+            why = "32 requests already wait for the broker"
+            request.set_exception(MqttError(self._give_up(why)))
+        return request

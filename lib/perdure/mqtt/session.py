@@ -1,0 +1,285 @@
+"""What is said to the broker, and what is made of its packets.
+
+One request is in flight at a time. That keeps the order through any reconnection, and
+shows which request it is that a broker hangs up on.
+"""
+
+from perdure._tcp import Connection
+from perdure.actor.cell import STOPPING
+from perdure.future import PENDING, Future
+from perdure.mqtt.topics import filter_field, matches
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure._tcp import Conversation
+    from perdure.actor.ref import ActorRef
+
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+# A packet's first byte.
+_CONNACK = const(0x20)
+_PUBLISH = const(0x30)
+_PUBACK = const(0x40)
+_SUBSCRIBE = const(0x82)
+_SUBACK = const(0x90)
+_UNSUBSCRIBE = const(0xA2)
+_UNSUBACK = const(0xB0)
+_PINGRESP = const(0xD0)
+_RETAIN = const(1)
+_QOS_1 = const(2)
+_DUPLICATE = const(8)
+
+_READABLE = const(1)
+_MOST_HANG_UPS = const(5)
+_MOST_UNSENT_PACKETS = const(64)
+
+
+class MqttError(Exception):
+    """The broker is away or breaks the protocol, or too much is waiting for it."""
+
+
+class MqttRefused(MqttError):
+    """The broker turned down this client, a subscription or a message."""
+
+
+class MqttConnected:
+    """Published each time the broker accepts the client."""
+
+
+class MqttDisconnected:
+    """Published when the connection is lost, or an attempt fails for a new reason."""
+
+    def __init__(self, error: MqttError) -> None:
+        self.error = error
+
+
+class MqttMessage:
+    """`retained` marks what the broker had kept from before the subscription."""
+
+    def __init__(self, topic: str, payload: bytes, retained: bool) -> None:
+        self.topic = topic
+        self.payload = payload
+        self.retained = retained
+
+
+class Request(Future):  # type: ignore[type-arg]
+    """A packet that waits for its acknowledgement. Its id goes between the two parts."""
+
+    _id = b""
+    _hang_ups = 0
+    _is_renewed = False  # Made anew for each connection.
+
+    def __init__(self, kind: int, before: bytes, after: bytes) -> None:
+        self._kind = kind
+        self._before = before
+        self._after = after
+
+
+def packet(kind: int, body: bytes) -> bytes:
+    header, size = [kind], len(body)
+    while size > 127:
+        header.append(size & 127 | 128)
+        size >>= 7
+    return bytes(header + [size]) + body
+
+
+class Session(Connection):
+    # Why it is not connected; None while it is, and before the first attempt ends.
+    error: "MqttError | None" = None
+    # Messages given up on, in either direction.
+    dropped = 0
+
+    _hello: bytes
+    _status_topic: bytes
+    _max_bytes: int
+    _requests: "list[Request]"
+    _subscriptions: "list[tuple[str, ActorRef, int]]"
+    # [message or None, its acknowledgement]. The first is with its subscribers.
+    _inbox: "list[list[Any]]"
+    _handled: "list[Future[bool]] | None" = None
+    _in_flight: "Request | None" = None
+    _overdue: "Request | None" = None
+    _last_id = 0
+
+    def _converse(self) -> "Conversation":
+        if self._tls:
+            self._start_tls()
+        self._write(self._hello)
+        while True:
+            kind, byte = yield 2
+            size, shift = byte & 127, 7
+            while byte > 127 and shift < 28:
+                byte = (yield 1)[0]
+                size |= (byte & 127) << shift
+                shift += 7
+            if byte > 127 or self.connected == (kind == _CONNACK):
+                break
+            # QoS 2 is never asked for, so its flag is as wrong as any other.
+            if kind & ~(_DUPLICATE | _QOS_1 | _RETAIN) == _PUBLISH and size > 2:
+                high, low = yield 2
+                length = high << 8 | low
+                size -= 2 + length + (kind & _QOS_1)
+                if size < 0 or not length:
+                    break
+                fits = length + size <= self._max_bytes
+                topic = yield length if fits else -length
+                packet_id = (yield 2) if kind & _QOS_1 else b""
+                payload = (yield size if fits else -size) if size else b""
+                try:
+                    name = topic.decode()
+                except UnicodeError:
+                    break
+                if packet_id == b"\0\0" or "\0" in name or "+" in name or "#" in name:
+                    break
+                message = None
+                if fits:
+                    message = MqttMessage(name, payload, bool(kind & _RETAIN))
+                else:
+                    self._give_up("a message is over max_message_bytes")
+                self._inbox.append([message, packet_id and packet(_PUBACK, packet_id)])
+                del message, payload
+            elif kind != _PINGRESP or size:
+                if size != (3 if kind == _SUBACK else 2):
+                    break
+                if not self._accept(kind, (yield size)):
+                    break
+        raise MqttError("the broker sent a malformed packet (type 0x%02x)" % kind)
+
+    def _accept(self, kind: int, body: bytes) -> bool:
+        """False if the broker had no business sending this."""
+        request, code = self._in_flight, body[-1]
+        if kind == _CONNACK and body[0] < 2:
+            if code:
+                why = "the client id" if code == 2 else "service"
+                why = "the user or password" if code in (4, 5) else why
+                raise MqttRefused("the broker refuses %s (code %d)" % (why, code))
+            self._begin()
+        # Each answer's type is the one after its request's.
+        elif (
+            request and kind == (request._kind & 0xF0) + 16 and body[:2] == request._id
+        ):
+            self._in_flight = None
+            del self._requests[0]
+            if kind == _SUBACK and code > 1:
+                why = "the broker refuses the filter %r" % request._after[2:-1].decode()
+                self._system.toolbox.log("MQTT: " + why)
+                request.set_exception(MqttRefused(why))
+            request.set_result(None)
+        else:
+            return False
+        self._send_next()
+        return True
+
+    def _begin(self) -> None:
+        renewed = [Request(_PUBLISH | _QOS_1 | _RETAIN, self._status_topic, b"online")]
+        # Even if the broker has the session, it may have it from an old backup.
+        asked = [each._after for each in self._requests if each._kind == _SUBSCRIBE]
+        for pattern, _, qos in self._subscriptions:
+            wish = filter_field(pattern) + bytes([qos])
+            if wish not in asked:
+                asked.append(wish)
+                renewed.append(Request(_SUBSCRIBE, b"", wish))
+        for request in renewed:
+            request._is_renewed = True
+        self._requests = renewed + self._requests
+        self.error = None
+        self._established()
+        self._system.event_stream.publish(MqttConnected())
+
+    def _send_next(self) -> None:
+        if self.connected and self._requests and not self._in_flight:
+            request = self._requests[0]
+            kind = request._kind
+            if not request._id:
+                self._last_id = self._last_id % 65535 + 1
+                request._id = self._last_id.to_bytes(2, "big")
+            elif kind < _SUBSCRIBE:
+                kind |= _DUPLICATE
+            self._write(packet(kind, request._before + request._id + request._after))
+            self._in_flight = request
+
+    def _ping(self) -> None:
+        request = self._in_flight
+        if request:
+            request._hang_ups = 0  # It was not hung up on.
+        if len(self._inbox) > 1:
+            self._heard, request = True, None  # It is this side that does not listen.
+        if request and request is self._overdue:
+            raise MqttError("the broker does not acknowledge")
+        self._overdue = request
+        self._write(b"\xc0\0")
+
+    def _lost(self, error: Exception) -> None:
+        request, inbox = self._in_flight, self._inbox
+        self._in_flight = self._overdue = None
+        # The broker repeats those of QoS 1. Their ids mean nothing from here on.
+        while len(inbox) > bool(self._handled):
+            message, acknowledgement = inbox.pop()
+            if message and not acknowledgement:
+                self._give_up("the connection ended behind a busy actor")
+        if inbox:
+            inbox[0][1] = b""
+        if request and isinstance(error, OSError):
+            request._hang_ups += 1
+        if not isinstance(error, MqttError):
+            error = MqttError("no connection to the broker: %r" % error)
+        waiting, self._requests = self._requests, []
+        for request in waiting:
+            if self._closed:
+                request.set_exception(error)
+            elif request._hang_ups == _MOST_HANG_UPS:
+                why = "the broker hangs up on a request"
+                request.set_exception(MqttRefused(self._give_up(why)))
+            elif not request._is_renewed:
+                self._requests.append(request)
+        if str(error) != str(self.error):
+            self._system.event_stream.publish(MqttDisconnected(error))
+        self.error = error
+
+    def _give_up(self, why: str) -> str:
+        count = self.dropped = self.dropped + 1
+        if not count & count - 1:
+            self._system.toolbox.log("MQTT: %s (%d dropped so far)" % (why, count))
+        return why
+
+    def _is_behind(self) -> bool:
+        """While it is, nothing is read, and TCP holds the broker back."""
+        return len(self._inbox) > 1 or len(self._queue) > _MOST_UNSENT_PACKETS
+
+    def _watch(self, events: int) -> None:
+        super()._watch(events & ~_READABLE if self._is_behind() else events)
+
+    def _read(self) -> bool:
+        self._hand_over()
+        return not self._is_behind() and super()._read()
+
+    def _hand_over(self) -> None:
+        """One message at a time, acknowledged once its subscribers have handled it."""
+        inbox = self._inbox
+        while inbox:
+            message, acknowledgement = inbox[0]
+            is_ending = self._system._user._state & STOPPING
+            if message and self._handled is None:
+                if is_ending:
+                    return
+                self._handled = self._tell_subscribers(message)
+            for handled in self._handled or ():
+                outcome = handled.poll()
+                # What a shutdown has cut off is left to the broker, for the next boot.
+                if outcome is PENDING or is_ending and not outcome:
+                    return
+            self._handled = None
+            del inbox[0]
+            if acknowledgement:
+                self._write(acknowledgement)
+
+    def _tell_subscribers(self, message: MqttMessage) -> "list[Future[bool]]":
+        refs = []
+        for pattern, ref, _ in self._subscriptions:
+            if ref not in refs and ref._is_alive() and matches(pattern, message.topic):
+                refs.append(ref)
+                ref._post(message)  # Past the mailbox's bound, as it is the only one.
+        if not refs:
+            self._give_up("no actor subscribes to %r" % message.topic[:80])
+        return [ref._caught_up(ref._post) for ref in refs]
