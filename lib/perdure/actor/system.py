@@ -25,6 +25,7 @@ class ActorSystem(Dispatcher):
 
     # Set by `perdure.boot()` if the settings name a cluster, or NATS servers.
     cluster: "Any" = None
+    mqtt: "Any" = None  # Likewise, if they name a broker.
     nats: "Any" = None
 
     def __init__(self, toolbox: "Toolbox | None" = None) -> None:
