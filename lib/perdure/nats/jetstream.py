@@ -23,6 +23,7 @@ _FIRST_TRY_MS = const(1500)
 _NO_MESSAGE = const(10037)
 _NAME_IN_USE = const(10058)
 _NO_STREAM = const(10059)
+_STORE_FAILED = const(10077)
 # The second is what servers from 2.11 on say while a rival's write is under way.
 _FENCED = 10071, 10164
 # No peers yet, no leader, the stream is offline: all of them pass with an election.
@@ -66,7 +67,7 @@ class Stream:
         Returns its place, or 0 if another message took that turn.
 
         `data` has to be unique: that is how a write is known whose answer was lost.
-        An error that is not `NatsUnavailable` means that nothing was stored.
+        Only `JetStreamError` and `MessageTooLarge` mean that nothing was stored.
         """
         if fence is not None:
             headers = dict(headers or ())
@@ -99,6 +100,7 @@ class Stream:
         return self._get({"next_by_subj": subject, "seq": place})
 
     def remove(self, place: int) -> "Steps[None]":
+        """Not for a subject's last message: the server then overlooks earlier ones."""
         try:
             yield from self.api("STREAM.MSG.DELETE", {"seq": place, "no_erase": True})
         except JetStreamError as error:
@@ -136,7 +138,7 @@ class Stream:
                     # One for all who wait, since thousands of actors may start at once.
                     self._opening = self._opening or Future(self._open())
                     yield from self._opening
-                self._check_version(self.config)
+                self._check(self.config)
                 sent = True
                 return _parse(
                     (yield from self.client.request(subject, data, headers, try_ms))
@@ -169,7 +171,7 @@ class Stream:
             except JetStreamError as error:
                 if error.code != _NO_STREAM:
                     raise
-                self._check_version(self._wanted)
+                self._check(self._wanted)
                 # Making the same stream twice is no error, so all may start at once.
                 data = json.dumps(self._wanted).encode()
                 asking = client.request(subject % "CREATE", data, None, wait_ms)
@@ -188,7 +190,7 @@ class Stream:
         finally:
             self._opening = None
 
-    def _check_version(self, config: "Any") -> None:
+    def _check(self, config: "Any") -> None:
         # Each time, since the client may have moved to another server.
         version = self.client._info["version"]
         if config["num_replicas"] > 1 and version[:2] == "2." and version[3] == ".":
@@ -205,9 +207,12 @@ def _parse(message: "Any") -> "Any":
         if not problem and ("seq" in reply or "type" in reply):
             return reply
         error = JetStreamError("JetStream says %r" % problem["description"])
-        error.code = problem.get("err_code", 0)
+        code = error.code = problem.get("err_code", 0)
     except (ValueError, AttributeError, TypeError, KeyError):
         raise NatsUnavailable("something other than JetStream answered")
+    # A fault in the server's log or store leaves the outcome open. A limit does not.
+    if not code or code == _STORE_FAILED and "exceeded" not in str(error):
+        raise NatsUnavailable(str(error))
     raise error
 
 

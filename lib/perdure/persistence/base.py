@@ -21,7 +21,6 @@ from perdure.persistence.errors import (
     WriteRejected,
 )
 from perdure.persistence.extension import check_id, extension_of
-from perdure.persistence.recovery import Recoverer
 from perdure.persistence.state import (
     AsyncHandlerInvocation,
     PersistentActorState,
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
 
     from perdure.actor.ref import ActorRef
     from perdure.persistence.persistent_actor import PersistentActor
+    from perdure.persistence.recovery import Recoverer
     from perdure.persistence.retention import Retainer
     from perdure.persistence.state import PendingHandlerInvocation
 
@@ -98,7 +98,7 @@ class PersistentActorBase:
         actor.last_sequence_nr = 0
         if actor.retention is not None:
             self._retainer = actor.retention._start(self)
-        self._recoverer = Recoverer(self)
+        self._recoverer = self._extension._recover(self)
 
     def flush_batch(self) -> None:
         """Send what has been persisted, unless a write is already on its way."""

@@ -6,7 +6,7 @@ from perdure.actor.extension import Extension, ExtensionId
 from perdure.actor.ref import check_ms
 from perdure.persistence.errors import PersistenceError
 from perdure.persistence.journal_actor import JournalActor
-from perdure.persistence.recovery import RecoveryPermits
+from perdure.persistence.recovery import Recoverer, RecoveryPermits
 from perdure.persistence.snapshot_actor import SnapshotActor
 
 TYPE_CHECKING = False
@@ -34,6 +34,11 @@ class PersistenceExtension(Extension):
         self._permits = RecoveryPermits(given._recoveries)
         self._writers: dict[str, Cell] = {}
         system._unfinished += journal._lanes, snapshots._lanes
+        self._recover = Recoverer
+        if hasattr(given._journal, "claim_writer"):
+            from perdure.persistence.fencing import FencingRecoverer
+
+            self._recover = FencingRecoverer
         if hasattr(given._journal, "attach"):
             given._journal.attach(system)
         # The same instance after a restart, so that no request goes unanswered.
@@ -75,7 +80,7 @@ class PersistenceExtensionId(_Id):
         journal: "Journal",
         snapshot_store: "SnapshotStore",
         max_concurrent_recoveries: int = 2,
-        journal_timeout_ms: int = 10_000,
+        journal_timeout_ms: "int | None" = None,
         snapshot_timeout_ms: int = 20_000,
         recovery_timeout_ms: int = 30_000,
     ) -> None:
@@ -87,6 +92,8 @@ class PersistenceExtensionId(_Id):
                 raise TypeError("%r is not a store with %s()" % (store, method))
         if max_concurrent_recoveries < 1:
             raise ValueError("max_concurrent_recoveries must be 1 or more")
+        if journal_timeout_ms is None:
+            journal_timeout_ms = getattr(journal, "_patience_ms", 10_000)
         for timeout_ms in journal_timeout_ms, snapshot_timeout_ms, recovery_timeout_ms:
             check_ms("a timeout", timeout_ms, 1)
         self._journal = journal

@@ -147,7 +147,7 @@ class JournalActor(StoreActor):
             highest = yield "highest_sequence_nr", name
             self._respond(request, protocol.HighestSequenceNr(highest))
         else:
-            request.sender._answer((yield ("persistence_ids",)))
+            request.sender._answer((yield request.call))
 
 
 def _merge(writes: "list[list[Any]]", first: int) -> "tuple[list[Any], int]":

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 class JournalMessage:
     persistence_id: str
     sender: "ActorRef"
+    call: "tuple[Any, ...]"  # In a bare one: the store's method, and its arguments.
     # Echoed in each response, so that an actor can tell its own from its predecessor's.
     instance_id = 0
 

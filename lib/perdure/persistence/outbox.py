@@ -187,12 +187,12 @@ class Outbox(Reader):
         self._unsaved = self._save_every
         self._advance(error.deleted_to)
 
-    def _advance(self, offset: int) -> None:
+    def _advance(self, offset: int, count: int = 1) -> None:
         self._offset = offset
-        self._unsaved += 1
+        self._unsaved += count
         if self._unsaved >= self._save_every:
             self._save()
-        elif self._unsaved == 1:
+        elif self._unsaved == count:
             self.start_timer(_SAVE, _SAVE, _SAVE_AFTER_MS)
         if self._batch:
             self._fetched()

@@ -29,6 +29,7 @@ def persistence_ids(system: "ActorSystem") -> "Future[list[str]]":
     """Every id that has stored an event, sorted."""
     request = JournalMessage()
     request.persistence_id = ""
+    request.call = ("persistence_ids",)
     request.sender = errand.Answer()
     return errand.call(extension_of(system).journal_actor, request)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from perdure.persistence.values import PersistentRepr
 
-FETCH = object()
+FETCH, _LOOK_AGAIN = object(), object()
 
 
 class Reader(Actor):
@@ -53,6 +53,8 @@ class Reader(Actor):
         kind = type(message)
         if message is FETCH:
             self._fetch()
+        elif message is _LOOK_AGAIN:
+            self._hear_of_write()
         elif kind is ReplayedMessage:
             self._batch.append(message.persistent)
         elif kind is ReplayMessagesFailure:
@@ -64,6 +66,10 @@ class Reader(Actor):
             self._fetch()
         else:
             self._at_end = not self._batch
+            journal = self._extension._journal._store
+            if self._at_end and getattr(journal, "shared", False):
+                # Nothing tells of what other members write.
+                self.start_timer(_LOOK_AGAIN, _LOOK_AGAIN, 1000)
             self._fetched()
 
     def _fetch(self) -> None:

@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 
 class Journal:
-    """Keeps each persistence id's events, in order. Bounds are inclusive."""
+    """Keeps each persistence id's events, in order. Bounds are inclusive.
+
+    A shared journal may add `claim_writer(persistence_id, writer_uuid)`, which each
+    recovery calls first. Its future gives `deleted_to`, once no other can write the id.
+    """
 
     # True if every member of a cluster reaches the same events.
     shared = False

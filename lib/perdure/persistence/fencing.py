@@ -1,0 +1,38 @@
+"""Recovery on a journal that has `claim_writer`, and so may have other writers."""
+
+from perdure.actor.ref import ActorRef
+from perdure.persistence.journal_protocol import JournalMessage
+from perdure.persistence.recovery import Recoverer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class FencingRecoverer(Recoverer):
+    """Shuts out earlier writers first, so that all it then reads is final."""
+
+    _deleted_to = -1  # As of the claim.
+
+    def _load_snapshot(self, to_sequence_nr: int) -> None:
+        if self._deleted_to >= 0:
+            return super()._load_snapshot(to_sequence_nr)
+        base, request = self._base, JournalMessage()
+        request.persistence_id = base._id
+        request.call = "claim_writer", base._id, base._writer_uuid
+        sender: Any = ActorRef()
+        sender._answer = self.prompt
+        request.sender = sender
+        base._send(base.journal_actor_ref, request)
+
+    def _advance(self, message: "Any") -> None:
+        if type(message) is int:
+            self._deleted_to = message
+            self._load_snapshot(self._settings.to_sequence_nr)
+        else:
+            super()._advance(message)
+
+    def _replay(self, whole: bool) -> None:
+        # The old writer may still delete what a snapshot covers that came too late for
+        # this recovery. That has to fail it, rather than leave a hole in the state.
+        super()._replay(whole or self._deleted_to <= self._base._applied_nr)
