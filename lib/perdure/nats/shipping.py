@@ -54,17 +54,19 @@ class NatsOutbox(Outbox):
     def receive(self, message: "Any") -> None:
         if type(message) is not tuple:
             super().receive(message)
-            return
-        if message[0] is not self:
-            return  # For the incarnation before a restart.
-        outcome = message[1]
-        if isinstance(outcome, Exception):
-            return self._try_later(outcome)
+        elif message[0] is not self:
+            pass  # For the incarnation before a restart.
+        elif isinstance(message[1], Exception):
+            self._try_later(message[1])
+        else:
+            self._go_on_after(message[1])
+
+    def _go_on_after(self, offset: int) -> None:
         self._trouble = None
-        if outcome < self._offset:
+        if offset < self._offset:
             self._batch = []
-        self._batch = [event for event in self._batch if event.sequence_nr > outcome]
-        self._advance(outcome, max(1, outcome - self._offset))
+        self._batch = [event for event in self._batch if event.sequence_nr > offset]
+        self._advance(offset, max(1, offset - self._offset))
 
     def _try_later(self, error: Exception) -> None:
         self._shipped, self._batch = None, []

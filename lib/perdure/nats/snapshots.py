@@ -106,7 +106,7 @@ class NatsSnapshotStore(SnapshotStore):
     ) -> "Steps[Snapshot | None]":
         stream = self._stream
         found = yield from stream.last(stream.subject(name))
-        fields = found and stream.fields(found, _HEADER)
+        fields: Any = found and stream.fields(found, _HEADER)
         if found and not (_fits(criteria, fields) and fields[0] == fields[2]):
             found = yield from self._search(name, criteria, 0)
         if not found:
