@@ -58,83 +58,95 @@ def unregister(cls: type) -> None:
 def encode(value: object, _take_apart: "Callable[[Any], Any] | None" = None) -> bytes:
     """The bytes of `value`, or `CodecError` if it would not come back the same."""
     out = bytearray()
-    unfinished: list[list[Any]] = []
-    todo: list[Any] = [value]  # The current container's remaining items, last first.
+    # The rest of the current container, and of those that it lies in.
+    todo: Any = iter((value,))
+    unfinished: list[Any] = []
     while True:
-        while not todo:
+        for item in todo:
+            kind = type(item)
+            body = items = None
+            if kind is int:
+                major, number = 0, item
+                if item < 0:
+                    major, number = 0x20, -1 - item
+                if number >> 32 and number >> 64:
+                    out.append(0xC3 if major else 0xC2)
+                    body = number.to_bytes((len("%x" % number) + 1) // 2, "big")
+                    major, number = 0x40, len(body)
+            elif kind is str:
+                try:
+                    body = item.encode()
+                    number = len(body)
+                    # Only CPython notices by itself.
+                    if b"\xed" in body:
+                        for char in item:
+                            if 0xD7FF < ord(char) < 0xE000:
+                                raise UnicodeError
+                except UnicodeError:
+                    raise CodecError("cannot store text with a lone surrogate")
+                major = 0x60
+            elif kind is bytes:
+                major, number, body = 0x40, len(item), item
+            elif kind is list or kind is tuple:
+                if kind is tuple:
+                    out += _TUPLE
+                major, number, items = 0x80, len(item), item
+            elif item is None or kind is bool:
+                major, number = 0xE0, 22 if item is None else 20 + item
+            elif kind is dict:
+                major, number, items = 0xA0, len(item), []
+                for key in item:
+                    items.append(key)
+                    items.append(item[key])
+            elif kind is float:
+                body = _shortest_float(item)
+                major, number = 0xFA if len(body) == 4 else 0xFB, 0
+            else:
+                if kind in _registered:
+                    items = _registered[kind].take_apart(item)
+                elif _take_apart:  # Remoting's, for refs.
+                    items = _take_apart(item)
+                if not items:
+                    raise CodecError(
+                        "cannot store a value of type %s; use None, bool, int, float, "
+                        "str, bytes, list, tuple, dict or a class given to "
+                        "codec.register()" % kind.__name__
+                    )
+                out += _OBJECT
+                major, number = 0x80, 3
+
+            if number < 24:
+                out.append(major | number)
+            elif number < 0x100:
+                out.append(major | 24)
+                out.append(number)
+            else:
+                power = 1 if number < 0x10000 else 3 if number >> 32 else 2
+                out.append(major | 24 + power)
+                out += number.to_bytes(1 << power, "big")
+            if body:
+                if len(out) + number > MAX_SIZE:
+                    raise _too_large("store")
+                out += body
+            elif items is not None:
+                if len(unfinished) == MAX_DEPTH:
+                    raise CodecError(
+                        "cannot store a value nested over %d deep, or inside itself"
+                        % MAX_DEPTH
+                    )
+                unfinished.append(todo)
+                todo = iter(items)
+                break
+        else:
+            if len(out) > MAX_SIZE:
+                raise _too_large("store")
             if not unfinished:
                 return bytes(out)
             todo = unfinished.pop()
-        item = todo.pop()
-        kind = type(item)
-        body = items = None
-        if kind is int:
-            major, number = (0, item) if item >= 0 else (0x20, -1 - item)
-            if number >> 32 and number >> 64:
-                out.append(0xC3 if major else 0xC2)
-                body = number.to_bytes((len("%x" % number) + 1) // 2, "big")
-                major, number = 0x40, len(body)
-        elif kind is str:
-            try:
-                body = item.encode()
-                # Only CPython notices by itself.
-                if b"\xed" in body and any(0xD7FF < ord(c) < 0xE000 for c in item):
-                    raise UnicodeError
-            except UnicodeError:
-                raise CodecError("cannot store text with a lone surrogate")
-            major, number = 0x60, len(body)
-        elif kind is dict:
-            major, number, items = 0xA0, len(item), []
-            for key in item:
-                items.append(key)
-                items.append(item[key])
-        elif kind is list or kind is tuple:
-            if kind is tuple:
-                out += _TUPLE
-            major, number, items = 0x80, len(item), list(item)
-        elif kind is bytes:
-            major, number, body = 0x40, len(item), item
-        elif kind is bool or item is None:
-            major, number = 0xE0, 22 if item is None else 20 + item
-        elif kind is float:
-            body = _shortest_float(item)
-            major, number = 0xFA if len(body) == 4 else 0xFB, 0
-        else:
-            if kind in _registered:
-                items = _registered[kind].take_apart(item)
-            elif _take_apart:  # Remoting's, for refs.
-                items = _take_apart(item)
-            if not items:
-                raise CodecError(
-                    "cannot store a value of type %s; use None, bool, int, float, str, "
-                    "bytes, list, tuple, dict or a class given to codec.register()"
-                    % kind.__name__
-                )
-            out += _OBJECT
-            major, number = 0x80, 3
 
-        if number < 24:
-            out.append(major | number)
-        elif number < 0x100:
-            out.append(major | 24)
-            out.append(number)
-        else:
-            power = 1 if number < 0x10000 else 3 if number >> 32 else 2
-            out.append(major | 24 + power)
-            out += number.to_bytes(1 << power, "big")
-        if len(out) + (len(body) if body else 0) > MAX_SIZE:
-            raise CodecError("cannot store a value of over %d bytes" % MAX_SIZE)
-        if body:
-            out += body
-        elif items is not None:
-            if len(unfinished) == MAX_DEPTH:
-                raise CodecError(
-                    "cannot store a value nested over %d deep, or inside itself"
-                    % MAX_DEPTH
-                )
-            unfinished.append(todo)
-            items.reverse()
-            todo = items
+
+def _too_large(verb: str) -> CodecError:
+    return CodecError("cannot %s a value of over %d bytes" % (verb, MAX_SIZE))
 
 
 def _shortest_float(value: float) -> bytes:
@@ -163,25 +175,27 @@ def _rebuild(name: str, version: int, fields: "dict[str, Any]") -> object:
 def _decode(data: bytes, rebuild: "Callable[[str, int, Any], object]") -> "Any":
     size = len(data)
     if size > MAX_SIZE:
-        raise CodecError("cannot read a value of over %d bytes" % MAX_SIZE)
-    unfinished: list[tuple[list[Any], int, int]] = []
-    # The container being read: its items so far, how many it lacks, and its type.
-    items: list[Any] = []
-    missing, shape = 1, 0
-    at = tag = 0
+        raise _too_large("read")
+    # The container being read: its items so far, how many it lacks, its type, and the
+    # same four for the one that it lies in.
+    items: Any = None
+    outer: Any = None
+    missing = shape = depth = at = tag = 0
     value: Any
     while True:
         if at >= size:
             raise _malformed("it ends early", at)
-        major = data[at] & 0xE0
-        number = info = data[at] & 0x1F
-        at += 1
-        start = at
+        major = data[at]
+        number = info = major & 0x1F
+        major -= info
+        start = at = at + 1
         if info >= 24:
             at += 1 << info - 24
             if info > 27 or at > size:
                 raise _malformed("a bad length", start)
-            number = int.from_bytes(data[start:at], "big")
+            number = data[start]
+            if info > 24:
+                number = int.from_bytes(data[start:at], "big")
         if tag and major != (0x40 if tag < 4 else 0x80):
             raise _malformed("a tag on the wrong type", start)
 
@@ -201,11 +215,12 @@ def _decode(data: bytes, rebuild: "Callable[[str, int, Any], object]") -> "Any":
                 value = int.from_bytes(value, "big")
                 value, tag = value if tag == 2 else -1 - value, 0
         elif major < 0xC0:
-            if len(unfinished) == MAX_DEPTH:
+            if depth == MAX_DEPTH:
                 raise _malformed("nesting over %d deep" % MAX_DEPTH, start)
-            unfinished.append((items, missing, shape))
+            outer = items, missing, shape, outer
             items, missing = [], number * 2 if major == 0xA0 else number
             shape, tag = tag or major, 0
+            depth += 1
             if missing:
                 continue
         elif major == 0xC0 and number in (2, 3, 27, 0xF470):
@@ -222,19 +237,23 @@ def _decode(data: bytes, rebuild: "Callable[[str, int, Any], object]") -> "Any":
             items.append(value)
             missing -= 1
         while not missing:
-            if not unfinished:
+            if not depth:
                 if at != size:
                     raise _malformed("bytes after its end", at)
-                return items[0]
+                return value
             if shape == 27:
-                value = rebuild(*_checked_object(items, at))
+                if list(map(type, items)) != [str, int, dict]:
+                    raise _malformed("an object without name, version and fields", at)
+                value = rebuild(*items)
             elif shape == 0xA0:
                 value = _as_dict(items, at)
             else:
                 value = items if shape == 0x80 else tuple(items)
-            items, missing, shape = unfinished.pop()
-            items.append(value)
-            missing -= 1
+            items, missing, shape, outer = outer
+            depth -= 1
+            if depth:
+                items.append(value)
+                missing -= 1
 
 
 def _as_dict(items: "list[Any]", at: int) -> "dict[Any, Any]":
@@ -247,12 +266,6 @@ def _as_dict(items: "list[Any]", at: int) -> "dict[Any, Any]":
     if len(result) * 2 != len(items):
         raise _malformed("a repeated key", at)
     return result
-
-
-def _checked_object(items: "list[Any]", at: int) -> "list[Any]":
-    if [type(item) for item in items] != [str, int, dict]:
-        raise _malformed("an object without name, version and fields", at)
-    return items
 
 
 def _malformed(what: str, at: int) -> CodecError:

@@ -1,6 +1,6 @@
 """Makes room among the requests that an owner remembers. Most members never load it."""
 
-from perdure.cluster.placement import FLOOR, REFUSAL, REPLY, SHORT_REPLY
+from perdure.cluster.placement import FLOOR, SHORT_REPLY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,6 +55,6 @@ def trim(placement: "Placement", excess_bytes: int) -> None:
 def _forget_reply(caller: "Caller") -> None:
     reply = caller.reply
     if reply:
-        ran = reply[0] == REPLY
+        ran = len(reply) == 1
         why = "it ran, but its reply was lost" if ran else "the reason was lost"
-        caller.reply = [REFUSAL, reply[1], reply[2], not ran and reply[3], why]
+        caller.reply = not ran and reply[0], why

@@ -170,13 +170,12 @@ class Gossiper:
             peer = peers.get(token)
             if peer is None:
                 suffix = "#%08x" % token
-                blocked = [
-                    [_BLOCKED, id]
-                    for id in self._core.blocked_members()
-                    if id.endswith(suffix)
-                ]
-                notes += blocked
-                strangers = strangers or not blocked
+                for id in self._core.blocked_members():
+                    if id.endswith(suffix):
+                        notes.append([_BLOCKED, id])
+                        break
+                else:
+                    strangers = True
                 continue
             if beat > peer.beat:
                 self._hear(peer, beat)
@@ -215,11 +214,12 @@ class Gossiper:
         # From a moving start, lest everybody send the same few that fit.
         start = (self._round + self.me.token) % (len(ahead) or 1)
         ahead = ahead[start:] + ahead[:start]
-        blocked = self._core.blocked_members()
         for peer in ahead:
             if peer.token not in versions:
-                for id in [id for id in blocked if id[:-8] == peer.id[:-8]][-1:]:
-                    yield [_BLOCKED, id]
+                for id in reversed(self._core.blocked_members()):
+                    if id[:-9] == peer.name:
+                        yield [_BLOCKED, id]
+                        break
                 yield record(peer)
         for peer in ahead:
             since = versions.get(peer.token, 0)
@@ -238,13 +238,18 @@ class Gossiper:
         _, id, address, kinds, beat = item[:5]
         peer = Peer(id[:-9], id, address, kinds)
         peers = self.peers
-        if peer.token in peers:
-            if beat > peers[peer.token].beat:
-                self._hear(peers[peer.token], beat)
+        known = peers.get(peer.token)
+        if known:
+            if beat > known.beat:
+                self._hear(known, beat)
             return
         if id in self._core.blocked_members():
             return
-        for rival in [rival for rival in peers.values() if rival.name == peer.name]:
+        for rival in list(peers.values()):
+            if rival.kinds == kinds:
+                peer.kinds = rival.kinds  # Most offer the same, and one list will do.
+            if rival.name != peer.name:
+                continue
             # With no clock, only a running member knows that it is the newer of two.
             # So it is told of its namesake, and it alone may block it.
             if rival is self.me:

@@ -29,7 +29,8 @@ class Caller(ActorRef):
     """The sender of one request, which remembers the reply for a retry to find."""
 
     path = "/temp/request"
-    reply: "list[Any] | None" = None
+    # The fields that follow the number: a payload, or a refusal's `retry` and reason.
+    reply: "tuple[Any, ...]" = ()
     # The sweeps since its deadline.
     overdue = 0
 
@@ -52,20 +53,20 @@ class Caller(ActorRef):
         except Exception as error:
             self.refuse("could not reply: %s" % error, False)
             return False
-        self.answer([REPLY, self.origin, self.number, payload])
+        self.answer((payload,))
         return True
 
     def refuse(self, why: str, retry: bool = True) -> None:
         """With `retry`, the request has certainly not run here."""
-        name = self._core.config.member_name
-        why = "%r %s" % (name, why[:400])
-        self.answer([REFUSAL, self.origin, self.number, retry, why])
+        self.answer((retry, "%r %s" % (self._core.config.member_name, why[:400])))
 
-    def answer(self, reply: "list[Any]") -> None:
+    def answer(self, reply: "tuple[Any, ...]") -> None:
         self.reply = reply
         left_ms = self.deadline_ms - self._system.toolbox.now_ms()
         core = self._core
-        core.send(self.address, reply, left_ms)
+        message = [REPLY if len(reply) == 1 else REFUSAL, self.origin, self.number]
+        message += reply
+        core.send(self.address, message, left_ms)
         if len(reply[-1]) > SHORT_REPLY:
             excess = -4096 - SHORT_REPLY * core.config.max_requests
             for each in core.placement.callers.values():
@@ -144,7 +145,7 @@ class Placement:
             reply = earlier.reply
             if earlier.number > number or not reply:
                 return
-            if reply[0] == REPLY or not reply[3]:
+            if reply[0] is not True:
                 caller.answer(reply)
                 return
         key = kind, identity
@@ -236,10 +237,9 @@ class Placement:
             core.system._signal(self.on_empty, None)
 
     def _count(self, key: "Key", change: int) -> None:
-        core = self.core
         self.kinds[key[0]].count += change
-        if core.metrics:
-            core.metrics.update_virtual_actors(len(self.activations))
+        if self.core.metrics:
+            self.core.metrics.update_virtual_actors(len(self.activations))
 
     def rebalance(self, blocked: "list[str]") -> None:
         core = self.core

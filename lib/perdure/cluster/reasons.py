@@ -1,9 +1,11 @@
-"""The words for what went wrong with a request. A healthy member never loads them."""
+"""The words for what went wrong with a request. A healthy member never loads them.
+
+An owner loads this deep in a board's stack, so it imports only what is there already.
+"""
 
 from perdure.actor.ref import check_ms
-from perdure.cluster import errors
+from perdure.cluster import _part
 from perdure.cluster.identity_lookup import STATUS_KIND, TOPIC_KIND
-from perdure.cluster.keys import check_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,14 +29,14 @@ def fail(core: "ClusterCore", request: "Request", error: str, why: str) -> None:
     else:
         text = "%s failed: %s" % (what, why)
     core.warn(text)
-    request.set_exception(getattr(errors, error)(text))
+    request.set_exception(getattr(_part("errors"), error)(text))
 
 
 def reject(
     core: "ClusterCore", request: "Request", timeout_ms: int, attempts: int
 ) -> None:
     """Raise for a wrong argument, or else fail the request that cannot start."""
-    check_key(request.key)
+    _part("keys").check_key(request.key)
     check_ms("timeout_ms", timeout_ms, 1)
     if type(attempts) is not int or attempts < 1:
         raise ValueError("attempts must be 1 or more, not %r" % (attempts,))
@@ -60,8 +62,9 @@ def unowned(core: "ClusterCore", key: "Key") -> str:
 
 
 def homeless(kind: str) -> Exception:
-    return errors.ClusterError(
+    error: Exception = _part("errors").ClusterError(
         "the kind %r keeps its events in this member's own journal, and they would "
         "stay behind if it moved. Give it a home, as in homes={%r: lambda identity: "
         "MEMBER_NAME}, or use a journal that all members share" % (kind, kind)
     )
+    return error

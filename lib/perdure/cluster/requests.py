@@ -17,7 +17,7 @@ class Request(Future):  # type: ignore[type-arg]
     number: int
     key: "Key"
     payload: bytes
-    flags: int
+    flags = 0
     attempts: int
     deadline_ms: int
     alarm: "Any" = (0, 0)  # Can be cancelled like a real one.
@@ -69,20 +69,21 @@ class Requests:
         ):
             _part("reasons").reject(core, request, timeout_ms, attempts)
             return request
-        try:
-            request.payload = core.remote._encode(message)
-        except Exception as error:
-            self._fail(request, "RequestFailed", str(error))
-            return request
         self._serial += 1
         slot = self._free_slots.pop() if self._free_slots else len(self.pending)
-        request.number = self._serial << 10 | slot
-        request.flags = flags
-        if kind == TOPIC_KIND and request.payload.startswith(b"\x82\x67publish"):
+        number = request.number = self._serial << 10 | slot
+        self.pending[number] = request
+        try:
+            payload = request.payload = core.remote._encode(message)
+        except Exception as error:
+            self.fail(request, "RequestFailed", str(error))
+            return request
+        if flags:
+            request.flags = flags
+        if kind == TOPIC_KIND and payload.startswith(b"\x82\x67publish"):
             request.once = True  # A topic that has rebooted would not know the retry.
         request.attempts = attempts
         request.deadline_ms = core.system.toolbox.now_ms() + timeout_ms
-        self.pending[request.number] = request
         self._attempt(request)
         return request
 
@@ -109,7 +110,10 @@ class Requests:
 
     def fail(self, request: Request, error: str, why: str) -> None:
         self._finish(request)
-        self._fail(request, error, why)
+        try:
+            _part("reasons").fail(self._core, request, error, why)
+        except MemoryError as no_room:
+            request.set_exception(no_room)
 
     def _attempt(self, request: Request) -> None:
         core = self._core
@@ -141,8 +145,18 @@ class Requests:
             request.owner_id = core.member_of(owner).id
             wait_ms //= request.attempts - request.attempt + 1
         request.alarm = core.after(wait_ms, self._retry, request)
-        message = [REQUEST, core.token, request.number, key[0], key[1]]
-        message += request.payload, left_ms, request.flags, None, min(self.pending)
+        message = [
+            REQUEST,
+            core.token,
+            request.number,
+            key[0],
+            key[1],
+            request.payload,
+            left_ms,
+            request.flags,
+            None,
+            min(self.pending),
+        ]
         core.send(core.address_of(owner), message, left_ms)
 
     def _retry(self, request: Request, why: "str | None" = None) -> None:
@@ -167,9 +181,3 @@ class Requests:
         elif self._free_slots:
             # MicroPython would never shrink what a burst has grown.
             self.pending, self._free_slots = {}, []
-
-    def _fail(self, request: Request, error: str, why: str) -> None:
-        try:
-            _part("reasons").fail(self._core, request, error, why)
-        except MemoryError as no_room:
-            request.set_exception(no_room)

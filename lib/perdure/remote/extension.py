@@ -122,7 +122,7 @@ class RemoteExtension(Node):
             )
         return body
 
-    def _decode(self, data: bytes, address: "str | None", _: object = None) -> "Any":
+    def _decode(self, data: bytes, address: "str | None") -> "Any":
         """What the peer at `address` encoded or, with None, this system."""
         self._author, self._reader = address or self.address, self.address
         return codec._decode(data, self._rebuild)
@@ -151,7 +151,7 @@ class RemoteExtension(Node):
                 message = codec._decode(batch[at + origin_size : end], self._rebuild)
                 endpoint = self._endpoints.get(key)
                 if endpoint and kind == _TELL and not why_lost:
-                    self._call(endpoint, message, sender, address, boot_id)
+                    endpoint(message, sender, address, boot_id)
                 elif key[0] == 36:  # "$"
                     self._bounce(sender, why_lost or "is not served")
                 elif not why_lost:

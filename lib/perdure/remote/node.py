@@ -29,8 +29,6 @@ class Node:
     _on_datagram: "Callable[[bytes, str, bytes], object] | None" = None
     _on_link: "Callable[[str, bytes, bool], object] | None" = None
     _echoed_by = ""  # Where this node's own frames last came from.
-    _alarm: "Alarm | None" = None
-    _has_rung = False
     _full_polls = 0
     _max_offers = 32
 
@@ -56,6 +54,8 @@ class Node:
         # before it can make one, so recorded frames can fill only this small table.
         self._offers: dict[str, bytes] = {}
         self._unflushed: list[Link] = []
+        self._alarm: Alarm | None = None
+        self._has_rung = self._was_quiet = False
         self._endpoints: dict[bytes, Any] = {}
         self._join(cluster_name)
         transport.open(system)
@@ -138,9 +138,10 @@ class Node:
         if boot_id:
             self._call(self._on_link, link.address, boot_id, False)
 
-    def _open(self, batch: bytes, link: Link, why_lost: str) -> None:
-        """Deliver a batch from the peer or, with `why_lost`, mourn one of ours."""
-        raise NotImplementedError
+    if TYPE_CHECKING:
+
+        def _open(self, batch: bytes, link: Link, why_lost: str) -> None:
+            """Deliver a batch from the peer or, with `why_lost`, mourn one of ours."""
 
     def _call(self, callback: "Any", *arguments: object) -> None:
         try:
@@ -223,11 +224,12 @@ class Node:
         if self._alarm is not alarm:
             busy = True  # The dispatcher has to work out anew how long to sleep.
         # A few frames only, so that a flood leaves the actors their share.
-        for _ in range(4):
+        for _ in 1, 2, 3, 4:
             address, error = "a peer", None
             try:
                 arrival = self.transport.receive()
                 if arrival is None:
+                    self._was_quiet = True
                     return busy or unflushed
                 address = arrival[1]
                 reason = self._receive(arrival[0], address)
@@ -235,7 +237,12 @@ class Node:
                 reason, error = "unreadable", caught
             if reason:
                 self._count(reason, address, error)
-            busy = busy or reason is None
+            elif reason is None:
+                busy = True
+                # A frame after a pause is most often alone, so its answer goes first.
+                if self._was_quiet:
+                    self._was_quiet = False
+                    return True
         # More may wait, but a flood must not keep `run_until_idle` from returning.
         self._system._interrupted = True
         self._full_polls = self._full_polls + 1 & 63
@@ -243,7 +250,8 @@ class Node:
 
     def _receive(self, frame: bytes, address: str) -> "str | None":
         """Act on a frame, or return the reason why not ("" for a first hello)."""
-        if not 50 <= len(frame) <= 1200:
+        size = len(frame)
+        if not 50 <= size <= 1200:
             return "garbage"
         for pads in self._pads:
             if frames.is_genuine(pads, frame):
@@ -271,12 +279,12 @@ class Node:
                 return reason
         if not link.admit(counter):
             return "replayed"
-        if kind == _ORDERED and len(frame) >= 56:
+        if kind == _ORDERED and size >= 56:
             batch = link.take_ordered(frame)
             if batch:
                 self._open(batch, link, "")
         elif kind == _DATAGRAM:
-            self._call(self._on_datagram, frame[34:-16], address, theirs[:8])
+            self._call(self._on_datagram, frame[34:-16], link.address, theirs[:8])
         elif kind == _PROBE:
             link.owes_ack = True
             self._flush_soon(link)
