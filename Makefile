@@ -21,6 +21,13 @@ demo: toolchain
 demo-cluster: toolchain
 	@$(RUN) dev.demo_cluster
 
+.PHONY: demo-fleet bench-fleet
+demo-fleet: toolchain
+	@$(RUN) dev.demo_fleet
+
+bench-fleet: toolchain
+	@$(RUN) dev.bench.fleet $(ARGS)
+
 soak: export PERDURE_SOAK = 1
 soak: toolchain
 	$(RUN) pytest --numprocesses auto tests_host/soak

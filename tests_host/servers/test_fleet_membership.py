@@ -24,6 +24,7 @@ from perdure.nats import NatsProvider, roster
 from perdure.testkit import Probe
 
 LOCKS, LEASES = "KV_perdure-locks-v1", "KV_perdure-members-v1"
+PUBLISH = "perdure.topic", "alarms", ["publish", "leak"]
 ODD = ["a.b", "*", ">", "two words", "$SYS", "a/b", "=41", "Grüße 🐄", "#"]
 
 
@@ -234,6 +235,19 @@ def test_a_client_finds_another_member_when_its_own_has_gone(crowd, end):
     assert client.cluster.members() == list(members)
 
 
+def test_a_publish_that_never_left_goes_through_another_member(crowd):
+    members = {member.name: member for member in crowd.members("ab")}
+    (client,) = crowd.clients(["client"])
+    crowd.result(members.pop(*client.cluster.members()).system.shutdown())
+    (heir,) = members.values()
+    crowd.run_until(lambda: heir.cluster.members() == [heir.name])
+    probe = Probe(heir.system)
+    crowd.result(heir.cluster.subscribe("alarms", probe.ref))
+    crowd.result(client.cluster.request(*PUBLISH, 30_000, 10))
+    crowd.run_until(lambda: probe.messages)
+    assert probe.messages == ["leak"]
+
+
 def test_a_topic_reaches_members_and_more_clients_than_gossip_has_room_for(crowd):
     members = crowd.members("ab")
     clients = crowd.clients(f"client-{number}" for number in range(140))
@@ -309,8 +323,6 @@ def test_a_server_that_cannot_serve_fails_the_start_by_name(tmp_path, options, w
             client = crowd.add("b").cluster.start_client()
             with pytest.raises(StartMemberFailed, match=words):
                 crowd.result(member)
-            if "JetStream" in words:
-                words = "NoResponders: no member of 'farm' is connected"
             with pytest.raises(StartClientFailed, match=words):
                 crowd.result(client)
         finally:

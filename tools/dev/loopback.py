@@ -107,6 +107,17 @@ def write_app(
     return folder
 
 
+def write_nats_app(
+    folder: Path, main: Path, name: str, key: str, servers: list[str], **nats: Any
+) -> Path:
+    """The same app, on NATS, with its journal on JetStream unless `nats` says not."""
+    write_app(folder, main, name, key, {})
+    nats = {"servers": servers, "journal": "jetstream"} | nats
+    settings = {"node_name": name, "cluster": {"name": "farm"}, "nats": nats}
+    (folder / "perdure.json").write_text(json.dumps(settings))
+    return folder
+
+
 def over_udp(port: int, seed_ports: list[int], **rest: Any) -> dict[str, Any]:
     seeds = [f"127.0.0.1:{seed}" for seed in seed_ports]
     return {"name": "farm", "host": "127.0.0.1", "port": port, "seeds": seeds, **rest}

@@ -48,6 +48,14 @@ class Meter(PersistentActor):
         self.litres = snapshot.data
 
 
+class Tank(Meter):
+    """Has no home, so it runs on any member. That takes a journal on JetStream."""
+
+    def __init__(self, name: str) -> None:
+        self.board = name
+        self.persistence_id = "tank-" + name
+
+
 class Tally(Actor):
     """Runs on any member. It stores nothing, so it starts from zero when it moves."""
 
@@ -63,7 +71,8 @@ class Tally(Actor):
 
 def main() -> None:
     system = perdure.boot(
-        kinds={"meter": Meter, "tally": Tally}, homes={"meter": lambda board: board}
+        kinds={"meter": Meter, "tally": Tally, "tank": Tank},
+        homes={"meter": lambda board: board},
     )
     system.run_forever()
 

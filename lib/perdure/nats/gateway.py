@@ -2,7 +2,7 @@
 
 from perdure.cluster.identity_lookup import STATUS_KIND, KindRegistry
 from perdure.cluster.member_list import Member
-from perdure.nats.errors import NoResponders
+from perdure.nats.errors import JetStreamError, NoResponders
 from perdure.nats.provider import Session
 
 TYPE_CHECKING = False
@@ -63,7 +63,10 @@ class Gateway(Session):
                 break
             except NoResponders:
                 name = self.core.config.cluster_name
-                self.note(NoResponders("no member of %r is connected" % name))
+                if self.client._info["jetstream"]:
+                    self.note(NoResponders("no member of %r is connected" % name))
+                else:
+                    self.note(JetStreamError("JetStream is off, so there is no member"))
             except Exception as error:
                 self.note(error)
             pause_ms = min(2 * pause_ms, _LONGEST_PAUSE_MS)

@@ -28,8 +28,6 @@ class NatsProvider(ClusterProvider):
     """Needs a `NatsTransport`. `replicas` applies if it has to make the buckets."""
 
     _lease_ms = 20_000
-    # Makes a client hold the member table, as `perdure cluster members` needs.
-    _follows = False
     # Whether a start goes on trying for ever, as one by `boot()` does.
     _is_patient = False
     _session: "Session"
@@ -48,8 +46,6 @@ class NatsProvider(ClusterProvider):
         return self._session.joined
 
     def start_client(self) -> "Future[None]":
-        if self._follows:
-            return self.start_member()
         self._prepare()
         from perdure.nats.gateway import Gateway
 
@@ -107,7 +103,7 @@ class Session:
     """What a member and a client have in common, from a start to the shutdown."""
 
     running = True
-    _trouble = ""
+    trouble: "Exception | None" = None
 
     def __init__(self, provider: NatsProvider) -> None:
         self.provider = provider
@@ -155,9 +151,9 @@ class Session:
             if is_final or self.now_ms() >= self._give_up_ms:
                 if self.joined.set_exception(ValueError(text)):
                     return
-        if error and text != self._trouble:
+        if error and str(error) != str(self.trouble):
             self.core.warn("goes on trying NATS after " + text)
-        self._trouble = text
+        self.trouble = error
 
     def read(self, record: bytes) -> "Peer | None":
         """The member that a lease names. None, and counted, unless it has our key."""

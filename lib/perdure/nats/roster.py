@@ -24,6 +24,8 @@ _TICK_MS = const(500)
 
 
 class Roster(Session):
+    """Without a lease it only looks on, as `perdure cluster` does."""
+
     lease: "Lease | None" = None
     lock: "NatsPlacementLock | None" = None
     _rest: "Future[None] | None" = None

@@ -1,7 +1,9 @@
 """Finds owners on NATS, where a home may be a client, which is in no table."""
 
+from perdure import codec
 from perdure.cluster.identity_lookup import STATUS_KIND, IdentityLookup
 from perdure.cluster.member_list import Member
+from perdure.cluster.placement import REQUEST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,15 +14,13 @@ if TYPE_CHECKING:
 
 
 class Router(IdentityLookup):
-    """An owner that is in no table is addressed by its name. While it has not been
-    heard from, its id is its address, which tells that a request cannot have run."""
+    """An owner that is in no table is addressed by its name."""
 
     def __init__(self, core: "ClusterCore") -> None:
         super().__init__(core.member_list, core.config.homes)
         self._core = core
         hooks: Any = core
         hooks.identity_lookup, hooks.member_of = self, self._member_of
-        core.remote._on_link = self._heard
         core.remote.transport._on_absent = self._absent
 
     def get(self, key: "Key") -> "str | None":
@@ -37,37 +37,35 @@ class Router(IdentityLookup):
                 return None
             if home not in members or core.mode == "client":
                 return home
-        elif core.mode == "client":
-            return min(members) if members else None  # It passes the request on.
+        elif core.mode == "client" and members:
+            return super().get(key) or min(members)  # It passes the request on.
         return super().get(key)
 
     def _member_of(self, owner: str) -> Member:
-        member = self._member_list.members.get(owner)
-        if member:
-            return member
-        remote = self._core.remote
-        address = remote.transport.resolve(owner)
-        return Member(owner, "" if remote._boot_at(address) else address, address, [])
-
-    def _heard(self, address: str, *_: object) -> None:
-        for request in self._core.requests.pending.values():
-            if request.owner_id == address:
-                request.owner_id = ""
+        return self._member_list.members.get(owner) or Member(
+            owner, "", self._core.remote.transport.resolve(owner), []
+        )
 
     def _absent(self, address: str) -> None:
+        """The server has nobody at `address`, so requests need not wait for it."""
         core = self._core
-        resolve = core.remote.transport.resolve
+        remote, pending = core.remote, core.requests.pending
+        link = remote._links.get(address)
         # A member that is only changing servers should get what waits for it.
-        if core.mode == "member":
-            for member in self._member_list.members.values():
-                if member.address == address:
-                    return
-        core.remote._drop(address, None, "is not connected to NATS")
-        pending = core.requests.pending
+        if not link or (
+            core.mode == "member"
+            and address in [m.address for m in self._member_list.members.values()]
+        ):
+            return
+        unsent = b"".join([bytes(batch) for batch in link.queue[link.offset >= 0 :]])
+        remote._drop(address, None, "is not connected to NATS")
         for number in sorted(pending):
             request = pending.get(number)
-            if request and request.owner and resolve(request.owner) == address:
-                if request.attempt < request.attempts or request.owner_id == address:
+            owner = request and request.owner
+            if request and owner and remote.transport.resolve(owner) == address:
+                may_repeat = request.attempt < request.attempts and not request.once
+                # How its message begins. If that is still here, it cannot have run.
+                start = codec.encode([REQUEST, core.token, number])[1:]
+                if may_repeat or start in unsent:
                     home = "its home " if request.key[0] in self._homes else ""
-                    why = "%s%r is away" % (home, request.owner)
-                    core.requests.refused(number, True, why)
+                    core.requests.refused(number, True, "%s%r is away" % (home, owner))

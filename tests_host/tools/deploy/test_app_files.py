@@ -17,8 +17,8 @@ from perdure_tools.errors import CommandError
 PICO = 6 | 3 << 8 | 4 << 10
 
 
-def layers(source, clustered=False):
-    names = library_sources([ast.parse(source)], clustered)
+def layers(source, clustered=False, on_nats=False):
+    names = library_sources([ast.parse(source)], clustered, on_nats)
     return {name.split("/")[1] for name in names if name.count("/") > 1}
 
 
@@ -51,6 +51,13 @@ def test_boot_brings_the_cluster_layers_only_if_the_settings_ask(tmp_path, monke
     monkeypatch.setattr(layers_module, "_LIBRARY", write_app(tmp_path / "p", library))
     assert layers("import perdure.device") == {"device"}
     assert layers("import perdure.device", True) == {"device", "cluster", "remote"}
+
+
+def test_the_nats_layer_and_the_clusters_come_each_for_its_own_setting():
+    app = "import perdure\nperdure.boot()"
+    assert layers(app, False, True) - layers(app) == {"nats"}
+    assert layers(app, True, False) - layers(app) == {"cluster", "remote"}
+    assert layers(app, True, True) - layers(app) == {"cluster", "nats", "remote"}
 
 
 def test_what_belongs_on_a_laptop_stays_there(tmp_path):

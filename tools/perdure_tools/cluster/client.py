@@ -4,14 +4,16 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from perdure.actor.system import ActorSystem
 from perdure.cluster import ClusterError, ClusterExtension
+from perdure.device import nats_setup
 from perdure.device.cluster_rules import is_key
 from perdure.device.clustering import join
+from perdure.device.nats_settings import NatsSettings
 from perdure.device.settings import (
     FILE_NAME,
     SECRETS_FILE_NAME,
@@ -21,6 +23,8 @@ from perdure.device.settings import (
 )
 from perdure.device.settings_rules import read_settings
 from perdure.future import PENDING, Future
+from perdure.nats import JetStreamError, NatsAuthError
+from perdure.nats.roster import Roster
 from perdure.remote import RemoteError
 from perdure.toolbox import Toolbox
 from perdure_tools.errors import CommandError
@@ -30,9 +34,18 @@ from perdure_tools.terminal import complain
 KEY_VARIABLE = "PERDURE_CLUSTER_KEY"
 
 
+class ClientSettings(ClusterSettings):
+    nats: NatsSettings | None = None
+    folder: Path
+
+
 def client_settings(
-    folder: Path, name: str | None, seeds: list[str], serial: str | None
-) -> ClusterSettings:
+    folder: Path,
+    name: str | None,
+    seeds: list[str],
+    serial: str | None,
+    servers: Sequence[str] = (),
+) -> ClientSettings:
     """The app's settings, made a client's. The other arguments override them."""
     if not folder.is_dir():
         raise CommandError(f"there is no folder {folder}")
@@ -40,11 +53,12 @@ def client_settings(
         settings = read_settings(str(folder / FILE_NAME), False, to_boot=False)
     except SettingsError as error:
         raise CommandError(str(error))
-    own = settings.cluster or ClusterSettings()
+    own = ClientSettings()
+    vars(own).update(vars(settings.cluster or own), folder=folder)
     if not name and not settings.cluster:
         raise CommandError(
             f'there is no "cluster" in {folder.absolute() / FILE_NAME}. Give the app\'s '
-            "folder with --app, or --name and --seed."
+            "folder with --app, or --name and --seed or --server."
         )
     own.name = name or own.name
     own.key = os.environ.get(KEY_VARIABLE) or own.key
@@ -55,12 +69,17 @@ def client_settings(
         )
     if any("\ud800" <= letter <= "\udfff" for letter in own.key) or not is_key(own.key):
         raise CommandError(f"{KEY_VARIABLE} must be text of 16 to 256 bytes")
+    own.client = True
+    if servers or (settings.nats and not seeds and not serial):
+        own.nats = settings.nats or NatsSettings()
+        own.nats.servers = list(servers) or own.nats.servers
+        return own
     if own.uart is not None and not serial and not seeds:
         raise CommandError("this app's cluster is on a UART: give --serial PORT")
     own.seeds = seeds or own.seeds
     if not own.seeds and not serial:
         raise CommandError(f'{FILE_NAME} has no "seeds": give --seed HOST:PORT')
-    own.client, own.uart, own.port = True, serial, None
+    own.uart, own.port = serial, None
     # The app's own "host" is a board's. No port is opened to a network needlessly.
     is_local = all(_is_loopback(seed.partition(":")[0]) for seed in own.seeds)
     own.host = "127.0.0.1" if is_local else ClusterSettings.host
@@ -106,17 +125,29 @@ class Client:
 
 
 @contextlib.contextmanager
-def connect(own: ClusterSettings, timeout_s: float) -> Iterator[Client]:
+def connect(
+    own: ClientSettings, timeout_s: float, all_members: bool = True
+) -> Iterator[Client]:
+    """Unless it asks for `all_members`, a client on NATS knows only one."""
     system, settings = ActorSystem(_Toolbox()), Settings()
-    settings.cluster = own
+    settings.cluster, settings.nats = own, own.nats
     try:
         try:
+            if own.nats:
+                nats_setup.connect(system, settings, f"{own.folder}/")
             join(system, settings)
         except (ClusterError, RemoteError, ValueError) as error:
             raise CommandError(str(error))
         _show_classes_as_data(system._network)
         client, joined = Client(system, timeout_s), system.cluster._core.starting
-        if not client.run_until(lambda: joined.poll() is not PENDING, timeout_s):
+        if own.nats:
+            _wait_for_nats(client, timeout_s)
+            if all_members:
+                provider = system.cluster._core.provider
+                provider._session.stop(True)
+                provider._session = Roster(provider)
+                _wait_for_nats(client, timeout_s)
+        elif not client.run_until(lambda: joined.poll() is not PENDING, timeout_s):
             raise CommandError(
                 f"no answer from {own.uart or ', '.join(own.seeds)} in {timeout_s:g} s. "
                 f"Is a member up there, in the cluster {own.name!r} and with this key?"
@@ -124,6 +155,21 @@ def connect(own: ClusterSettings, timeout_s: float) -> Iterator[Client]:
         yield client
     finally:
         system.shutdown()
+
+
+def _wait_for_nats(client: Client, timeout_s: float) -> None:
+    session = client.system.cluster._core.provider._session
+
+    def is_refused() -> bool:
+        errors = client.system.nats.error, session.trouble
+        return any(isinstance(e, NatsAuthError | JetStreamError) for e in errors)
+
+    client.run_until(
+        lambda: session.joined.poll() is not PENDING or is_refused(), timeout_s
+    )
+    if session.joined.poll() is PENDING:
+        why = client.system.nats.error or session.trouble or "no member answered"
+        raise CommandError(f"cannot join through NATS: {why}")
 
 
 def _show_classes_as_data(remote: Any) -> None:

@@ -1,6 +1,6 @@
 """Join a cluster as a client: list its members, make a request or follow a topic.
 
-The cluster's name, seeds and key are those of the app's perdure.json and
+The cluster's name, key, and seeds or NATS servers are those of the app's perdure.json and
 perdure.secrets.json. PERDURE_CLUSTER_KEY in the environment overrides the key.
 """
 
@@ -17,6 +17,7 @@ from rich.live import Live
 
 from perdure.actor.actor import Actor
 from perdure.device.cluster_rules import is_seed
+from perdure.device.nats_rules import is_server
 from perdure_tools.arguments import positive_number
 from perdure_tools.cluster.client import Client, client_settings, connect
 from perdure_tools.cluster.members import Survey, table
@@ -32,7 +33,7 @@ _LONGEST_TIMEOUT_S = 86_400
 def configure(parser: argparse.ArgumentParser) -> None:
     _add_options(parser)
     parser.set_defaults(action=_members, once=False, json=False, timeout=10.0)
-    parser.set_defaults(app=Path("."), name=None, seed=[], serial=None)
+    parser.set_defaults(app=Path("."), name=None, seed=[], server=[], serial=None)
     actions = parser.add_subparsers(metavar="ACTION")
 
     def add(name: str, action: object, help: str) -> argparse.ArgumentParser:
@@ -72,6 +73,14 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
         type=_seed,
         action="append",
     )
+    add(
+        "--server",
+        "a NATS server to join through, in place of the app's; may be repeated",
+        way,
+        metavar="URL",
+        type=_server,
+        action="append",
+    )
     add("--serial", "the port that a board's UART is wired to", way, metavar="PORT")
     add(
         "--timeout",
@@ -85,6 +94,13 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
 def _seed(text: str) -> str:
     if not text.isascii() or not is_seed(text):
         raise argparse.ArgumentTypeError(f"expected HOST:PORT, not {text!r}")
+    return text
+
+
+def _server(text: str) -> str:
+    if not text.isascii() or not is_server(text):
+        # Not repeated, since it may hold a password.
+        raise argparse.ArgumentTypeError("expected nats://HOST:PORT or tls://HOST:PORT")
     return text
 
 
@@ -104,8 +120,9 @@ def _message(text: str) -> object:
 
 
 def run(args: argparse.Namespace) -> int:
-    own = client_settings(args.app, args.name, args.seed, args.serial)
-    with connect(own, min(args.timeout, _LONGEST_TIMEOUT_S)) as client:
+    own = client_settings(args.app, args.name, args.seed, args.serial, args.server)
+    timeout_s = min(args.timeout, _LONGEST_TIMEOUT_S)
+    with connect(own, timeout_s, args.action is _members) as client:
         try:
             args.action(client, args)
         except ValueError as error:  # A kind, an identity or a topic that cannot be.

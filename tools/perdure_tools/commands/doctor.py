@@ -51,9 +51,11 @@ def run(args: argparse.Namespace) -> int:
         image = journal.read()
         if image is not None:
             _show_journal(image)
-        journal_kib = settings_on(link, {}).journal_kib
-        if image is None:
-            require_room_for_journal(link, journal_kib)
+        settings = settings_on(link, {})
+        if settings.nats and settings.nats.journal == "jetstream":
+            _row("Journal", "boot() keeps it on JetStream")
+        elif image is None:
+            require_room_for_journal(link, settings.journal_kib)
             _row("Journal", "none yet; perdure.boot() makes one")
     return 0
 

@@ -13,12 +13,12 @@ import perdure
 _LIBRARY = Path(perdure.__file__).parent
 # Stands for the modules at the top of the package, which every layer needs.
 _CORE = ""
-# boot(), in the device layer, loads these only for the settings' "cluster".
+# boot(), in the device layer, loads these only for the settings' "cluster" and "nats".
 _FOR_CLUSTERS = {"cluster", "nats", "remote"}
 
 
 def library_sources(
-    modules: Iterable[ast.Module], clustered: bool = False
+    modules: Iterable[ast.Module], clustered: bool = False, on_nats: bool = False
 ) -> dict[str, bytes]:
     """The files that these modules need, keyed like "perdure/actor/cell.py"."""
     needed: set[str] = set()
@@ -31,6 +31,9 @@ def library_sources(
         }
         if layer == "device":
             named = named | {"cluster"} if clustered else named - _FOR_CLUSTERS
+            named = named | {"nats"} if on_nats else named - {"nats"}
+        elif layer == "nats":
+            named -= _FOR_CLUSTERS  # Whoever builds a cluster on it names those too.
         waiting |= named - needed
     return {
         path.relative_to(_LIBRARY.parent).as_posix(): path.read_bytes()
