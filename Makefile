@@ -54,6 +54,11 @@ bench-flash: toolchain
 bench-cluster: environment
 	@$(RUN) dev.bench.cluster
 
+.PHONY: bench-nats
+bench-nats: toolchain
+	@$(RUN) dev.servers
+	@$(RUN) dev.bench.nats_journal
+
 .PHONY: bench-remoting
 bench-remoting: toolchain
 	@$(RUN) dev.bench.remoting
