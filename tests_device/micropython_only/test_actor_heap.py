@@ -155,3 +155,21 @@ def test_polling_a_failed_future_for_ever_takes_no_memory():
     future = failed(ValueError())
     settled = poll(20)
     assert poll(1000) <= settled + 64
+
+
+def test_the_last_message_is_let_go_once_it_has_been_handled():
+    def by_timer(actor):
+        actor.start_timer("large", bytes(10_000), 0)
+
+    def directly(actor):
+        actor.ref.tell(bytes(10_000))
+
+    system = new_system()
+    ref, seen = puppet(system)
+    tell_all(system, ref, lambda actor: actor.start_timer("loads", int, 60_000))
+    before = used()
+    for send in by_timer, directly:
+        tell_all(system, ref, send)
+        assert len(seen) == 1
+        seen.clear()
+        assert used() - before < 5000

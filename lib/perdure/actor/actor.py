@@ -53,10 +53,11 @@ class Actor:
 
     def reply(self, message: object) -> bool:
         """Tell the current message's sender. Without one, it is a dead letter."""
-        if self.sender is None:
+        sender = self.sender
+        if sender is None:
             self.system.event_stream._dead_letter(message, self.ref, None)
             return False
-        return self.sender.tell(message, self.ref)
+        return sender.tell(message, self.ref)
 
     def unhandled(self, message: object) -> None:
         """Publish `message` as an `UnhandledMessage`."""

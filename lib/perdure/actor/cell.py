@@ -1,5 +1,7 @@
 """A local actor's mailbox and bookkeeping, which outlive its restarts."""
 
+from builtins import len  # Or MicroPython would search all the globals for it first.
+
 from perdure.actor.messages import Control, Kill, PoisonPill
 from perdure.actor.ref import ActorRef, check_returned
 from perdure.future import Future
@@ -28,6 +30,11 @@ STOPPING = 64
 CLOSED = 128  # Its children have been stopped, and it can have no more.
 DEAD = 256
 PAUSED = FAILED | STARTING | SUSPENDED | STOPPING
+
+# What `_attend` did. Work that the clock cut short does not count against the turn.
+NOTHING_DONE = 0
+DONE = 1
+PARTLY_DONE = 2
 
 
 class Cell(ActorRef):
@@ -136,10 +143,10 @@ class Cell(ActorRef):
             self._system._message = message
             check_returned(self._behaviour(message))
 
-    def _attend(self) -> bool:
-        """The dispatcher's slow path: do one thing, or return False."""
+    def _attend(self) -> int:
+        """The dispatcher's slow path: do one thing, if there is any."""
         if self._state & PAUSED:
-            return False
+            return NOTHING_DONE
         if self._urgent:
             reply = self._urgent[0]
             del self._urgent[0]
@@ -147,9 +154,9 @@ class Cell(ActorRef):
                 self._state &= ~URGENT
             if type(reply) is Control:
                 reply.act(self, reply.subject)
-            else:
-                self._actor._perdure_urgent(reply)
-            return True
+            elif self._actor._perdure_urgent(reply):
+                return PARTLY_DONE
+            return DONE
         if self._state & HELD and self._has_pill:
             # As in Pekko, these two are never held back with the commands.
             for at, message in enumerate(self._mailbox):
@@ -157,9 +164,9 @@ class Cell(ActorRef):
                     del self._mailbox[at]
                     del self._mailbox[at]
                     message.act(self, None)
-                    return True
+                    return DONE
             self._has_pill = False
-        return False
+        return NOTHING_DONE
 
     if not TYPE_CHECKING:
 

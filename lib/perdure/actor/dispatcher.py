@@ -1,6 +1,6 @@
 """The one loop that runs every actor of a system, each handler to completion."""
 
-from perdure.actor.cell import IDLE, Queue
+from perdure.actor.cell import IDLE, PARTLY_DONE, Queue
 from perdure.actor.messages import Control
 from perdure.actor.ref import check_ms, check_returned
 from perdure.actor.scheduler import Scheduler
@@ -9,13 +9,14 @@ from perdure.toolbox import TICKS_MASK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, Iterator
 
     from perdure.actor.cell import Cell
     from perdure.actor.ref import ActorRef
     from perdure.toolbox import Toolbox
 
 NO_MESSAGE = object()
+_NOTHING: "Any" = None, None, None, None
 
 _MESSAGES_PER_TURN = 5
 # Signals go first, but an actor that restarts without end must not starve the rest.
@@ -44,7 +45,7 @@ class Dispatcher:
         self._scheduler = Scheduler(self)
         self._ready: list[Cell] = Queue()  # The first one is having its turn.
         self._signals: list[tuple[Callable[[Any], object], Any]] = Queue()
-        self._quota = _MESSAGES_PER_TURN
+        self._turns = self._dispatch()
         self._message: Any = NO_MESSAGE  # What `stash` would stash.
         self._serial = self._signals_in_a_row = 0
         self._busy = self._asleep = self._finished = self._interrupted = False
@@ -112,27 +113,42 @@ class Dispatcher:
         now, None if no timer is set."""
         if self._busy:
             raise RuntimeError("the system is already running this actor's handler")
+        # One more local, or a `finally`, would put this frame on MicroPython's heap.
         try:
             self._busy = True
-            if self._interrupted:
-                self._collect_interrupts()
-            idle_ms = self._scheduler.ring()
-            for source in self._polled:
-                if source._poll():
-                    idle_ms = 0
+            idle_ms = self._look_around()
             if self._ready or self._signals:
-                self._dispatch()
-                return 0
-            return 0 if self._on_idle() else idle_ms
+                while not next(self._turns, False):
+                    self._turns = self._dispatch()  # An exception ended the last one.
+                idle_ms = 0
+            elif self._on_idle():
+                idle_ms = 0
+            self._end_slice()
+            return idle_ms
         except MemoryError:
+            self._end_slice()
             # From the runtime's own bookkeeping, which needs very little.
             if self._reserve is None:
                 raise
             self._reserve = None
             return 0
-        finally:
-            self._busy = False
-            self._message = NO_MESSAGE
+        except BaseException:
+            self._end_slice()
+            raise
+
+    def _end_slice(self) -> None:
+        self._busy = False
+        self._message = NO_MESSAGE
+
+    def _look_around(self) -> "int | None":
+        """Take in interrupts, timers and the network. Returns how long they can wait."""
+        if self._interrupted:
+            self._collect_interrupts()
+        idle_ms = self._scheduler.ring()
+        for source in self._polled:
+            if source._poll():
+                idle_ms = 0
+        return idle_ms
 
     def _collect_interrupts(self) -> None:
         try:
@@ -147,55 +163,61 @@ class Dispatcher:
         """Do what has to wait for a quiet moment. True if that made more work."""
         raise NotImplementedError
 
-    def _dispatch(self) -> None:
-        # The hot path. It allocates nothing, and calls only the clock and the handler.
-        ready, signals = self._ready, self._signals
+    def _dispatch(self) -> "Iterator[bool]":
+        """The hot path: each `next` gives actors their turns for one slice.
+
+        It allocates nothing, and calls only the clock and the handler. As a function,
+        its large frame would be taken from MicroPython's heap and freed in each slice,
+        after which the allocator searches all the garbage anew.
+        """
+        # A global costs a search, and a built-in two.
+        ready, signals, type_of, control = self._ready, self._signals, type, Control
         ticks_ms = self.toolbox.ticks_ms
-        started = ticks_ms()
-        quota = self._quota
-        self._quota = _MESSAGES_PER_TURN
+        started = ticks = ticks_ms()
+        cell: Any
+        mailbox: Any
         while True:
-            if signals and quota == _MESSAGES_PER_TURN:
-                if not self._run_signals(started):
-                    return
-            if not ready:
-                return
+            if (signals and not self._run_signals(started)) or not ready:
+                # Unpacking also wipes the frame's stack, which the collector reads.
+                cell, mailbox, message, result = _NOTHING
+                yield True
+                ticks_ms = self.toolbox.ticks_ms
+                started = ticks = ticks_ms()
+                continue
             cell = ready[0]
             mailbox = cell._mailbox
-            while quota:
+            quota = _MESSAGES_PER_TURN
+            while quota and (mailbox or cell._state):
                 try:
                     if cell._state:
                         self._message = NO_MESSAGE
-                        if not cell._attend():
+                        if not (result := cell._attend()):
                             break
-                    elif mailbox:
+                        if result == PARTLY_DONE:
+                            quota += 1
+                    else:
                         self._message = message = mailbox[0]
                         cell._actor.sender = mailbox[1]
                         del mailbox[0]
                         del mailbox[0]
-                        if type(message) is Control:
+                        if type_of(message) is control:
                             message.act(cell, message.subject)
                         elif (result := cell._behaviour(message)) is not None:
                             check_returned(result)
-                    else:
-                        break
                 except Exception as error:
                     fail(cell, error)
                 quota -= 1
-                if (ticks_ms() - started) & TICKS_MASK >= _SLICE_MS:
-                    # The turn goes on next time, so the clock never changes the order.
-                    self._quota = quota
-                    return
+                if ticks != (ticks := ticks_ms()):
+                    if (ticks - started) & TICKS_MASK >= _SLICE_MS:
+                        yield True  # In mid-turn, so the clock never changes the order.
+                        started = ticks = ticks_ms()
             del ready[0]
             if quota:
                 cell._state |= IDLE
-                if (
-                    mailbox and cell._state == IDLE
-                ):  # An interrupt handler just told it.
-                    cell._schedule()
+                if mailbox and cell._state == IDLE:
+                    cell._schedule()  # An interrupt handler just told it.
             else:
                 ready.append(cell)
-            quota = _MESSAGES_PER_TURN
 
     def _run_signals(self, started: int) -> bool:
         """False if the slice ran out."""
