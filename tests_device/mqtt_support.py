@@ -107,9 +107,8 @@ class Bench:
     def accept(self):
         """Acknowledges "online". Returns what follows it."""
         self.await_connect()
-        online = self.say(CONNACK)
-        assert online.endswith(b"online"), online
-        return self.say(b"\x40\x02" + online[-8:-6])
+        online, rest = self.say(CONNACK).split(b"online", 1)
+        return rest + self.say(b"\x40\x02" + online[-2:])
 
     def hang_up(self):
         self.client.wire.hung_up = True

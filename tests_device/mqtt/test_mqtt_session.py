@@ -25,25 +25,39 @@ def test_it_connects_with_a_kept_session_and_a_retained_will_then_says_online():
     assert bench.client.connected
 
 
-def test_a_publication_completes_on_its_acknowledgement_and_only_then_goes_the_next():
+def test_a_publication_completes_on_its_own_acknowledgement():
     bench = Bench()
     first = bench.client.publish("a", "x" * 200)
     second = bench.client.publish("b", b"", retain=True)
-    assert bench.accept() == b"\x32\xcd\x01\x00\x01a\x00\x02" + b"x" * 200
+    long = b"\x32\xcd\x01\x00\x01a\x00\x02" + b"x" * 200
+    assert bench.accept() == long + b"\x33\x05\x00\x01b\x00\x03"
     assert first.poll() is PENDING
-    assert bench.say(puback(2)) == b"\x33\x05\x00\x01b\x00\x03"
+    bench.say(puback(2))
     assert (first.poll(), second.poll()) == (None, PENDING)
 
 
-def test_after_a_loss_it_subscribes_again_and_repeats_with_the_same_id():
+def test_after_a_loss_it_subscribes_again_and_repeats_singly_with_the_same_ids():
     bench = subscribed()
-    done = bench.client.publish("a", b"1")
-    assert bench.take() == publish(b"a", b"1", 3)
+    bench.client.publish("a", b"1")
+    bench.client.publish("a", b"2")
+    assert bench.take() == publish(b"a", b"1", 3) + publish(b"a", b"2", 4)
     bench.hang_up()
-    assert bench.accept() == b"\x82\x06\x00\x05\x00\x01#\x01"
-    assert bench.say(b"\x90\x03\x00\x05\x01") == publish(b"a", b"1", 3, flags=8)
-    bench.say(puback(3))
-    assert done.poll() is None
+    bench.client.publish("a", b"3")
+    assert bench.accept() == b"\x82\x06\x00\x06\x00\x01#\x01"
+    assert bench.say(b"\x90\x03\x00\x06\x01") == publish(b"a", b"1", 3, flags=8)
+    assert bench.say(puback(3)) == publish(b"a", b"2", 4, flags=8)
+    assert bench.say(puback(4)) == publish(b"a", b"3", 7)
+
+
+def test_a_full_socket_leaves_requests_uncopied_until_it_has_room():
+    bench = subscribed()
+    bench.client.wire.is_full = True
+    for _ in range(5):
+        bench.client.publish("a", bytes(1000))
+    assert bench.take() == b"" and bench.client._unsent < 1100
+    bench.client.wire.is_full = False
+    wanted = [publish(b"a", bytes(1000), number) for number in range(3, 8)]
+    assert bench.say(puback(3)) == b"".join(wanted)
 
 
 def test_packet_ids_wrap_around_zero():

@@ -153,7 +153,7 @@ class MqttClient(Session):
             request.set_exception(MqttError("the system has shut down"))
         elif self._has_room():
             self._requests.append(request)
-            self._send_next()
+            self._send_more()
         else:
             why = "32 requests already wait for the broker"
             request.set_exception(MqttError(self._give_up(why)))

@@ -1,7 +1,7 @@
 """What is said to the broker, and what is made of its packets.
 
-One request is in flight at a time. That keeps the order through any reconnection, and
-shows which request it is that a broker hangs up on.
+Requests go out in order, without waiting for each other's answers. Those that a lost
+connection left unanswered go again singly, which shows the one that a broker hangs up on.
 """
 
 from perdure._tcp import Connection
@@ -23,8 +23,6 @@ _PUBLISH = const(0x30)
 _PUBACK = const(0x40)
 _SUBSCRIBE = const(0x82)
 _SUBACK = const(0x90)
-_UNSUBSCRIBE = const(0xA2)
-_UNSUBACK = const(0xB0)
 _PINGRESP = const(0xD0)
 _RETAIN = const(1)
 _QOS_1 = const(2)
@@ -33,6 +31,7 @@ _DUPLICATE = const(8)
 _READABLE = const(1)
 _MOST_HANG_UPS = const(5)
 _MOST_UNSENT_PACKETS = const(64)
+_ENOUGH_UNSENT_BYTES = const(512)
 
 
 class MqttError(Exception):
@@ -68,6 +67,7 @@ class Request(Future):  # type: ignore[type-arg]
 
     _id = b""
     _hang_ups = 0
+    _is_repeated = False
     _is_renewed = False  # Made anew for each connection.
 
     def __init__(self, kind: int, before: bytes, after: bytes) -> None:
@@ -98,7 +98,7 @@ class Session(Connection):
     # [message or None, its acknowledgement]. The first is with its subscribers.
     _inbox: "list[list[Any]]"
     _handled: "list[Future[bool]] | None" = None
-    _in_flight: "Request | None" = None
+    _in_flight = 0  # So many of the requests, from the first on.
     _overdue: "Request | None" = None
     _last_id = 0
 
@@ -148,28 +148,27 @@ class Session(Connection):
 
     def _accept(self, kind: int, body: bytes) -> bool:
         """False if the broker had no business sending this."""
-        request, code = self._in_flight, body[-1]
+        code = body[-1]
         if kind == _CONNACK and body[0] < 2:
             if code:
                 why = "the client id" if code == 2 else "service"
                 why = "the user or password" if code in (4, 5) else why
                 raise MqttRefused("the broker refuses %s (code %d)" % (why, code))
             self._begin()
-        # Each answer's type is the one after its request's.
-        elif (
-            request and kind == (request._kind & 0xF0) + 16 and body[:2] == request._id
-        ):
-            self._in_flight = None
-            del self._requests[0]
-            if kind == _SUBACK and code > 1:
-                why = "the broker refuses the filter %r" % request._after[2:-1].decode()
-                self._system.toolbox.log("MQTT: " + why)
-                request.set_exception(MqttRefused(why))
-            request.set_result(None)
-        else:
-            return False
-        self._send_next()
-        return True
+            return True
+        for request in self._requests[: self._in_flight]:
+            # Each answer's type is the one after its request's.
+            if body[:2] == request._id and kind == (request._kind & 0xF0) + 16:
+                self._in_flight -= 1
+                self._requests.remove(request)
+                if kind == _SUBACK and code > 1:
+                    why = "the broker refuses the filter %r"
+                    why %= request._after[2:-1].decode()
+                    self._system.toolbox.log("MQTT: " + why)
+                    request.set_exception(MqttRefused(why))
+                request.set_result(None)
+                return True
+        return False
 
     def _begin(self) -> None:
         renewed = [Request(_PUBLISH | _QOS_1 | _RETAIN, self._status_topic, b"online")]
@@ -187,20 +186,24 @@ class Session(Connection):
         self._established()
         self._system.event_stream.publish(MqttConnected())
 
-    def _send_next(self) -> None:
-        if self.connected and self._requests and not self._in_flight:
-            request = self._requests[0]
-            kind = request._kind
+    def _send_more(self) -> None:
+        requests = self._requests
+        while self.connected and self._in_flight < len(requests):
+            request = requests[self._in_flight]
+            must_wait = self._in_flight and (request._id or requests[0]._is_repeated)
+            if must_wait or self._unsent > _ENOUGH_UNSENT_BYTES:
+                return
+            kind, request._is_repeated = request._kind, bool(request._id)
             if not request._id:
                 self._last_id = self._last_id % 65535 + 1
                 request._id = self._last_id.to_bytes(2, "big")
             elif kind < _SUBSCRIBE:
                 kind |= _DUPLICATE
             self._write(packet(kind, request._before + request._id + request._after))
-            self._in_flight = request
+            self._in_flight += 1
 
     def _ping(self) -> None:
-        request = self._in_flight
+        request = self._requests[0] if self._in_flight else None
         if request:
             request._hang_ups = 0  # It was not hung up on.
         if len(self._inbox) > 1:
@@ -211,8 +214,9 @@ class Session(Connection):
         self._write(b"\xc0\0")
 
     def _lost(self, error: Exception) -> None:
-        request, inbox = self._in_flight, self._inbox
-        self._in_flight = self._overdue = None
+        if self._in_flight and isinstance(error, OSError):
+            self._requests[0]._hang_ups += 1
+        self._in_flight, self._overdue, inbox = 0, None, self._inbox
         # The broker repeats those of QoS 1. Their ids mean nothing from here on.
         while len(inbox) > bool(self._handled):
             message, acknowledgement = inbox.pop()
@@ -220,8 +224,6 @@ class Session(Connection):
                 self._give_up("the connection ended behind a busy actor")
         if inbox:
             inbox[0][1] = b""
-        if request and isinstance(error, OSError):
-            request._hang_ups += 1
         if not isinstance(error, MqttError):
             error = MqttError("no connection to the broker: %r" % error)
         waiting, self._requests = self._requests, []
@@ -252,7 +254,9 @@ class Session(Connection):
 
     def _read(self) -> bool:
         self._hand_over()
-        return not self._is_behind() and super()._read()
+        has_read = not self._is_behind() and super()._read()
+        self._send_more()
+        return has_read
 
     def _hand_over(self) -> None:
         """One message at a time, acknowledged once its subscribers have handled it."""

@@ -14,7 +14,7 @@ class Mosquitto(Server):
     """Keeps sessions and retained messages over `stop()`, and logs every packet.
 
     `extra` is more lines of configuration. A changed attribute applies from the next
-    start. The observers come in by a port of their own, without password or TLS.
+    start. The observers have a password and a port of their own, without TLS.
     """
 
     _READY = " running\n"
@@ -40,25 +40,28 @@ class Mosquitto(Server):
     def url(self) -> str:
         return f"{'mqtts' if self.tls else 'mqtt'}://{HOST}:{self.port}"
 
+    @staticmethod
+    def security_plugin() -> Path:
+        return next(programs.unpacked().rglob("mosquitto_dynamic_security.so"))
+
     def _configure(self) -> list[str]:
         lines = [
             # Root would become another user, and then outlive its parent.
             "user root" if os.geteuid() == 0 else "",
-            "per_listener_settings true",
             "persistence true",
             "max_queued_messages 0",
             "set_tcp_nodelay true",
             "log_dest stderr",
             "log_type all",
             f"listener {self._observer_port} {HOST}",
-            "allow_anonymous true",
             f"listener {self.port} {HOST}",
             f"allow_anonymous {'true' if self.user is None else 'false'}",
         ]
         if self.user is not None:
-            add = [*programs.command("mosquitto_passwd"), "-c", "-b", "passwords"]
-            add += [self.user, self.password]
-            subprocess.run(add, cwd=self.folder, check=True, capture_output=True)
+            (self.folder / "passwords").touch(0o600)
+            for login in (self.user, self.password), ("observer", "observer"):
+                add = [*programs.command("mosquitto_passwd"), "-b", "passwords", *login]
+                subprocess.run(add, cwd=self.folder, check=True, capture_output=True)
             lines.append("password_file passwords")
         if self.tls:
             lines += [f"certfile {self.tls.certificate}", f"keyfile {self.tls.key}"]
@@ -67,6 +70,8 @@ class Mosquitto(Server):
 
     def _client(self, program: str, topic: str, qos: int) -> list[str]:
         address = ["-h", HOST, "-p", str(self._observer_port)]
+        if self.user is not None:
+            address += ["-u", "observer", "-P", "observer"]
         return [*programs.command(program), *address, "-t", topic, "-q", str(qos)]
 
     def publish(
@@ -76,6 +81,12 @@ class Mosquitto(Server):
         command = self._client("mosquitto_pub", topic, qos)
         command += ["-s" if payload else "-n", *(["-r"] if retain else [])]
         subprocess.run(command, input=payload, check=True, timeout=PATIENCE_S)
+
+    def publish_lines(self, topic: str, lines: list[bytes]) -> None:
+        """Many messages of QoS 1 with one mosquitto_pub."""
+        command = [*self._client("mosquitto_pub", topic, 1), "-l"]
+        text = b"".join(line + b"\n" for line in lines)
+        subprocess.run(command, input=text, check=True, timeout=PATIENCE_S)
 
     def observe(self, topics: str = "#") -> "MosquittoSub":
         """Subscribed on return. It misses nothing over `stop()` and `start()`."""
