@@ -254,8 +254,9 @@ def test_23_the_newer_namesake_stays_whichever_seed_it_asks():
 
 
 def test_23_of_two_namesakes_that_start_together_exactly_one_stays():
-    # In the first two each blocks the other. In the last the older one joins late.
-    assert [namesake_simulation.run(seed) for seed in (150, 165, 361)] == [1, 1, 0]
+    # In the first two each blocks the other. In the others the older one joins late.
+    new_ids = [namesake_simulation.run(seed) for seed in (150, 165, 361, 4051)]
+    assert new_ids == [1, 1, 0, 0]
 
 
 def test_23_the_newer_namesake_stays_when_a_partition_heals():

@@ -206,6 +206,16 @@ def test_hellos_replayed_from_many_addresses_make_no_link_and_fill_no_table():
     assert lab.wait(lab.boot("c").ref("b", "echo").ask(1)) == 1
 
 
+def test_more_peers_than_there_are_offers_can_dial_at_once():
+    lab = Lab()
+    hub = lab.boot("hub")
+    hub.remote._max_offers, hub.transport.queue_size = 4, 64
+    echoes = [lab.boot(str(n)).ref("hub", "echo") for n in range(12)]
+    futures = [echo.ask(n) for n, echo in enumerate(echoes)]
+    lab.run_for(100)
+    assert [future.poll() for future in futures] == list(range(12))
+
+
 def mutated(random, data, start):
     data = bytearray(data)
     for _ in range(1 + random.below(3)):

@@ -244,6 +244,8 @@ class Gossiper:
                 self._hear(known, beat)
             return
         if id in self._core.blocked_members():
+            if peer.token == sender:
+                notes.append([_BLOCKED, id])
             return
         for rival in list(peers.values()):
             if rival.kinds == kinds:
