@@ -1,6 +1,7 @@
 """The stores through lost answers, elections, restarts and servers that are unfit."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 from on_nats.nats_support import MAX, Member, Tally, events
@@ -8,6 +9,7 @@ from relay import Relay
 
 from dev.servers import NatsCluster, NatsServer
 from perdure import PENDING
+from perdure.nats import NatsOutbox
 from perdure.nats.jetstream import Stream
 from perdure.persistence import (
     InMemoryJournal,
@@ -75,6 +77,29 @@ def test_a_write_that_may_be_stored_is_never_called_rejected(tmp_path):
             assert member.payloads() == ["e1", "e2"]
             with pytest.raises(JournalFull, match="maximum messages exceeded"):
                 member.wait(member.journal.write_messages(events(3)))
+
+
+def test_shipping_outlasts_an_outage_that_began_with_a_lost_answer(nats_server):
+    local = SimpleNamespace(
+        journal=InMemoryJournal(), snapshots=InMemorySnapshotStore()
+    )
+    with Relay(nats_server) as relay:
+        with Member(url=relay.url, local=local, stores=BRIEF) as board:
+            relay.lose(b"PDJ", the_answer=True, then_close=True)
+            board.system.spawn(
+                lambda: NatsOutbox("p", board.journal, "n", resend_ms=20)
+            )
+            tally = board.system.spawn(Tally)
+            for number in range(300):
+                board.ask(tally, number)
+            board.until(lambda: relay.losses and "cannot ship" in "".join(board.logged))
+            board.journal._stream.timeout_ms = 60_000
+            nats_server.restart()
+            relay.open.set()
+            board.until(
+                lambda: board.wait(board.journal.highest_sequence_nr("n")) == 300
+            )
+            assert board.payloads("n") == list(range(300))
 
 
 def make_stream(member, **config):

@@ -190,7 +190,7 @@ class NatsClient(Connection):
         # One message may be larger than the buffer, if it is alone there.
         full = waiting and waiting + len(line) + size > self._room
         if full or key and len(self._requests) >= _MAX_REQUESTS:
-            raise self.error or NatsUnavailable("too much is waiting to be sent")
+            raise self._excuse("too much is waiting to be sent")
         packet = ("%s %d\r\n" % (line, size)).encode() + block + data + b"\r\n"
         if self.connected:
             self._write(packet)
@@ -301,7 +301,12 @@ class NatsClient(Connection):
             if entry[2] == key:
                 self._held_back -= len(self._backlog.pop(at)[0])
                 break
-        self._settle(key, self.error or NatsUnavailable("no reply came in time"))
+        self._settle(key, self._excuse("no reply came in time"))
+
+    def _excuse(self, otherwise: str) -> NatsError:
+        # A copy, since an error's traceback grows each time it is raised.
+        error = self.error or NatsUnavailable(otherwise)
+        return type(error)(*error.args)
 
     def _ping(self) -> None:
         self._write(b"PING\r\n")
@@ -316,7 +321,7 @@ class NatsClient(Connection):
         unsent = {entry[2] for entry in self._backlog}
         for key in list(self._requests):
             if key not in unsent:
-                self._settle(key, error)
+                self._settle(key, self._excuse(""))
 
     def _count(self, reason: str, detail: str = "") -> None:
         count = self.dropped[reason] = self.dropped.get(reason, 0) + 1

@@ -28,6 +28,7 @@ _STORE_FAILED = const(10077)
 _FENCED = 10071, 10164
 # No peers yet, no leader, the stream is offline: all of them pass with an election.
 _PASSING = 10005, 10008, 10118
+_PLAIN = b"abcdefghijklmnopqrstuvwxyz0123456789-_ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
 class Stream:
@@ -221,11 +222,9 @@ def token(text: str) -> str:
     data = text.encode()
     if len(data) > 300:
         return "==" + hexlify(__import__("hashlib").sha256(data).digest()).decode()
-    parts = []
-    for byte in data:
-        plain = 96 < byte | 32 < 123 or 47 < byte < 58 or byte in (45, 95)
-        parts.append(chr(byte) if plain else "=%02X" % byte)
-    return "".join(parts) or "="
+    if not data.strip(_PLAIN):
+        return text or "="
+    return "".join([chr(byte) if byte in _PLAIN else "=%02X" % byte for byte in data])
 
 
 def untoken(escaped: str) -> "str | None":

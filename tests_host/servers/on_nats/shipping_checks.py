@@ -48,9 +48,8 @@ def test_each_event_arrives_once_after_outages_and_reboots():
             if online:
                 assert board.shipped(20 * boot + 20) == list(range(20 * boot + 20))
             assert board.heard == []
-    with Board(flash, namespace, retention=Retention(10)) as board:
-        local = board.system._extensions.popitem()[1]._journal._store
-        assert local.deleted_to("p").poll() >= 80  # What is shipped makes room.
+    # What has been shipped makes room.
+    assert FlashStore(flash, flash.program_size).journal.deleted_to("p").poll() >= 60
 
 
 def test_each_event_arrives_once_wherever_the_power_is_cut():

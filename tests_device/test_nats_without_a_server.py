@@ -1,0 +1,142 @@
+from perdure import ActorSystem
+from perdure._tcp import parse_url
+from perdure.nats import NatsClient, NatsJournal, NatsOutbox, NatsUnavailable
+from perdure.nats.jetstream import token, untoken
+from perdure.persistence import JournalError
+from perdure.testkit import VirtualToolbox
+from support import raises
+
+SCHEMES = ("nats", 4222), ("tls", 4443)
+
+
+def offline_client(**options):
+    """Its network is never up, so it opens no socket."""
+    system = ActorSystem(VirtualToolbox(quiet=True))
+    client = NatsClient(system, "127.0.0.1", **options)
+    client.attempts = []
+    client._link_up = lambda: client.attempts.append(system.toolbox.now_ms())
+    return system, client
+
+
+def test_an_address_is_taken_apart():
+    for url, parts in (
+        ("hub", ("hub", 4222, False, None, None)),
+        ("tls://hub/", ("hub", 4443, True, None, None)),
+        ("nats://t@10.0.0.1:7", ("10.0.0.1", 7, False, "t", None)),
+        ("nats://u:p:%40%C3%A9@[::1]:7", ("::1", 7, False, "u", "p:@é")),
+        ("[::1]", ("::1", 4222, False, None, None)),
+    ):
+        assert parse_url(url, *SCHEMES) == parts
+
+
+def test_a_bad_address_is_refused_without_being_quoted():
+    for host in "", "hub:0", "hub:65536", "hub:x", ":7", "a b", "hub/path", "hub\n":
+        with raises(ValueError, "looks like nats://host:4222") as caught:
+            parse_url("nats://u:s3cret@" + host, *SCHEMES)
+        assert "s3cret" not in str(caught.error)
+    for url in "http://hub", None, 7, "u:%zz@hub":
+        with raises(ValueError, "looks like"):
+            parse_url(url, *SCHEMES)
+
+
+def test_any_text_is_one_token_and_comes_back():
+    assert token("a.b *>=é_-Z9") == "a=2Eb=20=2A=3E=3D=C3=A9_-Z9"
+    for text in ["", "=", "=2E", "水" * 100] + [chr(code) for code in range(256)]:
+        assert untoken(token(text)) == text
+        assert all(c in "=-_" or c.isalpha() or c.isdigit() for c in token(text))
+
+
+def test_long_text_becomes_a_digest_and_strange_tokens_have_no_text():
+    assert len(token("." * 5000)) == 66 and token("." * 5000) != token("." * 5001)
+    for escaped in token("." * 5000), "=2e", "=41", "=F", "=FF", "a+b":
+        assert untoken(escaped) is None
+
+
+def test_nothing_can_be_slipped_into_a_command():
+    _, client = offline_client()
+    for subject in "", "a b", "a\r\nPUB b 0", "a\t", "a..b", ".a", "x" * 1501, b"a":
+        for call in (
+            client.publish,
+            client.request,
+            lambda s: client.subscribe(s, print),
+            lambda s: client.subscribe("a", print, s or " "),
+            lambda s: client.publish("a", reply=s or " "),
+        ):
+            with raises(ValueError, "is not a NATS subject"):
+                call(subject)
+    for headers in {"a": "b\r\nc: d"}, {"a:": "b"}, {"a\n": "b"}:
+        with raises(ValueError, "cannot be sent"):
+            client.publish("a", b"", headers)
+    with raises(TypeError, "bytes, not str"):
+        client.publish("a", "text")
+    assert client._backlog == []
+
+
+def test_bad_arguments_are_named():
+    system, client = offline_client()
+    for kind, text, call in (
+        (ValueError, "needs a server", lambda: NatsClient(system, [])),
+        (TypeError, "is text", lambda: NatsClient(system, "a", token=b"t")),
+        (ValueError, "not a certificate", lambda: NatsClient(system, "a", tls=b"?")),
+        (TypeError, "NatsClient is needed", lambda: NatsJournal("nats://a")),
+        (ValueError, "letters, digits", lambda: NatsJournal(client, "a.b")),
+        (ValueError, "letters, digits", lambda: NatsJournal(client, "")),
+        (ValueError, "1 to 5", lambda: NatsJournal(client, replicas=6)),
+        (TypeError, "to a NatsJournal", lambda: NatsOutbox("p", client, "s")),
+    ):
+        with raises(kind, text):
+            call()
+    assert system._polled == (client,)
+
+
+def test_attempts_back_off_by_chance_and_are_logged_once():
+    system, client = offline_client()
+    system.run_for(600_000)
+    rests = [b - a for a, b in zip(client.attempts, client.attempts[1:])]
+    assert 50 <= rests[0] <= 100 and 400 <= rests[3] <= 800
+    assert 2000 <= min(rests[6:]) < 2200 and 3800 < max(rests) <= 4000
+    assert system.toolbox.logged == [
+        "NATS at 127.0.0.1:4222: OSError: the network is down"
+    ]
+
+
+def test_calls_made_offline_end_in_time_and_leave_nothing_behind():
+    system, client = offline_client()
+    asking = client.request("a", timeout_ms=100)
+    reading = NatsJournal(client).highest_sequence_nr("p")
+    system.run_for(18_100)
+    with raises(NatsUnavailable, "the network is down"):
+        asking.poll()
+    with raises(JournalError, "perdure-journal is out of reach"):
+        reading.poll()
+    assert (client._backlog, client._requests, client._held_back) == ([], {}, 0)
+
+
+def test_bytes_are_framed_alike_however_they_are_cut():
+    sent = b'INFO {"max_payload": 4096}\r\nPONG\r\n'
+    sent += b"MSG a 2 4\r\n\r\n\r\n\r\n"
+    sent += b"MSG a 2 2050\r\n" + b"\r\n" * 1026
+    sent += b"HMSG a 2 b 18 19\r\nNATS/1.0\r\nK: v\r\n\r\n!\r\n"
+
+    class Stream:
+        def readinto(self, buffer):
+            piece, self.left = self.left[: self.size], self.left[self.size :]
+            buffer[: len(piece)] = piece
+            return len(piece) or None
+
+        recv_into = readinto
+
+    for size in 1, 2, 3, 7, 29, 512:
+        _, client = offline_client(max_message_bytes=2048)
+        seen = []
+        client.subscribe("a", seen.append)
+        stream = client._stream = Stream()
+        stream.left, stream.size, client._talk = sent, size, client._converse()
+        client._need = next(client._talk)
+        while client._read():
+            pass
+        assert [(m.data, m.reply, m.headers) for m in seen] == [
+            (b"\r\n\r\n", None, {}),
+            (b"!", "b", {"K": "v"}),
+        ]
+        assert client.dropped == {"too large": 1} and client._pieces == []
