@@ -7,6 +7,7 @@ import json
 import random
 import signal
 import struct
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -105,9 +106,17 @@ class FaultRun:
         self.recover()
 
     def kill_a_leader(self, stream=JOURNAL):
+        before = {reply[0]: reply[3] for reply in self.replies}
         self.servers.leader(stream).kill()
+        began = time.monotonic()
+        for each in LEASES, JOURNAL:
+            self.servers.leader(each)
+        was_brief = time.monotonic() - began < 10  # A split vote takes twice as long.
         self._asked.clear()
         self.recover()
+        if was_brief:
+            after = {reply[0]: reply[3] for reply in self.replies}
+            assert after == before, "an election has stopped an activation"
         self.servers.start()
 
     def restart_all_servers(self):

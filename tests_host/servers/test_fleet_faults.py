@@ -6,6 +6,7 @@ import pytest
 
 from fleet_fault_run import (
     JOURNAL,
+    LEASES,
     LEDGERS,
     FaultRun,
     events_in,
@@ -22,6 +23,7 @@ def test_no_acknowledged_event_is_lost_doubled_or_forked(tmp_path, micropython32
         run.kill_one_and_pause_another()
         run.reboot_members()
         run.kill_a_leader()
+        run.kill_a_leader(LEASES)
         run.restart_all_servers()
         receipts = run.finish()
         messages = run.observe(read_messages)

@@ -3,13 +3,17 @@
 import asyncio
 import hashlib
 import hmac
+import os
 import re
+import subprocess
+import sys
 
 import cbor2
 import nats
 import pytest
 from fleet_actors import HOMES, KINDS
 
+from board_scripts import ROOT
 from dev.crowd import KEY, SERVER_CONFIG, Crowd
 from dev.servers import NatsServer
 from perdure.cluster import (
@@ -132,6 +136,23 @@ def test_a_member_that_is_cut_off_stops_its_actors_before_its_lease_ends(crowd, 
     assert ask(crowd, a, "valve", "a", 0) == ["a", "a", 2]
     with pytest.raises(AttemptsExhausted, match="has no lease"):
         crowd.result(a.cluster.request("where", "x", 0))
+
+
+def test_a_full_heap_ends_neither_the_renewals_nor_the_table(crowd):
+    (a,) = crowd.members("a")
+    session, failures = a.provider._session, set()
+
+    def pause(ms):
+        failures.add(sys._getframe(1).f_code.co_name)
+        raise MemoryError
+
+    session.pause = pause
+    crowd.run_until(lambda: failures >= {"keep", "_follow"})
+    del session.pause
+    expires_ms = session.lease.expires_ms
+    crowd.members("b")
+    crowd.run_until(lambda: session.lease.expires_ms > expires_ms + 1000)
+    crowd.run_until(lambda: a.cluster.members() == ["a", "b"])
 
 
 def test_a_restart_supersedes_at_once_and_a_live_namesake_leaves(crowd, monkeypatch):
@@ -327,6 +348,28 @@ def test_a_server_that_cannot_serve_fails_the_start_by_name(tmp_path, options, w
                 crowd.result(client)
         finally:
             server.close()
+
+
+def test_the_manuals_sample_joins_without_loading_the_gossiper(
+    server, interpreter, tmp_path
+):
+    page = (ROOT / "docs/fleets.md").read_text()
+    (sample,) = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+    (tmp_path / "sample.py").write_text(
+        f"import sys, perdure\nKEY, KINDS = bytes(16), {{}}\n"
+        f"{sample.replace('nats://127.0.0.1:4222', server.url)}"
+        "while joined.poll() is perdure.PENDING:\n    system.run_for(5)\n"
+        "print(cluster.members(), 'perdure.cluster.gossiper' in sys.modules)\n"
+        "system.shutdown()\n"
+    )
+    library = str(ROOT / "lib")
+    done = subprocess.run(
+        [interpreter.path, tmp_path / "sample.py"],
+        env={**os.environ, "PYTHONPATH": library, "MICROPYPATH": ".frozen:" + library},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout + done.stderr == "['north'] False\n"
 
 
 def test_the_subjects_and_buckets_are_those_of_version_1(crowd, server):

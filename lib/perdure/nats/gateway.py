@@ -44,7 +44,7 @@ class Gateway(Session):
     def _seek_soon(self) -> None:
         if not self._is_seeking:
             self._is_seeking = True
-            self.spawn(self._seek())
+            self.spawn(self._seek)
 
     def _seek(self) -> "Steps":
         """The server gives the question to any one member, which spreads the clients."""

@@ -118,7 +118,7 @@ class Lease:
     def _remove(self) -> "Steps":
         roster = self._roster
         if self._was_held:
-            # Not awaited at first, since a system that shuts down reads no answers.
+            # The notice goes twice: with the request, in case the system ends now.
             subject = "$JS.API.STREAM.MSG.DELETE." + roster.leases.name
             body = '{"seq":%d,"no_erase":true}' % self._sequence
             removed = roster.client.request(subject, body.encode(), None, 3000)

@@ -107,7 +107,7 @@ class NatsPlacementLock(PlacementLock):
         else:
             owed.append(key)
             if len(owed) == 1:
-                self._roster.spawn(self._pay())
+                self._roster.spawn(self._pay)
 
     def _pay(self) -> "Steps":
         roster, owed, held, lease = self._roster, self._owed, self._held, self._lease
@@ -126,14 +126,15 @@ class NatsPlacementLock(PlacementLock):
     def _clear_up_soon(self) -> None:
         self._clearings += 1
         if self._clearings == 1:
-            self._roster.spawn(self._clear_up())
+            self._roster.spawn(self._clear_up)
 
     def _clear_up(self) -> "Steps":
         """Go through all locks, and delete those that nobody will release."""
         roster, lease, sequence = self._roster, self._lease, 0
         # Not at once, since the takeovers are more urgent.
         yield roster.pause(roster.provider._lease_ms // 4)
-        self._clearings = 1
+        if roster.running:
+            self._clearings = 1
         while self._clearings and roster.running:
             try:
                 entry = yield from self._locks.next(self._prefix + ">", sequence + 1)

@@ -3,7 +3,7 @@
 from perdure import codec
 from perdure.cluster import _HEAP_KIB
 from perdure.cluster.member_list import ClusterProvider, ClusterTopology, Member
-from perdure.future import Future
+from perdure.future import PENDING, Future
 from perdure.nats.errors import JetStreamError, NatsAuthError
 from perdure.nats.jetstream import Stream, token
 from perdure.nats.routing import Router
@@ -11,7 +11,7 @@ from perdure.remote.frames import is_genuine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Generator
+    from typing import Any, Callable, Generator
 
     from perdure.cluster.core import ClusterCore
     from perdure.nats.client import NatsClient
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _JOIN_MS = const(10_000)  # Longer than an election.
 _ATTEMPT_MS = const(3000)
+_WATCH_MS = const(1000)
 _DEFAULT_PEERS = const(72)
 
 
@@ -124,16 +125,26 @@ class Session:
         self.running = False
         return None
 
-    def spawn(self, steps: "Steps") -> None:
+    def spawn(self, task: "Callable[[], Steps]") -> None:
+        """Run `task()` to its end, and anew if it fails, as a full heap can make it."""
+        future: Future[None] = Future(task())
+        self.core.after(_WATCH_MS, self._watch, (task, future))
         # As a signal, so that it starts with the whole stack.
-        self.core.system._signal(self._drive, Future(steps))
+        self.core.system._signal(self._drive, future)
 
-    def _drive(self, future: "Future[Any]") -> None:
-        self.core.when_done(future, self._ended_by)
+    def _drive(self, future: "Future[None]") -> None:
+        self.core.when_done(future, lambda *_: None)
 
-    def _ended_by(self, _: object, error: "Exception | None") -> None:
-        if error:
+    def _watch(self, run: "tuple[Callable[[], Steps], Future[None]]") -> None:
+        alarm = self.core.after(_WATCH_MS, self._watch, run)
+        try:
+            if run[1].poll() is PENDING:
+                return
+        except Exception as error:
             self.note(error)
+            if self.running:
+                self.spawn(run[0])
+        self.core.system._scheduler.cancel(alarm)
 
     def pause(self, ms: int) -> "Future[None]":
         over: Future[None] = Future()

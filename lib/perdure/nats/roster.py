@@ -51,15 +51,20 @@ class Roster(Session):
                 self.lock = lock
                 lock._serve(self)
             self.report([core.member])
-            self.spawn(self.lease.keep())
+            self.spawn(self.lease.keep)
         else:
-            self.spawn(self._follow())
+            self.spawn(self._follow)
 
     def stop(self, graceful: bool) -> "Future[Any] | None":
         self.running = False
         for subscription in self._subscriptions:
             self.client.unsubscribe(subscription)
-        return Future(self.lease.give_up()) if graceful and self.lease else None
+        if not graceful or not self.lease:
+            return None
+        removed: Future[None] = Future(self.lease.give_up())
+        removed.poll()
+        # A system that has shut down still sends what is written, but reads no answers.
+        return None if self.core.system._finished else removed
 
     def renewed(self) -> None:
         lease: Any = self.lease
@@ -67,7 +72,7 @@ class Roster(Session):
         self.client.publish(self.beats, lease.beat)
         if not self._is_following:
             self._is_following = True
-            self.spawn(self._follow())
+            self.spawn(self._follow)
 
     def _hear(self, message: "NatsMessage") -> None:
         beat, lease = message.data, self.lease
