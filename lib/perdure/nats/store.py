@@ -51,7 +51,8 @@ class StoreStream(Stream):
     def run(self, steps: "Steps[T]") -> "Future[T]":
         """A future that advances whether or not it is polled."""
         future = Future(self._translated(steps))
-        self._drive(future)
+        # Not at once, since the caller may be deep in a board's small stack.
+        self.client._system._signal(self._drive, future)
         return future
 
     def add(self, subject: str, body: bytes, fence: "int | None") -> "Steps[int]":
