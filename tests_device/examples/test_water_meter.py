@@ -85,3 +85,14 @@ def test_no_cut_loses_a_litre_that_was_shown():
         assert rig.ask(start(rig, []), "read") - acknowledged in (0, 1)
 
     assert sweep_power_cuts(scenario, check, seed=1) >= 20
+
+
+def test_a_broker_can_come_and_go_without_changing_the_count():
+    rig, shown = Rig(), []
+    for broker in None, "any", None:
+        rig.reboot().mqtt = broker
+        flow(rig, start(rig, shown), 2)
+        rig.system.run_for(PAUSE_MS)
+    with_broker = [(3, 1), (4, 2), (4, 0)]
+    assert rig.events("water-meter") == [1, 1, "pause"] + with_broker + [1, 1, "pause"]
+    assert shown[-1] == (6, False)

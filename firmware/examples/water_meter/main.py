@@ -2,6 +2,8 @@
 
 A litre is safe once it has been printed. One that is still on its way to flash when
 the power fails may be lost, as is any that flows while the board is off.
+
+If perdure.json names an MQTT broker, home_assistant.py sends it every reading.
 """
 
 import perdure
@@ -9,7 +11,7 @@ from perdure.persistence import PersistentActor, Retention, Snapshot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable
+    from typing import Any, Callable
 
 PULSE_PIN = 15  # one clean pulse a litre: a Hall sensor, or a reed switch and RC filter
 ALARM_PIN = 14  # high while there is a leak
@@ -29,23 +31,31 @@ class WaterMeter(PersistentActor):
         self.litres = 0
         self.since_pause = 0
 
-    def receive_command(self, command: "int | str") -> None:
+    def receive_command(self, command: "Any") -> None:
         if isinstance(command, int) or command == "pause":  # a number is litres
+            if self.system.mqtt:
+                # The totals are stored, so that each event is a reading by itself.
+                if command == "pause":
+                    command = self.litres, 0
+                else:
+                    command = self.litres + command, self.since_pause + command
             self.persist(command, self.on_stored)
         elif command == "read":
             self.reply(self.litres)
         else:
             self.unhandled(command)
 
-    def on_stored(self, event: "int | str") -> None:
+    def on_stored(self, event: "int | str | tuple[int, int]") -> None:
         self.receive_recover(event)
         self.announce()
 
-    def receive_recover(self, event: "int | str") -> None:
+    def receive_recover(self, event: "int | str | tuple[int, int]") -> None:
         # Every boot runs this again, so it changes the state and does nothing else.
         if isinstance(event, int):
             self.litres += event
             self.since_pause += event
+        elif isinstance(event, tuple):
+            self.litres, self.since_pause = event
         else:
             self.since_pause = 0
 
@@ -80,6 +90,10 @@ def main() -> None:
     from perdure.device import InterruptCounter
 
     InterruptCounter(meter).attach(Pin(PULSE_PIN, Pin.IN, Pin.PULL_UP), Pin.IRQ_FALLING)
+    if system.mqtt:
+        from home_assistant import report  # type: ignore[import-not-found]
+
+        report(system, WaterMeter.persistence_id, LEAK_LITRES)
     system.run_forever()
 
 
