@@ -54,6 +54,10 @@ bench-flash: toolchain
 bench-cluster: environment
 	@$(RUN) dev.bench.cluster
 
+.PHONY: bench-mqtt
+bench-mqtt: toolchain
+	@$(RUN) dev.bench.mqtt
+
 .PHONY: bench-nats
 bench-nats: toolchain
 	@$(RUN) dev.servers
@@ -115,6 +119,11 @@ test-servers: export PERDURE_SERVERS = 1
 test-servers: toolchain
 	@$(RUN) dev.servers
 	$(RUN) pytest --quiet --numprocesses 6 --dist worksteal --timeout 600 tests_host/servers $(ARGS)
+
+.PHONY: test-packed
+test-packed: export PERDURE_PACKED = 1
+test-packed: toolchain
+	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 600 tests_host/packed $(ARGS)
 
 lint: environment
 	$(RUN) black --check --diff --quiet .

@@ -7,6 +7,7 @@ import pytest
 
 _ON_REQUEST = {
     "tests_host/soak": "PERDURE_SOAK",
+    "tests_host/packed": "PERDURE_PACKED",
     "tests_host/pico": "PERDURE_PICO",
     "tests_host/servers": "PERDURE_SERVERS",
 }

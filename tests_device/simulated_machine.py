@@ -10,7 +10,7 @@ import sys
 import perdure
 import perdure.device
 import perdure.persistence.extension
-import perdure.toolbox
+from perdure import toolbox
 from simulated_ports import SimulatedBoard, read_file, write_file
 from simulated_radio import Radio
 
@@ -168,7 +168,6 @@ class RunningBoard(SimulatedBoard):
         self.ctrl_c_at_ms = None
 
     def __enter__(self):
-        toolbox = perdure.toolbox
         self._real = toolbox.time, toolbox.Toolbox.sleep, toolbox.Toolbox.log
         super().__enter__()
         self.make_journal()
@@ -182,7 +181,6 @@ class RunningBoard(SimulatedBoard):
         return self
 
     def __exit__(self, *exception):
-        toolbox = perdure.toolbox
         toolbox.time, toolbox.Toolbox.sleep, toolbox.Toolbox.log = self._real
         toolbox._time = toolbox.time
         for name in "time", "machine", "network":

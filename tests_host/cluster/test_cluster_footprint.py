@@ -47,7 +47,7 @@ LOADED = "config member_list gossiper identity_lookup placement requests core ex
 
 
 def test_a_plain_member_holds_at_most_25_kb_of_code(micropython32, tmp_path):
-    compile_packages(find_compiler(), tmp_path)
+    compile_packages(find_compiler(), tmp_path, packed=False)
     done = subprocess.run(
         [micropython32.path, "-X", "heapsize=160K", "-c", MEMBER],
         env={**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{tmp_path}"},

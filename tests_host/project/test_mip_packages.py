@@ -27,7 +27,8 @@ def test_the_compiled_packages_run_on_the_oldest_micropython(micropython32, tmp_
     mip_package.compile_packages(mip_package.find_compiler(), tmp_path)
     for name in PACKAGES:
         for _, source in json.loads((tmp_path / name).read_text())["urls"]:
-            assert (tmp_path / source).read_bytes().startswith(b"M")
+            is_compiled = (tmp_path / source).read_bytes().startswith(b"M")
+            assert is_compiled or source == "perdure/messages.txt"
     code = "from perdure import testkit as t; print(t.Rig().events('a'), t.__file__)"
     done = subprocess.run(
         [micropython32.path, "-c", code], cwd=tmp_path, capture_output=True, text=True

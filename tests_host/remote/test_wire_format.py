@@ -59,7 +59,7 @@ def test_the_manuals_samples_run(interpreter):
 
 
 def test_the_code_and_a_peer_fit_their_share_of_a_boards_heap(micropython32, tmp_path):
-    compile_packages(find_compiler(), tmp_path)
+    compile_packages(find_compiler(), tmp_path, packed=False)
     workloads = ROOT / "tools/dev/bench/remoting_workloads.py"
     printed = output(micropython32, workloads, "heap", library=tmp_path)
     sizes = {name: int(n) for name, n in re.findall(r"(.*): (\d+) bytes", printed)}

@@ -12,8 +12,7 @@ from typing import Any, Self
 from mpremote.romfs import VfsRomWriter
 
 from dev.environment import ROOT
-from dev.mip_package import find_compiler
-from perdure_tools.deploy.compiler import Compiler
+from dev.mip_package import compile_packages, find_compiler
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import Interpreter
 
@@ -42,23 +41,19 @@ def compile_library(folder: Path) -> Library:
     program = find_compiler()
     if program is None:
         raise CommandError("there is no mpy-cross on the PATH or beside MicroPython")
-    compiler = Compiler(program, "", (6, 0))
+    compile_packages(program, folder)
     rom: Any = VfsRomWriter()  # type: ignore[no-untyped-call]
 
-    def add(source: Path) -> None:
-        name = source.relative_to(ROOT / "lib")
-        if source.suffix == ".py":
-            code = compiler.compile(name.as_posix(), source.read_bytes())
-            (folder / name).with_suffix(".mpy").write_bytes(code)
-            rom.mkfile(source.stem + ".mpy", code)
-        elif source.is_dir() and source.name != "__pycache__":
-            (folder / name).mkdir(parents=True)
-            rom.opendir(source.name)
-            for entry in sorted(source.iterdir()):
+    def add(path: Path) -> None:
+        if path.is_dir():
+            rom.opendir(path.name)
+            for entry in sorted(path.iterdir()):
                 add(entry)
             rom.closedir()
+        else:
+            rom.mkfile(path.name, path.read_bytes())
 
-    add(ROOT / "lib/perdure")
+    add(folder / "perdure")
     (folder / "perdure.romfs").write_bytes(rom.finalise())
     return Library(folder, folder / "perdure.romfs")
 

@@ -3,13 +3,15 @@
 import argparse
 import json
 import shutil
-import subprocess
 import sys
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 
 from dev.environment import ROOT
-from perdure_tools.errors import CommandError
+from perdure_tools.deploy.bundle import compiled
+from perdure_tools.deploy.compiler import Compiler
+from perdure_tools.deploy.packed import packed_library
 from perdure_tools.toolchain.interpreters import find_builds
 
 _LIB = ROOT / "lib"
@@ -23,9 +25,9 @@ _APART = {
 }
 
 
-def _packages() -> dict[str, list[str]]:
+def _packages(paths: Iterable[str]) -> dict[str, list[str]]:
     packages: dict[str, list[str]] = {}
-    for path in sorted(p.relative_to(_LIB).as_posix() for p in _LIB.rglob("*.py")):
+    for path in sorted(paths):
         name = _APART.get(path.split("/")[1], "package.json")
         packages.setdefault(name, []).append(path)
     return packages
@@ -39,7 +41,8 @@ def _package_file(paths: list[str], folder: str) -> str:
 
 def source_packages() -> dict[str, str]:
     """The text that each package file in the repository should have."""
-    return {name: _package_file(paths, "lib/") for name, paths in _packages().items()}
+    packages = _packages(library_sources())
+    return {name: _package_file(paths, "lib/") for name, paths in packages.items()}
 
 
 def find_compiler() -> str | None:
@@ -47,22 +50,20 @@ def find_compiler() -> str | None:
     return next(filter(None, (shutil.which(p) for p in [*beside, "mpy-cross"])), None)
 
 
-def compile_packages(compiler: str, folder: Path) -> None:
+def library_sources() -> dict[str, bytes]:
+    paths = _LIB.rglob("*.py")
+    return {path.relative_to(_LIB).as_posix(): path.read_bytes() for path in paths}
+
+
+def compile_packages(compiler: str, folder: Path, packed: bool = True) -> None:
     """Fills `folder` with the same packages as bytecode, which suits every board."""
-    for name, modules in _packages().items():
-        compiled = [module.removesuffix(".py") + ".mpy" for module in modules]
-        for module, target in zip(modules, compiled):
-            output = folder.absolute() / target
-            output.parent.mkdir(parents=True, exist_ok=True)
-            done = subprocess.run(
-                [compiler, "-o", output, module],
-                cwd=_LIB,
-                capture_output=True,
-                text=True,
-            )
-            if done.returncode:
-                raise CommandError(f"mpy-cross failed on {module}: {done.stderr}")
-        (folder / name).write_text(_package_file(compiled, ""))
+    build = packed_library if packed else compiled
+    files = build(library_sources(), Compiler(compiler, compiler, (6, 0)))
+    for path, data in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(data)
+    for name, paths in _packages(files).items():
+        (folder / name).write_text(_package_file(paths, ""))
 
 
 def main() -> None:

@@ -23,3 +23,11 @@ def add_app_folder(parser: argparse.ArgumentParser) -> None:
         default=Path("."),
         help="the app's folder, which holds main.py (default: this one)",
     )
+
+
+def add_unpacked(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--unpacked",
+        action="store_true",
+        help="keep the library's line numbers and private names, at a cost in heap",
+    )

@@ -1,15 +1,26 @@
-"""What remoting costs in heap and in time, on 32-bit MicroPython from .mpy files."""
+"""What remoting costs in heap and in time, on 32-bit MicroPython from packed files."""
 
+import ast
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from dev.mip_package import compile_packages, find_compiler
+from dev.mip_package import compile_packages, find_compiler, library_sources
+from perdure_tools.packing import pack
+from perdure_tools.packing.shortening import rename
 from perdure_tools.toolchain.interpreters import find_builds
 
 _WORKLOADS = Path(__file__).with_name("remoting_workloads.py")
+# The library's own names that the workloads use, and that packing respells.
+_INTERNALS = "_last", "_links", "_listen", "_send", "_serve", "queue"
+
+
+def write_workloads(path: Path) -> None:
+    tree, renamed = ast.parse(_WORKLOADS.read_bytes()), pack(library_sources()).renamed
+    rename(tree, {name: renamed.get(name, name) for name in _INTERNALS})
+    path.write_text(ast.unparse(tree), "utf-8")
 
 
 def race(command: list[str], env: dict[str, str], cores: tuple[int, int]) -> None:
@@ -34,10 +45,12 @@ def main() -> int:
     if build is None or compiler is None:
         sys.exit("This benchmark needs 32-bit MicroPython and mpy-cross.")
     print(f"{build}; 160 KiB of heap; UDP on loopback", flush=True)
-    command = [str(build.path), "-X", "heapsize=160K", str(_WORKLOADS)]
     first, *others = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
-        compile_packages(compiler, Path(folder))
+        compile_packages(compiler, Path(folder), packed=False)
+        workloads = Path(folder, _WORKLOADS.name)
+        write_workloads(workloads)
+        command = [str(build.path), "-X", "heapsize=160K", str(workloads)]
         env = {**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{folder}"}
         subprocess.run([*command, "heap"], env=env, check=True)
         for second in [*others[:1], first]:

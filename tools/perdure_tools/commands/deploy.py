@@ -12,7 +12,7 @@ import math
 import time
 from pathlib import PurePath
 
-from perdure_tools.arguments import add_app_folder, positive_number
+from perdure_tools.arguments import add_app_folder, add_unpacked, positive_number
 from perdure_tools.deploy.app import App, read_app
 from perdure_tools.deploy.install import install
 from perdure_tools.deploy.log import Log
@@ -28,6 +28,7 @@ _RECONNECT_SECONDS = 0.1
 def configure(parser: argparse.ArgumentParser) -> None:
     add_app_folder(parser)
     add_port_option(parser)
+    add_unpacked(parser)
     parser.add_argument(
         "--overwrite",
         metavar="FILE",
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     watcher = Watcher(args.folder) if args.watch else None
     app, log = read_app(args.folder), Log()
     with contextlib.closing(Connection(args.port)) as connection:
-        _deploy(app, connection, log, args.overwrite)
+        _deploy(app, connection, log, args)
         if args.no_follow:
             return 0
         deadline = time.monotonic() + args.seconds
@@ -66,8 +67,10 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _deploy(app: App, connection: Connection, log: Log, overwrite: list[str]) -> None:
-    names = [PurePath(name).as_posix() for name in overwrite]
+def _deploy(
+    app: App, connection: Connection, log: Log, args: argparse.Namespace
+) -> None:
+    names = [PurePath(name).as_posix() for name in args.overwrite]
     for name in names:
         if name not in app.files:
             raise CommandError(f"--overwrite names {name}, which the app does not send")
@@ -76,13 +79,13 @@ def _deploy(app: App, connection: Connection, log: Log, overwrite: list[str]) ->
     log.hide(app.secrets())
     with connection.stopped() as link:
         remark(f"{link.facts.machine} on {link.port}, {link.facts.firmware}")
-        install(link, app, names)
+        install(link, app, names, not args.unpacked)
     log.forget_unfinished_line()
 
 
 def _deploy_again(args: argparse.Namespace, connection: Connection, log: Log) -> None:
     try:
-        _deploy(read_app(args.folder), connection, log, args.overwrite)
+        _deploy(read_app(args.folder), connection, log, args)
     except (CommandError, OSError) as error:
         complain(str(error))
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import perdure
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure.flash.regions.folder import DEFAULT_BLOCKS
-from perdure_tools.arguments import add_app_folder
+from perdure_tools.arguments import add_app_folder, add_unpacked
 from perdure_tools.deploy.app import App, read_app
 from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import Compiler, compiler_for
@@ -37,6 +37,7 @@ _MPY_VERSION = 6
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_app_folder(parser)
+    add_unpacked(parser)
     parser.add_argument(
         "--firmware",
         metavar="FILE",
@@ -72,7 +73,8 @@ def run(args: argparse.Namespace) -> int:
             f'"board": "{app.settings.board}"'
         )
     version = micropython_version(firmware)
-    files = bundle(app, _compiler(firmware, version), _library_folder(firmware))
+    compiler, library_in = _compiler(firmware, version), _library_folder(firmware)
+    files = bundle(app, compiler, library_in, not args.unpacked)
     journal_kib = app.settings.journal_kib or DEFAULT_BLOCKS * 4
     image, spare = firmware.with_app(
         files | inventory(files), journal_kib, args.flash_mib

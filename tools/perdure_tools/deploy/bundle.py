@@ -1,15 +1,21 @@
 """The files that a board needs for an app: its own and the library's, compiled."""
 
+import ast
+
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.compiler import Compiler
 from perdure_tools.deploy.layers import library_sources
+from perdure_tools.deploy.packed import packed_library
 
 # The firmware runs these two only from source.
 SCRIPTS = ("boot.py", "main.py")
 
 
 def bundle(
-    app: App, compiler: Compiler | None, library_in: str | None = "lib/"
+    app: App,
+    compiler: Compiler | None,
+    library_in: str | None = "lib/",
+    packed: bool = True,
 ) -> dict[str, bytes]:
     """Keyed by paths such as "main.py" and "lib/perdure/future.mpy".
 
@@ -19,7 +25,14 @@ def bundle(
     files = compiled(app.files, compiler)
     if library_in is not None:
         clustered = getattr(app.settings, "cluster", None) is not None
-        library = compiled(library_sources(app.modules(), clustered), compiler)
+        modules = list(app.modules())
+        if app.settings.mqtt:  # boot() loads it, though the app may never name it.
+            modules.append(ast.parse("import perdure.mqtt"))
+        sources = library_sources(modules, clustered, bool(app.settings.nats))
+        if packed and compiler is not None and sources:
+            library = packed_library(sources, compiler)
+        else:
+            library = compiled(sources, compiler)
         files |= {library_in + name: data for name, data in library.items()}
     return files
 

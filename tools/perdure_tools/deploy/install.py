@@ -43,14 +43,16 @@ def frozen_version(link: BoardLink) -> str | None:
     return version
 
 
-def install(link: BoardLink, app: App, overwrite: Collection[str] = ()) -> None:
+def install(
+    link: BoardLink, app: App, overwrite: Collection[str] = (), packed: bool = True
+) -> None:
     facts = link.facts
     facts.require_supported()
     _require_chip(app, facts.machine)
     compiler = compiler_for(facts.mpy)
     if compiler is None and facts.mpy:
         remark(f"no mpy-cross here writes .mpy {facts.mpy & 0xFF}, so source is sent")
-    files = bundle(app, compiler, _library_folder(link))
+    files = bundle(app, compiler, _library_folder(link), packed)
     settle(link)
     plan = make_plan(link, files, overwrite)
     approve = _check_boot(link, app, plan)
@@ -88,7 +90,16 @@ def _check_boot(link: BoardLink, app: App, plan: Plan) -> Callable[[int], None]:
     """Checks the settings now. The result checks the room, once that is known."""
     if "perdure/device/__init__.py" not in library_sources(app.modules()):
         return lambda _: None
-    journal_kib = settings_on(link, app.files, plan.remove).journal_kib
+    settings = settings_on(link, app.files, plan.remove)
+    if settings.nats and settings.nats.servers[0].startswith("tls"):
+        if settings.nats.ca_file not in app.files:
+            raise CommandError(
+                'the app cannot boot: tls:// needs "nats.ca_file" to name a file of the '
+                "app's, with the certificate of the authority that signed the server's"
+            )
+    if settings.nats and settings.nats.journal == "jetstream":
+        return lambda _: None
+    journal_kib = settings.journal_kib
     sources = (data for name, data in app.files.items() if name.endswith(".py"))
     if any(b"journal_kib" in source for source in sources):
         journal_kib = None  # boot() may be given another size.

@@ -18,11 +18,13 @@ from perdure_tools.deploy.inventory import (
 )
 from perdure_tools.errors import CommandError
 from perdure_tools.link.board_link import BoardLink, digest_of
+from perdure_tools.packing import messages
 
 _KEPT = "perdure-kept"
 _MAX_KEPT_BYTES = 1 << 20
 _MAX_INVENTORY_BYTES = 1 << 18
 _MAX_DEPTH = 8
+_LIBRARY_FILES = ".py", ".mpy", messages.FILE
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ def _stale(
             continue
         if name.isprintable() and (
             name in deployed
-            or (name.startswith(LIBRARY_FOLDERS) and suffix in (".py", ".mpy"))
+            or (name.startswith(LIBRARY_FOLDERS) and name.endswith(_LIBRARY_FILES))
             or (suffix == ".py" and stem + ".mpy" in files)  # It would be preferred.
         ):
             yield name

@@ -1,0 +1,18 @@
+"""Joins the packed library, and reads its messages from flash when they are needed."""
+
+# A full mailbox or link gives one message over and over.
+_latest = -1, ""
+
+
+def _text(offset: int, *values: object) -> str:
+    """The message at `offset`, and `% values[0]` if that is given."""
+    global _latest
+    if _latest[0] != offset:
+        try:
+            with open(__file__[: __file__.rfind("/")] + "/messages.txt", "rb") as file:
+                file.seek(offset)
+                _latest = offset, file.readline()[:-1].decode()
+        except Exception:
+            # The fault that is being told of may be a full heap, or failing flash.
+            return "byte %d of perdure/messages.txt %r" % (offset, values)
+    return _latest[1] % values[0] if values else _latest[1]
