@@ -1,6 +1,7 @@
 """Lets a package name everything that it offers while loading only what is used."""
 
 import gc
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +22,10 @@ def load(package: str, name: str, exports: "tuple[str, ...]") -> "Any":
             for earlier in exports[:place]:
                 if earlier[0] == "*":
                     _module(package, earlier.split()[0][1:])
-            return getattr(_module(package, export.split()[0].lstrip("*")), name)
+            value = getattr(_module(package, export.split()[0].lstrip("*")), name)
+            # So that `perdure.PENDING` in a loop is searched for only once.
+            setattr(sys.modules[package], name, value)
+            return value
     if name == "__all__":
         return [name for export in exports for name in export.split()[1:]]
     if not name.startswith("__"):
