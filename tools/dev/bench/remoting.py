@@ -53,6 +53,7 @@ def main() -> int:
         command = [str(build.path), "-X", "heapsize=160K", str(workloads)]
         env = {**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{folder}"}
         subprocess.run([*command, "heap"], env=env, check=True)
+        compile_packages(compiler, Path(folder))
         for second in [*others[:1], first]:
             print("On one core:" if second == first else "On a core each:", flush=True)
             race(command, env, (first, second))
