@@ -8,7 +8,7 @@ from binascii import hexlify
 
 from perdure import codec
 from perdure.actor.actor import cell_of
-from perdure.actor.cell import FAILED, HELD, Queue
+from perdure.actor.cell import FAILED, HELD, PAUSED, URGENT, Queue
 from perdure.actor.lifecycle import run_hook
 from perdure.actor.ref import check_returned
 from perdure.actor.supervision import ActorInitializationError, fail
@@ -26,7 +26,8 @@ from perdure.persistence.state import (
     PersistentActorState,
     StashingHandlerInvocation,
 )
-from perdure.persistence.values import Recovery, SnapshotMetadata
+from perdure.persistence.values import Recovery, SnapshotMetadata, encoded_event
+from perdure.toolbox import TICKS_MASK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,6 +41,10 @@ if TYPE_CHECKING:
 
 # With this many handlers pending, commands wait even after `persist_async`.
 _MAX_PENDING = 1024
+# Up to so many handlers run in one step of the actor's turn.
+_MAX_AT_ONCE = 8
+_PROCESSING = PersistentActorState.ProcessingCommands
+_PERSISTING = PersistentActorState.PersistingEvents
 _DEFERRED = "deferred"
 _AS_COMMANDS = (
     journal.DeleteMessagesSuccess,
@@ -72,6 +77,8 @@ class PersistentActorBase:
         self._pending: list[PendingHandlerInvocation] = Queue()
         self._holding = 0  # How many of those hold back commands.
         self._batch: list[Any] = []  # The entries of the next `WriteMessages`.
+        self._unsent = 0  # How many of the pending handlers wait for those.
+        self._due = 0  # How many may run, since their events are stored.
         self._writing = self._handling = self._recovered = False
         # The last number given out, the journal's highest, and the last in the state.
         self._issued_nr = self._stored_nr = self._applied_nr = 0
@@ -102,40 +109,56 @@ class PersistentActorBase:
 
     def flush_batch(self) -> None:
         """Send what has been persisted, unless a write is already on its way."""
-        if self._batch and not self._writing:
-            self.journal_actor_ref._post(
-                journal.WriteMessages(
-                    self._id,
-                    self._batch,
-                    self._cell,
-                    self._instance_id,
-                    self._stored_nr,
-                )
+        if self._unsent and not self._writing:
+            request = journal.WriteMessages(
+                self._id, self._batch, self._cell, self._instance_id, self._stored_nr
             )
+            if self._unsent <= _MAX_AT_ONCE:
+                request._handlers = self._unsent
+            self.journal_actor_ref._post(request)
             self._writing = True
+            self._unsent = 0
             self._batch = []
 
-    def handle_journal_response(self, response: "Any") -> None:
+    def handle_journal_response(self, response: "Any") -> "bool | None":
         # Snapshot responses come here too: each frame beneath a handler is scarce.
         kind = type(response)
-        if isinstance(response, _AS_COMMANDS):
+        is_ours = response.instance_id == self._instance_id
+        if kind is journal.WriteMessagesSuccessful and is_ours:
+            cell = self._cell
+            ticks_ms = cell._system.toolbox.ticks_ms
+            began = ticks_ms()
+            try:
+                if not self._due:
+                    self._due = response._handlers
+                    self._stored_nr = response.highest_sequence_nr
+                    self._writing = False
+                    self.flush_batch()
+                while self._due and not cell._state & PAUSED:
+                    self._due -= 1
+                    self._call_handler(self._pending[0]._rejection)
+                    if self._due and (ticks_ms() - began) & TICKS_MASK > 1:
+                        break  # Timers get their turn first.
+            finally:
+                if self._due:
+                    cell._urgent.insert(0, response)  # type: ignore[union-attr]
+                    cell._state |= URGENT
+            return True
+        elif isinstance(response, _AS_COMMANDS):
             self._cell._post(response)
             if isinstance(response, snapshots.SaveSnapshotFailure):
                 run_hook(self._cell, "on_snapshot_failure", response.cause)
-        elif response.instance_id != self._instance_id:
+        elif not is_ours:
             pass
         elif self._recoverer is not None:
             self._recoverer.receive(response)
-        elif kind is journal.WriteMessagesSuccessful:
-            self._stored_nr = response.highest_sequence_nr
-            self._writing = False
-            self.flush_batch()
         elif kind is journal.WriteMessageSuccess or kind is journal.LoopMessageSuccess:
             self._call_handler(self._pending[0]._rejection)
         elif kind is journal.WriteMessageRejected:
             self._call_handler(response.cause)
         elif kind is journal.WriteMessageFailure:
             self._fail_write(response.cause)
+        return None
 
     handle_snapshot_response = handle_journal_response
 
@@ -147,12 +170,10 @@ class PersistentActorBase:
     def _move_to(self, state: str) -> None:
         self.state = PersistentActorState.transition(self.state, state)
 
-    def _check_recovered(self, what: str) -> None:
-        if not self._recovered:
-            raise PersistenceError(
-                "%s cannot %s before its recovery has completed"
-                % (self._cell.path, what)
-            )
+    def _too_early(self, what: str) -> PersistenceError:
+        return PersistenceError(
+            "%s cannot %s before its recovery has completed" % (self._cell.path, what)
+        )
 
     def _receive_command(self, command: object) -> object:
         self._handling = True
@@ -164,16 +185,13 @@ class PersistentActorBase:
     def _settle(self) -> None:
         """What follows each command and handler, however it ended."""
         self._handling = False
-        self.flush_batch()
+        if self._unsent and not self._writing:
+            self.flush_batch()
+        self.state = _PERSISTING if self._holding else _PROCESSING
         if self._holding or len(self._pending) >= _MAX_PENDING:
             self._cell._state |= HELD
         else:
             self._cell._state &= ~HELD
-        persisting = self.state == PersistentActorState.PersistingEvents
-        if self._holding and not persisting:
-            self._move_to(PersistentActorState.PersistingEvents)
-        elif persisting and not self._holding:
-            self._move_to(PersistentActorState.ProcessingCommands)
 
     def _persist(
         self,
@@ -183,7 +201,8 @@ class PersistentActorBase:
         metadata: object = None,
     ) -> None:
         """Queue one atomic write. Nothing changes unless all of it is queued."""
-        self._check_recovered("persist")
+        if not self._recovered:
+            raise self._too_early("persist")
         kind = StashingHandlerInvocation if stashing else AsyncHandlerInvocation
         invocations: list[PendingHandlerInvocation] = []
         entry: list[Any] = []
@@ -193,14 +212,11 @@ class PersistentActorBase:
             number += 1
             if invocations:
                 invocations[-1]._continued = True
-            invocation = kind(event, number, handler, self._actor.sender)
-            invocations.append(invocation)
+            invocations.append(kind(event, number, handler, self._actor.sender))
             try:
-                entry.append(
-                    invocation.to_repr(
-                        self._id, writer_uuid=self._writer_uuid, metadata=metadata
-                    )
-                )
+                data = codec.encode(event)
+                stored = encoded_event(self._id, number, data, self._writer_uuid)
+                entry.append(stored.with_metadata(metadata) if metadata else stored)
             except codec.CodecError as error:
                 rejection = WriteRejected(
                     "event %d of %r: %s" % (number, self._id, error)
@@ -217,7 +233,8 @@ class PersistentActorBase:
     def _defer(
         self, event: object, handler: "Callable[[Any], object]", stashing: bool
     ) -> None:
-        self._check_recovered("defer")
+        if not self._recovered:
+            raise self._too_early("defer")
         if self._pending:
             kind = StashingHandlerInvocation if stashing else AsyncHandlerInvocation
             self._queue([kind(event, 0, handler, self._actor.sender)], [_DEFERRED])
@@ -240,6 +257,7 @@ class PersistentActorBase:
             while len(self._pending) > before:
                 self._pending.pop()
             raise
+        self._unsent += len(invocations)
         if invocations[0].stashing:
             self._holding += len(invocations)
         if not self._handling:
@@ -256,7 +274,8 @@ class PersistentActorBase:
         try:
             if rejection is None:
                 self._applied_nr = invocation.sequence_nr or self._applied_nr
-                check_returned(invocation.handler(invocation.event))
+                if (result := invocation.handler(invocation.event)) is not None:
+                    check_returned(result)
             else:
                 actor.on_persist_rejected(rejection, invocation.event)
         finally:

@@ -71,11 +71,16 @@ class JournalActor(StoreActor):
                     outcomes.append(rejection)
             except Exception as error:
                 failure = error
-        if failure is None:
-            self._respond(request, protocol.WriteMessagesSuccessful(after))
-        else:
+        if failure is not None:
             self._respond(request, protocol.WriteMessagesFailed(failure))
-        self._report(request, outcomes, failure)
+            self._report(request, outcomes, failure)
+        else:
+            response = protocol.WriteMessagesSuccessful(after)
+            if request._handlers and not any(outcomes):
+                response._handlers = request._handlers
+            self._respond(request, response)
+            if not response._handlers:
+                self._report(request, outcomes, None)
         if request.persistence_id in self._claims:
             self._claims[request.persistence_id].announce_write()
 

@@ -20,6 +20,10 @@ class WriteMessages(JournalMessage):
     """Each entry of `messages` is a list of `PersistentRepr` to be stored atomically,
     or any other value, which is not stored but echoed in its turn."""
 
+    # How many handlers of a persistent actor wait for this. If it says, and all is
+    # stored, one response serves for all: a message costs a board more than a handler.
+    _handlers = 0
+
     def __init__(
         self,
         persistence_id: str,
@@ -102,6 +106,9 @@ class _FailedEvent(JournalResponse):
 
 class WriteMessagesSuccessful(_Highest):
     """Comes before the answers for the entries. Its number is the next `after`."""
+
+    # The request's own, if no answers for the entries follow.
+    _handlers = 0
 
 
 class WriteMessagesFailed(_Failed):
