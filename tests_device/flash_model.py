@@ -118,9 +118,13 @@ def fill_up(store, name, size):
 
 def locate(flash, marker):
     """The block and offset of the only copy of some bytes."""
-    image = flash.image()
-    assert image.count(marker) == 1, image.count(marker)
-    return divmod(image.index(marker), flash.block_size)
+    found, size = [], flash.block_size
+    # Block by block, since a used heap may have no hole for the whole image.
+    for block in range(flash.block_count):
+        data = bytes(flash._load(block * size, size))
+        found += [(block, data.find(marker))] * data.count(marker)
+    assert len(found) == 1, found
+    return found[0]
 
 
 def overwrite(flash, block, offset, data):

@@ -45,7 +45,8 @@ class Blocks:
         self.faults = 0
         # Blocks that failed. This outlives a remount, until a header retires them.
         self.worn: "set[int]" = set()
-        self._blank = b"\xff" * max(_CHUNK, program_size)
+        # Not bytes, since a board hashes each new slice of those.
+        self._blank = bytearray(b"\xff" * max(_CHUNK, program_size))
 
     def read(self, block: int, offset: int, length: int) -> "Any":
         data = bytearray(length)
@@ -64,8 +65,11 @@ class Blocks:
     def program(self, block: int, offset: int, data: bytes) -> None:
         # A chip programs whole pages; 0xFF leaves the other bytes as they are.
         before = offset % self.program_size
-        after = -(offset + len(data)) % self.program_size
-        pages = b"".join((self._blank[:before], data, self._blank[:after]))
+        end = before + len(data)
+        pages = self._blank[: self.program_size]
+        pages[before:end] = data
+        if end > self.program_size:
+            pages += self._blank[: -end % self.program_size]
         try:
             self.device.writeblocks(block, pages, offset - before)
         except OSError as error:
@@ -125,20 +129,22 @@ class Blocks:
 
     def records(self, block: int, offset: int, stop: int) -> "Iterator[Record]":
         """The sound records between two offsets. Damage shows as their absence."""
-        data = b""
-        at = retried = 0
-        while offset + OVERHEAD <= stop:
-            ahead = len(data) - at
-            flags = data[at] | data[at + 1] << 8 if ahead > 1 else OVERHEAD
+        # Locals, since this loop is most of a boot and a board looks names up slowly.
+        unpack, salt, overhead = struct.unpack_from, self.salt, OVERHEAD
+        data: "Any" = b""
+        at = ahead = retried = 0  # `ahead` bytes of `data` follow `at`.
+        while offset + overhead <= stop:
+            flags = data[at] | data[at + 1] << 8 if ahead > 1 else overhead
             size = flags & 0x3FF
-            if OVERHEAD <= size < 0x3FF and offset + size <= stop:
+            if overhead <= size < 0x3FF and offset + size <= stop:
                 if size > ahead:
-                    length = min(max(size, _CHUNK), stop - offset) - ahead
-                    data = data[at:] + self.read(block, offset + ahead, length)
-                    at = 0
+                    length = min(max(size, _CHUNK), stop - offset)
+                    data = data[at:] + self.read(block, offset + ahead, length - ahead)
+                    view = memoryview(data)
+                    at, ahead = 0, length
                     continue
-                if crc32(data[at : at + size], self.salt + offset) == SOUND:
-                    tag, link, number = struct.unpack_from("<HII", data, at + 2)
+                if crc32(view[at : at + size], salt + offset) == SOUND:
+                    tag, link, number = unpack("<HII", data, at + 2)
                     body = data[at + 12 : at + size - 4]
                     if flags & WIDE:
                         number |= int.from_bytes(body[:4], "little") << 32
@@ -149,6 +155,7 @@ class Blocks:
                     yield offset, end, flags, tag, link & 0xFFFFFF, note, number, body
                     offset = end
                     at += size
+                    ahead -= size
                     continue
             if self.is_blank(block, offset, stop):
                 return
@@ -160,7 +167,7 @@ class Blocks:
                 self, block, offset + (offset == retried), stop
             )
             data = b""
-            at = 0
+            at = ahead = 0
         if not self.is_blank(block, offset, stop):
             self.faults += 1
 

@@ -7,7 +7,7 @@ arguments: unlike a direct call, this takes no more of a board's stack.
 """
 
 from perdure.flash.blocks import BlockFailed
-from perdure.flash.layout import BEGIN, COMMIT, OVERHEAD
+from perdure.flash.layout import DISTANCE, OVERHEAD, PIECE
 from perdure.flash.room import ORDINARY, make_room, reserve, room, stored_size
 from perdure.flash.streams import MAX_IDS, Damaged
 from perdure.future import PENDING, Future, failed, ready
@@ -137,20 +137,22 @@ class Engine:
         return root("the flash store was interrupted by %r" % error)
 
     def append_at_once(
-        self, stream: "Stream", note: int, number: int, body: bytes
+        self, stream: "Stream", events: "list[Item]", size: int, writer: str
     ) -> "Future[None] | None":
-        """Store one small event, if that takes nothing but a program; else None."""
+        """Store a few events, if that takes nothing but a program; else None."""
         log = self.log
-        size = len(body) + OVERHEAD
-        if self._busy or not log or size + 4 > min(self.credit, log.head.space):
+        if self._busy or not log or size > PIECE + OVERHEAD:
+            return None
+        _, number, note, _ = events[-1]
+        if size + 4 > self.credit or size + 4 > log.head.space or number >> 32:
             return None
         start = log.head.end
         try:
             self._busy = True
-            log.add(BEGIN | COMMIT, stream.tag, note, number, body)
-            log.head.flush()
-            self._blocks.sync()
+            log.append_small(events)
             stream.highest = number
+            stream.writer = writer
+            stream.bearer = number - (note & DISTANCE)
             stream.event_bytes += size
             log.streams.data_bytes += size
             self.credit -= size + 8
@@ -158,9 +160,8 @@ class Engine:
         except BlockFailed as failure:
             self.log = None
             retry = failure, (log.position()[0], start)
-            items = [(stream.tag, number, note, body)]
             future = self.submit(
-                JournalError, self.write, stream, items, ORDINARY, retry
+                JournalError, self.write, stream, events, ORDINARY, retry
             )
             # Ahead of whatever a callback has queued meanwhile.
             self.requests.insert(0, self.requests.pop())

@@ -3,13 +3,13 @@
 import struct
 
 from perdure import codec
-from perdure.flash.layout import CONTINUED, DETAILS, DISTANCE, GAP, OVERHEAD, PIECE
+from perdure.flash.layout import CONTINUED, DETAILS, DISTANCE, GAP, OVERHEAD
 from perdure.flash.room import DELETION, ORDINARY
 from perdure.flash.streams import Damaged
 from perdure.future import failed, ready
 from perdure.persistence.errors import JournalError, WriteRejected
 from perdure.persistence.stores import Journal, check_write
-from perdure.persistence.values import MAX_SEQUENCE_NR, PersistentRepr
+from perdure.persistence.values import MAX_SEQUENCE_NR, encoded_event
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,9 +17,14 @@ if TYPE_CHECKING:
 
     from perdure.actor.system import ActorSystem
     from perdure.flash.engine import Engine
-    from perdure.flash.layout import Steps
+    from perdure.flash.layout import Item, Steps
     from perdure.flash.log import Log
+    from perdure.flash.streams import Stream
     from perdure.future import Future
+    from perdure.persistence.values import PersistentRepr
+
+    # Each event's writer id, DETAILS or 0, and its details and payload.
+    Encoded = list[tuple[str, int, bytes]]
 
 DETAIL_FIELDS = ("manifest", "timestamp", "metadata")
 _MAX_CURSORS = 8
@@ -38,33 +43,34 @@ class FlashJournal(Journal):
         if not messages:
             return ready(None)
         engine = self._engine
-        first = messages[0]
+        name = messages[0].persistence_id
         encoded = []
         try:
             for message in messages:
-                details = b""
+                body, flag = message.encoded_payload(), 0
                 if (
                     message.manifest
                     or message.timestamp
                     or message.metadata is not None
                 ):
                     details = codec.encode([getattr(message, x) for x in DETAIL_FIELDS])
-                payload = message.encoded_payload()
-                encoded.append((details, payload))
+                    body = struct.pack("<I", len(details)) + details + body
+                    flag = DETAILS
+                encoded.append((message.writer_uuid, flag, body))
         except codec.CodecError as error:
-            name = first.persistence_id
             return failed(WriteRejected("an event of %r: %s" % (name, error)))
-        # The usual write: one plain event, which follows the same writer's last.
-        if len(encoded) == 1 and engine.log and not (details or engine.requests):
-            stream = engine.log.streams.by_name.get(first.persistence_id)
-            if stream and stream.writer == first.writer_uuid and len(payload) <= PIECE:
-                number = stream.highest + 1
-                distance = number - stream.bearer
-                if first.sequence_nr == number and distance <= DISTANCE:
-                    if (after is None or after == number - 1) and not number >> 32:
-                        done = engine.append_at_once(stream, distance, number, payload)
-                        if done:
-                            return done
+        # The usual write follows the id's last event, and need not join the queue.
+        if engine.log and not engine.requests:
+            stream = engine.log.streams.by_name.get(name)
+            if stream and stream.writer is not None:
+                try:
+                    events, size = _items(stream, messages, encoded, after)
+                except JournalError as error:
+                    return failed(error)
+                if len(events) == len(messages):
+                    done = engine.append_at_once(stream, events, size, encoded[-1][0])
+                    if done:
+                        return done
         return engine.submit(JournalError, self._write, list(messages), encoded, after)
 
     def replay_messages(
@@ -94,63 +100,71 @@ class FlashJournal(Journal):
         self,
         log: "Log",
         messages: "list[PersistentRepr]",
-        encoded: "list[tuple[bytes, bytes]]",
+        encoded: "Encoded",
         after: "int | None",
     ) -> "Steps":
         stream = log.streams.find(messages[0].persistence_id)
-        for message in (messages[0], messages[-1]):
-            number = message.sequence_nr
-            if not isinstance(number, int) or number > MAX_SEQUENCE_NR:
-                raise WriteRejected("%r is no sequence number" % (number,))
-        check_write(messages, stream.highest, after)
-        skips = messages[0].sequence_nr > stream.highest + 1
-        writer, bearer = stream.writer, stream.bearer
-        size = stream.event_bytes
-        items: "list[Any]" = []
-        for message, (details, body) in zip(messages, encoded):
-            number = message.sequence_nr
-            note = number - bearer
-            gap = skips and not items
-            if details:
-                body = struct.pack("<I", len(details)) + details + body
-            if (
-                gap
-                or note > DISTANCE
-                or writer is None
-                or message.writer_uuid != writer
-            ):
-                writer, bearer, note = message.writer_uuid, number, 0
-                if not isinstance(writer, str) or len(writer.encode()) > 255:
-                    raise WriteRejected("a writer id is at most 255 bytes of text")
-                body = bytes((len(writer.encode()),)) + writer.encode() + body
-            if gap:
-                body = struct.pack("<Q", stream.highest) + body
-            items.append(
-                (stream.tag, number, note | GAP * gap | DETAILS * bool(details), body)
-            )
-            size += len(body) + OVERHEAD
-        if skips or stream.name not in log.streams.by_name:
-            items.append(stream.state(highest=number, event_bytes=size))
+        items, size = _items(stream, messages, encoded, after)
+        _, number, note, _ = items[len(messages) - 1]
+        if len(items) == len(messages) and stream.name not in log.streams.by_name:
+            items.append(stream.state(number, event_bytes=stream.event_bytes + size))
         yield self._engine.write(log, stream, items, ORDINARY)
         stream = self._engine.mounted().streams.at(stream.tag)
-        stream.writer, stream.bearer = writer, bearer
+        stream.writer, stream.bearer = encoded[-1][0], number - (note & DISTANCE)
 
     def _delete(self, log: "Log", name: str, last: int) -> "Steps":
         stream = log.streams.find(name)
         last = min(last, stream.highest)
         if last <= stream.deleted_to:
             return
-        # What stays live is counted from whichever side has fewer events.
-        if stream.highest - last <= last - stream.deleted_to:
-            size = yield _size(log, stream.tag, last + 1, stream.highest)
-        else:
-            gone = yield _size(log, stream.tag, stream.deleted_to + 1, last)
-            size = max(stream.event_bytes - gone, 0)
+        # What goes is counted from the nearest number up to which the size is known.
+        highest = stream.highest
+        known = (highest, stream.event_bytes), (stream.deleted_to, 0), stream.counted
+        number, gone = min(known, key=lambda pair: abs(pair[0] - last))
+        gone += yield _size(log, stream.tag, number + 1, last)
+        gone -= yield _size(log, stream.tag, last + 1, number)
+        size = max(stream.event_bytes - gone, 0)
         if last == stream.highest:
             stream.writer = None
         state = stream.state(deleted_to=last, event_bytes=size)
         yield self._engine.write(log, stream, [state], DELETION)
-        self._engine.mounted().forget_measurements()
+        log = self._engine.mounted()
+        log.forget_measurements()
+        # Retention deletes up to about here next time.
+        log.streams.at(stream.tag).counted = highest, size
+
+
+def _items(
+    stream: "Stream",
+    messages: "list[PersistentRepr]",
+    encoded: "Encoded",
+    after: "int | None",
+) -> "tuple[list[Item], int]":
+    """What stores a write that may follow the id's last, and its events' size."""
+    first = messages[0].sequence_nr
+    for number in first, messages[-1].sequence_nr:
+        if not isinstance(number, int) or number > MAX_SEQUENCE_NR:
+            raise WriteRejected("%r is no sequence number" % (number,))
+    check_write(messages, stream.highest, after)
+    skips = first > stream.highest + 1
+    known, bearer = None if skips else stream.writer, stream.bearer
+    number, size = first - 1, 0
+    items = []
+    for writer, note, body in encoded:
+        number += 1
+        if known is None or writer != known or number - bearer > DISTANCE:
+            known, bearer = writer, number
+            if not isinstance(writer, str) or len(writer.encode()) > 255:
+                raise WriteRejected("a writer id is at most 255 bytes of text")
+            body = bytes((len(writer.encode()),)) + writer.encode() + body
+            if skips and number == first:
+                body = struct.pack("<Q", stream.highest) + body
+                note |= GAP
+        items.append((stream.tag, number, note | number - bearer, body))
+        size += len(body) + OVERHEAD
+    if skips:
+        items.append(stream.state(number, event_bytes=stream.event_bytes + size))
+    return items, size
 
 
 def split_event(
@@ -246,7 +260,7 @@ def _replay(
             continue
         if bearer != number - (note & DISTANCE) or not whole:
             break
-        fields = {"writer_uuid": writer}
+        event = encoded_event(name, number, payload, writer)
         if details:
             try:
                 values = codec.decode(details)
@@ -256,8 +270,9 @@ def _replay(
                 )
             if type(values) is not list or len(values) != len(DETAIL_FIELDS):
                 break
-            fields.update(zip(DETAIL_FIELDS, values))
-        events.append(PersistentRepr.from_encoded(name, number, payload, **fields))
+            for field, value in zip(DETAIL_FIELDS, values):
+                event = event._with(field, value)
+        events.append(event)
         first = number + 1
         if first > last or len(events) == limit:
             if len(log.cursors) >= _MAX_CURSORS:

@@ -19,6 +19,7 @@ from perdure.flash.layout import (
     START,
     STATE,
     pack_header,
+    pack_record,
 )
 from perdure.flash.streams import Streams
 from perdure.persistence.errors import JournalError
@@ -198,6 +199,22 @@ class Log:
     def add(self, flags: int, tag: int, note: int, number: int, body: bytes) -> None:
         self.head.add(flags, tag, self.link, note, number, body)
         self.link = tag << 8 | self.link + 1 & 0xFF
+
+    def append_small(self, events: "list[Item]") -> None:
+        """Program one id's events, which fit the head. The caller counts them in."""
+        head, link = self.head, self.link
+        seed = self.blocks.salt + head.end
+        flags, last = BEGIN, events[-1][1]
+        data = b""
+        for tag, number, note, body in events:
+            if number == last:
+                flags |= COMMIT
+            data += pack_record(flags, tag, link, note, number, body, seed + len(data))
+            flags, link = 0, tag << 8 | link + 1 & 0xFF
+        self.blocks.program(head.block, head.end, data)
+        self.blocks.sync()
+        self.link = link
+        head.note(tag, head.end, head.end + len(data))
 
     def append(self, items: "list[Item]") -> "Steps":
         """Store items as one operation. The caller has made room."""

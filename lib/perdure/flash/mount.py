@@ -1,5 +1,7 @@
 """Finds the log on a device, and each id's state in it. Mounting never writes."""
 
+import gc
+
 from perdure.flash.blocks import Filling
 from perdure.flash.layout import (
     BEGIN,
@@ -24,6 +26,18 @@ if TYPE_CHECKING:
 
 def mount(blocks: "Blocks") -> "Log | None":
     """The log, or None if no block has a whole header."""
+    # `boot()` collects often, to keep modules together. Mounting makes much garbage
+    # and keeps little, and would spend most of its time on those collections.
+    threshold = getattr(gc, "threshold", lambda *amount: -1)
+    before = threshold()
+    try:
+        threshold(8 * before)
+        return _mount(blocks)
+    finally:
+        threshold(before)
+
+
+def _mount(blocks: "Blocks") -> "Log | None":
     # What a crashed process left unsynced must not vanish after we have shown it.
     blocks.sync()
     log = None

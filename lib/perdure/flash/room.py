@@ -1,6 +1,6 @@
 """Makes room before a write: moves the horizon, frees dead blocks, levels wear."""
 
-from perdure.flash.layout import MARK, OVERHEAD, PIECE, START
+from perdure.flash.layout import DISTANCE, MARK, OVERHEAD, PIECE, START
 from perdure.flash.log import ANY_TAG
 
 TYPE_CHECKING = False
@@ -134,6 +134,11 @@ def measure(log: "Log", index: int) -> int:
             if stream and (stream.damaged or not stream.deleted_to):
                 live += stop - start
             elif tag != MARK and not (stream and stream.deleted_to == stream.highest):
+                if stream and stop - start > 2 * PIECE:
+                    # Numbers rise, so one record of the next block may speak for all.
+                    later = next(log.walk(tag, index + 1, index + 2), None)
+                    if later and later[1][6] + DISTANCE <= stream.deleted_to:
+                        continue
                 for record in log.blocks.records(block, start, stop):
                     if stream and record[6] > stream.deleted_to:
                         live += stop - record[0]

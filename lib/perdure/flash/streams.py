@@ -26,7 +26,7 @@ class Damaged(JournalError):
 
 
 class Stream:
-    """One persistence id. A state record stores all but the last three fields."""
+    """One persistence id. A state record stores all but the last four fields."""
 
     # Defaults live on the class, so that an instance stores only what differs.
     name = ""
@@ -42,6 +42,8 @@ class Stream:
     # The writer id that the event numbered `bearer` carries for those after it.
     writer: "str | None" = None
     bearer = 0
+    # `highest` and `event_bytes` as the last deletion left them.
+    counted = (0, 0)
 
     def __init__(self, tag: int) -> None:
         self.tag = tag
