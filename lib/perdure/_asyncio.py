@@ -8,9 +8,10 @@ from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Awaitable, Callable
 
     from perdure.future import Future
+    from perdure.toolbox import Toolbox
 
 _asyncio: "Any" = asyncio
 
@@ -33,6 +34,17 @@ async def outcome_of(future: "Future[Any]") -> "Any":
 
 async def let_others_run() -> None:
     await asyncio.sleep(0)
+
+
+def begin_sleep(
+    toolbox: "Toolbox", ms: int, has_work: "Callable[[], object]"
+) -> "Awaitable[None]":
+    sleeper = toolbox._sleeper = AsyncSleeper()
+    if toolbox._streams:
+        from perdure._streams import sleep_beside
+
+        return sleep_beside(sleeper, ms, has_work, toolbox._streams)
+    return sleeper.sleep(ms, has_work)
 
 
 class AsyncSleeper:

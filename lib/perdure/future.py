@@ -161,7 +161,7 @@ class Future(Generic[T]):
         )
         return steps
 
-    if not TYPE_CHECKING:
+    if not TYPE_CHECKING and not _MICROPYTHON:
         __class_getitem__ = classmethod(lambda cls, item: cls)
 
 

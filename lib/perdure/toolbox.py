@@ -31,7 +31,12 @@ class Toolbox:
     _streams: "Streams" = ()
 
     def __init__(self, ticks_ms: "Callable[[], int] | None" = None) -> None:
-        self.ticks_ms = ticks_ms or getattr(time, "ticks_ms", None) or _cpython_ticks
+        if MICROPYTHON:
+            self.ticks_ms = ticks_ms or _time.ticks_ms
+        else:
+            # A virtual board lends CPython a `ticks_ms`.
+            ticks_ms = ticks_ms or getattr(time, "ticks_ms", None)
+            self.ticks_ms = ticks_ms or (lambda: _time.monotonic_ns() // 1_000_000)
         self._last_ticks = self.ticks_ms()
         self._now_ms = 0
         self._sleeper: Any = None
@@ -55,10 +60,11 @@ class Toolbox:
     def log(self, text: str, error: "BaseException | None" = None) -> None:
         """Print one line, and the error's traceback if there is one."""
         print("perdure:", text, file=_sys.stderr)
-        if error is not None and MICROPYTHON:
-            _sys.print_exception(error, _sys.stderr)
-        elif error is not None:
-            __import__("traceback").print_exception(error)
+        if error is not None:
+            if MICROPYTHON:
+                _sys.print_exception(error, _sys.stderr)
+            else:
+                __import__("traceback").print_exception(error)
 
     def sleep(self, ms: "int | None", has_work: "Callable[[], object]") -> None:
         """Block for `ms` (None: no timer is set), or until `wake` is called."""
@@ -72,14 +78,9 @@ class Toolbox:
         self, ms: "int | None", has_work: "Callable[[], object]"
     ) -> "Awaitable[None]":
         """The same as `sleep`, while other asyncio tasks run."""
-        from perdure._asyncio import AsyncSleeper
+        from perdure._asyncio import begin_sleep
 
-        sleeper = self._sleeper = AsyncSleeper()
-        if self._streams:
-            from perdure._streams import sleep_beside
-
-            return sleep_beside(sleeper, _capped(ms), has_work, self._streams)
-        return sleeper.sleep(_capped(ms), has_work)
+        return begin_sleep(self, _capped(ms), has_work)
 
     def _wake_for(self, stream: object, events: int) -> None:
         """End each sleep when `stream` can be read (1) or written (4). 0 undoes it."""
@@ -94,8 +95,3 @@ class Toolbox:
 
 def _capped(ms: "int | None") -> int:
     return LONGEST_SLEEP_MS if ms is None else min(ms, LONGEST_SLEEP_MS)
-
-
-def _cpython_ticks() -> int:
-    ticks: int = _time.monotonic_ns() // 1_000_000
-    return ticks

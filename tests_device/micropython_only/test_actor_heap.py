@@ -64,21 +64,25 @@ def test_a_mailbox_takes_memory_as_it_fills_and_gives_it_back():
     assert used() - idle <= 64 * SCALE
 
 
-def test_an_actor_that_fills_the_heap_is_restarted_and_the_rest_go_on():
-    def leak(actor):
-        actor.hoard = None
-        for size in 100_000, 1000, 0:
-            try:
-                while True:
-                    actor.hoard = actor.hoard, bytearray(size)
-            except MemoryError:
-                pass
-        actor.hoard = actor.hoard, bytearray(100)
+def fill_heap(actor, smallest=0):
+    """Ends with MemoryError. The bulk is not chained to the crumbs, because a stale
+    word on the C stack often points at one of those and would keep it all."""
+    actor.bulk, actor.crumbs = [], None
+    for size in 100_000, 1000:
+        try:
+            while True:
+                actor.bulk.append(bytes(size))
+        except MemoryError:
+            pass
+    while True:
+        actor.crumbs = actor.crumbs, bytes(smallest)
 
+
+def test_an_actor_that_fills_the_heap_is_restarted_and_the_rest_go_on():
     system = new_system()
     (greedy, seen), (other, other_seen) = puppet(system), puppet(system)
     for _ in range(2):
-        greedy.tell(leak)
+        greedy.tell(fill_heap)
         greedy.tell("restarted")
         tell_all(system, other, "fine")
     assert seen == ["restarted"] * 2 and other_seen == ["fine"] * 2
@@ -115,7 +119,7 @@ def test_a_boards_sleep_ends_when_an_interrupt_handler_wakes_it():
 
 class Hoarder(Actor):
     def __init__(self, children, size):
-        self.children, self.size, self.hoard = children, size, None
+        self.children, self.size = children, size
 
     def pre_start(self):
         for number in range(self.children):
@@ -124,13 +128,7 @@ class Hoarder(Actor):
 
     def receive(self, message):
         if message == "hoard":
-            for size in 100_000, 1000, self.size:
-                try:
-                    while True:
-                        self.hoard = self.hoard, bytes(size)
-                except MemoryError:
-                    if size == self.size:
-                        raise
+            fill_heap(self, self.size)
         self.reply(len(self.ref._children or ()))
 
 

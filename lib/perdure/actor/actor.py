@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _MAX_BEHAVIOURS = 1024
 
+_timer_class: "Callable[..., object] | None" = None
+
 
 class Actor:
     """Handles one message at a time. Subclasses need not call `__init__`.
@@ -144,9 +146,12 @@ class Actor:
         With `repeat` it comes again `delay_ms` after each time. With `fixed_rate` it
         repeats on the original beat, and makes up for beats that were missed.
         """
-        from perdure.actor.timers import Timer
+        global _timer_class
+        if _timer_class is None:  # An import is slow even when the module is loaded.
+            from perdure.actor.timers import Timer
 
-        Timer(cell_of(self), key, message, delay_ms, repeat, fixed_rate)
+            _timer_class = Timer
+        _timer_class(cell_of(self), key, message, delay_ms, repeat, fixed_rate)
 
     def cancel_timer(self, key: object) -> None:
         """The timer's message will not arrive, even if it is already queued."""

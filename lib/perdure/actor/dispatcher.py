@@ -38,6 +38,7 @@ class Dispatcher:
     # Remoting and connections to servers. Once a slice each is asked to `_poll()`.
     _polled: "tuple[Any, ...]" = ()
     _network: "Any"  # Remoting, if there is any.
+    _wind_up: "Callable[[Any], bool]"
     _awaited = False
 
     def __init__(self, toolbox: "Toolbox") -> None:
@@ -95,11 +96,13 @@ class Dispatcher:
             self._awaited = self._asleep = False
 
     def _sleep(self, ms: "int | None") -> None:
-        self._asleep = True
         try:
+            self._asleep = True
             self.toolbox.sleep(ms, self._has_work)
-        finally:
             self._asleep = False
+        except BaseException:  # Not `finally`, for the same reason as in `_work`.
+            self._asleep = False
+            raise
 
     def _has_work(self) -> object:
         return self._ready or self._signals or self._finished or self._interrupted
@@ -121,7 +124,7 @@ class Dispatcher:
                 while not next(self._turns, False):
                     self._turns = self._dispatch()  # An exception ended the last one.
                 idle_ms = 0
-            elif self._on_idle():
+            elif self._on_idle() and self._wind_up(self):
                 idle_ms = 0
             self._end_slice()
             return idle_ms
@@ -160,7 +163,7 @@ class Dispatcher:
             raise
 
     def _on_idle(self) -> bool:
-        """Do what has to wait for a quiet moment. True if that made more work."""
+        """Called at each quiet moment. True if `_wind_up` is due."""
         raise NotImplementedError
 
     def _dispatch(self) -> "Iterator[bool]":
@@ -232,13 +235,16 @@ class Dispatcher:
                 return False
         self._signals_in_a_row = 0
         if self._reserve is None and not signals:
-            try:
-                self._reserve = bytearray(_RESERVE_BYTES)
-            except MemoryError:
-                pass
-            while self._unlogged:
-                self._log(*self._unlogged.pop(0))
+            self._restock()
         return True
+
+    def _restock(self) -> None:
+        try:
+            self._reserve = bytearray(_RESERVE_BYTES)
+        except MemoryError:
+            pass
+        while self._unlogged:
+            self._log(*self._unlogged.pop(0))
 
     def _signal(self, call: "Callable[[Any], object]", subject: object) -> None:
         """Have `call(subject)` made before the next actor's turn."""

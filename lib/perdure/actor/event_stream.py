@@ -26,26 +26,30 @@ class EventStream:
         if not isinstance(ref, ActorRef) or not isinstance(cls, type):
             raise TypeError("subscribe takes a ref and a class: %r, %r" % (ref, cls))
         if ref._is_alive():
-            self._set(ref, self._others(ref, cls) + (cls,))
+            self._replace(ref, cls, [cls])
 
     def unsubscribe(self, ref: ActorRef, cls: "type | None" = None) -> None:
         """End one of the subscriptions of `ref`, or all of them."""
-        self._set(ref, () if cls is None else self._others(ref, cls))
+        self._replace(ref, cls, [])
 
     def publish(self, event: object) -> None:
         for ref, classes in self._subscriptions:
             if isinstance(event, classes):
                 ref.tell(event)
 
-    def _others(self, ref: ActorRef, cls: type) -> "tuple[type, ...]":
-        for subscriber, classes in self._subscriptions:
-            if subscriber is ref:
-                return tuple(other for other in classes if other is not cls)
-        return ()
-
-    def _set(self, ref: ActorRef, classes: "tuple[type, ...]") -> None:
-        kept = [entry for entry in self._subscriptions if entry[0] is not ref]
-        self._subscriptions = kept + [(ref, classes)] if classes else kept
+    def _replace(
+        self, ref: ActorRef, old: "type | None", classes: "list[type]"
+    ) -> None:
+        # A new list, since a `publish` may be going through the present one.
+        kept = []
+        for entry in self._subscriptions:
+            if entry[0] is not ref:
+                kept.append(entry)
+            elif old is not None:
+                classes += [cls for cls in entry[1] if cls is not old]
+        if classes:
+            kept.append((ref, tuple(classes)))
+        self._subscriptions = kept
 
     def _dead_letter(
         self,

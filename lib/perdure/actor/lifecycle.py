@@ -67,7 +67,10 @@ def spawn(
 def _is_valid(name: object) -> bool:
     if type(name) is not str or not 0 < len(name) <= _MAX_NAME or name[0] == "$":
         return False
-    return not any(char < " " or char == "/" or "~" < char < "\xa0" for char in name)
+    for char in name:
+        if char < " " or char == "/" or "~" < char < "\xa0":
+            return False
+    return True
 
 
 def start(cell: Cell, restarted_by: "BaseException | None" = None) -> None:
@@ -139,19 +142,14 @@ def children_of(cell: Cell) -> "list[Cell]":
 
 
 def once_children_stopped(cell: Cell, step: "Callable[[Cell], None]") -> None:
-    if _awaits_children(cell):
-        cell._after_children = step
-    else:
-        if cell._after_children:
-            cell._after_children = None
-        cell._system._signal(step, cell)
-
-
-def _awaits_children(cell: Cell) -> bool:
-    children = cell._children
-    return (
-        any(children[key]._state & STOPPING for key in children) if children else False
-    )
+    children: Any = cell._children or ()
+    for key in children:
+        if children[key]._state & STOPPING:
+            cell._after_children = step
+            return
+    if cell._after_children:
+        cell._after_children = None
+    cell._system._signal(step, cell)
 
 
 def stop(cell: Cell) -> None:

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
     from perdure.future import Future
 
+_ask: "Callable[[ActorRef, object, int], Future[Any]] | None" = None
+
 
 class ActorRef:
     """Stays valid across restarts, and never reaches a successor of the same name."""
@@ -24,9 +26,12 @@ class ActorRef:
 
     def ask(self, message: object, timeout_ms: int = 5000) -> "Future[Any]":
         """Tell, and return a future of the first reply. It fails with `AskTimeout`."""
-        from perdure.actor.ask import ask
+        global _ask
+        if _ask is None:  # An import is slow even when the module is loaded.
+            from perdure.actor.ask import ask
 
-        return ask(self, message, timeout_ms)
+            _ask = ask
+        return _ask(self, message, timeout_ms)
 
     def __repr__(self) -> str:
         return "<ActorRef %s>" % self.path

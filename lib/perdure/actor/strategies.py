@@ -2,7 +2,16 @@
 
 from perdure.actor.lifecycle import children_of
 from perdure.actor.ref import check_ms
-from perdure.actor.supervision import ESCALATE, RESTART, RESUME, STOP, default_decider
+from perdure.actor.supervision import (
+    ESCALATE,
+    RESTART,
+    RESUME,
+    STOP,
+    default_decider,
+    forgive,
+    release,
+    restart,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,6 +62,18 @@ class OneForOne:
             child._system._log(child, "failed too often, and is stopped", None)
             directive = STOP
         return directive, affected
+
+    def _resume(self, cell: "Cell") -> None:
+        # The failure may have been escalated from far below; all on its way resume.
+        failed: Any = cell
+        while failed is not None:
+            culprit = failed._escalated_by
+            if failed._actor is None:
+                restart(failed, failed._failure)  # It never started: nothing to keep.
+                break
+            forgive(failed)
+            failed = culprit
+        release(cell)
 
     def _count(self, cell: "Cell") -> bool:
         """Count a restart, and tell whether it is allowed."""

@@ -91,31 +91,18 @@ def _decide(child: "Cell") -> None:
         fail(parent, mistake, child)
         return
     if directive == RESUME:
-        _resume(child)
+        strategy._resume(child)
     elif directive == ESCALATE:
         fail(parent, error, child)
     else:
         for cell in affected:
             if directive == RESTART:
-                _restart(cell, error)
+                restart(cell, error)
             else:
                 cell._system.stop(cell)
 
 
-def _resume(cell: "Cell") -> None:
-    # The failure may have been escalated from far below; all on its way resume.
-    failed: Any = cell
-    while failed is not None:
-        culprit = failed._escalated_by
-        if failed._actor is None:
-            _restart(failed, failed._failure)  # It never started: nothing to keep.
-            break
-        _forgive(failed)
-        failed = culprit
-    release(cell)
-
-
-def _forgive(cell: "Cell") -> None:
+def forgive(cell: "Cell") -> None:
     if cell._state & FAILED:
         cell._state &= ~FAILED
         cell._failure = None
@@ -123,7 +110,7 @@ def _forgive(cell: "Cell") -> None:
             cell._escalated_by = None
 
 
-def _restart(cell: "Cell", error: BaseException) -> None:
+def restart(cell: "Cell", error: BaseException) -> None:
     if not cell._state & (STARTING | STOPPING):
         cell._state |= STARTING
         _suspend_descendants(cell)
@@ -137,11 +124,11 @@ def _retire(cell: "Cell", error: BaseException) -> None:
         if cell._state & STOPPING:
             return
         survivors = lifecycle.children_of(cell)
-        _forgive(cell)
+        forgive(cell)
         lifecycle.start(cell, error)
         if cell._actor is not None:
             for child in survivors:
-                _restart(child, error)
+                restart(child, error)
 
     if cell._state & STOPPING:
         return

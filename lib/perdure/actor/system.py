@@ -2,7 +2,7 @@
 
 from perdure.actor import lifecycle
 from perdure.actor.actor import Actor
-from perdure.actor.cell import DEAD, STOPPING, Cell
+from perdure.actor.cell import DEAD, Cell
 from perdure.actor.dispatcher import Dispatcher
 from perdure.actor.event_stream import EventStream
 from perdure.future import Future
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from perdure.actor.ref import ActorRef
 
     E = TypeVar("E")
-
-_SHUTDOWN_PATIENCE_MS = 30_000
 
 
 class ActorSystem(Dispatcher):
@@ -95,15 +93,13 @@ class ActorSystem(Dispatcher):
         Calls to the stores are seen to their end. If a `run` method is under way, it
         does that waiting; otherwise this does.
         """
+        from perdure.actor.shutdown import waits
+
         lifecycle.stop(self._user)
         if not self._busy:
             self.run_until_idle()
-            # With an end, since Ctrl-C may have left the library's work in pieces.
-            end_ms = self.toolbox.now_ms() + _SHUTDOWN_PATIENCE_MS
-            while not (self._finished or self._asleep or self._awaited):
-                if not any(self._unfinished) or self.toolbox.now_ms() >= end_ms:
-                    break
-                self.run_for(10)
+            for ms in waits(self):
+                self.run_for(ms)
         return self._closed
 
     def _guardian(self, name: str) -> Cell:
@@ -114,22 +110,8 @@ class ActorSystem(Dispatcher):
     def _on_idle(self) -> bool:
         if self._finished or not self._user._state & DEAD:
             return False
-        # Not before now, so that the stores have served what `post_stop` asked.
-        if not self._library._state & STOPPING:
-            if any(self._unfinished):
-                return False
-            lifecycle.stop(self._library)
-            return True
-        self._finished = True
-        # What is left are timeouts. Nobody should wait for those now.
-        for alarm in self._scheduler.alarms[:]:
-            self._scheduler.cancel(alarm)
-            alarm[2](alarm[3])
-        while self._closers:
-            try:
-                self._closers.pop()()
-            except Exception as error:
-                self._log(self._library, "failed in a shutdown callback", error)
-        self._closed.set_result(None)
-        self._wake()
+        from perdure.actor.shutdown import wind_up
+
+        # For `_work` to call: from here, closers would have one frame less of stack.
+        self._wind_up = wind_up
         return True

@@ -1,0 +1,45 @@
+"""The end of a system, which most boards never see and so need not load."""
+
+from perdure.actor import lifecycle
+from perdure.actor.cell import STOPPING
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Iterator
+
+    from perdure.actor.system import ActorSystem
+
+_PATIENCE_MS = 30_000
+
+
+def waits(system: "ActorSystem") -> "Iterator[int]":
+    """How long to run next, for as long as the stores are still at work."""
+    # With an end, since Ctrl-C may have left the library's work in pieces.
+    end_ms = system.toolbox.now_ms() + _PATIENCE_MS
+    while not (system._finished or system._asleep or system._awaited):
+        if not any(system._unfinished) or system.toolbox.now_ms() >= end_ms:
+            break
+        yield 10
+
+
+def wind_up(system: "ActorSystem") -> bool:
+    """The next step once the app's actors are gone. False if it has to wait."""
+    # Not before now, so that the stores have served what `post_stop` asked.
+    if not system._library._state & STOPPING:
+        if any(system._unfinished):
+            return False
+        lifecycle.stop(system._library)
+        return True
+    system._finished = True
+    # What is left are timeouts. Nobody should wait for those now.
+    for alarm in system._scheduler.alarms[:]:
+        system._scheduler.cancel(alarm)
+        alarm[2](alarm[3])
+    while system._closers:
+        try:
+            system._closers.pop()()
+        except Exception as error:
+            system._log(system._library, "failed in a shutdown callback", error)
+    system._closed.set_result(None)
+    system._wake()
+    return True
