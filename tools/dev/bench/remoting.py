@@ -47,13 +47,12 @@ def main() -> int:
     print(f"{build}; 160 KiB of heap; UDP on loopback", flush=True)
     first, *others = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
-        compile_packages(compiler, Path(folder), packed=False)
+        compile_packages(compiler, Path(folder))
         workloads = Path(folder, _WORKLOADS.name)
         write_workloads(workloads)
         command = [str(build.path), "-X", "heapsize=160K", str(workloads)]
         env = {**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{folder}"}
         subprocess.run([*command, "heap"], env=env, check=True)
-        compile_packages(compiler, Path(folder))
         for second in [*others[:1], first]:
             print("On one core:" if second == first else "On a core each:", flush=True)
             race(command, env, (first, second))

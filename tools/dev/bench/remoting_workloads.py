@@ -184,7 +184,7 @@ def heap() -> None:
         if used() - before > 2048:
             break
     for title, names in (
-        ("remoting over UDP", "contracts udp frames link node extension"),
+        ("remoting over UDP", "udp"),  # The package itself has the rest.
         ("refs", "refs"),
         ("watching them", "watch"),
         ("host names", "names"),
