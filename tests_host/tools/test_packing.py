@@ -97,14 +97,14 @@ def test_a_constant_is_inlined_only_where_it_is_meant_and_never_changes(both_way
 
 def test_private_names_that_can_meet_stay_apart(both_ways):
     sources = library(
-        __init__="_EXPORTS = ('actor.system Left Right mark ',)",
+        __init__="_EXPORTS = ('actor.system Journal SnapshotStore mark ',)",
         head="""
             class Base:
                 _base = 1
-            class Left(Base):
+            class Journal(Base):
                 _left = 2
                 def left(self): return self._base, self._left
-            class Right:
+            class SnapshotStore:
                 _right = 3
                 def right(self): return self._right, getattr(self, "_spelt")
                 _spelt = 4
@@ -114,8 +114,8 @@ def test_private_names_that_can_meet_stay_apart(both_ways):
         """,
     )
     code = """
-        from perdure.actor.system import Left, Right, mark
-        class Both(Left, Right):
+        from perdure.actor.system import Journal, SnapshotStore, mark
+        class Both(Journal, SnapshotStore):
             pass
         both = Both()
         print(mark(both), both.left(), both.right())

@@ -4,7 +4,6 @@ MicroPython keeps each distinct name on the heap, in a table that grows by doubl
 """
 
 import ast
-import builtins
 import itertools
 import re
 import string
@@ -16,9 +15,13 @@ from perdure_tools.packing.scopes import Function, bound_by, parameters
 # The manual tells authors of transports to call it.
 _OFFERED = {"_wake_for"}
 # Where a name is set through something other than `self`, on whatever object.
-_ANYWHERE = "anywhere"
-# An app may inherit from any two public classes at once.
-_PUBLIC = "public"
+_ANYWHERE = "any object"
+# An app's class may extend any two of these, or of their public subclasses, at once.
+_CONTRACTS = """
+Actor BlockListProvider ClusterProvider Exception Extension ExtensionId Journal
+PlacementLock SnapshotStore Toolbox Transport ValueError
+""".split()
+_APPS_CLASS = "an app's class"
 
 
 def is_private(name: str) -> bool:
@@ -30,18 +33,17 @@ def short_names(
 ) -> dict[str, str]:
     """For each private name that the library sets, and that no text of it mentions."""
     files = list(files)
-    families = _families(files, exported)
-    # The namespaces that hold each name: files, and families of classes.
+    heirs = _heirs(files, exported)
+    # The namespaces that hold each name: files, and classes with their instances.
     places: dict[str, set[object]] = defaultdict(set)
     mentioned = set(_OFFERED)
     for tree in files:
-        for name, place in _settings(tree, families):
+        for name, place in _settings(tree):
             if is_private(name):
-                places[name].add(place)
+                places[name] |= heirs.get(place, {place})
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 mentioned.update(re.findall(r"\w+", node.value))
-    # An empty set for each short name that is given out, to fill with its places.
     occupied: dict[str, set[object]] = defaultdict(set)
     short = {}
     for name, wanted in places.items():
@@ -68,55 +70,59 @@ def _spellings() -> Iterator[str]:
             yield from (f"_{digit}{''.join(rest)}" for digit in string.digits)
 
 
-def _families(files: list[ast.Module], exported: Collection[str]) -> dict[str, str]:
-    """One name for all classes that are related by inheritance, by each one's name."""
-    parent: dict[str, str] = {}
-
-    def root(name: str) -> str:
-        while parent.setdefault(name, name) != name:
-            name = parent[name]
-        return name
-
+def _heirs(
+    files: list[ast.Module], exported: Collection[str]
+) -> dict[object, set[object]]:
+    """For each class's name, the classes whose instances have its attributes."""
     nodes = [node for tree in files for node in ast.walk(tree)]
-    classes = [node for node in nodes if isinstance(node, ast.ClassDef)]
-    own = {each.name for each in classes}
-    aliases = {n.asname: n.name for n in nodes if isinstance(n, ast.alias) and n.asname}
-    for each in classes:
-        bases = [ast.unparse(base).rpartition(".")[2] for base in each.bases]
-        bases = [aliases.get(base, base) for base in bases]
-        # A base that is not plainly one of the library's classes may be any of them.
-        kin = [b if b in own else _PUBLIC for b in bases if not hasattr(builtins, b)]
-        for relative in kin + [_PUBLIC] * (each.name in exported):
-            parent[root(each.name)] = root(relative)
-    return {each.name: root(each.name) for each in classes}
-
-
-def _settings(
-    tree: ast.Module, families: Mapping[str, str]
-) -> Iterator[tuple[str, object]]:
-    """Each name that a file sets, with the namespace that it is set in."""
-
-    def within(
-        node: ast.AST, family: str, in_body: bool
-    ) -> Iterator[tuple[str, object]]:
-        if name := bound_by(node):
-            yield name, family if in_body else tree
+    # What else a base's name may stand for, and what each class extends.
+    above: dict[str, set[str]] = defaultdict(set)
+    for node in nodes:
         match node:
-            case ast.Name(name) | ast.arg(name) if in_body:
-                yield name, family  # A class's body looks there first.
+            case ast.ClassDef(name, bases):
+                above[name] |= {ast.unparse(b).rpartition(".")[2] for b in bases}
+            case ast.alias(name, str(alias)) | ast.Assign(
+                [ast.Name(alias)], ast.Name(name)
+            ):
+                above[alias].add(name)
+    heirs: dict[object, set[object]] = defaultdict(set)
+    for name in {node.name for node in nodes if isinstance(node, ast.ClassDef)}:
+        line = [name]
+        for each in line:
+            line += above[each].difference(line)
+        is_open = name in exported and not set(line).isdisjoint(_CONTRACTS)
+        for each in line:
+            heirs[each] |= {name, _APPS_CLASS} if is_open else {name}
+    return heirs
+
+
+def _settings(tree: ast.Module) -> Iterator[tuple[str, object]]:
+    """Each name that a file sets, and where: in the file, a named class, or anywhere."""
+    waiting: list[tuple[ast.AST, str, bool]] = [(tree, _ANYWHERE, False)]
+    while waiting:
+        node, within, in_class_body = waiting.pop()
+        if name := bound_by(node):
+            yield name, within if in_class_body else tree
+        match node:
+            case ast.Name(name) if in_class_body:
+                yield name, within  # A class's body looks there first.
             case ast.arg(name):
                 yield name, tree
             case ast.Attribute(owner, name, ast.Store()):
                 is_own = isinstance(owner, ast.Name) and owner.id == "self"
-                yield name, family if is_own else _ANYWHERE
+                yield name, within if is_own else _ANYWHERE
             case ast.ClassDef(name):
-                family, in_body = families[name], True
+                within, in_class_body = name, True
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
-                in_body = False
-        for child in ast.iter_child_nodes(node):
-            yield from within(child, family, in_body)
-
-    return within(tree, _ANYWHERE, False)
+                # Its defaults and decorators belong to the scope around it.
+                outside = [node.args, *getattr(node, "decorator_list", ())]
+                for part in outside if in_class_body else ():
+                    yield from (
+                        (n.id, within) for n in ast.walk(part) if type(n) is ast.Name
+                    )
+                in_class_body = False
+        children = reversed(list(ast.iter_child_nodes(node)))
+        waiting += [(child, within, in_class_body) for child in children]
 
 
 def rename(tree: ast.AST, new: Mapping[str, str]) -> None:
