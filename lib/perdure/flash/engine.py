@@ -51,10 +51,10 @@ class Engine:
         self._warned = False
 
     def mounted(self) -> "Log":
-        return self._adopt(self.log or mounter()(self._blocks))
+        return self._adopt(self.log or _mounter()(self._blocks))
 
     def _mounting(self) -> "Steps":
-        return self._adopt(self.log or (yield mounter(), self._blocks))
+        return self._adopt(self.log or (yield _mounter(), self._blocks))
 
     def _adopt(self, log: "Log | None") -> "Log":
         self.log = log
@@ -239,8 +239,7 @@ class Engine:
             self.publish(JournalNearlyFull(used, capacity))
 
 
-def mounter() -> "Callable[[Blocks], Log | None]":
-    """Nothing keeps hold of the code that mounts, so that a board may unload it."""
+def _mounter() -> "Callable[[Blocks], Log | None]":
     from perdure.flash.mount import mount
 
     return mount

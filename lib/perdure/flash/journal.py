@@ -3,8 +3,8 @@
 import struct
 
 from perdure import codec
-from perdure.flash.layout import CONTINUED, DETAILS, DISTANCE, GAP, OVERHEAD
-from perdure.flash.room import DELETION, ORDINARY
+from perdure.flash.layout import DETAILS, DISTANCE, GAP, OVERHEAD
+from perdure.flash.room import ORDINARY
 from perdure.flash.streams import Damaged
 from perdure.future import failed, ready
 from perdure.persistence.errors import JournalError, WriteRejected
@@ -83,8 +83,11 @@ class FlashJournal(Journal):
     def delete_messages_to(
         self, persistence_id: str, to_sequence_nr: int
     ) -> "Future[None]":
-        return self._engine.submit(
-            JournalError, self._delete, persistence_id, to_sequence_nr
+        from perdure.flash.deletion import delete
+
+        engine = self._engine
+        return engine.submit(
+            JournalError, delete, engine, persistence_id, to_sequence_nr
         )
 
     def highest_sequence_nr(self, persistence_id: str) -> "Future[int]":
@@ -111,27 +114,6 @@ class FlashJournal(Journal):
         yield self._engine.write(log, stream, items, ORDINARY)
         stream = self._engine.mounted().streams.at(stream.tag)
         stream.writer, stream.bearer = encoded[-1][0], number - (note & DISTANCE)
-
-    def _delete(self, log: "Log", name: str, last: int) -> "Steps":
-        stream = log.streams.find(name)
-        last = min(last, stream.highest)
-        if last <= stream.deleted_to:
-            return
-        # What goes is counted from the nearest number up to which the size is known.
-        highest = stream.highest
-        known = (highest, stream.event_bytes), (stream.deleted_to, 0), stream.counted
-        number, gone = min(known, key=lambda pair: abs(pair[0] - last))
-        gone += yield _size(log, stream.tag, number + 1, last)
-        gone -= yield _size(log, stream.tag, last + 1, number)
-        size = max(stream.event_bytes - gone, 0)
-        if last == stream.highest:
-            stream.writer = None
-        state = stream.state(deleted_to=last, event_bytes=size)
-        yield self._engine.write(log, stream, [state], DELETION)
-        log = self._engine.mounted()
-        log.forget_measurements()
-        # Retention deletes up to about here next time.
-        log.streams.at(stream.tag).counted = highest, size
 
 
 def _items(
@@ -201,20 +183,6 @@ def _names(log: "Log") -> "list[str]":
             "the flash is damaged where it names an id. Run `perdure repair`."
         )
     return sorted(stream.name for stream in streams if stream.highest or stream.damaged)
-
-
-def _size(log: "Log", tag: int, first: int, last: int) -> "Steps":
-    size = 0
-    if first <= last:
-        for _, record in log.walk(tag, log.locate(tag, first), len(log.order)):
-            _, _, flags, _, _, _, number, body = record
-            if first <= number <= last:
-                size += len(body) + (0 if flags & CONTINUED else OVERHEAD)
-            if number > last:
-                break
-            if number % 256 == 0:
-                yield
-    return size
 
 
 def _replay(

@@ -1,8 +1,11 @@
-"""Finds the log on a device, and each id's state in it. Mounting never writes."""
+"""Finds the log on a device, and each id's state in it. Mounting never writes.
+
+Nothing keeps hold of this module, so that a board may unload it.
+"""
 
 import gc
 
-from perdure.flash.blocks import Filling
+from perdure.flash.blocks import Blocks, Filling
 from perdure.flash.layout import (
     BEGIN,
     COMMIT,
@@ -21,23 +24,54 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perdure.flash.blocks import Blocks
+_WHOLE = BEGIN | COMMIT
 
 
-def mount(blocks: "Blocks") -> "Log | None":
-    """The log, or None if no block has a whole header."""
+def open_log(
+    device: "Any", program_size: int, store_id: int
+) -> "tuple[Blocks, Log | None]":
+    """Mount the log, which is first made if the device is blank."""
+    if not 0 <= store_id <= 0xFFFFFFFF:
+        raise ValueError("store_id must fit 32 bits, unlike %r" % store_id)
+    blocks = _checked_geometry(device, program_size)
     # `boot()` collects often, to keep modules together. Mounting makes much garbage
     # and keeps little, and would spend most of its time on those collections.
     threshold = getattr(gc, "threshold", lambda *amount: -1)
     before = threshold()
     try:
         threshold(8 * before)
-        return _mount(blocks)
+        log = mount(blocks)
     finally:
         threshold(before)
+    if log is None:
+        from perdure.flash.formatting import format_region
+
+        format_region(blocks, store_id)
+    return blocks, log or mount(blocks)
 
 
-def _mount(blocks: "Blocks") -> "Log | None":
+def _checked_geometry(device: "Any", program_size: int) -> Blocks:
+    size = device.ioctl(5, 0) or 512
+    if size & size - 1 or size > 65_536 or program_size < 1 or size % program_size:
+        raise ValueError(
+            "a block must be a power of two up to 65,536 bytes and a multiple of "
+            "program_size, unlike %d and %d" % (size, program_size)
+        )
+    if size < 4096:
+        from perdure.flash.small_blocks import GroupedBlocks
+
+        device = GroupedBlocks(device, size)
+    blocks = Blocks(device, program_size)
+    if not 6 <= blocks.count <= 65_535:
+        raise JournalError(
+            "a journal needs 6 to 65,535 blocks of %d bytes, and the region has %d"
+            % (blocks.size, blocks.count)
+        )
+    return blocks
+
+
+def mount(blocks: Blocks) -> "Log | None":
+    """The log, or None if no block has a whole header."""
     # What a crashed process left unsynced must not vanish after we have shown it.
     blocks.sync()
     log = None
@@ -166,6 +200,7 @@ def _scan(log: Log) -> "tuple[int, int, bool]":
     changes: "list[Any]" = []
     intact = True
     flags = 0
+    add_events = log.streams.add_events
     for index in range(first, len(order)):
         block = order[index]
         key = log.keys[block]
@@ -189,6 +224,10 @@ def _scan(log: Log) -> "tuple[int, int, bool]":
             head.note(tag, offset, end)
             if tag & 3 == EVENT:
                 size = len(body) + (0 if flags & CONTINUED else OVERHEAD)
+                if flags == _WHOLE:  # The usual record, which needs no list.
+                    add_events(tag, number, size)
+                    committed = index, end, tag << 8 | counter
+                    continue
                 if changes and changes[-1][0] == tag and changes[-1][1] >= 0:
                     size += changes.pop()[2]
                 changes.append((tag, number, size, key))

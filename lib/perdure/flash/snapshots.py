@@ -1,4 +1,4 @@
-"""The snapshot store of a `FlashStore`.
+"""Saves, finds and deletes the snapshots in a log. Loaded on need.
 
 An id's snapshots get rising serials. Its state record says which serials are live,
 and where the top snapshot is: the one with the highest sequence number.
@@ -11,7 +11,7 @@ from perdure.flash.layout import CONTINUED, OVERHEAD, SNAPSHOT
 from perdure.flash.room import DELETION, ORDINARY, SMALL_SNAPSHOT
 from perdure.future import failed
 from perdure.persistence.errors import CorruptSnapshot, SnapshotError
-from perdure.persistence.stores import SnapshotStore, decode_snapshot
+from perdure.persistence.stores import decode_snapshot
 from perdure.persistence.values import (
     MAX_SEQUENCE_NR,
     SnapshotMetadata,
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from perdure.flash.log import Log
     from perdure.flash.streams import Stream
     from perdure.future import Future
-    from perdure.persistence.values import Snapshot
 
 MAX_RANGES = 80
 # Number, timestamp, and the length of the extra metadata that precedes the data.
@@ -35,78 +34,50 @@ PREFIX = "<QQI"
 PREFIX_SIZE = 20
 
 
-class FlashSnapshots(SnapshotStore):
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
+def save(engine: "Engine", metadata: SnapshotMetadata, data: object) -> "Future[None]":
+    name, number = metadata.persistence_id, metadata.sequence_nr
+    try:
+        for value in (number, metadata.timestamp):
+            if not isinstance(value, int) or not 0 <= value <= MAX_SEQUENCE_NR:
+                raise ValueError("%r is no sequence number or timestamp" % (value,))
+        extra = b"" if metadata.metadata is None else codec.encode(metadata.metadata)
+        prefix = struct.pack(PREFIX, number, metadata.timestamp, len(extra))
+        body = prefix + extra + codec.encode(data)
+    except ValueError as error:
+        return failed(SnapshotError("a snapshot of %r: %s" % (name, error)))
+    return engine.submit(SnapshotError, _save, engine, name, number, body)
 
-    def save_snapshot(self, metadata: SnapshotMetadata, data: object) -> "Future[None]":
-        name, number = metadata.persistence_id, metadata.sequence_nr
-        try:
-            for value in (number, metadata.timestamp):
-                if not isinstance(value, int) or not 0 <= value <= MAX_SEQUENCE_NR:
-                    raise ValueError("%r is no sequence number or timestamp" % (value,))
-            extra = (
-                b"" if metadata.metadata is None else codec.encode(metadata.metadata)
-            )
-            prefix = struct.pack(PREFIX, number, metadata.timestamp, len(extra))
-            body = prefix + extra + codec.encode(data)
-        except ValueError as error:
-            return failed(SnapshotError("a snapshot of %r: %s" % (name, error)))
-        return self._engine.submit(SnapshotError, self._save, name, number, body)
 
-    def load_snapshot(
-        self, persistence_id: str, criteria: SnapshotSelectionCriteria
-    ) -> "Future[Snapshot | None]":
-        return self._engine.submit(SnapshotError, _load, persistence_id, criteria)
+def _save(log: "Log", engine: "Engine", name: str, number: int, body: bytes) -> "Steps":
+    stream = log.streams.find(name)
+    summary, ranges = list(stream.snapshot_summary()), list(stream.serial_ranges())
+    may_replace = ranges and number <= summary[4]
+    if may_replace:
+        same = SnapshotSelectionCriteria(number, MAX_SEQUENCE_NR, number)
+        summary, ranges = yield _without(log, stream, same)
+    serial = summary[0]
+    if not ranges or number > summary[4]:
+        summary[2:] = [serial, log.position()[0], number]
+    summary[0] += 1
+    summary[1] += len(body) + OVERHEAD
+    _extend(ranges, serial)
+    items = [(stream.tag | SNAPSHOT, serial, 0, body), _state(stream, summary, ranges)]
+    # Recovery starts at the next event, which then needs no earlier one's help.
+    stream.writer = None
+    kind = SMALL_SNAPSHOT if len(body) <= 1024 + 128 else ORDINARY
+    yield engine.write(log, stream, items, kind)
+    if may_replace:
+        engine.mounted().forget_measurements()
 
-    def delete_snapshot(self, metadata: SnapshotMetadata) -> "Future[None]":
-        number, time = metadata.sequence_nr, metadata.timestamp
-        exactly = SnapshotSelectionCriteria(
-            number, time or MAX_SEQUENCE_NR, number, time
-        )
-        return self.delete_snapshots(metadata.persistence_id, exactly)
 
-    def delete_snapshots(
-        self, persistence_id: str, criteria: SnapshotSelectionCriteria
-    ) -> "Future[None]":
-        return self._engine.submit(
-            SnapshotError, self._delete, persistence_id, criteria
-        )
-
-    def _save(self, log: "Log", name: str, number: int, body: bytes) -> "Steps":
-        stream = log.streams.find(name)
-        summary, ranges = list(stream.snapshot_summary()), list(stream.serial_ranges())
-        may_replace = ranges and number <= summary[4]
-        if may_replace:
-            same = SnapshotSelectionCriteria(number, MAX_SEQUENCE_NR, number)
-            summary, ranges = yield _without(log, stream, same)
-        serial = summary[0]
-        if not ranges or number > summary[4]:
-            summary[2:] = [serial, log.position()[0], number]
-        summary[0] += 1
-        summary[1] += len(body) + OVERHEAD
-        _extend(ranges, serial)
-        items = [
-            (stream.tag | SNAPSHOT, serial, 0, body),
-            _state(stream, summary, ranges),
-        ]
-        # Recovery starts at the next event, which then needs no earlier one's help.
-        stream.writer = None
-        kind = SMALL_SNAPSHOT if len(body) <= 1024 + 128 else ORDINARY
-        yield self._engine.write(log, stream, items, kind)
-        if may_replace:
-            self._engine.mounted().forget_measurements()
-
-    def _delete(
-        self, log: "Log", name: str, criteria: SnapshotSelectionCriteria
-    ) -> "Steps":
-        stream = log.streams.find(name)
-        summary, ranges = yield _without(log, stream, criteria)
-        if ranges != list(stream.serial_ranges()):
-            yield self._engine.write(
-                log, stream, [_state(stream, summary, ranges)], DELETION
-            )
-            self._engine.mounted().forget_measurements()
+def delete(
+    log: "Log", engine: "Engine", name: str, criteria: SnapshotSelectionCriteria
+) -> "Steps":
+    stream = log.streams.find(name)
+    summary, ranges = yield _without(log, stream, criteria)
+    if ranges != list(stream.serial_ranges()):
+        yield engine.write(log, stream, [_state(stream, summary, ranges)], DELETION)
+        engine.mounted().forget_measurements()
 
 
 def _extend(ranges: "list[int]", serial: int) -> None:
@@ -185,8 +156,8 @@ def _without(
     return summary, ranges
 
 
-def _load(log: "Log", name: str, criteria: SnapshotSelectionCriteria) -> "Steps":
-    stream = log.streams.find(name)
+def load(log: "Log", stream: "Stream", criteria: SnapshotSelectionCriteria) -> "Steps":
+    name = stream.name
     _, _, serial, key, number = stream.snapshot_summary()
     if not stream.serial_ranges() or number < criteria.min_sequence_nr:
         return None

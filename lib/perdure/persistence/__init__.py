@@ -15,10 +15,8 @@ _EXPORTS = (
     "LoopMessageSuccess RecoverySuccess ReplayedMessage ReplayMessages "
     "ReplayMessagesFailure WriteMessageFailure WriteMessageRejected WriteMessages "
     "WriteMessagesFailed WriteMessagesSuccessful WriteMessageSuccess ",
-    "*snapshot_protocol DeleteSnapshot DeleteSnapshotFailure DeleteSnapshots "
-    "DeleteSnapshotsFailure DeleteSnapshotsSuccess DeleteSnapshotSuccess "
-    "LoadSnapshot LoadSnapshotFailed LoadSnapshotResult SaveSnapshot "
-    "SaveSnapshotFailure SaveSnapshotSuccess SnapshotMessage SnapshotResponse ",
+    "*snapshot_protocol LoadSnapshot LoadSnapshotFailed LoadSnapshotResult "
+    "SnapshotMessage SnapshotResponse ",
     "*store_actor ",
     "*journal_actor JournalActor ",
     "*snapshot_actor SnapshotActor ",
@@ -31,6 +29,9 @@ _EXPORTS = (
     "*persistent_actor PersistentActor ",
     "delivery AtLeastOnceDelivery MaxUnconfirmedMessagesExceeded UnconfirmedWarning ",
     "forwarding Confirmed Forwarded ",
+    "*snapshot_changes DeleteSnapshot DeleteSnapshotFailure DeleteSnapshots "
+    "DeleteSnapshotsFailure DeleteSnapshotsSuccess DeleteSnapshotSuccess "
+    "SaveSnapshot SaveSnapshotFailure SaveSnapshotSuccess ",
     "*errand ",
     "*claims ",
     "retention Retention ",

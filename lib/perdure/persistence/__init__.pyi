@@ -70,19 +70,26 @@ from perdure.persistence.query import follow as follow
 from perdure.persistence.query import persistence_ids as persistence_ids
 from perdure.persistence.retention import Retention as Retention
 from perdure.persistence.snapshot_actor import SnapshotActor as SnapshotActor
-from perdure.persistence.snapshot_protocol import DeleteSnapshot as DeleteSnapshot
-from perdure.persistence.snapshot_protocol import (
+from perdure.persistence.snapshot_changes import DeleteSnapshot as DeleteSnapshot
+from perdure.persistence.snapshot_changes import (
     DeleteSnapshotFailure as DeleteSnapshotFailure,
 )
-from perdure.persistence.snapshot_protocol import DeleteSnapshots as DeleteSnapshots
-from perdure.persistence.snapshot_protocol import (
+from perdure.persistence.snapshot_changes import DeleteSnapshots as DeleteSnapshots
+from perdure.persistence.snapshot_changes import (
     DeleteSnapshotsFailure as DeleteSnapshotsFailure,
 )
-from perdure.persistence.snapshot_protocol import (
+from perdure.persistence.snapshot_changes import (
     DeleteSnapshotsSuccess as DeleteSnapshotsSuccess,
 )
-from perdure.persistence.snapshot_protocol import (
+from perdure.persistence.snapshot_changes import (
     DeleteSnapshotSuccess as DeleteSnapshotSuccess,
+)
+from perdure.persistence.snapshot_changes import SaveSnapshot as SaveSnapshot
+from perdure.persistence.snapshot_changes import (
+    SaveSnapshotFailure as SaveSnapshotFailure,
+)
+from perdure.persistence.snapshot_changes import (
+    SaveSnapshotSuccess as SaveSnapshotSuccess,
 )
 from perdure.persistence.snapshot_protocol import LoadSnapshot as LoadSnapshot
 from perdure.persistence.snapshot_protocol import (
@@ -90,13 +97,6 @@ from perdure.persistence.snapshot_protocol import (
 )
 from perdure.persistence.snapshot_protocol import (
     LoadSnapshotResult as LoadSnapshotResult,
-)
-from perdure.persistence.snapshot_protocol import SaveSnapshot as SaveSnapshot
-from perdure.persistence.snapshot_protocol import (
-    SaveSnapshotFailure as SaveSnapshotFailure,
-)
-from perdure.persistence.snapshot_protocol import (
-    SaveSnapshotSuccess as SaveSnapshotSuccess,
 )
 from perdure.persistence.snapshot_protocol import SnapshotMessage as SnapshotMessage
 from perdure.persistence.snapshot_protocol import SnapshotResponse as SnapshotResponse

@@ -8,16 +8,14 @@ from binascii import hexlify
 
 from perdure import codec
 from perdure.actor.actor import cell_of
-from perdure.actor.cell import FAILED, HELD, PAUSED, URGENT, Queue
+from perdure.actor.cell import HELD, PAUSED, URGENT, Queue
 from perdure.actor.lifecycle import run_hook
 from perdure.actor.ref import check_returned
 from perdure.actor.supervision import ActorInitializationError, fail
 from perdure.persistence import journal_protocol as journal
-from perdure.persistence import snapshot_protocol as snapshots
 from perdure.persistence.errors import (
     JournalFull,
     PersistenceError,
-    SnapshotError,
     WriteRejected,
 )
 from perdure.persistence.extension import check_id, extension_of
@@ -26,7 +24,7 @@ from perdure.persistence.state import (
     PersistentActorState,
     StashingHandlerInvocation,
 )
-from perdure.persistence.values import Recovery, SnapshotMetadata, encoded_event
+from perdure.persistence.values import Recovery, encoded_event
 from perdure.toolbox import TICKS_MASK
 
 TYPE_CHECKING = False
@@ -38,6 +36,7 @@ if TYPE_CHECKING:
     from perdure.persistence.recovery import Recoverer
     from perdure.persistence.retention import Retainer
     from perdure.persistence.state import PendingHandlerInvocation
+    from perdure.persistence.values import SnapshotMetadata
 
 # With this many handlers pending, commands wait even after `persist_async`.
 _MAX_PENDING = 1024
@@ -46,12 +45,6 @@ _MAX_AT_ONCE = 8
 _PROCESSING = PersistentActorState.ProcessingCommands
 _PERSISTING = PersistentActorState.PersistingEvents
 _DEFERRED = "deferred"
-_AS_COMMANDS = (
-    journal.DeleteMessagesSuccess,
-    journal.DeleteMessagesFailure,
-    snapshots._AboutOne,
-    snapshots._AboutMany,
-)
 
 
 class PersistentActorBase:
@@ -144,10 +137,10 @@ class PersistentActorBase:
                     cell._urgent.insert(0, response)  # type: ignore[union-attr]
                     cell._state |= URGENT
             return True
-        elif isinstance(response, _AS_COMMANDS):
+        elif response._is_command:
             self._cell._post(response)
-            if isinstance(response, snapshots.SaveSnapshotFailure):
-                run_hook(self._cell, "on_snapshot_failure", response.cause)
+            if hasattr(response, "_hook"):
+                run_hook(self._cell, response._hook, response.cause)
         elif not is_ours:
             pass
         elif self._recoverer is not None:
@@ -320,32 +313,7 @@ class PersistentActorBase:
         finally:
             self._settle()
 
-    def _snapshot(
-        self, number: int, data: object, notes: "dict[str, Any]", sender: "ActorRef"
-    ) -> None:
-        """Save `data`, with `notes` of the library's own beside it."""
-        if self._received:
-            notes["received"] = self._received
-        if self._applied_nr < number:
-            # The numbers between are not in the journal, so they may be given again.
-            notes["applied"] = self._applied_nr
-        metadata = SnapshotMetadata(self._id, number)
-        replaying = self._recoverer and self.state == PersistentActorState.Recovering
-        try:
-            if self._cell._state & FAILED or not (self._recovered or replaying):
-                raise ValueError("the actor has failed, or has not recovered")
-            # Copied, so that what the actor does next cannot change what is saved.
-            data = codec.decode(codec.encode(data))
-            metadata.metadata = codec.decode(codec.encode(notes or None))
-        except ValueError as error:
-            cause = SnapshotError("no snapshot of %r: %s" % (self._id, error))
-            sender._answer(snapshots.SaveSnapshotFailure(metadata, cause))
-        else:
-            self.snapshot_actor_ref._post(
-                snapshots.SaveSnapshot(metadata, data, sender)
-            )
-
-    def _restore(self, metadata: SnapshotMetadata) -> None:
+    def _restore(self, metadata: "SnapshotMetadata") -> None:
         notes = metadata.metadata if type(metadata.metadata) is dict else {}
         self._issued_nr = metadata.sequence_nr
         self._applied_nr = notes.get("applied", metadata.sequence_nr)

@@ -2,7 +2,8 @@
 
 from perdure.persistence.errand import Answer, call
 from perdure.persistence.journal_protocol import DeleteMessagesTo
-from perdure.persistence.snapshot_protocol import LoadSnapshot, SaveSnapshot
+from perdure.persistence.snapshot_changes import SaveSnapshot
+from perdure.persistence.snapshot_protocol import LoadSnapshot
 from perdure.persistence.values import SnapshotMetadata, SnapshotSelectionCriteria
 
 TYPE_CHECKING = False

@@ -81,6 +81,8 @@ class GetHighestSequenceNr(JournalMessage):
 
 class JournalResponse:
     instance_id = 0
+    # Whether a persistent actor's own code gets it, in its turn among the commands.
+    _is_command = False
 
 
 class _Highest(JournalResponse):
@@ -149,11 +151,15 @@ class HighestSequenceNr(_Highest):
 
 
 class DeleteMessagesSuccess(JournalResponse):
+    _is_command = True
+
     def __init__(self, to_sequence_nr: int) -> None:
         self.to_sequence_nr = to_sequence_nr
 
 
 class DeleteMessagesFailure(JournalResponse):
+    _is_command = True
+
     def __init__(self, cause: Exception, to_sequence_nr: int) -> None:
         self.cause = cause
         self.to_sequence_nr = to_sequence_nr

@@ -4,7 +4,6 @@ from perdure.persistence.base import PersistentActorBase
 from perdure.persistence.errors import JournalError
 from perdure.persistence.eventsourced import Eventsourced
 from perdure.persistence.journal_protocol import DeleteMessagesFailure, DeleteMessagesTo
-from perdure.persistence.snapshot_protocol import DeleteSnapshot, DeleteSnapshots
 from perdure.persistence.values import (
     MAX_SEQUENCE_NR,
     SnapshotMetadata,
@@ -70,11 +69,13 @@ class PersistentActor(Eventsourced):
 
     def save_snapshot(self, data: object) -> None:
         """Answered by `SaveSnapshotSuccess` or `SaveSnapshotFailure`, as a command."""
+        from perdure.persistence.snapshot_changes import save
+
         self.start_recovery()
         base = self._perdure_base
         # Retention may take this for its newest, and delete the events before it.
         notes = self._perdure_notes() if base._retainer else {}
-        base._snapshot(self.last_sequence_nr, data, notes, self.ref)
+        save(base, self.last_sequence_nr, data, notes, self.ref)
 
     def delete_messages(self, to_sequence_nr: int) -> None:
         """Answered by `DeleteMessagesSuccess` or `DeleteMessagesFailure`."""
@@ -91,11 +92,15 @@ class PersistentActor(Eventsourced):
 
     def delete_snapshot(self, sequence_nr: int) -> None:
         """Answered by `DeleteSnapshotSuccess` or `DeleteSnapshotFailure`."""
+        from perdure.persistence.snapshot_changes import DeleteSnapshot
+
         metadata = SnapshotMetadata(self.persistence_id, sequence_nr)
         self._perdure_base.snapshot_actor_ref._post(DeleteSnapshot(metadata, self.ref))
 
     def delete_snapshots(self, criteria: "SnapshotSelectionCriteria") -> None:
         """Answered by `DeleteSnapshotsSuccess` or `DeleteSnapshotsFailure`."""
+        from perdure.persistence.snapshot_changes import DeleteSnapshots
+
         if not isinstance(criteria, SnapshotSelectionCriteria):
             raise TypeError("%r is not a SnapshotSelectionCriteria" % (criteria,))
         request = DeleteSnapshots(self.persistence_id, criteria, self.ref)

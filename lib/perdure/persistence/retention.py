@@ -6,7 +6,7 @@ from perdure.persistence import errand
 from perdure.persistence.claims import Claims
 from perdure.persistence.errors import PersistenceError
 from perdure.persistence.recovery import overrides
-from perdure.persistence.snapshot_protocol import DeleteSnapshots
+from perdure.persistence.snapshot_changes import DeleteSnapshots, save
 from perdure.persistence.values import MAX_SEQUENCE_NR, SnapshotSelectionCriteria
 
 TYPE_CHECKING = False
@@ -103,7 +103,7 @@ class Retainer:
         # Each snapshot lists those kept before it, for the next boot to carry on from.
         notes["kept"] = (self._kept + self._saving + [number])[-keep:-1]
         answer = errand.Answer()
-        base._snapshot(number, actor.snapshot_state(), notes, answer)
+        save(base, number, actor.snapshot_state(), notes, answer)
         self._saving.append(number)
         steps = self._once_saved(answer, number, keep)
         errand.run(steps, base._cell, "delete old events")

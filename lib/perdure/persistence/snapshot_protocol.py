@@ -1,11 +1,10 @@
-"""What is asked of a `SnapshotActor`, and what it answers."""
+"""Asking a `SnapshotActor` for a snapshot, as each recovery does."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.actor.ref import ActorRef
     from perdure.persistence.values import (
         Snapshot,
-        SnapshotMetadata,
         SnapshotSelectionCriteria,
     )
 
@@ -30,39 +29,9 @@ class LoadSnapshot(SnapshotMessage):
         self.sender = sender
 
 
-class SaveSnapshot(SnapshotMessage):
-    """The snapshot actor sets the timestamp."""
-
-    def __init__(
-        self, metadata: "SnapshotMetadata", data: object, sender: "ActorRef"
-    ) -> None:
-        self.persistence_id = metadata.persistence_id
-        self.metadata = metadata
-        self.data = data
-        self.sender = sender
-
-
-class DeleteSnapshot(SnapshotMessage):
-    def __init__(self, metadata: "SnapshotMetadata", sender: "ActorRef") -> None:
-        self.persistence_id = metadata.persistence_id
-        self.metadata = metadata
-        self.sender = sender
-
-
-class DeleteSnapshots(SnapshotMessage):
-    def __init__(
-        self,
-        persistence_id: str,
-        criteria: "SnapshotSelectionCriteria",
-        sender: "ActorRef",
-    ) -> None:
-        self.persistence_id = persistence_id
-        self.criteria = criteria
-        self.sender = sender
-
-
 class SnapshotResponse:
     instance_id = 0
+    _is_command = False
     # What went wrong, in the responses that report a failure.
     cause: "Exception | None" = None
 
@@ -76,43 +45,3 @@ class LoadSnapshotResult(SnapshotResponse):
 class LoadSnapshotFailed(SnapshotResponse):
     def __init__(self, cause: Exception) -> None:
         self.cause = cause
-
-
-class _AboutOne(SnapshotResponse):
-    def __init__(
-        self, metadata: "SnapshotMetadata", cause: "Exception | None" = None
-    ) -> None:
-        self.metadata = metadata
-        self.cause = cause
-
-
-class _AboutMany(SnapshotResponse):
-    def __init__(
-        self, criteria: "SnapshotSelectionCriteria", cause: "Exception | None" = None
-    ) -> None:
-        self.criteria = criteria
-        self.cause = cause
-
-
-class SaveSnapshotSuccess(_AboutOne):
-    pass
-
-
-class SaveSnapshotFailure(_AboutOne):
-    pass
-
-
-class DeleteSnapshotSuccess(_AboutOne):
-    pass
-
-
-class DeleteSnapshotFailure(_AboutOne):
-    pass
-
-
-class DeleteSnapshotsSuccess(_AboutMany):
-    pass
-
-
-class DeleteSnapshotsFailure(_AboutMany):
-    pass
