@@ -10,8 +10,7 @@ _EXPORTS = (
     "actor.ask AskTimeout ",
     "actor.backoff backoff_on_failure backoff_on_stop ",
     "actor.extension Extension ExtensionId ",
-    "actor.messages ActorKilled DeadLetter Kill PoisonPill Terminated "
-    "UnhandledMessage ",
+    "actor.messages ActorKilled DeadLetter Kill PoisonPill UnhandledMessage ",
     "actor.pipe Failure ",
     "actor.ref ActorRef ",
     "actor.stash StashError ",
@@ -19,6 +18,7 @@ _EXPORTS = (
     "actor.supervision ESCALATE RESTART RESUME STOP ActorInitializationError "
     "default_decider ",
     "actor.system ActorSystem ",
+    "actor.watch Terminated ",
     "device boot ",
     "future PENDING Future failed ready ",
     "toolbox Toolbox ",

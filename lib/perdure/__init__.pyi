@@ -8,7 +8,6 @@ from perdure.actor.messages import ActorKilled as ActorKilled
 from perdure.actor.messages import DeadLetter as DeadLetter
 from perdure.actor.messages import Kill as Kill
 from perdure.actor.messages import PoisonPill as PoisonPill
-from perdure.actor.messages import Terminated as Terminated
 from perdure.actor.messages import UnhandledMessage as UnhandledMessage
 from perdure.actor.pipe import Failure as Failure
 from perdure.actor.ref import ActorRef as ActorRef
@@ -24,6 +23,7 @@ from perdure.actor.supervision import (
 )
 from perdure.actor.supervision import default_decider as default_decider
 from perdure.actor.system import ActorSystem as ActorSystem
+from perdure.actor.watch import Terminated as Terminated
 from perdure.device import boot as boot
 from perdure.future import PENDING as PENDING
 from perdure.future import Future as Future

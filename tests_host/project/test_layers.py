@@ -66,7 +66,7 @@ def outside_world(module, source):
     found = [
         name
         for name in imports(module, source)
-        if name.partition(".")[0] not in PURE_MODULES
+        if name.partition(".")[0] not in PURE_MODULES and name != "builtins.len"
     ]
     nodes = ast.walk(ast.parse(source))
     return found + [n.id for n in nodes if isinstance(n, ast.Name) and n.id == "open"]

@@ -2,10 +2,11 @@
 
 from perdure.actor.actor import Actor, cell_of
 from perdure.actor.cell import HELD
-from perdure.actor.messages import PoisonPill, Terminated
+from perdure.actor.messages import PoisonPill
 from perdure.actor.ref import check_ms
 from perdure.actor.strategies import OneForOne
 from perdure.actor.supervision import RESTART, STOP, default_decider
+from perdure.actor.watch import Terminated
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -162,9 +162,10 @@ class Dispatcher:
             self._interrupted = True
             raise
 
-    def _on_idle(self) -> bool:
-        """Called at each quiet moment. True if `_wind_up` is due."""
-        raise NotImplementedError
+    if TYPE_CHECKING:
+
+        def _on_idle(self) -> bool:
+            """Called at each quiet moment. True if `_wind_up` is due."""
 
     def _dispatch(self) -> "Iterator[bool]":
         """The hot path: each `next` gives actors their turns for one slice.

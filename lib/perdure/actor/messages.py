@@ -39,13 +39,6 @@ PoisonPill = Control(lambda cell, name: cell._actor._perdure_take_pill(), "Poiso
 Kill = Control(_kill, "Kill")
 
 
-class Terminated:
-    """A watched actor has stopped."""
-
-    def __init__(self, ref: "ActorRef") -> None:
-        self.ref = ref
-
-
 class _Undelivered:
     def __init__(
         self, message: "Any", sender: "ActorRef | None", recipient: "ActorRef | None"

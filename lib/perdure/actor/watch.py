@@ -1,11 +1,20 @@
 """Death watch."""
 
 from perdure.actor.cell import DEAD, Cell
-from perdure.actor.messages import Control, Terminated
+from perdure.actor.messages import Control
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from perdure.actor.ref import ActorRef
+
+
+class Terminated:
+    """A watched actor has stopped."""
+
+    def __init__(self, ref: "ActorRef") -> None:
+        self.ref = ref
 
 
 def watch(watcher: Cell, target: "Any") -> None:

@@ -1,9 +1,9 @@
 """The read side: which ids there are, and their events, for others than the writer."""
 
 from perdure.actor import lifecycle
-from perdure.actor.messages import Terminated
 from perdure.actor.pipe import Failure
 from perdure.actor.ref import ActorRef
+from perdure.actor.watch import Terminated
 from perdure.persistence import errand
 from perdure.persistence.extension import check_id, extension_of
 from perdure.persistence.journal_protocol import JournalMessage
