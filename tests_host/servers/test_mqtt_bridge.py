@@ -6,6 +6,7 @@ from urllib.parse import unquote
 import pytest
 from mqtt_apps import ECHO, running, until
 
+from board_scripts import ROOT
 from dev.servers import Certificates, Mosquitto
 
 STATUS = "perdure/north/status"
@@ -190,3 +191,12 @@ def test_events_that_can_never_be_published_are_reported_in_their_place(
     assert (too_big["sequence_nr"], too_big["event"]) == (2, "('too big', 1500)")
     assert "MqttRefused" in too_big["error"] and "ValueError" in nonsense["error"]
     assert app.log.count("sends event") == 2
+
+
+def test_the_manuals_valve_obeys_and_reports(micropython32, mosquitto):
+    sample = (ROOT / "docs/mqtt.md").read_text().split("```python")[1].split("```")[0]
+    observer = mosquitto.observe("farm/valve/state")
+    with running(sample, micropython32, mosquitto, run="") as app:
+        until(lambda: "SUBACK to north" in mosquitto.log, app)
+        mosquitto.publish_lines("farm/valve/set", [b"open", b"ajar", b"shut"])
+        until(lambda: observer.payloads() == [b"open", b"shut"], app)

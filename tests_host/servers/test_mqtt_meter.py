@@ -1,0 +1,139 @@
+"""The water meter, with mosquitto_sub as its audience."""
+
+import json
+import shutil
+
+import pytest
+import serial
+from mqtt_apps import running, until, write_settings
+
+from board_scripts import ROOT
+from journal_samples import perdure
+from perdure_tools.board import VirtualBoard
+
+METER = ROOT / "firmware/examples/water_meter"
+READING = "perdure/north/reading"
+PIN = 15
+
+# The example without its pins: each reading causes the next litre, up to a goal.
+WITHOUT_PINS = """
+import perdure
+from home_assistant import report
+from meter import LEAK_LITRES, WaterMeter
+
+def show(litres, leak):
+    if litres < GOAL:
+        meter.tell(1)
+    else:
+        print("counted")
+
+system = perdure.boot()
+meter = system.spawn(lambda: WaterMeter(show))
+report(system, WaterMeter.persistence_id, LEAK_LITRES)
+"""
+
+
+@pytest.fixture
+def counting_to(interpreter, mosquitto, tmp_path):
+    shutil.copytree(METER, tmp_path / "app")
+    (tmp_path / "app/main.py").rename(tmp_path / "app/meter.py")
+    return lambda goal, **mqtt: running(
+        f"GOAL = {goal}{WITHOUT_PINS}", interpreter, mosquitto, **mqtt
+    )
+
+
+def assert_all_arrive_in_order(observer, count, *logs):
+    until(lambda: b": %d" % count in b"".join(observer.payloads()[-1:]), *logs)
+    readings = [json.loads(payload) for payload in observer.payloads()]
+    totals = [reading["litres"] for reading in readings]
+    assert list(dict.fromkeys(totals)) == list(range(1, count + 1))
+    # Each cut may repeat those since the offset was last saved.
+    assert len(totals) <= count + 3 * 32
+    assert all(each["leak"] == (each["litres"] >= 500) for each in readings)
+    assert {seen.qos for seen in observer.messages()} == {1}
+
+
+# The 32-bit build has the harder test below.
+@pytest.mark.parametrize("interpreter", ["micropython64", "cpython"], indirect=True)
+def test_3000_readings_outlast_the_broker_and_a_kill(counting_to, mosquitto):
+    observer = mosquitto.observe(READING)
+    mosquitto.stop()
+    with counting_to(1500) as app:
+        app.wait_for("counted")
+    with counting_to(3000) as app:
+        app.wait_for("counted", 2)
+        mosquitto.start()
+        assert_all_arrive_in_order(observer, 3000, app)
+
+
+def test_3000_readings_outlast_the_broker_and_two_torn_writes_on_a_board(
+    micropython32, mosquitto, tmp_path, capsys
+):
+    def count_to(wanted):
+        recovered = int(board.wait_for(r"^(\d+) litres", 120)[1])
+        with serial.Serial(board.port) as port:
+            for total in range(recovered, wanted):
+                board.pulse(PIN)
+                board.wait_for(f"^{total + 1} litres", 60)
+                port.reset_input_buffer()  # a full port would slow the board
+
+    app = shutil.copytree(METER, tmp_path / "app")
+    write_settings(app, mosquitto)
+    observer = mosquitto.observe(READING)
+    mosquitto.stop()
+    # The heap of a board with Wi-Fi.
+    with VirtualBoard(
+        tmp_path / "flash", interpreter=micropython32, heap_kib=160
+    ) as board:
+        done = perdure(capsys, "deploy", app, "--no-follow", "--port", board.port)
+        assert done.status == 0, done.err
+        count_to(1500)
+        board.cut_power_in_flash(1, "random")
+        board.pulse(PIN)
+        assert board.wait_until_off(60)
+        board.power_on()
+        count_to(3000)
+
+        board.cut_power_in_flash(20, "random")  # as it saves how far it has got
+        mosquitto.start()
+        assert board.wait_until_off(120)
+        assert 0 < mosquitto.log.count(f"'{READING}'") < 3000
+        board.power_on()
+        assert_all_arrive_in_order(observer, 3000, mosquitto)
+
+
+def test_it_describes_itself_to_home_assistant_and_again_at_its_birth(
+    counting_to, mosquitto
+):
+    prefix, device = "perdure/K%C3%BCche%2F%231", "perdure_K_C3_BCche_2F_231"
+    topic = f"homeassistant/sensor/{device}_litres/config"
+    leak_topic = f"homeassistant/binary_sensor/{device}_leak/config"
+    live = mosquitto.observe()
+    with counting_to(1, client_id="Küche/#1") as app:
+        until(lambda: len(live.messages()) == 4, app)
+        observer = mosquitto.observe()
+        until(lambda: len(observer.messages()) == 4, mosquitto)
+        assert all(seen.retained for seen in observer.messages())
+        mosquitto.publish("homeassistant/status", b"online")
+        until(lambda: len(observer.messages(topic)) == 2, mosquitto)
+    status = prefix + "/status"
+    until(lambda: observer.payloads(status) == [b"online", b"offline"], mosquitto)
+
+    litres, leak = [json.loads(observer.payloads(t)[0]) for t in (topic, leak_topic)]
+    assert litres == {
+        "availability_topic": status,
+        "device": {"identifiers": [device], "name": "Küche/#1"},
+        "device_class": "water",
+        "origin": {"name": "Perdure"},
+        "qos": 1,
+        "state_class": "total",
+        "state_topic": prefix + "/reading",
+        "unique_id": device + "_litres",
+        "unit_of_measurement": "L",
+        "value_template": "{{ value_json.litres }}",
+    }
+    assert (leak["device"], leak["device_class"]) == (litres["device"], "moisture")
+    assert json.loads(*observer.payloads(leak["state_topic"])) == {
+        "litres": 1,
+        "leak": False,
+    }
