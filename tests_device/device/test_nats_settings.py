@@ -50,6 +50,7 @@ def test_every_nats_setting_is_read_and_the_secret_ones_are_hidden():
         "user": "north",
         "namespace": "Farm_2",
         "replicas": 3,
+        "max_message_bytes": 65536,
         "journal": "jetstream",
     }
     settings = read(given, {"password": SECRET})

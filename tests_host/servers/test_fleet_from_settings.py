@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from deploy_samples import board_with
 from dev import loopback
 from dev.crowd import KEY, SERVER_CONFIG
 from dev.servers import NatsServer
@@ -15,8 +16,6 @@ from fleet_support import client_of, eventually
 from journal_samples import perdure
 from perdure.nats import NatsJournal
 from perdure_tools.cluster.client import KEY_VARIABLE
-from perdure_tools.deploy.app import read_app
-from perdure_tools.deploy.bundle import bundle
 
 SECRET = "not for any log"
 OFFLINE_APP = """
@@ -84,7 +83,8 @@ def test_members_and_clients_join_with_tls_and_a_password(
     for kind, identity in ("meter", "north"), ("meter", "shed"), ("tank", "rain"):
         eventually(functools.partial(cluster, "request", kind, identity, "read"))
         assert cluster("request", kind, identity, "7") == [7]
-    assert not list(tmp_path.glob("*/perdure-state/*"))
+    assert len(list(tmp_path.glob("*/perdure-state"))) == 3  # For the crash logs.
+    assert not list(tmp_path.glob("*/perdure-state/journal*"))
 
 
 def test_a_board_works_offline_then_joins_and_ships(tmp_path, stack, board):
@@ -108,7 +108,7 @@ def test_a_board_works_offline_then_joins_and_ships(tmp_path, stack, board):
         (event,) = eventually(
             lambda: client.wait(journal.replay_messages("north/meter", 1, 9, 9))
         )
-    assert list(folder.glob("perdure-state/*"))
+    assert list(folder.glob("perdure-state/journal*"))
     assert event.payload == 25 and SECRET not in north.log
 
 
@@ -141,14 +141,17 @@ def test_the_command_says_why_it_cannot_join(tmp_path, stack, capsys, options, w
     assert outcome.status == 1 and f"cannot join through NATS: {words}" in outcome.err
 
 
-def test_a_deploy_brings_the_nats_layer_and_the_certificate(tmp_path):
-    class Server:
-        url = "tls://127.0.0.1:4222"
-
-    folder = app(tmp_path / "north", Server, ca_file="ca.der")
-    (folder / "ca.der").write_bytes(b"0")
-    files = bundle(read_app(folder), None)
-    assert "ca.der" in files
-    assert {"nats", "cluster", "remote"} <= {
-        name.split("/")[-2] for name in files if "/" in name
-    }
+def test_a_deployed_board_joins_and_one_without_its_certificate_is_refused(
+    tmp_path, stack, micropython32, certificates, capsys
+):
+    server = stack.enter_context(NatsServer(tmp_path / "nats", tls=certificates))
+    folder = app(tmp_path / "north", server, ca_file="ca.der")
+    board = stack.enter_context(
+        board_with(tmp_path / "flash", micropython32, heap_kib=320)
+    )
+    deploy = "deploy", folder, "--port", board.port, "--no-follow"
+    assert 'tls:// needs "nats.ca_file"' in perdure(capsys, *deploy).err
+    shutil.copy(certificates.ca_der, folder / "ca.der")
+    assert perdure(capsys, *deploy).status == 0
+    with client_of(folder) as client:
+        assert client.request("tank", "rain", 7) == 7

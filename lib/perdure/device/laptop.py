@@ -3,35 +3,42 @@
 import os
 import sys
 
-from perdure.flash.regions.disk import sync_name
-from perdure.flash.regions.file import FileRegion
-from perdure.flash.regions.folder import DEFAULT_BLOCKS, exists
-from perdure.persistence.errors import JournalError
+from perdure.device.ports import is_there
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from perdure.flash.regions.file import FileRegion
 
 # Unlike a board's folder, so that copying an app to a board replaces no journal.
 STATE_FOLDER = "perdure-state"
 JOURNAL_FILE = "journal.bin"
 
 
-def open_laptop_region(block_count: "int | None") -> FileRegion:
+def open_laptop_region(block_count: "int | None") -> "FileRegion":
+    from perdure.flash.regions.file import FileRegion
+    from perdure.flash.regions.folder import DEFAULT_BLOCKS
+
     folder = app_folder() + STATE_FOLDER
     make_state_folder(folder)
     return FileRegion(folder + "/" + JOURNAL_FILE, block_count or DEFAULT_BLOCKS)
 
 
-def make_state_folder(folder: str) -> None:
+def make_state_folder(folder: str, for_journal: bool = True) -> None:
     try:
-        if not exists(folder):
+        if not is_there(folder):
             os.mkdir(folder)
-            sync_name(folder)
+            if for_journal:
+                from perdure.flash.regions.disk import sync_name
+
+                sync_name(folder)
             with open(folder + "/.gitignore", "w") as file:
                 file.write("*\n")
     except OSError as error:
         if error.errno != 17:  # EEXIST: another process was quicker.
+            from perdure.persistence.errors import JournalError
+
             raise JournalError("cannot make %s for the journal: %r" % (folder, error))
 
 
@@ -60,6 +67,6 @@ def _script_folder_on_micropython() -> str:
         # after a chdir; the app may have put others before it.
         name = script[script.rfind("/") + 1 :]
         for folder in sys.path:
-            if folder.startswith("/") and exists(folder + "/" + name):
+            if folder.startswith("/") and is_there(folder + "/" + name):
                 return folder
     return str(os.getcwd())

@@ -35,6 +35,10 @@ RULES: "dict[str, Rule]" = {
         lambda value: value in ("flash", "jetstream"),
         '"flash" or "jetstream"',
     ),
+    "nats.max_message_bytes": (
+        lambda value: _is_whole(value, 4096, 1 << 23),
+        "a whole number from 4096 to 8388608, without quotes",
+    ),
     "nats.namespace": (
         lambda value: _is_text(value, 32) and not value.lower().encode().strip(_PLAIN),
         "up to 32 ASCII letters, digits, - and _",

@@ -9,6 +9,8 @@ class NatsSettings:
     ca_file: "str | None" = None
     namespace = "perdure"
     replicas = 1
+    # The same on laptops and boards, so that each can read what the other has stored.
+    max_message_bytes = 16384
     journal = "flash"
 
     def __repr__(self) -> str:

@@ -2,9 +2,7 @@
 
 import sys
 
-from perdure.device.ports import is_laptop
-from perdure.flash.regions.folder import MAX_BLOCKS, MIN_BLOCKS, exists
-from perdure.flash.regions.mounts import mount_points
+from perdure.device.ports import is_laptop, is_there
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +16,8 @@ def folders() -> "tuple[str, str]":
         from perdure.device.laptop import STATE_FOLDER, app_folder
 
         return app_folder(), app_folder() + STATE_FOLDER + "/"
-    mounts = mount_points()
+    has_vfs = sys.implementation.name == "micropython"
+    mounts = [path for _, path in __import__("vfs").mount()] if has_vfs else []
     root = "/flash/" if "/flash" in mounts and "/" not in mounts else "/"
     return root, root
 
@@ -27,7 +26,7 @@ def find_settings(folder: str) -> "Settings | None":
     """None if the app has neither file, which spares a board the reader's heap."""
     path = folder + "perdure.json"
     try:
-        if not exists(path) and not exists(folder + "perdure.secrets.json"):
+        if not is_there(path) and not is_there(folder + "perdure.secrets.json"):
             return None
     except OSError as error:
         if error.errno == 19:  # ENODEV: no filesystem. Reading reports any other error.
@@ -43,6 +42,8 @@ def find_settings(folder: str) -> "Settings | None":
 def blocks_in(journal_kib: "int | None") -> "int | None":
     if journal_kib is None:
         return None
+    from perdure.flash.regions.folder import MAX_BLOCKS, MIN_BLOCKS
+
     if (
         not isinstance(journal_kib, int)
         or journal_kib % 4
@@ -56,6 +57,9 @@ def blocks_in(journal_kib: "int | None") -> "int | None":
 
 
 def open_region(block_count: "int | None") -> "Region":
+    # Lowest first, and not nested: a board's stack is small.
+    for name in "folder", "mounts":
+        __import__("perdure.flash.regions." + name)
     virtual_board = sys.modules.get("virtual_board")
     region: "Region"
     if virtual_board is not None and virtual_board.flash is None:

@@ -1,5 +1,6 @@
 """Tells a board from a laptop, and one port from another."""
 
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -15,6 +16,16 @@ def is_laptop() -> bool:
         path == "/" and type(filesystem).__name__ == "VfsPosix"
         for filesystem, path in __import__("vfs").mount()
     )
+
+
+def is_there(path: str) -> bool:
+    """Not the flash layer's `exists`, since an app on JetStream never loads that."""
+    try:
+        return bool(os.stat(path))
+    except OSError as error:
+        if error.errno != 2:  # ENOENT
+            raise
+        return False
 
 
 def is_rp2() -> bool:

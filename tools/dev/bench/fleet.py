@@ -18,7 +18,6 @@ from typing import Any
 
 from dev import loopback
 from dev.crowd import KEY, SERVER_CONFIG, Crowd, Node
-from dev.mip_package import compile_packages, find_compiler
 from dev.servers import NatsServer
 from perdure.actor.actor import Actor
 from perdure.cluster import ClusterError
@@ -121,7 +120,13 @@ class _Site:
 @contextlib.contextmanager
 def _site() -> Iterator[_Site]:
     with contextlib.ExitStack() as stack:
-        yield _Site(stack)
+        site = _Site(stack)
+        try:
+            yield site
+        except Exception:
+            lines = [f"{n.name}: {line}" for n in site.crowd.nodes for line in n.log]
+            print(*lines[-40:], site.server.log[-2000:], sep="\n", file=sys.stderr)
+            raise
 
 
 @contextlib.contextmanager
@@ -251,10 +256,10 @@ def _works(board: loopback.MicroPython, rounds: int = 10) -> bool:
 
 
 def _smallest_kib(board: loopback.MicroPython) -> int:
-    too_small, enough = 64, 320
+    too_small, enough = 96, 224
     if not _works(replace(board, heap_kib=enough)):
         raise Failed("no heap was enough")
-    while enough - too_small > 8:
+    while enough - too_small > 4:
         middle = (too_small + enough) // 2
         if _works(replace(board, heap_kib=middle)):
             enough = middle
@@ -270,16 +275,14 @@ def main() -> int | str:
     parser.add_argument("--members", type=int, default=100, help="3 or more")
     parser.add_argument("--actors", type=int, default=10_000)
     parser.add_argument("--clients", type=int, default=1000)
-    args, build, compiler = parser.parse_args(), find_builds().get(32), find_compiler()
-    if build is None or compiler is None:
-        sys.exit("This benchmark needs 32-bit MicroPython and mpy-cross.")
+    args, build = parser.parse_args(), find_builds().get(32)
+    if build is None:
+        sys.exit("This benchmark needs 32-bit MicroPython.")
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     chosen, missed = [args.only] if args.only else parts, []
     with tempfile.TemporaryDirectory() as folder:
-        library = loopback.compile_library(Path(folder, "rom"))
-        compile_packages(compiler, Path(folder, "mpy"))
-        packages = loopback.Library(Path(folder, "mpy"), library.image)
+        library = loopback.compile_library(Path(folder))
         board = loopback.MicroPython(build, library, 192, in_rom=True)
         try:
             if "scale" in chosen and not _scale(board, args.members, args.actors):
@@ -289,8 +292,7 @@ def main() -> int | str:
             for in_rom in [True, False] if "heap" in chosen else []:
                 where = "in ROM" if in_rom else "on the heap, as `make mpy` writes it"
                 print(f"A member with persistence, among 8, with its code {where}")
-                code = library if in_rom else packages
-                kib = _smallest_kib(loopback.MicroPython(build, code, 0, in_rom))
+                kib = _smallest_kib(loopback.MicroPython(build, library, 0, in_rom))
                 print(f"  the smallest heap that works: {kib} KiB", flush=True)
                 if kib > _TARGET_KIB:
                     missed.append(
