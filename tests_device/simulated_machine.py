@@ -185,7 +185,9 @@ class RunningBoard(SimulatedBoard):
         toolbox._time = toolbox.time
         for name in "time", "machine", "network":
             sys.modules.pop(name, None)
-        perdure.device._unload("device", " ".join(_USERS_OF_TIME))
+        for name in _USERS_OF_TIME:
+            if sys.modules.pop("perdure.device." + name, None):
+                delattr(perdure.device, name)
         super().__exit__(*exception)
 
     def restart(self, cause="power"):

@@ -314,6 +314,7 @@ def test_the_code_that_sets_a_region_up_does_not_stay_loaded():
         boot()
         for name in ("device.board", "flash.regions.folder", "flash.regions.block_map"):
             assert "perdure." + name not in sys.modules
+        assert "perdure.device.booting" not in sys.modules
 
 
 def test_cuts_beside_ordinary_file_traffic_lose_no_event_and_harm_no_file():

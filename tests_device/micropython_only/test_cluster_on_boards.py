@@ -2,7 +2,7 @@
 
 import perdure
 from perdure import PENDING, Actor
-from perdure.device import clustering, current_settings
+from perdure.device import current_settings
 from perdure.remote import RemoteError
 from perdure.testkit import SimulatedNetwork
 from simulated_machine import RunningBoard
@@ -27,6 +27,8 @@ class Echo(Actor):
 def boot(on_a_wire=False):
     """UDP gives way to a simulated network, on which no seed answers."""
     write_file("/perdure.secrets.json", '{"cluster": {"key": "%s"}}' % KEY)
+    from perdure.device import clustering  # Anew, since each boot unloads it.
+
     real = clustering._transport
     if not on_a_wire:
         clustering._transport = lambda *_: SimulatedNetwork().transport(

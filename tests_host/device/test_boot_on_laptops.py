@@ -206,8 +206,8 @@ def test_an_app_without_settings_loads_nothing_optional(python, app):
     loaded = {
         name.split(".")[-1] for name in run(python, "-c", program, cwd=app).split()
     }
-    set_up = {"placement", "ports"} if python == sys.executable else set()
-    assert loaded - set_up <= {"3", "laptop", "toolbox"}
+    set_up = {"booting", "laptop", "placement", "ports"}
+    assert loaded <= {"3", "toolbox"} | (set_up if python == sys.executable else set())
 
 
 def test_kinds_without_a_cluster_are_refused_before_anything_is_made(app):

@@ -1,8 +1,8 @@
 """Joins the cluster that the settings name; see docs/running-a-cluster.md."""
 
-import gc
 import sys
 
+from perdure.device import _bound, _journal_use
 from perdure.device.settings import SettingsError
 
 TYPE_CHECKING = False
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from perdure.flash import FlashStore
     from perdure.remote import Transport
 
-_gc: "Any" = gc
 _PORT = 4001
 _TUNING = "gossip_interval_ms heartbeat_expiry_ms idle_timeout_ms max_activations"
 
@@ -41,7 +40,7 @@ def join(
         own.name, settings.node_name, kinds, homes, **tuning
     )
     if store:
-        config.status = lambda: _journal_use(store)
+        config.status = _bound(_journal_use, store)
     provider: Any
     transport = link_up = None
     if settings.nats:
@@ -53,8 +52,8 @@ def join(
     if settings.wifi and own.uart is None and not transport:
         from perdure.device.wifi import is_first_attempt, wifi_address
 
-        link_up = lambda: wifi_address(system)  # noqa: E731
-        provider._link_pending = lambda: is_first_attempt(system)
+        link_up = _bound(wifi_address, system)
+        provider._link_pending = _bound(is_first_attempt, system)
     # All code is loaded before a port opens, so that running out of heap leaks none.
     remote_id, cluster_id = remote.RemoteExtensionId, cluster.ClusterExtensionId
     system.register_extension(
@@ -69,18 +68,6 @@ def join(
         system.cluster.start_client()
     else:
         system.cluster.start_member()
-
-
-def collect_often() -> None:
-    """Keep a board's heap from crumbling, unless the app has a threshold of its own.
-
-    MicroPython collects only when the heap is full. Frames are garbage that fills it
-    within seconds, so whatever outlives them would end up strewn all over it, leaving
-    no hole for the next frame.
-    """
-    if hasattr(gc, "threshold") and _gc.threshold() < 0:
-        gc.collect()
-        _gc.threshold(_gc.mem_free() // 4)
 
 
 def _transport(
@@ -102,8 +89,3 @@ def _transport(
     # Nobody seeks a client, so any port will do. MicroPython cannot tell which it got.
     any_port = own.client and sys.implementation.name != "micropython"
     return UdpTransport(own.host, own.port or (0 if any_port else _PORT), link_up)
-
-
-def _journal_use(store: "FlashStore") -> "dict[str, int]":
-    usage = store.usage()
-    return {"journal_used": usage.used_bytes, "journal_capacity": usage.capacity_bytes}

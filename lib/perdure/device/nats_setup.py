@@ -1,5 +1,7 @@
 """Builds what the settings' "nats" describe. A board unloads this after the boot."""
 
+from perdure.device import _bound
+from perdure.device.ports import is_laptop
 from perdure.device.settings import SettingsError
 
 TYPE_CHECKING = False
@@ -36,15 +38,20 @@ def connect(system: "ActorSystem", settings: "Settings", app_folder: str) -> Non
         own.password,
         authority,
         settings.node_name,
+        own.max_message_bytes,
     )
     if settings.wifi:
         from perdure.device.wifi import wifi_address
 
-        system.nats._link_up = lambda: wifi_address(system)
+        system.nats._link_up = _bound(wifi_address, system)
 
 
 def stores(system: "ActorSystem", settings: "Any") -> "tuple[Any, Any]":
     own: Any = settings.nats
+    if is_laptop():
+        from perdure.device.laptop import STATE_FOLDER, app_folder, make_state_folder
+
+        make_state_folder(app_folder() + STATE_FOLDER, False)  # For the crash log.
     where = system.nats, own.namespace, own.replicas
     return nats.NatsJournal(*where), nats.NatsSnapshotStore(*where)
 
