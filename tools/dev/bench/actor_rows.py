@@ -20,8 +20,13 @@ def _in_turn(own: Work, peers: dict[str, Work]) -> Callable[[int, bool], Figures
     def measure(size: int, with_peers: bool) -> Figures:
         figures = {}
         for name, work in ({PERDURE: own} | (peers if with_peers else {})).items():
-            gc.collect()  # Nobody pays for another's garbage.
-            figures[name] = work(size)
+            # Nobody pays for another's garbage, or for searching what is loaded here.
+            gc.collect()
+            gc.freeze()
+            try:
+                figures[name] = work(size)
+            finally:
+                gc.unfreeze()
         return figures
 
     return measure
@@ -32,7 +37,7 @@ def _on_cpython(name: str, work: str, function: str, size: int) -> Row:
     peers = {peer: getattr(library, function) for peer, library in libraries.items()}
     measure = _in_turn(getattr(laptop_workloads, function), peers)
     checks = tuple(Versus(peer, 1) for peer in peers)
-    return Row(name, work, CPYTHON, measure, size, checks, rounds=7)
+    return Row(name, work, CPYTHON, measure, size, checks, rounds=11)
 
 
 ROWS = [
@@ -44,7 +49,8 @@ ROWS = [
         size=5000,
         checks=(
             Versus("asyncio", 8),
-            Versus("asyncio at its best"),
+            Versus("asyncio, on a clean heap"),
+            Versus("the same, inlined by hand"),
             Versus("the bare loop", 0.2),
             _NO_GARBAGE,
         ),
@@ -58,7 +64,8 @@ ROWS = [
         size=400,
         checks=(
             Versus("asyncio"),
-            Versus("asyncio at its best", 2.5),
+            Versus("asyncio, on a clean heap", 2.5),
+            Versus("the same, inlined by hand"),
             Versus("the bare loop"),
             _NO_GARBAGE,
         ),
@@ -78,7 +85,7 @@ ROWS = [
         ),
         size=1000,
         checks=(Versus("asyncio"), Versus("asyncio with a timeout")),
-        rounds=7,
+        rounds=11,
     ),
     _on_cpython("ring", "A ring of 1,000", "ring", 10_000),
     _on_cpython("spawn", "Spawning", "spawn", 1000),

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dev.bench.row import Finding, Limit, Result, Versus
+from dev.bench.row import LARGER, Finding, Limit, Result, Versus
 from dev.bench.table import number
 from dev.environment import VENV
 from perdure_tools.errors import CommandError
@@ -21,7 +21,7 @@ _HIT, _MISS, _REPORTED = "#2f7bbf", "#d9480f", "#b4bcc6"
 _WIDTH_IN, _LINE_IN, _HEAD_LINES = 8.6, 0.2, 2.6
 _LEFT, _RIGHT = 0.36, 0.97
 
-Lines = list[str | Finding]
+Lines = list[Result | Finding]
 
 
 def install_matplotlib() -> None:
@@ -39,10 +39,11 @@ def _lines(results: list[Result], kind: type) -> Lines:
         found = [
             finding
             for finding in result.findings
-            if isinstance(finding.check, kind) and (kind is Versus or finding.target)
+            if isinstance(finding.check, kind)
+            and (kind is Versus or finding.target or not finding.holds)
         ]
         if found:
-            lines += [f"{result.work} ({result.where})", *found]
+            lines += [result, *found]
     return lines
 
 
@@ -71,15 +72,23 @@ def _bar(axes: Any, y: int, finding: Finding) -> None:
     )
 
 
+def _heading(result: Result) -> dict[str, object]:
+    text, colour = f"{result.work} ({result.where})".replace("`", ""), _FAINT
+    if result.growth and not result.scales:
+        text += f": {number(result.growth.middle)}× the cost at {LARGER}× the size"
+        colour = _MISS
+    paper = {"facecolor": _PAPER, "edgecolor": "none", "pad": 1}
+    return {"s": text, "color": colour, "weight": "bold", "bbox": paper}
+
+
 def _panel(axes: Any, title: str, lines: Lines) -> None:
     # x from the figure's edge, y in lines.
     margin = (0.02 - _LEFT) / (_RIGHT - _LEFT)
     place = {"transform": axes.get_yaxis_transform(), "va": "center"}
     axes.text(margin, -1.4, title, size=11, weight="bold", **place)
-    paper = {"facecolor": _PAPER, "edgecolor": "none", "pad": 1}
     for y, line in enumerate(lines):
-        if isinstance(line, str):
-            axes.text(margin, y, line, weight="bold", color=_FAINT, bbox=paper, **place)
+        if isinstance(line, Result):
+            axes.text(margin, y, **_heading(line), **place)
         else:
             _bar(axes, y, line)
     axes.set_ylim(len(lines) - 0.3, -0.6)

@@ -148,7 +148,7 @@ class Sensor(Actor):
 
 
 def live(messages: int, flash_path: str, leak_every: int) -> "dict[str, int]":
-    """With `leak_every`, one small object is kept for each so many readings."""
+    """`leak_every` so many readings, 300 bytes are lost after the first third."""
     readings = messages // _MESSAGES_PER_READING // _SAMPLES + 1
     beat_ms = _RUN_MS // (readings * _SAMPLES)
     leaked: "Any" = None
@@ -157,12 +157,12 @@ def live(messages: int, flash_path: str, leak_every: int) -> "dict[str, int]":
     system.register_extension(PersistenceExtensionId(store.journal, store.snapshots))
     system.spawn(lambda: Sensor(beat_ms), "sensor")
     system.run_until_idle()
-    for _ in range(_SAMPLES):
+    for sample in range(_SAMPLES):
         for _ in range(readings):
             system.run_for(beat_ms)
             assert not counts["failures"]
-            if leak_every and counts["timers"] % leak_every == 0:
-                leaked = [leaked]
+            if leak_every and sample > 33 and counts["timers"] % leak_every == 0:
+                leaked = leaked, bytes(300)
         gc.collect()
         _micropython.mem_info()
     return counts

@@ -106,8 +106,8 @@ def with_asyncio(trips: int) -> float:
     return asyncio.run(_match(_play, trips))
 
 
-def with_asyncio_at_its_best(bursts: int) -> float:
-    costs = [asyncio.run(_match(_play_inline, _BURST)) for _ in range(bursts)]
+def with_asyncio_at_its_best(play: "Any", bursts: int) -> float:
+    costs = [asyncio.run(_match(play, _BURST)) for _ in range(bursts)]
     return sorted(costs)[bursts // 2]
 
 
@@ -142,5 +142,9 @@ def compare(trips: int, with_peers: bool) -> "dict[str, float]":
     if with_peers:
         figures["the bare loop"] = with_a_bare_loop(trips)
         figures["asyncio"] = with_asyncio(trips)
-        figures["asyncio at its best"] = with_asyncio_at_its_best(1 + trips // 200)
+        bursts = 1 + trips // 200
+        figures["asyncio, on a clean heap"] = with_asyncio_at_its_best(_play, bursts)
+        figures["the same, inlined by hand"] = with_asyncio_at_its_best(
+            _play_inline, bursts
+        )
     return figures
