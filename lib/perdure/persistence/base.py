@@ -136,7 +136,11 @@ class PersistentActorBase:
                 if self._due:
                     cell._urgent.insert(0, response)  # type: ignore[union-attr]
                     cell._state |= URGENT
+<<<<<<< HEAD
+            return True  # So the turn's length does not depend on that clock.
+=======
             return True
+>>>>>>> 568324d2b16834f6634ca58f8df2decf84062b47
         elif response._is_command:
             self._cell._post(response)
             if hasattr(response, "_hook"):
@@ -245,12 +249,12 @@ class PersistentActorBase:
         try:
             self._pending += invocations
             self._batch += entries
+            self._unsent += len(invocations)
         except MemoryError:
             # A handler without its write would be run for the next event's answer.
             while len(self._pending) > before:
                 self._pending.pop()
             raise
-        self._unsent += len(invocations)
         if invocations[0].stashing:
             self._holding += len(invocations)
         if not self._handling:

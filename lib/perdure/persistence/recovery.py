@@ -161,7 +161,8 @@ class Recoverer:
         except CodecError as error:
             raise JournalError("event %d of %r: %s" % (number, self._base._id, error))
         self._base._applied_nr = number
-        check_returned(self._actor.receive_recover(payload))
+        if (result := self._actor.receive_recover(payload)) is not None:
+            check_returned(result)
         if event.metadata is not None:
             self._base._note_received(event.metadata)
 

@@ -57,7 +57,8 @@ def _canonical(path: str) -> str:
 def flush_to_disk(file: "Any") -> None:
     file.flush()  # On MicroPython, this is fsync.
     if _CPYTHON:
-        _os.fsync(file.fileno())
+        # As durable as fsync, without a second write for the file's time.
+        getattr(os, "fdatasync", _os.fsync)(file.fileno())
         fcntl: "Any" = __import__("fcntl") if sys.platform == "darwin" else None
         if fcntl:
             try:

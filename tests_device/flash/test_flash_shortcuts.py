@@ -1,0 +1,57 @@
+"""What spares the log work must leave the same result as doing that work."""
+
+from flash_model import finish, fresh
+from perdure.flash import FlashStore
+from perdure.persistence import PersistentRepr
+
+
+def add(store, first, count, size):
+    events = [
+        PersistentRepr("meter", number, bytes(size), writer_uuid="w")
+        for number in range(first, first + count)
+    ]
+    return store.journal.write_messages(events)
+
+
+def test_small_batches_are_stored_within_the_call():
+    _, store = fresh(16)
+    finish(add(store, 1, 1, 20))
+    # Also those with an event that bears the writer's id.
+    for first in range(2, 70, 5):
+        written = add(store, first, 5, 20)
+        assert not store._engine.requests and written.poll() is None
+
+
+def test_deletions_that_build_on_each_other_count_as_those_after_a_boot_do():
+    def live_bytes(rebooting):
+        flash, store = fresh(16)
+        counts = []
+        for lap in range(8):
+            for first in range(1 + 40 * lap, 41 + 40 * lap, 4):
+                finish(add(store, first, 4, first % 50))
+            if rebooting:
+                store = FlashStore(flash)
+            # Before, at and after the highest number of the lap before.
+            finish(store.journal.delete_messages_to("meter", 40 * lap + lap % 3 - 1))
+            stream = store._engine.log.streams.find("meter")
+            events = store._engine.log.items(stream.tag, 0)
+            kept = [body for n, _, body, _, _, _ in events if n > stream.deleted_to]
+            counts.append(stream.event_bytes - sum(len(body) + 16 for body in kept))
+        return counts
+
+    assert live_bytes(False) == live_bytes(True) == [0] * 8
+
+
+def test_a_block_of_deleted_events_stays_while_it_holds_the_writer_of_live_ones():
+    # Some of these deletions end just past a block, whose last bearer is still needed.
+    for deleted_to in range(96, 136, 5):
+        flash, store = fresh(12)
+        for first in range(1, 141, 4):
+            finish(add(store, first, 4, 20))
+        finish(store.journal.delete_messages_to("meter", deleted_to))
+        for number in range(1, 30):
+            churn = PersistentRepr("churn", number, bytes(3000))
+            finish(store.journal.write_messages([churn]))
+            finish(store.journal.delete_messages_to("churn", number))
+        events = finish(FlashStore(flash).journal.replay_messages("meter", 1, 140, 140))
+        assert [event.writer_uuid for event in events] == ["w"] * (140 - deleted_to)
