@@ -136,11 +136,7 @@ class PersistentActorBase:
                 if self._due:
                     cell._urgent.insert(0, response)  # type: ignore[union-attr]
                     cell._state |= URGENT
-<<<<<<< HEAD
             return True  # So the turn's length does not depend on that clock.
-=======
-            return True
->>>>>>> 568324d2b16834f6634ca58f8df2decf84062b47
         elif response._is_command:
             self._cell._post(response)
             if hasattr(response, "_hook"):
