@@ -156,7 +156,8 @@ def test_every_write_is_fsynced_before_it_is_acknowledged(tmp_path, monkeypatch)
     region = FileRegion(str(path), 16)
     journal = FlashStore(region).journal
     synced = []
-    monkeypatch.setattr(os, "fsync", lambda _: synced.append(path.read_bytes()))
+    call = "fdatasync" if hasattr(os, "fdatasync") else "fsync"
+    monkeypatch.setattr(os, call, lambda _: synced.append(path.read_bytes()))
     written = journal.write_messages([PersistentRepr("meter", 1, "kept for good")])
     while written.poll() is not None:
         pass
