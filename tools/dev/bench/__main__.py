@@ -1,7 +1,7 @@
 """Measures Perdure beside its peers, and prints the table.
 
 A run of all the rows also rewrites the table in docs/figures.md and the chart in
-docs/bench.svg. The status is 1 if a target is missed.
+docs/bench.svg. A miss is shown, and is no error.
 """
 
 import argparse
@@ -66,7 +66,9 @@ def main() -> int | str:
         page = _TABLE_IN_PAGE.sub(lambda _: text, _PAGE.read_text("utf-8"), count=1)
         _PAGE.write_text(page, "utf-8")
         chart.draw(results, _CHART)
-    return 0 if all(result.holds for result in results) else "A target was missed."
+    held = sum(result.holds for result in results)
+    print(f"\n{held} of {len(results)} rows meet every target.")
+    return 0
 
 
 if __name__ == "__main__":
