@@ -37,3 +37,18 @@ def test_a_write_that_fits_is_not_taken_for_a_reader(monkeypatch):
     port.write(b"x")
     port.close()
     assert waits == [True, False, False, True]
+
+
+def test_a_terminal_that_fills_with_short_lines_is_waited_for_only_once(monkeypatch):
+    port, select, in_vain = serial_port.PseudoTerminal(), serial_port.select.select, []
+
+    def counting(readers, writers, others, wait_s):
+        ready = select(readers, writers, others, min(wait_s, 0.01))
+        in_vain.extend([wait_s] if wait_s and not ready[1] else [])
+        return ready
+
+    monkeypatch.setattr(serial_port.select, "select", counting)
+    for number in range(10_000):
+        port.write(b"%d litres\r\n" % number)
+    port.close()
+    assert len(in_vain) == 1

@@ -63,7 +63,9 @@ class PseudoTerminal(SerialPort):
         return b""
 
     def _write_some(self, data: bytes, timeout_s: float) -> int:
-        select.select([], [self._ours], [], timeout_s)
+        # A nearly full port still takes a short line, but only after the whole wait.
+        if not select.select([], [self._ours], [], timeout_s)[1]:
+            return 0
         try:
             return os.write(self._ours, data)
         except BlockingIOError:
