@@ -20,8 +20,9 @@ _EXPORTS = (
     "*store_actor ",
     "*journal_actor JournalActor ",
     "*snapshot_actor SnapshotActor ",
-    "*state AsyncHandlerInvocation PendingHandlerInvocation PersistentActorState "
-    "PersistentEnvelope StashingHandlerInvocation ",
+    "envelopes AsyncHandlerInvocation PendingHandlerInvocation PersistentEnvelope "
+    "StashingHandlerInvocation ",
+    "*state PersistentActorState ",
     "*eventsourced Eventsourced ",
     "*recovery ",
     "*extension PersistenceExtension PersistenceExtensionId ",

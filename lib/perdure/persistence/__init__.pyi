@@ -4,6 +4,16 @@ from perdure.persistence.delivery import (
     MaxUnconfirmedMessagesExceeded as MaxUnconfirmedMessagesExceeded,
 )
 from perdure.persistence.delivery import UnconfirmedWarning as UnconfirmedWarning
+from perdure.persistence.envelopes import (
+    AsyncHandlerInvocation as AsyncHandlerInvocation,
+)
+from perdure.persistence.envelopes import (
+    PendingHandlerInvocation as PendingHandlerInvocation,
+)
+from perdure.persistence.envelopes import PersistentEnvelope as PersistentEnvelope
+from perdure.persistence.envelopes import (
+    StashingHandlerInvocation as StashingHandlerInvocation,
+)
 from perdure.persistence.errors import CorruptSnapshot as CorruptSnapshot
 from perdure.persistence.errors import EventsDeleted as EventsDeleted
 from perdure.persistence.errors import JournalError as JournalError
@@ -100,15 +110,7 @@ from perdure.persistence.snapshot_protocol import (
 )
 from perdure.persistence.snapshot_protocol import SnapshotMessage as SnapshotMessage
 from perdure.persistence.snapshot_protocol import SnapshotResponse as SnapshotResponse
-from perdure.persistence.state import AsyncHandlerInvocation as AsyncHandlerInvocation
-from perdure.persistence.state import (
-    PendingHandlerInvocation as PendingHandlerInvocation,
-)
 from perdure.persistence.state import PersistentActorState as PersistentActorState
-from perdure.persistence.state import PersistentEnvelope as PersistentEnvelope
-from perdure.persistence.state import (
-    StashingHandlerInvocation as StashingHandlerInvocation,
-)
 from perdure.persistence.stores import Journal as Journal
 from perdure.persistence.stores import SnapshotStore as SnapshotStore
 from perdure.persistence.stores import check_write as check_write

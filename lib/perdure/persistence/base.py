@@ -19,11 +19,7 @@ from perdure.persistence.errors import (
     WriteRejected,
 )
 from perdure.persistence.extension import check_id, extension_of
-from perdure.persistence.state import (
-    AsyncHandlerInvocation,
-    PersistentActorState,
-    StashingHandlerInvocation,
-)
+from perdure.persistence.state import PersistentActorState
 from perdure.persistence.values import Recovery, encoded_event
 from perdure.toolbox import TICKS_MASK
 
@@ -35,8 +31,19 @@ if TYPE_CHECKING:
     from perdure.persistence.persistent_actor import PersistentActor
     from perdure.persistence.recovery import Recoverer
     from perdure.persistence.retention import Retainer
-    from perdure.persistence.state import PendingHandlerInvocation
     from perdure.persistence.values import SnapshotMetadata
+
+    # A handler, its event, the sender, the event's number or 0 for a defer, whether
+    # commands wait, the atomic write that it is part of, and why that is not stored.
+    Pending = tuple[
+        Callable[[Any], object],
+        Any,
+        ActorRef | None,
+        int,
+        bool,
+        object,
+        Exception | None,
+    ]
 
 # With this many handlers pending, commands wait even after `persist_async`.
 _MAX_PENDING = 1024
@@ -67,7 +74,7 @@ class PersistentActorBase:
         self._behaviour: Callable[[Any], object] = actor.receive_command
         self._instance_id = system._next_serial()
         self._writer_uuid = hexlify(system.toolbox.random_bytes(8)).decode()
-        self._pending: list[PendingHandlerInvocation] = Queue()
+        self._pending: list[Pending] = Queue()
         self._holding = 0  # How many of those hold back commands.
         self._batch: list[Any] = []  # The entries of the next `WriteMessages`.
         self._unsent = 0  # How many of the pending handlers wait for those.
@@ -129,7 +136,7 @@ class PersistentActorBase:
                     self.flush_batch()
                 while self._due and not cell._state & PAUSED:
                     self._due -= 1
-                    self._call_handler(self._pending[0]._rejection)
+                    self._call_handler(None)
                     if self._due and (ticks_ms() - began) & TICKS_MASK > 1:
                         break  # Timers get their turn first.
             finally:
@@ -146,7 +153,7 @@ class PersistentActorBase:
         elif self._recoverer is not None:
             self._recoverer.receive(response)
         elif kind is journal.WriteMessageSuccess or kind is journal.LoopMessageSuccess:
-            self._call_handler(self._pending[0]._rejection)
+            self._call_handler(None)
         elif kind is journal.WriteMessageRejected:
             self._call_handler(response.cause)
         elif kind is journal.WriteMessageFailure:
@@ -196,16 +203,13 @@ class PersistentActorBase:
         """Queue one atomic write. Nothing changes unless all of it is queued."""
         if not self._recovered:
             raise self._too_early("persist")
-        kind = StashingHandlerInvocation if stashing else AsyncHandlerInvocation
-        invocations: list[PendingHandlerInvocation] = []
+        pending: list[Pending] = []
         entry: list[Any] = []
         rejection = None
-        number = self._issued_nr
+        number, sender = self._issued_nr, self._actor.sender
         for event in events:
             number += 1
-            if invocations:
-                invocations[-1]._continued = True
-            invocations.append(kind(event, number, handler, self._actor.sender))
+            pending.append((handler, event, sender, number, stashing, entry, None))
             try:
                 data = codec.encode(event)
                 stored = encoded_event(self._id, number, data, self._writer_uuid)
@@ -215,12 +219,12 @@ class PersistentActorBase:
                     "event %d of %r: %s" % (number, self._id, error)
                 )
         if rejection is None:
-            self._queue(invocations, [entry])
+            self._queue(pending, [entry], handler, stashing)
         else:
             # They go round like defers, so that the rejections keep their turn.
-            for rejected in invocations:
-                rejected._rejection = rejection
-            self._queue(invocations, [_DEFERRED] * len(invocations))
+            for at, each in enumerate(pending):
+                pending[at] = each[:6] + (rejection,)
+            self._queue(pending, [_DEFERRED] * len(pending), handler, stashing)
         self._issued_nr = number
 
     def _defer(
@@ -229,63 +233,68 @@ class PersistentActorBase:
         if not self._recovered:
             raise self._too_early("defer")
         if self._pending:
-            kind = StashingHandlerInvocation if stashing else AsyncHandlerInvocation
-            self._queue([kind(event, 0, handler, self._actor.sender)], [_DEFERRED])
+            deferred = handler, event, self._actor.sender, 0, stashing, None, None
+            self._queue([deferred], [_DEFERRED], handler, stashing)
         else:
             check_returned(handler(event))
 
     def _queue(
-        self, invocations: "list[PendingHandlerInvocation]", entries: "list[Any]"
+        self,
+        pending: "list[Pending]",
+        entries: "list[Any]",
+        handler: object,
+        stashing: bool,
     ) -> None:
-        if not invocations:
+        count = len(pending)
+        if not count:
             return
-        if not callable(invocations[0].handler):
+        if not callable(handler):
             raise TypeError("%s gave a handler that cannot be called" % self._cell.path)
         before = len(self._pending)
         try:
-            self._pending += invocations
+            self._pending += pending
             self._batch += entries
-            self._unsent += len(invocations)
+            self._unsent += count
         except MemoryError:
             # A handler without its write would be run for the next event's answer.
             while len(self._pending) > before:
                 self._pending.pop()
             raise
-        if invocations[0].stashing:
-            self._holding += len(invocations)
+        if stashing:
+            self._holding += count
         if not self._handling:
             self._settle()
 
-    def _call_handler(self, rejection: "Exception | None") -> None:
-        actor = self._actor
+    def _call_handler(self, refusal: "Exception | None") -> None:
+        actor, pending = self._actor, self._pending
         # It stays queued while it runs, so that a defer inside it waits its turn.
-        invocation = self._pending[0]
-        actor.sender = invocation.sender
-        if invocation.sequence_nr:
-            actor.last_sequence_nr = invocation.sequence_nr
+        handler, event, actor.sender, number, stashing, write, rejection = pending[0]
+        rejection = refusal or rejection
+        if number:
+            actor.last_sequence_nr = number
         self._handling = True
         try:
             if rejection is None:
-                self._applied_nr = invocation.sequence_nr or self._applied_nr
-                if (result := invocation.handler(invocation.event)) is not None:
+                self._applied_nr = number or self._applied_nr
+                if (result := handler(event)) is not None:
                     check_returned(result)
             else:
-                actor.on_persist_rejected(rejection, invocation.event)
+                actor.on_persist_rejected(rejection, event)
         finally:
-            del self._pending[0]
-            self._holding -= invocation.stashing
+            del pending[0]
+            self._holding -= stashing
             self._settle()
-        if self._retainer and invocation.sequence_nr and not invocation._continued:
+        # Never amid an atomic write.
+        if self._retainer and number and not (pending and pending[0][5] is write):
             if rejection is None:
                 self._retainer.after_event()
             elif isinstance(rejection, JournalFull):
                 self._retainer.make_room()
 
     def _fail_write(self, error: Exception) -> None:
-        invocation = self._pending[0]
-        self._actor.sender = invocation.sender
-        what = "may not have stored event %d" % invocation.sequence_nr
-        self._give_up(what, error, "on_persist_failure", invocation.event)
+        _, event, self._actor.sender, number = self._pending[0][:4]
+        what = "may not have stored event %d" % number
+        self._give_up(what, error, "on_persist_failure", event)
 
     def _give_up(self, what: str, error: Exception, hook: str, *more: object) -> None:
         """Stop, bypassing supervision: a restart would only hit the same store."""
