@@ -55,3 +55,19 @@ def test_a_block_of_deleted_events_stays_while_it_holds_the_writer_of_live_ones(
             finish(store.journal.delete_messages_to("churn", number))
         events = finish(FlashStore(flash).journal.replay_messages("meter", 1, 140, 140))
         assert [event.writer_uuid for event in events] == ["w"] * (140 - deleted_to)
+
+
+def test_a_write_from_inside_the_device_may_follow_the_one_under_way():
+    flash, store = fresh(16)
+    finish(add(store, 1, 1, 20))
+    program, nested = flash.writeblocks, []
+
+    def with_a_callback(*arguments):
+        flash.writeblocks = program
+        nested.append(add(store, 4, 1, 20))
+        program(*arguments)
+
+    flash.writeblocks = with_a_callback
+    finish(add(store, 2, 2, 20))
+    finish(nested[0])
+    assert finish(FlashStore(flash).journal.highest_sequence_nr("meter")) == 4

@@ -65,8 +65,8 @@ class FlashJournal(Journal):
             if stream and stream.writer is not None:
                 try:
                     events, size = _items(stream, messages, encoded, after)
-                except JournalError as error:
-                    return failed(error)
+                except JournalError:
+                    events = []  # The write under way may be what it follows.
                 if len(events) == len(messages):
                     done = engine.append_at_once(stream, events, size, encoded[-1][0])
                     if done:
