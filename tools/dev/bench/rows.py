@@ -1,10 +1,11 @@
 """The rows of `make bench`, in the table's order."""
 
-from dev.bench import actor_rows, endurance, heap_rows
+from dev.bench import actor_rows, durable_rows, endurance, heap_rows
 from dev.bench.row import LARGER, Figures, Row
 
 ROWS: list[Row] = [
     *actor_rows.ROWS,
+    *durable_rows.ROWS,
     *heap_rows.ROWS,
     *endurance.ROWS,
 ]
