@@ -10,8 +10,7 @@ _EXPORTS = (
     "SnapshotSelectionCriteria ",
     "stores Journal SnapshotStore check_write decode_snapshot ",
     "memory InMemoryJournal InMemorySnapshotStore ",
-    "*journal_protocol DeleteMessagesFailure DeleteMessagesSuccess DeleteMessagesTo "
-    "GetHighestSequenceNr HighestSequenceNr JournalMessage JournalResponse "
+    "*journal_protocol JournalMessage JournalResponse "
     "LoopMessageSuccess RecoverySuccess ReplayedMessage ReplayMessages "
     "ReplayMessagesFailure WriteMessageFailure WriteMessageRejected WriteMessages "
     "WriteMessagesFailed WriteMessagesSuccessful WriteMessageSuccess ",
@@ -30,6 +29,8 @@ _EXPORTS = (
     "*persistent_actor PersistentActor ",
     "delivery AtLeastOnceDelivery MaxUnconfirmedMessagesExceeded UnconfirmedWarning ",
     "forwarding Confirmed Forwarded ",
+    "*journal_upkeep DeleteMessagesFailure DeleteMessagesSuccess DeleteMessagesTo "
+    "GetHighestSequenceNr HighestSequenceNr ",
     "*snapshot_changes DeleteSnapshot DeleteSnapshotFailure DeleteSnapshots "
     "DeleteSnapshotsFailure DeleteSnapshotsSuccess DeleteSnapshotSuccess "
     "SaveSnapshot SaveSnapshotFailure SaveSnapshotSuccess ",

@@ -30,17 +30,6 @@ from perdure.persistence.extension import (
 from perdure.persistence.forwarding import Confirmed as Confirmed
 from perdure.persistence.forwarding import Forwarded as Forwarded
 from perdure.persistence.journal_actor import JournalActor as JournalActor
-from perdure.persistence.journal_protocol import (
-    DeleteMessagesFailure as DeleteMessagesFailure,
-)
-from perdure.persistence.journal_protocol import (
-    DeleteMessagesSuccess as DeleteMessagesSuccess,
-)
-from perdure.persistence.journal_protocol import DeleteMessagesTo as DeleteMessagesTo
-from perdure.persistence.journal_protocol import (
-    GetHighestSequenceNr as GetHighestSequenceNr,
-)
-from perdure.persistence.journal_protocol import HighestSequenceNr as HighestSequenceNr
 from perdure.persistence.journal_protocol import JournalMessage as JournalMessage
 from perdure.persistence.journal_protocol import JournalResponse as JournalResponse
 from perdure.persistence.journal_protocol import (
@@ -68,6 +57,17 @@ from perdure.persistence.journal_protocol import (
 from perdure.persistence.journal_protocol import (
     WriteMessageSuccess as WriteMessageSuccess,
 )
+from perdure.persistence.journal_upkeep import (
+    DeleteMessagesFailure as DeleteMessagesFailure,
+)
+from perdure.persistence.journal_upkeep import (
+    DeleteMessagesSuccess as DeleteMessagesSuccess,
+)
+from perdure.persistence.journal_upkeep import DeleteMessagesTo as DeleteMessagesTo
+from perdure.persistence.journal_upkeep import (
+    GetHighestSequenceNr as GetHighestSequenceNr,
+)
+from perdure.persistence.journal_upkeep import HighestSequenceNr as HighestSequenceNr
 from perdure.persistence.memory import InMemoryJournal as InMemoryJournal
 from perdure.persistence.memory import InMemorySnapshotStore as InMemorySnapshotStore
 from perdure.persistence.outbox import DROP_OLDEST as DROP_OLDEST

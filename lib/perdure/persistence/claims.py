@@ -1,7 +1,8 @@
 """Who still needs one persistence id's events, and deleting those that nobody does."""
 
 from perdure.persistence.errand import Answer, call
-from perdure.persistence.journal_protocol import DeleteMessagesTo
+from perdure.persistence.errors import JournalFull
+from perdure.persistence.journal_upkeep import DeleteMessagesTo
 from perdure.persistence.snapshot_changes import SaveSnapshot
 from perdure.persistence.snapshot_protocol import LoadSnapshot
 from perdure.persistence.values import SnapshotMetadata, SnapshotSelectionCriteria
@@ -99,9 +100,12 @@ class Claims:
             yield from call(self._extension.journal_actor, request)
             self._deleted_to = limit
 
-    def drop_oldest(self) -> "Generator[Any, Any, bool]":
+    def drop_oldest(self, rejection: Exception) -> "Generator[Any, Any, bool]":
         """Part of the journal actor's job: give up some events that only an outbox
-        set to `DROP_OLDEST` still needs. False if there are none."""
+        set to `DROP_OLDEST` still needs. False if there are none, or room is not
+        what the rejected write lacks."""
+        if not isinstance(rejection, JournalFull):
+            return False
         limit = self._needed_after(True)
         if self._saved is None or limit <= self._needed_after(False):
             return False

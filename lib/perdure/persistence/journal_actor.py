@@ -4,14 +4,13 @@ from perdure.persistence import journal_protocol as protocol
 from perdure.persistence.errors import (
     EventsDeleted,
     JournalError,
-    JournalFull,
     WriteRejected,
 )
 from perdure.persistence.store_actor import StoreActor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Generator
+    from typing import Any
 
     from perdure.persistence.claims import Claims
     from perdure.persistence.store_actor import Job
@@ -41,9 +40,8 @@ class JournalActor(StoreActor):
         if type(request) is protocol.WriteMessages:
             self._respond(request, protocol.WriteMessagesFailed(error))
             self._report(request, [], error)
-        elif type(request) is protocol.DeleteMessagesTo:
-            failure = protocol.DeleteMessagesFailure(error, request.to_sequence_nr)
-            self._respond(request, failure)
+        elif hasattr(request, "_refusal"):
+            self._respond(request, request._refusal(error))
         else:
             self._respond(request, protocol.ReplayMessagesFailure(error))
 
@@ -67,7 +65,11 @@ class JournalActor(StoreActor):
             except WriteRejected as rejection:
                 if end - first > 1:
                     singly_until = end
-                elif not (yield from self._make_room(rejection)):
+                    continue
+                for claims in list(self._claims.values()):
+                    if (yield from claims.drop_oldest(rejection)):
+                        break
+                else:
                     outcomes.append(rejection)
             except Exception as error:
                 failure = error
@@ -83,13 +85,6 @@ class JournalActor(StoreActor):
                 self._report(request, outcomes, None)
         if request.persistence_id in self._claims:
             self._claims[request.persistence_id].announce_write()
-
-    def _make_room(self, rejection: WriteRejected) -> "Generator[Any, Any, bool]":
-        if isinstance(rejection, JournalFull):
-            for claims in list(self._claims.values()):
-                if (yield from claims.drop_oldest()):
-                    return True
-        return False
 
     def _report(
         self, request: protocol.WriteMessages, outcomes: "list[Any]", failure: "Any"
@@ -143,14 +138,8 @@ class JournalActor(StoreActor):
         self._respond(request, protocol.RecoverySuccess(highest))
 
     def _other(self, request: "Any") -> "Job":
-        name = request.persistence_id
-        if type(request) is protocol.DeleteMessagesTo:
-            to_sequence_nr = request.to_sequence_nr
-            yield "delete_messages_to", name, to_sequence_nr
-            self._respond(request, protocol.DeleteMessagesSuccess(to_sequence_nr))
-        elif type(request) is protocol.GetHighestSequenceNr:
-            highest = yield "highest_sequence_nr", name
-            self._respond(request, protocol.HighestSequenceNr(highest))
+        if hasattr(request, "_serve"):
+            self._respond(request, (yield from request._serve()))
         else:
             request.sender._answer((yield request.call))
 

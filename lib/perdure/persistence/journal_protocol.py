@@ -59,26 +59,6 @@ class ReplayMessages(JournalMessage):
         self.whole = whole
 
 
-class DeleteMessagesTo(JournalMessage):
-    def __init__(
-        self, persistence_id: str, to_sequence_nr: int, sender: "ActorRef"
-    ) -> None:
-        self.persistence_id = persistence_id
-        self.to_sequence_nr = to_sequence_nr
-        self.sender = sender
-
-
-class GetHighestSequenceNr(JournalMessage):
-    """`from_sequence_nr` is a hint in Pekko's protocol. No journal here needs it."""
-
-    def __init__(
-        self, persistence_id: str, from_sequence_nr: int, sender: "ActorRef"
-    ) -> None:
-        self.persistence_id = persistence_id
-        self.from_sequence_nr = from_sequence_nr
-        self.sender = sender
-
-
 class JournalResponse:
     instance_id = 0
     # Whether a persistent actor's own code gets it, in its turn among the commands.
@@ -144,22 +124,3 @@ class RecoverySuccess(_Highest):
 
 class ReplayMessagesFailure(_Failed):
     """Ends a replay, or answers a `GetHighestSequenceNr` that failed."""
-
-
-class HighestSequenceNr(_Highest):
-    """Answers `GetHighestSequenceNr`."""
-
-
-class DeleteMessagesSuccess(JournalResponse):
-    _is_command = True
-
-    def __init__(self, to_sequence_nr: int) -> None:
-        self.to_sequence_nr = to_sequence_nr
-
-
-class DeleteMessagesFailure(JournalResponse):
-    _is_command = True
-
-    def __init__(self, cause: Exception, to_sequence_nr: int) -> None:
-        self.cause = cause
-        self.to_sequence_nr = to_sequence_nr

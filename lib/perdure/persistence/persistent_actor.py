@@ -1,11 +1,8 @@
 """The actor whose state is the sum of its stored events."""
 
 from perdure.persistence.base import PersistentActorBase
-from perdure.persistence.errors import JournalError
 from perdure.persistence.eventsourced import Eventsourced
-from perdure.persistence.journal_protocol import DeleteMessagesFailure, DeleteMessagesTo
 from perdure.persistence.values import (
-    MAX_SEQUENCE_NR,
     SnapshotMetadata,
     SnapshotSelectionCriteria,
 )
@@ -79,16 +76,9 @@ class PersistentActor(Eventsourced):
 
     def delete_messages(self, to_sequence_nr: int) -> None:
         """Answered by `DeleteMessagesSuccess` or `DeleteMessagesFailure`."""
-        base, last = self._perdure_base, self.last_sequence_nr
-        if to_sequence_nr <= last or to_sequence_nr == MAX_SEQUENCE_NR:
-            request = DeleteMessagesTo(self.persistence_id, to_sequence_nr, self.ref)
-            base.journal_actor_ref._post(request)
-        else:
-            error = JournalError(
-                "cannot delete to %d: the last event of %r is %d"
-                % (to_sequence_nr, self.persistence_id, last)
-            )
-            self.ref._post(DeleteMessagesFailure(error, to_sequence_nr))
+        from perdure.persistence.journal_upkeep import delete_messages
+
+        delete_messages(self, to_sequence_nr)
 
     def delete_snapshot(self, sequence_nr: int) -> None:
         """Answered by `DeleteSnapshotSuccess` or `DeleteSnapshotFailure`."""
