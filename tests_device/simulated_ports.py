@@ -84,10 +84,10 @@ class _Partition(_Window):
 
 class _Rp2Module:
     def __init__(self, flash):
-        self._flash = flash
+        self._window = flash
 
     def Flash(self):
-        return self._flash
+        return self._window
 
 
 class _Esp32Module:

@@ -10,7 +10,7 @@ def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
     def heap_after(boots):
         for _ in range(boots):
             # Kept on purpose, since a stale word on the stack may keep it anyway.
-            b = lab.newest = lab.boot("b")
+            b = lab.last_host = lab.boot("b")
             lab.run_for(1000)
             a.probe.watch(a.ref("b", "echo"))
             for number in range(10):

@@ -45,8 +45,8 @@ def test_plain_mpremote_installs_a_meter_that_outlives_a_reset(
         pico.power_cycle()
         assert litres(pico) == 0
         assert let_flow(pico, 3) == [1, 2, 3]
-        region = "import perdure.device as d; print(type(d._booted[1]).__name__)"
-        assert pico.mpremote("resume", "exec", region).strip() == "ReservedFiles"
+        loaded = pico.mpremote("resume", "exec", "import sys; print(*sys.modules)")
+        assert re.findall(r"perdure\.flash\.regions\.(\w+)", loaded) == ["reserved"]
         pico.mpremote("reset")
         assert litres(pico) == 3
         boot_s = pico.seconds_since_power_on() - pico.reset_at_s

@@ -27,6 +27,8 @@ with FlashedBoard("esp32", int(sys.argv[2]), int(sys.argv[3])) as board:
             del sys.modules[name]
         with open("main.py") as main:
             exec(main.read(), {"__name__": "__main__"})
-    print(sys.modules["perdure.device"]._booted[1].name)
+    # The system, its region and its store, under whatever name packing gave them.
+    held = sys.modules["perdure.device"].__dict__.values()
+    print(*[each[1].name for each in held if type(each) is tuple and len(each) == 3])
     print(sys.modules["perdure"].__file__, "perdure-journal" in os.listdir("/"))
 print("\n".join(board.printed))

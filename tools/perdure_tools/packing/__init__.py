@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from perdure_tools.packing import messages
+from perdure_tools.packing.exports import move_exports
 from perdure_tools.packing.folding import Folder
 from perdure_tools.packing.internals import hide_internals
 from perdure_tools.packing.library import Library
@@ -28,13 +29,14 @@ def pack(sources: Mapping[str, bytes]) -> Packed:
     hidden = hide_internals(trees)
     texts = messages.move_messages(trees)
     library = Library({path: Folder().visit(tree) for path, tree in trees.items()})
+    for module in library.modules.values():
+        move_exports(library, module, texts)
     linked = {
         home.path: ast.Module([s for each in members for s in link(library, each)], [])
         for home, members in library.files.items()
     }
     shorten_parameters(linked.values())
-    exported = {name for each in library.modules.values() for name in each.exports}
-    short = short_names(linked.values(), exported)
+    short = short_names(linked.values(), library.exported)
     files = {}
     for module in library.modules.values():
         if module.home is module:
@@ -43,4 +45,4 @@ def pack(sources: Mapping[str, bytes]) -> Packed:
         else:
             files[module.path] = stub(module, short).encode()
     renamed = short | {name: short.get(now, now) for name, now in hidden.items()}
-    return Packed(files | {messages.FILE: texts}, renamed, library)
+    return Packed(files | {messages.FILE: texts.file}, renamed, library)

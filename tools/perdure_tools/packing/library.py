@@ -9,15 +9,22 @@ from dataclasses import dataclass, field
 from perdure_tools.packing.folding import literal
 from perdure_tools.packing.scopes import bound_in, own_nodes
 
-# What an app that uses a package always loads. These, and what they import from the
-# same package, are joined into its __init__. The rest still loads on first use.
-_HEADS = {
-    "perdure": ["_messages", "actor.system"],
-    "perdure.persistence": ["persistent_actor", "stores"],
-    "perdure.flash": ["store"],
-    "perdure.remote": ["extension"],
-    "perdure.cluster": ["config", "extension"],
-    "perdure.nats": ["client"],
+# Modules that are loaded together anyway. Each key's file takes in the siblings listed,
+# and those that any of them imports, unless an earlier key has. The rest stay apart.
+_JOINED = {
+    "perdure": "_messages actor.system",
+    "perdure.persistence": "persistent_actor stores",
+    "perdure.persistence.retention": "",
+    "perdure.flash": "store",
+    "perdure.flash.regions": "region",
+    "perdure.device": "toolbox",
+    "perdure.remote": "extension",
+    "perdure.cluster": "config extension",
+    "perdure.mqtt": "",
+    "perdure.nats": "client jetstream",
+    "perdure.nats.journal": "snapshots",
+    "perdure.nats.provider": "transport",
+    "perdure.nats.roster": "lock",
 }
 # A package that has no names of its own, and whose modules count as its parent's.
 HOLLOW = "perdure.actor"
@@ -36,7 +43,7 @@ class Module:
     names: dict[str, str] = field(default_factory=dict)
     classes: set[str] = field(init=False)
     constants: dict[str, ast.expr] = field(default_factory=dict)
-    # For a package: the module of each name that it loads on first use.
+    # For a package: the module of each name that it offers.
     exports: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -48,11 +55,22 @@ class Module:
                     self.imports |= {
                         a.asname or a.name: (source, a.name) for a in aliases
                     }
+                    self.exports |= {
+                        a.name: source for a in aliases if a.asname == a.name
+                    }
                 case ast.Assign([ast.Name("_EXPORTS")], table):
                     for export in ast.literal_eval(table):
                         module, *names = export.lstrip("*").split()
                         self.exports |= dict.fromkeys(names, f"{self.name}.{module}")
         self.names = {n: n for n in bound_in(self.tree.body) if n not in self.imports}
+
+    @property
+    def is_package(self) -> bool:
+        return self.path.endswith("/__init__.py")
+
+    @property
+    def package(self) -> str:
+        return self.name if self.is_package else self.name.rpartition(".")[0]
 
 
 def in_library(module: str) -> bool:
@@ -73,9 +91,10 @@ class Library:
         self.modules = {module.name: module for module in modules}
         # Each file's modules, in the order in which they must run.
         self.files: dict[Module, list[Module]] = {}
-        for package, heads in _HEADS.items():
-            if package in self.modules:
-                self._join(self.modules[package], heads)
+        self.exported = {name for module in modules for name in module.exports}
+        for name, siblings in _JOINED.items():
+            if name in self.modules:
+                self._join(self.modules[name], siblings.split())
         self.files |= {m: [m] for m in modules if m.home is m and m not in self.files}
         self._find_constants()
         for home, members in self.files.items():
@@ -100,24 +119,25 @@ class Library:
             if found is not None:
                 yield found if isinstance(found, Module) else found[0]
 
-    def _join(self, package: Module, heads: list[str]) -> None:
+    def _join(self, home: Module, siblings: list[str]) -> None:
         members: list[Module] = []
-        seen = set()
+        seen = {module for others in self.files.values() for module in others}
 
         def add(module: Module) -> None:
-            folder = module.name.rpartition(".")[0].replace(HOLLOW, "perdure")
-            belongs = folder == package.name and not module.path.endswith("__.py")
-            if module not in seen and (belongs or module is package):
+            belongs = module.package.replace(HOLLOW, "perdure") == home.package
+            if module not in seen and (
+                module is home or (belongs and not module.is_package)
+            ):
                 seen.add(module)
                 for needed in self._needed_by(module):
                     add(needed)
-                module.home = package
+                module.home = home
                 members.append(module)
 
-        add(package)
-        for head in heads:
-            add(self.modules.get(f"{package.name}.{head}", package))
-        self.files[package] = members
+        add(home)
+        for name in siblings:
+            add(self.modules.get(f"{home.package}.{name}", home))
+        self.files[home] = members
 
     def _find_constants(self) -> None:
         changed: set[str] = set()
@@ -158,18 +178,18 @@ class Library:
         copy = ast.parse(ast.unparse(value), mode="eval").body
         return literal(Substitution().visit(copy))
 
-    def _share_names(self, package: Module, members: list[Module]) -> None:
+    def _share_names(self, home: Module, members: list[Module]) -> None:
         """What joining has made private gets an underscore, and clashes get more."""
-        prefix = package.name + "."
+        prefix = home.name + "."
         taken: dict[str, object] = dict.fromkeys(dir(builtins))
         # Importing a module sets the name in its package.
         taken |= {n.removeprefix(prefix): n for n in self.modules}
-        taken |= {name: (at, name) for name, at in package.exports.items()}
-        for module in [package, *members]:
+        taken |= {name: (at, name) for name, at in home.exports.items()}
+        for module in [home, *members]:
             meanings = self._meanings(module)
             for name, meaning in meanings.items():
                 shared = "_" * (name[0] != "_" and self._is_hidden(meaning)) + name
-                if module is package and name not in module.imports:
+                if module is home and name not in module.imports:
                     taken[shared] = meaning
                 while taken.setdefault(shared, meaning) != meaning:
                     shared += "_"
@@ -180,7 +200,7 @@ class Library:
         match meaning:
             case str(source), str(name) if source in self.modules:
                 module = self.modules[source]
-                joined = module.home is not module and name not in module.home.exports
+                joined = module.home is not module and name not in self.exported
                 return joined and name not in module.classes
         return False
 

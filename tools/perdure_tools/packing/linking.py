@@ -108,20 +108,10 @@ class _Linker(ScopedTransformer):
         if names and all(self.binds_global(n) and n in module.constants for n in names):
             # A module on its own goes on offering them, and a joined one's stub does.
             offered = module.home is module and any(n[0] != "_" for n in names)
-            exported = any(name in module.home.exports for name in names)
+            exported = any(name in self._library.exported for name in names)
             if not offered and not exported:
                 return None
-        if names == ["_EXPORTS"]:
-            node.value = self._exports_left(ast.literal_eval(node.value))
         return self.generic_visit(node)
-
-    def _exports_left(self, exports: tuple[str, ...]) -> ast.expr:
-        def is_apart(export: str) -> bool:
-            name = f"{self._module.name}.{export.split()[0].lstrip('*')}"
-            module = self._library.modules.get(name)
-            return module is None or not self._is_here(module)
-
-        return ast.parse(repr(tuple(filter(is_apart, exports))), mode="eval").body
 
     def _alias(self, name: str, bound: str) -> ast.alias:
         bound = self._own(bound) if self.binds_global(bound) else bound

@@ -1,8 +1,9 @@
 """Moves the wording of errors and warnings out of the code, into a file."""
 
 import ast
-from collections.abc import Mapping
 from importlib.resources import files
+
+from perdure_tools.packing.scopes import bound_in
 
 FILE = "perdure/messages.txt"
 _READER = "perdure/_messages.py"
@@ -17,21 +18,32 @@ _URGENT = (
 _FEWEST_WORDS = 3
 
 
-def move_messages(trees: dict[str, ast.Module]) -> bytes:
-    """Rewrites `trees`, adds the module that reads the file, and returns the file."""
-    offsets: dict[str, int] = {}
+class Messages:
+    def __init__(self) -> None:
+        self.file = b""
+        self._offsets: dict[str, int] = {}
+
+    def offset(self, text: str) -> int:
+        if text not in self._offsets:
+            self._offsets[text] = len(self.file)
+            self.file += text.encode() + b"\n"
+        return self._offsets[text]
+
+
+def move_messages(trees: dict[str, ast.Module]) -> Messages:
+    """Rewrites `trees`, and adds the module that reads the file."""
+    messages = Messages()
     for path, tree in trees.items():
+        mover = _Mover(messages)
         if not path.startswith(_URGENT):
-            mover = _Mover(offsets)
             mover.visit(tree)
-            if mover.moved:
-                tree.body[:0] = ast.parse("from perdure._messages import _text").body
+        needed = ["_packed_text"] * mover.moved + ["_packed_line"] * (
+            "_EXPORTS" in bound_in(tree.body)
+        )
+        for name in needed:
+            tree.body[:0] = ast.parse(f"from perdure._messages import {name}").body
     trees[_READER] = ast.parse((files(__package__) / "onboard.py").read_bytes())
-    return _file(offsets)
-
-
-def _file(offsets: Mapping[str, int]) -> bytes:
-    return "".join(text + "\n" for text in offsets).encode()
+    return messages
 
 
 def _is_prose(text: str) -> bool:
@@ -41,18 +53,14 @@ def _is_prose(text: str) -> bool:
 class _Mover(ast.NodeTransformer):
     """Takes only what is raised or formatted, as work that goes well does neither."""
 
-    def __init__(self, offsets: dict[str, int]) -> None:
-        self._offsets = offsets
+    def __init__(self, messages: Messages) -> None:
+        self._messages = messages
         self._raising = self.moved = False
 
     def _read(self, text: str, *values: ast.expr) -> ast.expr:
-        if text not in self._offsets:
-            last = next(reversed(self._offsets), None)
-            end = 0 if last is None else self._offsets[last] + len(last.encode()) + 1
-            self._offsets[text] = end
         self.moved = True
-        offset = ast.Constant(self._offsets[text])
-        return ast.Call(ast.Name("_text", ast.Load()), [offset, *values], [])
+        offset = ast.Constant(self._messages.offset(text))
+        return ast.Call(ast.Name("_packed_text", ast.Load()), [offset, *values], [])
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         if node.type and ast.unparse(node.type) == "MemoryError":

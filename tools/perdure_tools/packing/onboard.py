@@ -4,14 +4,18 @@
 _latest = -1, ""
 
 
-def _text(offset: int, *values: object) -> str:
+def _packed_line(offset: int) -> str:
+    with open(__file__[: __file__.rfind("/")] + "/messages.txt", "rb") as file:
+        file.seek(offset)
+        return file.readline()[:-1].decode()
+
+
+def _packed_text(offset: int, *values: object) -> str:
     """The message at `offset`, and `% values[0]` if that is given."""
     global _latest
     if _latest[0] != offset:
         try:
-            with open(__file__[: __file__.rfind("/")] + "/messages.txt", "rb") as file:
-                file.seek(offset)
-                _latest = offset, file.readline()[:-1].decode()
+            _latest = offset, _packed_line(offset)
         except Exception:
             # The fault that is being told of may be a full heap, or failing flash.
             return "byte %d of perdure/messages.txt %r" % (offset, values)
