@@ -119,8 +119,9 @@ class FaultRun:
             assert after == before, "an election has stopped an activation"
         self.servers.start()
 
-    def restart_all_servers(self):
+    def restart_all_servers(self, outage_s=0):
         self.servers.kill()
+        self._crowd.run_for(outage_s)
         self._asked.clear()
         self.servers.start()
         self.recover()

@@ -18,6 +18,7 @@ def test_a_fleet_keeps_its_history_through_many_faults(tmp_path, micropython32, 
             lambda: run.kill_a_leader(LEASES),
             lambda: run.kill_a_leader(None),
             run.restart_all_servers,
+            lambda: run.restart_all_servers(outage_s=25),  # Every lease runs out.
         ]
         run.chance.shuffle(faults)
         run.recover()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _JOIN_MS = const(10_000)  # Longer than an election.
-_ATTEMPT_MS = const(3000)
+_CALL_MS = const(10_000)
 _WATCH_MS = const(1000)
 _DEFAULT_PEERS = const(72)
 
@@ -82,7 +82,7 @@ class NatsProvider(ClusterProvider):
             "KV_" + name,
             ["$KV.%s.>" % name],
             self._replicas,
-            _ATTEMPT_MS,
+            _CALL_MS,
             max_msgs_per_subject=1,
             discard="new",
             **config,

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _MAX_MEMBERS = const(128)
 _TICK_MS = const(500)
+_FIRST_CALL_MS = const(3000)
 
 
 class Roster(Session):
@@ -38,6 +39,8 @@ class Roster(Session):
         core = self.core
         max_age = provider._lease_ms * 1_000_000
         self.leases, self.prefix = provider._bucket("members", max_age=max_age)
+        # A start should soon hear what is wrong. Later, a slow answer is worth waiting for.
+        self._call_ms, self.leases.timeout_ms = self.leases.timeout_ms, _FIRST_CALL_MS
         self.beats = self.subject("beats")
         # The other members, by their names' tokens.
         self.peers: dict[str, Peer] = {}
@@ -72,6 +75,7 @@ class Roster(Session):
         self.client.publish(self.beats, lease.beat)
         if not self._is_following:
             self._is_following = True
+            self.leases.timeout_ms = self._call_ms
             self.spawn(self._follow)
 
     def _hear(self, message: "NatsMessage") -> None:

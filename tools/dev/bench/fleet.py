@@ -27,6 +27,11 @@ from perdure.persistence import PersistentActor
 from perdure_tools.toolchain.interpreters import find_builds
 
 _APP = Path(__file__).with_name("member_app.py")
+_WAYS = [
+    ("from boot(), with its code in ROM", _APP, True),
+    ("from boot(), with its code on the heap", _APP, False),
+    ("built by hand, with its code on the heap", _APP.with_name("fleet_app.py"), False),
+]
 _HOMES = {"meter": lambda _: "board", "valve": lambda name: name}
 _IN_FLIGHT = 100
 _IDLE_S = 20
@@ -77,9 +82,11 @@ class _Site:
         self.crowd = Crowd([self.server.url], homes=_HOMES, join_timeout_ms=60_000)
         stack.enter_context(self.crowd)
 
-    def start_board(self, board: loopback.MicroPython, client: bool = False) -> None:
+    def start_board(
+        self, board: loopback.MicroPython, main: Path = _APP, client: bool = False
+    ) -> None:
         app = self._folder / "board"
-        loopback.write_nats_app(app, _APP, "board", KEY, [self.server.url])
+        loopback.write_nats_app(app, main, "board", KEY, [self.server.url])
         settings = json.loads((app / "perdure.json").read_text())
         settings["cluster"]["client"] = client
         (app / "perdure.json").write_text(json.dumps(settings))
@@ -224,12 +231,12 @@ def _clients(board: loopback.MicroPython, count: int) -> bool:
     return abs(many[0] - few[0]) <= 512 and abs(many[1] - few[1]) <= 1
 
 
-def _works(board: loopback.MicroPython, rounds: int = 10) -> bool:
+def _works(board: loopback.MicroPython, main: Path, rounds: int = 10) -> bool:
     """The rounds of `make bench-member`: 100 requests, and then a peer's restart."""
     with _site() as site:
         crowd = site.crowd
         peers = crowd.members([f"peer-{n}" for n in range(7)], kinds={"far": _Echo})
-        site.start_board(board)
+        site.start_board(board, main)
 
         def is_known() -> bool:
             site.check_board()
@@ -255,13 +262,13 @@ def _works(board: loopback.MicroPython, rounds: int = 10) -> bool:
         return True
 
 
-def _smallest_kib(board: loopback.MicroPython) -> int:
+def _smallest_kib(board: loopback.MicroPython, main: Path) -> int:
     too_small, enough = 96, 224
-    if not _works(replace(board, heap_kib=enough)):
+    if not _works(replace(board, heap_kib=enough), main):
         raise Failed("no heap was enough")
     while enough - too_small > 4:
         middle = (too_small + enough) // 2
-        if _works(replace(board, heap_kib=middle)):
+        if _works(replace(board, heap_kib=middle), main):
             enough = middle
         else:
             too_small = middle
@@ -289,15 +296,12 @@ def main() -> int | str:
                 missed.append(f"a failover within {_FAILOVER_S} s")
             if "clients" in chosen and not _clients(board, args.clients):
                 missed.append("the same cost of a client among few and many")
-            for in_rom in [True, False] if "heap" in chosen else []:
-                where = "in ROM" if in_rom else "on the heap, as `make mpy` writes it"
-                print(f"A member with persistence, among 8, with its code {where}")
-                kib = _smallest_kib(loopback.MicroPython(build, library, 0, in_rom))
+            for way, main, in_rom in _WAYS if "heap" in chosen else []:
+                print(f"A member with persistence, among 8, {way}")
+                kib = _smallest_kib(replace(board, in_rom=in_rom), main)
                 print(f"  the smallest heap that works: {kib} KiB", flush=True)
                 if kib > _TARGET_KIB:
-                    missed.append(
-                        f"a member in {_TARGET_KIB} KiB with its code {where}"
-                    )
+                    missed.append(f"a member in {_TARGET_KIB} KiB {way}")
         except (Failed, ClusterError, TimeoutError) as error:
             sys.exit(f"The fleet failed: {error}")
     return f"Missed: {'; '.join(missed)}." if missed else 0
