@@ -146,6 +146,8 @@ def test_a_deployed_board_joins_and_one_without_its_certificate_is_refused(
 ):
     server = stack.enter_context(NatsServer(tmp_path / "nats", tls=certificates))
     folder = app(tmp_path / "north", server, ca_file="ca.der")
+    settings = json.loads((folder / "perdure.json").read_text())
+    (folder / "perdure.json").write_text(json.dumps(settings | {"wifi": {"ssid": "x"}}))
     board = stack.enter_context(
         board_with(tmp_path / "flash", micropython32, heap_kib=320)
     )

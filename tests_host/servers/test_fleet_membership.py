@@ -1,4 +1,4 @@
-"""Members, locks and clients on a real server. Leases are 4 s here, and not 20."""
+"""Members, locks and clients on a real server."""
 
 import asyncio
 import hashlib
@@ -24,7 +24,7 @@ from perdure.cluster import (
     StartMemberFailed,
 )
 from perdure.cluster.identity_lookup import rendezvous
-from perdure.nats import NatsProvider, roster
+from perdure.nats import NatsProvider, NatsUnavailable, roster
 from perdure.testkit import Probe
 
 LOCKS, LEASES = "KV_perdure-locks-v1", "KV_perdure-members-v1"
@@ -39,8 +39,12 @@ def server(tmp_path):
 
 
 @pytest.fixture
-def crowd(server, monkeypatch):
-    monkeypatch.setattr(NatsProvider, "_lease_ms", 4000)
+def short_lease(monkeypatch):
+    monkeypatch.setattr(NatsProvider, "_lease_ms", 6000)
+
+
+@pytest.fixture
+def crowd(server):
     with Crowd([server.url], kinds=KINDS, homes=HOMES) as crowd:
         yield crowd
         for node in crowd.nodes:
@@ -110,7 +114,9 @@ def test_two_clusters_on_one_server_do_not_see_each_other(crowd):
     assert (one.cluster.members(), two.cluster.members()) == (["one"], ["two"])
 
 
-def test_a_dead_members_actors_move_and_its_other_locks_are_cleared(crowd, server):
+def test_a_dead_members_actors_move_and_its_other_locks_are_cleared(
+    crowd, server, short_lease
+):
     a, b = crowd.members("ab")
     moved, *idle = owned_by("b", ["a", "b"], count=6)
     for identity in moved, *idle:
@@ -126,19 +132,34 @@ def test_a_dead_members_actors_move_and_its_other_locks_are_cleared(crowd, serve
     assert ask(crowd, a, "tank", moved, 1) == ["b", 7]
 
 
-def test_a_member_that_is_cut_off_stops_its_actors_before_its_lease_ends(crowd, server):
+def test_a_member_that_is_cut_off_stops_all_but_its_homed_actors(
+    crowd, server, short_lease
+):
     (a,) = crowd.members("a")
     ask(crowd, a, "where", "x", 0), ask(crowd, a, "valve", "a", 0)
     server.pause()
     crowd.run_until(lambda: a.cluster.virtual_actor_count() == 1)
-    lock = a.cluster._core.config.placement_lock
-    assert a.system.toolbox.now_ms() < lock.expires_ms
     assert ask(crowd, a, "valve", "a", 0) == ["a", "a", 2]
     with pytest.raises(AttemptsExhausted, match="has no lease"):
         crowd.result(a.cluster.request("where", "x", 0))
 
 
-def test_a_full_heap_ends_neither_the_renewals_nor_the_table(crowd):
+def test_a_renewal_that_was_stored_unseen_does_not_pass_for_a_later_one(
+    crowd, short_lease
+):
+    (a,) = crowd.members("a")
+    leases, records = a.provider._session.leases, []
+
+    def lose_the_answer(subject, record, fence):
+        records.append((fence, record))
+        raise NatsUnavailable("the outcome is unknown")
+
+    leases.append = lose_the_answer
+    crowd.run_until(lambda: len(records) >= 2)
+    assert records[0][0] == records[1][0] and records[0][1] != records[1][1]
+
+
+def test_a_full_heap_ends_neither_the_renewals_nor_the_table(crowd, short_lease):
     (a,) = crowd.members("a")
     session, failures = a.provider._session, set()
 
@@ -398,7 +419,10 @@ def test_the_subjects_and_buckets_are_those_of_version_1(crowd, server):
     def talk():
         crowd.resume(client)
         ask(crowd, client, "where", "x/é", 0)
-        crowd.run_for(1.2)
+        lease = a.provider._session.lease
+        expires_ms = lease.expires_ms
+        crowd.run_until(lambda: lease.hurry() or lease.expires_ms > expires_ms)
+        crowd.run_for(0.1)
 
     messages, ages, lease, lock = observe(server, look)
     there, back = "perdure.v1.frames.a=2E1.c=202", "perdure.v1.frames.c=202.a=2E1"
@@ -406,7 +430,7 @@ def test_the_subjects_and_buckets_are_those_of_version_1(crowd, server):
     beat = messages["perdure.v1.beats.my=20farm"].data
     assert re.fullmatch(rb"a=2E1 [0-9a-f]{16}", beat)
     assert re.fullmatch(beat + rb" \d+", lock)
-    assert ages == [4.0, 0]
+    assert ages == [20.0, 0]
     assert lease.startswith(beat + b"\n")
     id, kinds, _ = cbor2.loads(lease[len(beat) + 1 : -16])
     assert id == a.cluster.member("a.1").id

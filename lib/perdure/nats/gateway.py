@@ -31,7 +31,7 @@ class Gateway(Session):
             core.member = Member(name, id, core.remote.address, sorted(homed))
             core.kind_registry = KindRegistry(homed)
             core.placement.kinds = core.kind_registry.kinds
-        # A client caches no owners, but each retry is reported to the cache.
+        # Each retry is reported to the cache.
         cache: Any = self.router.cache
         cache.remove = self._doubt
         self._seek_soon()
@@ -46,6 +46,14 @@ class Gateway(Session):
             self._is_seeking = True
             self.spawn(self._seek)
 
+    def _turn_to(self, member: Member) -> None:
+        if self.core.joined:
+            # Not as a change of members: the last one may be well, and about to reply.
+            self.core.member_list.members = {member.name: member}
+            self.router.cache.entries.clear()
+        else:
+            self.report([member])
+
     def _seek(self) -> "Steps":
         """The server gives the question to any one member, which spreads the clients."""
         pause_ms = 25
@@ -57,7 +65,7 @@ class Gateway(Session):
                 if member is None:
                     raise ValueError("a member answered that has another cluster key")
                 if self.running:
-                    self.report([member])
+                    self._turn_to(member)
                     self.note(None)
                     self.joined.set_result(None)
                 break

@@ -67,8 +67,8 @@ class Lease:
         roster = self._roster
         core, member = roster.core, self._member
         subject = roster.prefix + self.key
-        # With the fence in it, so that a lost answer cannot be taken for an earlier one.
-        fields = [member.id, member.kinds, self._sequence]
+        # Unique, or an earlier try that was stored could pass for this later one.
+        fields = [member.id, member.kinds, core.system._next_serial()]
         record = self.beat + b"\n" + codec.encode(fields)
         record += hmac(core.remote._pads[0], record)[:16]
         sequence = yield from roster.leases.append(subject, record, self._sequence)
