@@ -28,8 +28,10 @@ def delete(log: "Log", engine: "Engine", name: str, last: int) -> "Steps":
     yield engine.write(log, stream, [state], DELETION)
     log = engine.mounted()
     log.forget_measurements()
-    # Retention deletes up to about here next time.
-    log.streams.at(stream.tag).counted = highest, size
+    # Retention deletes up to about here next time. If nothing is left, `deleted_to`
+    # is nearer to any later number than the pair that stays.
+    if last < highest:
+        log.streams.at(stream.tag).counted = highest, size
 
 
 def _size(log: "Log", tag: int, first: int, last: int) -> "Steps":

@@ -42,7 +42,7 @@ class Stream:
     # The writer id that the event numbered `bearer` carries for those after it.
     writer: "str | None" = None
     bearer = 0
-    # `highest` and `event_bytes` as the last deletion left them.
+    # `highest` and `event_bytes` as the last deletion that kept any events left them.
     counted = (0, 0)
 
     def __init__(self, tag: int) -> None:
