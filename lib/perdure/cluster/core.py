@@ -101,7 +101,7 @@ class ClusterCore:
         topology_hash: Any = self.member_list.topology_hash
         if self.gossiper:
             self.gossiper.set("$topology", topology_hash.to_bytes(8, "big"))
-        self.placement.rebalance(blocked)
+        self.placement.rebalance(blocked, change[0])
         if self.pub_sub:
             self.pub_sub.announce_soon()
         self.emit("Topology", topology_hash, change[0], change[1], blocked)

@@ -5,7 +5,7 @@ from perdure.actor.actor import Actor
 from perdure.actor.messages import Control
 from perdure.actor.ref import ActorRef
 from perdure.cluster import _part
-from perdure.cluster.identity_lookup import STATUS_KIND
+from perdure.cluster.identity_lookup import STATUS_KIND, rendezvous
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -241,7 +241,7 @@ class Placement:
         if self.core.metrics:
             self.core.metrics.update_virtual_actors(len(self.activations))
 
-    def rebalance(self, blocked: "list[str]") -> None:
+    def rebalance(self, blocked: "list[str]", joined: "list[str]") -> None:
         core = self.core
         gone = []
         for id in blocked:
@@ -252,10 +252,14 @@ class Placement:
         for slot in list(self.callers):
             if "%08x" % slot[0] in self._superseded:
                 del self.callers[slot]
-        for key in sorted(self.activations):
-            if key[0] not in core.config.homes:
-                if core.identity_lookup.get(key) != core.config.member_name:
-                    self.activations[key].drain()
+        # This member has outscored all others for its activations, except the newcomers.
+        name, members = core.config.member_name, core.member_list.members.values()
+        rivals = [each for each in members if each.name == name or each.id in joined]
+        for kind, identity in sorted(self.activations):
+            if kind not in core.config.homes:
+                names = [each.name for each in rivals if kind in each.kinds]
+                if rendezvous(kind, identity, names) != name:
+                    self.activations[kind, identity].drain()
 
     def _forget(self, now_ms: int) -> None:
         # A retry can be held up on its way for as long as a link survives silence.
