@@ -1,15 +1,9 @@
 import os
-import re
-import subprocess
 
 import pytest
 
-from board_scripts import ROOT
+from manual import page, printed_by, samples
 from perdure.cluster import ClusterExtensionConfig
-
-
-def page(name):
-    return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -19,19 +13,11 @@ def page(name):
         ("fleet-simulator.md", "test_no_acknowledged_litre_is_lost()"),
     ],
 )
-def test_the_samples_run(interpreter, name, ending):
-    code = "\n".join(re.findall(r"^```python\n(.*?)^```", page(name), re.M | re.S))
+def test_the_samples_run(interpreter, name, ending, tmp_path):
+    code = "\n".join([*samples(name), ending, "print('done')"])
     # A port of this process's own, in case the manual's is taken.
     code = code.replace("4001", str(20_000 + os.getpid() % 10_000))
-    heap = ["-X", "heapsize=8M"] if interpreter.is_micropython else []
-    done = subprocess.run(
-        [interpreter.path, *heap, "-c", f"{code}\n{ending}\nprint('done')"],
-        cwd=ROOT,
-        env={**os.environ, "MICROPYPATH": ".frozen:lib", "PYTHONPATH": "lib"},
-        capture_output=True,
-        text=True,
-    )
-    assert (done.stdout, done.stderr) == ("done\n", "")
+    assert printed_by(interpreter, code, tmp_path) == "done\n"
 
 
 def test_every_setting_is_in_the_manual():

@@ -1,0 +1,115 @@
+"""docs/reference.md has every public name, with the signature that the code has."""
+
+import importlib
+import inspect
+import re
+
+import pytest
+
+from board_scripts import ROOT
+from manual import page
+from perdure.actor.event_stream import EventStream
+from perdure.persistence import MAX_SEQUENCE_NR, REFUSE_WRITES
+from perdure.testkit.node import Node
+
+PACKAGES = [
+    ".".join(path.parent.relative_to(ROOT / "lib").parts)
+    for path in sorted(ROOT.glob("lib/perdure/**/__init__.py"))
+    if path.parent.name != "actor"  # Its names are the top package's.
+] + ["perdure.codec", "perdure_tools.board"]
+# An app is handed these, and never imports them.
+HANDED_OUT = {"perdure": [EventStream], "perdure.testkit": [Node]}
+# Exported for their names in the original design, or made only by the library.
+NO_CONSTRUCTOR = """
+    ActivatedKind ActorInitializationError ActorRef ClusterCore ClusterExtension
+    ClusterExtensionGeneric ClusterMetrics EventStream Gossiper IdentityLookup
+    KindRegistry MemberList Node OutboxGap PersistenceExtension PersistentActorBase
+    PidCache PubSubCore RemoteExtension Usage
+""".split()
+INTERNAL_METHODS = re.compile(
+    r"""(ClusterCore\.(?!on_topology|log$)|ClusterExtensionGeneric|ClusterMetrics
+    |Gossiper|IdentityLookup|KindRegistry|MemberList|PidCache|PubSubCore
+    |\w+\.(readblocks|writeblocks|ioctl)|ScriptedStore\.attach
+    |SimulatedNetwork\.(inject|next_ms|advance))""",
+    re.X,
+)
+
+
+def exports(package):
+    module = importlib.import_module(package)
+    names = {name: getattr(module, name) for name in getattr(module, "__all__", ())}
+    for name, value in list(vars(module).items()):
+        home = getattr(value, "__module__", "")
+        if name[0] != "_" and callable(value) and f"{home}.".startswith(f"{package}."):
+            if home != "perdure._lazy":
+                names[name] = value
+    return names | {cls.__name__: cls for cls in HANDED_OUT.get(package, ())}
+
+
+class Shown(str):
+    __repr__ = str.__str__
+
+
+def parameters(function, skip=0):
+    shown = []
+    for each in list(inspect.signature(function).parameters.values())[skip:]:
+        default = each.default
+        if default == MAX_SEQUENCE_NR:
+            default = Shown("MAX_SEQUENCE_NR")
+        elif default == REFUSE_WRITES:
+            default = Shown("REFUSE_WRITES")
+        elif isinstance(default, str):
+            default = Shown(f'"{default}"')
+        elif callable(default) and default is not each.empty:
+            default = Shown(default.__name__)
+        if each.name[0] != "_":
+            shown.append(each.replace(annotation=each.empty, default=default))
+    return str(inspect.Signature(shown))
+
+
+def methods(cls, public):
+    """Those that it has from no public base class."""
+    inherited = {
+        name for base in cls.__mro__[1:] if base in public for name in dir(base)
+    }
+    for name in dir(cls):
+        method = getattr(cls, name)
+        ours = str(getattr(method, "__module__", "")).startswith("perdure")
+        if ours and inspect.isroutine(method) and name[0] != "_":
+            if name not in inherited:
+                takes_self = inspect.isfunction(inspect.getattr_static(cls, name))
+                yield name + parameters(method, skip=takes_self)
+
+
+def signatures(package):
+    public = [value for each in PACKAGES for value in exports(each).values()]
+    for name, value in exports(package).items():
+        if inspect.isclass(value):
+            made = inspect.isfunction(value.__init__) and name not in NO_CONSTRUCTOR
+            yield name + (parameters(value.__init__, skip=1) if made else "")
+            for method in methods(value, public):
+                if not INTERNAL_METHODS.match(f"{name}.{method.partition('(')[0]}"):
+                    yield f"{name}.{method}"
+        else:
+            yield name + (parameters(value) if inspect.isfunction(value) else "")
+
+
+def sections():
+    _, *parts = re.split(r"^## `(.*)`\n", page("reference.md"), flags=re.M)
+    return dict(zip(parts[::2], parts[1::2]))
+
+
+def test_there_is_a_section_for_each_package():
+    assert sorted(sections()) == sorted(PACKAGES)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_section_has_the_names_and_signatures_of_the_code(package):
+    text = sections()[package]
+    described = re.findall(r"^\| (`.*?`) \| \S.* \|$", text, re.M)
+    listed = re.findall(r"`([^`]+)`", " ".join(described))
+    in_code = set(signatures(package))
+    missing, stale = in_code - set(listed), set(listed) - in_code
+    assert (missing, stale) == (set(), set())
+    assert len(listed) == len(in_code) > 0
+    assert re.search(r"\]\([\w-]+\.md", text), "it links to no guide"
