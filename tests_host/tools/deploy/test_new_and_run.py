@@ -15,6 +15,7 @@ from board_scripts import ROOT
 from deploy_samples import write_app
 from journal_samples import perdure
 from perdure.device import settings
+from perdure_tools import cli
 
 PERDURE = [sys.executable, "-m", "perdure_tools"]
 
@@ -92,6 +93,20 @@ def test_the_virtual_board_keeps_an_apps_state_between_runs(
 ):
     perdure(capsys, "new", tmp_path)
     assert_keeps_its_state([*PERDURE, "run", "--virtual"], tmp_path)
+
+
+def test_a_virtual_run_says_if_cpython_stands_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("MICROPYTHON", "none")
+    write_app(tmp_path, {"main.py": "pass"})
+    assert "perdure setup" in call(*PERDURE, "run", tmp_path, "--virtual").stdout
+
+
+@pytest.mark.parametrize("installed_too", [True, False])
+def test_new_says_if_pytest_is_missing(installed_too, tmp_path, capsys, monkeypatch):
+    if not installed_too:
+        monkeypatch.setitem(sys.modules, "pytest", None)
+    assert cli.main(["new", str(tmp_path)]) == 0
+    assert ("pip install pytest" in capsys.readouterr().out) != installed_too
 
 
 @pytest.mark.parametrize("where", [[], ["--virtual"]], ids=["laptop", "virtual"])

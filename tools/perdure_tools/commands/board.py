@@ -26,6 +26,7 @@ from perdure_tools.board.virtual_board import DEFAULT_HEAP_KIB
 from perdure_tools.errors import CommandError
 from perdure_tools.git import git_would_take
 from perdure_tools.terminal import complain, printable
+from perdure_tools.toolchain.interpreters import STAND_IN_NOTICE
 
 _MAX_RATE_HZ = 1000
 _MAX_TYPED_LENGTH = 200
@@ -154,7 +155,7 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.suppress(KeyboardInterrupt), board:
         _say(f"-- virtual board on {board.port} ({board.interpreter})")
         if not board.interpreter.is_micropython:
-            _say("-- no MicroPython found, so CPython stands in; try `perdure setup`")
+            _say(f"-- {STAND_IN_NOTICE}")
         if git_would_take(args.flash):
             complain(
                 f"warning: git does not ignore {args.flash}, which may hold secrets"

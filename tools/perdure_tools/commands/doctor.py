@@ -81,7 +81,10 @@ def _show_installed() -> None:
         f"{each.release}, writes .mpy {each.version[0]}.{each.version[1]}"
         for each in installed_compilers()
     ]
-    _row("mpy-cross", "; ".join(compilers) or "does not run; modules go as source")
+    _row(
+        "mpy-cross",
+        "; ".join(dict.fromkeys(compilers)) or "does not run; modules go as source",
+    )
     builds = "; ".join(str(build) for _, build in sorted(find_builds().items()))
     _row("Virtual board", builds or "CPython; `perdure setup` fetches MicroPython")
 

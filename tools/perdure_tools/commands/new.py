@@ -1,6 +1,7 @@
 """Make a small app that stores an event each second, with its settings and a test."""
 
 import argparse
+import importlib.util
 import json
 import shlex
 from pathlib import Path
@@ -123,7 +124,9 @@ def run(args: argparse.Namespace) -> int:
     print(printable(f"Made an app in {folder}. Next:"))
     print(printable(f"  cd {shlex.quote(str(folder))}"))
     print("  perdure run       # on this computer")
-    print("  pytest            # its test")
+    # A pytest from another environment would lack Perdure's fixtures.
+    first = "" if importlib.util.find_spec("pytest") else ", after pip install pytest"
+    print(f"  pytest            # its test{first}")
     print("  perdure deploy    # on the attached board")
     return 0
 

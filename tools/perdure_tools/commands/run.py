@@ -24,7 +24,7 @@ from perdure_tools.deploy.log import Log
 from perdure_tools.errors import CommandError
 from perdure_tools.link.connection import connect
 from perdure_tools.terminal import remark
-from perdure_tools.toolchain.interpreters import board_interpreter
+from perdure_tools.toolchain.interpreters import STAND_IN_NOTICE, board_interpreter
 
 _BANNER_END = " on the Perdure virtual board"
 
@@ -84,6 +84,8 @@ def _on_virtual_board(folder: Path, seconds: float) -> int:
     )
     with contextlib.suppress(KeyboardInterrupt), board:
         remark(f"virtual board on {board.port} ({board.interpreter})")
+        if not interpreter.is_micropython:
+            remark(STAND_IN_NOTICE)
         with connect(board.port) as link:
             install(link, app)
             while board.read_line() is not None:

@@ -93,7 +93,9 @@ def switch(
         notes["boot"] = link.read_file(root + _BOOT, _MAX_BOOT_BYTES)
     folders = ["", *(f"/{folder}" for folder in folders_of(["files/", *files]))]
     upgrade = "lib/perdure" in plan.seen and "/files/lib/perdure" in folders
-    advice = "Delete some files" + ", or the old /lib/perdure" * upgrade
+    advice = "Delete some files"
+    if upgrade:
+        advice += ", or the old /lib/perdure with `mpremote rm -r :/lib/perdure`"
     _require_room(link, files | notes, len(folders), advice + ".")
     for folder in folders:
         link.make_folder(staging + folder)

@@ -11,6 +11,7 @@ from pathlib import Path
 from perdure_tools.errors import CommandError
 
 OLDEST_VERSION = (1, 25)
+STAND_IN_NOTICE = "no MicroPython found, so CPython stands in; try `perdure setup`"
 
 _PROBE = """
 import sys, _thread, vfs
