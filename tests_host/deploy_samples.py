@@ -110,3 +110,8 @@ def cut_during_upgrade(folder, interpreter, operation, tear, deploy_again):
             assert version_booted(board) == "new"
             assert_upgraded(board)
         return version
+
+
+def assert_refused(outcome, text):
+    assert outcome.status == 1
+    assert text in outcome.err and outcome.err.count("\n") == 1

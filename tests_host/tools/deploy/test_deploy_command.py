@@ -1,4 +1,4 @@
-"""`perdure deploy` and `perdure doctor`, against the virtual board."""
+"""`perdure deploy`, against the virtual board."""
 
 import contextlib
 import hashlib
@@ -12,8 +12,14 @@ from types import SimpleNamespace
 import pytest
 
 from board_scripts import power_cycle
-from deploy_samples import JOURNAL, all_files_on, board_with, files_on, write_app
-from journal_samples import events_in, journal_of, perdure, reserved_files
+from deploy_samples import (
+    JOURNAL,
+    all_files_on,
+    assert_refused,
+    files_on,
+    write_app,
+)
+from journal_samples import events_in, perdure, reserved_files
 from perdure import __version__
 from perdure_tools.deploy import install
 from perdure_tools.link import ports
@@ -29,14 +35,6 @@ def app(tmp_path):
 
 
 @pytest.fixture
-def plug_in(micropython32, tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield lambda files=None, **options: stack.enter_context(
-            board_with(tmp_path / "flash", micropython32, files, **options)
-        )
-
-
-@pytest.fixture
 def deploy(app, capsys):
     def deploy(board, files=None):
         write_app(app, files or {})
@@ -48,11 +46,6 @@ def deploy(app, capsys):
 def listing(files):
     lines = [f"{hashlib.sha256(d).hexdigest()[:32]} {n}\n" for n, d in files.items()]
     return "".join(["perdure-deployed 1\n", *lines]).encode()
-
-
-def assert_refused(outcome, text):
-    assert outcome.status == 1
-    assert text in outcome.err and outcome.err.count("\n") == 1
 
 
 def test_a_new_app_counts_on_from_where_it_was_after_each_deploy(
@@ -387,41 +380,3 @@ def test_watch_deploys_each_save_outlives_a_typo_and_hides_secrets(plug_in, app)
                 assert any(expected in line for line in watching.stdout)
         finally:
             watching.send_signal(signal.SIGTERM)
-
-
-def test_doctor_and_inspect_show_crashes_and_write_nothing(plug_in, capsys, tmp_path):
-    crash = {
-        "version": 1,
-        "what": "/user/meter failed",
-        "traceback": 'Traceback:\n  File "a.py", line 3\nValueError: \x1b[2J',
-        "count": 3,
-        "time_ms": 1_798_200_000_000,
-        "uptime_ms": 5123,
-    }
-    files = {"perdure-crashes.jsonl": json.dumps(crash) + "\n{torn"}
-    board = plug_in(files)
-    heading = "failed (at least 3 times, 2026-12-25 12:00:00 UTC, 5 s after boot)"
-    before = board.flash_path.read_bytes()
-    shown = perdure(capsys, "doctor", "--port", board.port)
-    assert (
-        heading + ": ValueError: \\x1b[2J" in shown.out and "1 more that" in shown.out
-    )
-    assert "Library        none" in shown.out and shown.status == 0
-    on_laptop = {"journal.bin": JOURNAL} | files
-    write_app(tmp_path / "perdure-state", on_laptop)
-    for source in (board.port, board.flash_path, tmp_path):
-        shown = perdure(capsys, "inspect", source).out
-        assert heading + '\n    Traceback:\n      File "a.py", line 3\n' in shown
-    assert board.flash_path.read_bytes() == before
-
-
-def test_doctor_reports_a_damaged_journal(plug_in, capsys):
-    damaged = journal_of(["one", "two", "three"]).replace(b"one", b"eno")
-    shown = perdure(capsys, "doctor", "--port", plug_in(journal=damaged).port)
-    assert_refused(shown, "the journal is damaged")
-
-
-def test_doctor_without_a_board_says_what_is_installed(capsys):
-    shown = perdure(capsys, "doctor")
-    assert_refused(shown, "no board is attached")
-    assert "writes .mpy 6.3" in shown.out and "mpremote" in shown.out
