@@ -136,6 +136,18 @@ def test_after_a_soft_reset_the_radio_leaves_its_old_network():
         assert heard == ["192.0.2.7"]
 
 
+def test_the_radio_stays_on_until_a_shutdown_has_closed_the_connections():
+    joined = []
+    for port in PORTS:
+        with RunningBoard(port, wifi=WIFI) as board:
+            board.radio.router = ROUTER
+            system = perdure.boot()
+            system.on_shutdown(lambda: joined.append(board.radio.isconnected()))
+            system.run_for(3500)
+            system.shutdown()
+            assert joined.pop() and not board.radio.active()
+
+
 def test_a_board_without_a_radio_says_so_and_runs():
     with RunningBoard("rp2", radio=False, wifi=WIFI):
         system, heard = boot_and_listen()

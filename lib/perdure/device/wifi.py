@@ -56,7 +56,9 @@ def start_wifi(system: "ActorSystem", wifi: "WifiSettings", name: "str | None") 
     network = board_module("network")
     link: _Link
     if hasattr(network, "WLAN"):
-        link = _Radio(network, wifi, name)
+        link = radio = _Radio(network, wifi, name)
+        # The oldest is called last, so connections can still say goodbye.
+        system._closers.insert(0, radio._switch_off)
     elif is_laptop() or board_module("virtual_board"):
         link = _LaptopLink()
     else:
@@ -128,8 +130,7 @@ class _Radio(_Link):
         except (OSError, RuntimeError):  # An ESP32 raises either.
             self._rest("radio error")
 
-    def post_stop(self) -> None:
-        self.address = None
+    def _switch_off(self) -> None:
         if self._wlan is not None:
             self._leave()
             self._wlan.active(False)
