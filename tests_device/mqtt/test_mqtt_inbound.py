@@ -55,6 +55,14 @@ def test_a_command_is_acknowledged_only_once_its_event_is_stored():
     assert bench.take() == puback(1) and bench.rig.events("valve") == [b"open"]
 
 
+def test_a_message_of_qos_2_from_an_older_session_is_taken_like_any_other():
+    bench, release = busy_valve()
+    assert bench.say(framed(0x3C, text(b"a") + b"\0\7open")) == b""
+    release()
+    assert bench.take() == b"\x50\x02\0\7" and bench.rig.events("valve") == [b"open"]
+    assert bench.say(b"\x62\x02\0\7") == b"\x70\x02\0\7"
+
+
 def test_a_full_mailbox_holds_the_broker_back_and_loses_nothing():
     bench, release = busy_valve(keep_alive_ms=2000)
     bench.client.wire.piece = 64
@@ -141,7 +149,8 @@ def test_each_malformed_packet_ends_the_connection_with_a_named_error():
         publish(b"a/+"),
         publish(b"#"),
         framed(0x32, text(b"a") + b"\0\0"),
-        framed(0x34, text(b"a") + b"\0\1"),
+        framed(0x34, text(b"a") + b"\0\0"),
+        b"\x60\x02\x00\x03",
         framed(0x36, text(b"a") + b"\0\1"),
         puback(4),
         b"\x41\x02\x00\x03",

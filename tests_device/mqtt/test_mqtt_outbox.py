@@ -1,6 +1,7 @@
 import json
 
 from mqtt_support import Bench, puback, publish
+from perdure.device import deep_sleep
 from perdure.persistence import Outbox, PersistentActor
 
 REJECTED = b"perdure/north/rejected"
@@ -51,6 +52,8 @@ def test_an_event_that_cannot_be_a_message_is_reported_in_its_place():
         (("a", bytes(3000)), "max_message_bytes"),
         (("a", 5), "bytes or text"),
         (5, "TypeError"),
+        ("on", "a tuple"),
+        ({"topic": "a", "payload": "1"}, "a tuple"),
     ):
         bench = start([event, ("a", b"next")])
         notice = notice_in(bench.accept())
@@ -92,3 +95,52 @@ def test_a_full_heap_or_a_full_queue_only_delays_an_event():
     bench.system.run_for(100)
     assert bench.take() == publish(b"a", b"1", 34)
     assert bench.logged("MemoryError") and not bench.client.dropped
+
+
+def test_a_missing_name_or_module_is_no_fault_of_the_event_and_costs_none():
+    for error in NameError("jsno"), ImportError("no module named 'datetime'"):
+
+        def to_message(event, error=error):
+            raise error
+
+        bench = start([("a", b"1")], to_message=to_message)
+        assert bench.accept() == b"" and bench.logged("will try its event again")
+        bench.rig.reboot()
+        assert start([], bench.rig).accept() == publish(b"a", b"1", 2)
+
+
+def going_to_sleep(events):
+    bench = start(events)
+    bench.system._scheduler.after(0, deep_sleep, bench.system)
+    bench.system.run_for(100)
+    assert not bench.logged("no deep sleep here")
+    return bench
+
+
+def test_deep_sleep_waits_for_the_network_and_then_for_the_whole_backlog():
+    bench = going_to_sleep([("a", b"1"), ("a", b"2")])
+    bench.client._link_up = lambda: False
+    for _ in range(5):
+        bench.hang_up()
+        bench.await_connect()
+    bench.client._link_up = lambda: True
+    assert bench.accept() == publish(b"a", b"1", 2)
+    bench.system.run_for(500)
+    assert bench.say(puback(2)) == publish(b"a", b"2", 3)
+    bench.say(puback(3))
+    bench.system.run_for(10)
+    assert bench.logged("no deep sleep here")
+    bench.rig.reboot()
+    assert start([], bench.rig).accept() == b""
+
+
+def test_deep_sleep_gives_up_on_a_broker_after_three_attempts():
+    bench = going_to_sleep([("a", b"1")])
+    for _ in range(3):
+        bench.system.run_for(1000)
+        assert not bench.logged("no deep sleep here")
+        bench.hang_up()
+    bench.system.run_for(10)
+    assert bench.logged("no deep sleep here")
+    bench.rig.reboot()
+    assert start([], bench.rig).accept() == publish(b"a", b"1", 2)

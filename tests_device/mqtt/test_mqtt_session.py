@@ -9,7 +9,7 @@ from mqtt_support import (
     subscribed,
     text,
 )
-from perdure import PENDING
+from perdure import PENDING, Actor
 from perdure.mqtt import MqttConnected, MqttDisconnected, MqttError, MqttRefused
 from support import raises
 
@@ -166,3 +166,39 @@ def test_only_32_requests_wait_and_a_shutdown_fails_them():
     for future in futures + [bench.client.publish("a", b"")]:
         with raises(MqttError):
             future.poll()
+
+
+def test_no_more_than_24_requests_are_on_their_way():
+    bench = subscribed()
+    for _ in range(26):
+        bench.client.publish("a", b"")
+    assert bench.take() == b"".join([publish(b"a", b"", n) for n in range(3, 27)])
+    assert bench.say(puback(3)) == publish(b"a", b"", 27)
+
+
+def test_a_queue_full_of_messages_does_not_keep_out_a_change_of_subscriptions():
+    bench = subscribed()
+    for _ in range(32):
+        bench.client.publish("a", b"")
+    bench.client.subscribe("b", bench.probe.ref)
+    bench.client.unsubscribe("#", bench.probe.ref)
+    sent = bench.take() + b"".join([bench.say(puback(n)) for n in range(3, 35)])
+    assert sent.endswith(b"\x82\x06\0\x23\0\1b\1" + b"\xa2\x05\0\x24\0\1#")
+
+
+def test_an_actor_that_subscribes_at_each_restart_does_not_fill_the_queue():
+    bench = Bench()
+    futures = [bench.client.subscribe("a", bench.probe.ref) for _ in range(100)]
+    bench.client.publish("b", b"")
+    assert bench.accept() == b"\x82\x06\0\2\0\1a\1" + publish(b"b", b"", 3)
+    bench.say(b"\x90\x03\0\2\1")
+    assert [future.poll() for future in futures] == [None] * 100
+
+
+def test_the_filter_of_an_actor_that_has_stopped_is_not_asked_for_again():
+    bench = Bench()
+    actor = bench.system.spawn(Actor)
+    subscribed(actor, bench)
+    bench.system.stop(actor)
+    bench.hang_up()
+    assert bench.accept() == b""

@@ -55,8 +55,9 @@ def test_a_wildcard_fills_a_level_and_subscriptions_are_limited():
     for pattern in "a#", "#/a", "a/+b", "++", "", "a\0":
         with raises(ValueError):
             subscribe(pattern, ref)
-    with raises(ValueError, "qos"):
-        subscribe("a", ref, 2)
+    for qos in 2, 1.0, "1":
+        with raises(ValueError, "qos"):
+            subscribe("a", ref, qos)
     with raises(ValueError, "a ref"):
         subscribe("a", print)
     for number in list(range(16)) + [0]:

@@ -1,13 +1,16 @@
 """The bridge against Mosquitto, as mosquitto_sub and the broker's own log see it."""
 
 import json
+import subprocess
 from urllib.parse import unquote
 
 import pytest
-from mqtt_apps import ECHO, running, until
+from mqtt_apps import ECHO, running, until, write_settings
 
 from board_scripts import ROOT
 from dev.servers import Certificates, Mosquitto
+from journal_samples import perdure
+from perdure_tools.board import VirtualBoard
 
 STATUS = "perdure/north/status"
 ASYNCIO = "import asyncio; asyncio.run(system.run())"
@@ -200,3 +203,67 @@ def test_the_manuals_valve_obeys_and_reports(micropython32, mosquitto):
         until(lambda: "SUBACK to north" in mosquitto.log, app)
         mosquitto.publish_lines("farm/valve/set", [b"open", b"ajar", b"shut"])
         until(lambda: observer.payloads() == [b"open", b"shut"], app)
+
+
+def test_a_session_that_another_program_left_at_qos_2_works(micropython32, mosquitto):
+    observer = mosquitto.observe("echo/#")
+    mosquitto.leave_session("north", "all/#", qos=2)
+    mosquitto.publish("all", b"kept", qos=2)
+    with running(ECHO, micropython32, mosquitto) as app:
+        assert echoes(observer, 1, app) == [("all", b"kept")]
+        until(lambda: "PUBCOMP from north" in mosquitto.log, mosquitto)
+
+
+SLEEPER = """
+import perdure
+from perdure.device import deep_sleep
+from perdure.persistence import Outbox, PersistentActor
+
+class Logger(PersistentActor):
+    persistence_id = "log"
+
+    def receive_command(self, reading):
+        self.persist(reading, lambda _: print("stored"))
+        deep_sleep(self.system, 60_000)
+
+    def receive_recover(self, reading):
+        pass
+
+system = perdure.boot()
+system.spawn(Logger).tell("21")
+broker = system.mqtt.destination(lambda event: ("log", str(event.sequence_nr)))
+system.spawn(lambda: Outbox("log", broker))
+"""
+
+
+def test_a_logger_that_sleeps_at_once_still_reaches_a_slow_broker(
+    micropython32, mosquitto
+):
+    observer = mosquitto.observe("log")
+    for wakes in 1, 2:
+        mosquitto.pause()
+        with running(SLEEPER, micropython32, mosquitto) as app:
+            app.wait_for("stored", wakes)
+            with pytest.raises(subprocess.TimeoutExpired):
+                app.child.wait(0.3)
+            mosquitto.resume()
+            assert app.child.wait(60) == 0
+    until(lambda: observer.payloads() == [b"1", b"2"], mosquitto)
+
+
+def test_deploy_refuses_tls_without_the_certificate(
+    micropython32, tmp_path, certificates, capsys
+):
+    app = tmp_path / "app"
+    with (
+        Mosquitto(tmp_path / "broker", tls=certificates) as broker,
+        VirtualBoard(tmp_path / "flash", interpreter=micropython32) as board,
+    ):
+        deploy = "deploy", app, "--no-follow", "--port", board.port
+        for ca_file in None, "./ca.der":
+            write_settings(app, broker, ca_file=ca_file)
+            (app / "main.py").write_text("import perdure\nperdure.boot().run_forever()")
+            assert 'mqtts:// needs "mqtt.ca_file"' in perdure(capsys, *deploy).err
+        (app / "ca.der").write_bytes(certificates.ca_der.read_bytes())
+        assert perdure(capsys, *deploy).status == 0
+        until(lambda: "PUBLISH from north" in broker.log, broker)

@@ -46,7 +46,7 @@ def settings_only() -> "Settings":
 def unload() -> None:
     _unload("device", _READERS)
     _unload("device", "booting clustering laptop mqtt_start nats_setup placement")
-    _unload("device", "ports serial_line")
+    _unload("device", "ports serial_line uplink")
     _unload("flash.regions", "folder mounts")
 
 

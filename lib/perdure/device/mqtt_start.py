@@ -2,21 +2,17 @@
 
 from perdure._lazy import load
 from perdure.device.settings import SettingsError
+from perdure.device.uplink import read_authority, require_network, wait_for_wifi
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_MAX_CA_BYTES = 8192 if MICROPYTHON else 1 << 20
-
 
 def start(system: "Any", settings: "Any", app_folder: str) -> None:
     own = settings.mqtt
-    try:
-        __import__("socket")
-    except ImportError:
-        raise SettingsError('perdure.json has an "mqtt", but this board has no network')
+    require_network("mqtt")
     try:
         # Not an import statement, for which every app would be sent this layer.
         mqtt = load("perdure", "mqtt", ())
@@ -27,7 +23,7 @@ def start(system: "Any", settings: "Any", app_folder: str) -> None:
         )
     if MICROPYTHON and own.broker.startswith("mqtts") and not own.ca_file:
         raise SettingsError('MicroPython needs an "mqtt.ca_file" to check the broker')
-    authority = own.ca_file and _certificate(own.ca_file, app_folder)
+    authority = own.ca_file and read_authority("mqtt", own.ca_file, app_folder)
     try:
         system.mqtt = mqtt.MqttClient(
             system,
@@ -43,21 +39,4 @@ def start(system: "Any", settings: "Any", app_folder: str) -> None:
     except ValueError as error:
         reason = str(error).replace("tls=", '"ca_file"')
         raise SettingsError('the "mqtt" of perdure.json cannot be used: ' + reason)
-    if settings.wifi:
-        from perdure.device.wifi import wifi_address
-
-        system.mqtt._wait_for_link(wifi_address)
-
-
-def _certificate(name: str, app_folder: str) -> bytes:
-    try:
-        with open(name if name[0] == "/" else app_folder + name, "rb") as file:
-            # MicroPython allocates all that is asked for, so the size comes first.
-            if 0 < file.seek(0, 2) <= _MAX_CA_BYTES:
-                file.seek(0)
-                data: bytes = file.read()
-                return data
-        why = "is empty, or has over %d bytes" % _MAX_CA_BYTES
-    except OSError as error:
-        why = "cannot be read (errno %s)" % error.errno
-    raise SettingsError('the "mqtt.ca_file" %r %s' % (name, why))
+    wait_for_wifi(system.mqtt, settings)

@@ -1,8 +1,8 @@
 """Builds what the settings' "nats" describe. A board unloads this after the boot."""
 
-from perdure.device import _bound
 from perdure.device.ports import is_laptop
 from perdure.device.settings import SettingsError
+from perdure.device.uplink import read_authority, require_network, wait_for_wifi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,17 +19,12 @@ except ImportError:
         "`perdure deploy`, or `mpremote mip install` package-nats.json."
     )
 
-_MAX_CA_BYTES = 16384
-
 
 def connect(system: "ActorSystem", settings: "Settings", app_folder: str) -> None:
     """Make `system.nats`, which connects once `system` runs."""
     own: Any = settings.nats
-    try:
-        __import__("socket")
-    except ImportError:
-        raise SettingsError('this board has no network, which "nats" needs')
-    authority = own.ca_file and _read_authority(app_folder + own.ca_file)
+    require_network("nats")
+    authority = own.ca_file and read_authority("nats", own.ca_file, app_folder)
     system.nats = nats.NatsClient(
         system,
         own.servers,
@@ -40,10 +35,7 @@ def connect(system: "ActorSystem", settings: "Settings", app_folder: str) -> Non
         settings.node_name,
         own.max_message_bytes,
     )
-    if settings.wifi:
-        from perdure.device.wifi import wifi_address
-
-        system.nats._link_up = _bound(wifi_address, system)
+    wait_for_wifi(system.nats, settings)
 
 
 def stores(system: "ActorSystem", settings: "Any") -> "tuple[Any, Any]":
@@ -67,19 +59,3 @@ def cluster_parts(system: "ActorSystem", settings: "Settings", config: "Any") ->
     chance = int.from_bytes(system.toolbox.random_bytes(6), "big")
     name = settings.node_name or "client-%012x" % chance
     return nats.NatsTransport(system.nats, name, own.namespace), provider
-
-
-def _read_authority(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            data = b""
-            # In pieces, since MicroPython allocates all that is asked for.
-            while (piece := file.read(512)) and len(data) <= _MAX_CA_BYTES:
-                data += piece
-    except OSError as error:
-        why = "cannot be read (errno %s)" % error.errno
-    else:
-        if 0 < len(data) <= _MAX_CA_BYTES:
-            return data
-        why = "must be a certificate of at most %d bytes" % _MAX_CA_BYTES
-    raise SettingsError('"nats.ca_file": %r %s' % (path, why))

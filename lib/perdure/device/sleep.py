@@ -33,6 +33,11 @@ def deep_sleep(system: "ActorSystem", ms: "int | None" = None) -> None:
         system.run_forever()
 
 
+def _is_talking(system: "ActorSystem") -> bool:
+    """Or else a logger that wakes only to measure would never reach its broker."""
+    return any(getattr(each, "_is_at_work", bool)() for each in system._polled)
+
+
 class _Bedtime:
     def __init__(self, system: "ActorSystem", ms: "int | None") -> None:
         self._system = system
@@ -43,7 +48,7 @@ class _Bedtime:
         system = self._system
         if system._finished:
             return
-        if any(system._unfinished) or system._has_work():
+        if any(system._unfinished) or system._has_work() or _is_talking(system):
             if system.toolbox.now_ms() < self._deadline_ms:
                 system._scheduler.after(_POLL_MS, _Bedtime.look, self)
                 return

@@ -94,7 +94,7 @@ class MqttClient(Session):
         """Tell `ref` each matching `MqttMessage`, until it stops. With `qos=0` the
         broker need not keep those that come while this client is away."""
         wish = filter_field(topic_filter)
-        if not isinstance(ref, ActorRef) or qos not in (0, 1):
+        if not isinstance(ref, ActorRef) or not isinstance(qos, int) or qos >> 1:
             raise ValueError("subscribe takes a ref, and a qos of 0 or 1")
         others = self._others(topic_filter, ref)
         if len(others) == _MOST_SUBSCRIPTIONS:
@@ -103,8 +103,14 @@ class MqttClient(Session):
         for pattern, _, wanted in others:
             if pattern == topic_filter:
                 qos = max(qos, wanted)
-        self._subscriptions = others + [(topic_filter, ref, qos)]
-        return self._submit(Request(_SUBSCRIBE, b"", wish + bytes([qos])))
+        entry, wish = (topic_filter, ref, qos), wish + bytes([qos])
+        # An actor that keeps restarting during an outage must not fill the queue.
+        if entry in self._subscriptions and not self.connected:
+            for request in self._requests:
+                if request._kind == _SUBSCRIBE and request._after == wish:
+                    return request
+        self._subscriptions = others + [entry]
+        return self._submit(Request(_SUBSCRIBE, b"", wish), _MOST_SUBSCRIPTIONS)
 
     def unsubscribe(self, topic_filter: str, ref: ActorRef) -> "Future[None]":
         """The broker forgets the filter too, unless another actor has it."""
@@ -113,7 +119,7 @@ class MqttClient(Session):
         for pattern, _, _ in self._subscriptions:
             if pattern == topic_filter:
                 return ready(None)
-        return self._submit(Request(_UNSUBSCRIBE, b"", wish))
+        return self._submit(Request(_UNSUBSCRIBE, b"", wish), _MOST_SUBSCRIPTIONS)
 
     def destination(self, to_message: "Callable[[Forwarded], Any]") -> ActorRef:
         """For an `Outbox`. `to_message(forwarded)` returns the arguments of `publish`
@@ -121,10 +127,6 @@ class MqttClient(Session):
         from perdure.mqtt.destination import Publisher
 
         return Publisher(self, to_message)
-
-    def _wait_for_link(self, is_up: "Callable[[ActorSystem], object]") -> None:
-        # Made here, since a function keeps its whole module in the heap.
-        self._link_up = lambda: is_up(self._system)
 
     def _others(
         self, topic_filter: str, ref: ActorRef
@@ -145,13 +147,13 @@ class MqttClient(Session):
             raise ValueError("the message to %r is over max_message_bytes" % topic)
         return Request(_PUBLISH_QOS_1 | bool(retain), name, bytes(payload))
 
-    def _has_room(self) -> bool:
-        return len(self._requests) < _MOST_REQUESTS
+    def _has_room(self, spare: int = 0) -> bool:
+        return len(self._requests) < _MOST_REQUESTS + spare
 
-    def _submit(self, request: Request) -> Request:
+    def _submit(self, request: Request, spare: int = 0) -> Request:
         if self._closed:
             request.set_exception(MqttError("the system has shut down"))
-        elif self._has_room():
+        elif self._has_room(spare):
             self._requests.append(request)
             self._send_more()
         else:

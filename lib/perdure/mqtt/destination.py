@@ -39,9 +39,12 @@ class Publisher(ActorRef):
             message = self._to_message(event)
             if message is None:
                 sender._post(Confirmed(event.sequence_nr))
-            else:
+            elif isinstance(message, (tuple, list)):
                 self._send(client._publication(*message), event, sender, True)
-        except MemoryError as error:
+            else:
+                raise TypeError("to_message must return a tuple, or None")
+        # These are no fault of the event's, and would take the whole backlog with it.
+        except (MemoryError, NameError, ImportError) as error:
             self._system._log(sender, "will try its event again", error)
         except Exception as error:
             self._reject(event, sender, error)

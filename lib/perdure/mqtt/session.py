@@ -21,15 +21,23 @@ const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _CONNACK = const(0x20)
 _PUBLISH = const(0x30)
 _PUBACK = const(0x40)
+_PUBREC = const(0x50)
+_PUBREL = const(0x62)
+_PUBCOMP = const(0x70)
 _SUBSCRIBE = const(0x82)
 _SUBACK = const(0x90)
 _PINGRESP = const(0xD0)
 _RETAIN = const(1)
 _QOS_1 = const(2)
+_QOS = const(6)
 _DUPLICATE = const(8)
 
 _READABLE = const(1)
 _MOST_HANG_UPS = const(5)
+_MOST_MISSES = const(3)
+# An RP2's `write` blocks for up to 10 s once 32 segments are unacknowledged. Yet
+# answers must keep up with the 20 commands that Mosquitto has on their way.
+_MOST_IN_FLIGHT = const(24)
 _MOST_UNSENT_PACKETS = const(64)
 _ENOUGH_UNSENT_BYTES = const(512)
 
@@ -101,6 +109,7 @@ class Session(Connection):
     _in_flight = 0  # So many of the requests, from the first on.
     _overdue: "Request | None" = None
     _last_id = 0
+    _misses = 0  # Failures in a row, while there was a network.
 
     def _converse(self) -> "Conversation":
         if self._tls:
@@ -115,16 +124,15 @@ class Session(Connection):
                 shift += 7
             if byte > 127 or self.connected == (kind == _CONNACK):
                 break
-            # QoS 2 is never asked for, so its flag is as wrong as any other.
-            if kind & ~(_DUPLICATE | _QOS_1 | _RETAIN) == _PUBLISH and size > 2:
+            if kind & 0xF0 == _PUBLISH and size > 2:
                 high, low = yield 2
-                length = high << 8 | low
-                size -= 2 + length + (kind & _QOS_1)
-                if size < 0 or not length:
+                length, qos = high << 8 | low, kind & _QOS
+                size -= length + (4 if qos else 2)
+                if size < 0 or not length or qos == _QOS:
                     break
                 fits = length + size <= self._max_bytes
                 topic = yield length if fits else -length
-                packet_id = (yield 2) if kind & _QOS_1 else b""
+                packet_id = (yield 2) if qos else b""
                 payload = (yield size if fits else -size) if size else b""
                 try:
                     name = topic.decode()
@@ -137,7 +145,9 @@ class Session(Connection):
                     message = MqttMessage(name, payload, bool(kind & _RETAIN))
                 else:
                     self._give_up("a message is over max_message_bytes")
-                self._inbox.append([message, packet_id and packet(_PUBACK, packet_id)])
+                # QoS 2 is never asked for, but an earlier firmware's session may have it.
+                answer = _PUBACK if qos == _QOS_1 else _PUBREC
+                self._inbox.append([message, packet_id and packet(answer, packet_id)])
                 del message, payload
             elif kind != _PINGRESP or size:
                 if size != (3 if kind == _SUBACK else 2):
@@ -155,6 +165,9 @@ class Session(Connection):
                 why = "the user or password" if code in (4, 5) else why
                 raise MqttRefused("the broker refuses %s (code %d)" % (why, code))
             self._begin()
+            return True
+        if kind == _PUBREL:
+            self._write(packet(_PUBCOMP, body))
             return True
         for request in self._requests[: self._in_flight]:
             # Each answer's type is the one after its request's.
@@ -174,21 +187,21 @@ class Session(Connection):
         renewed = [Request(_PUBLISH | _QOS_1 | _RETAIN, self._status_topic, b"online")]
         # Even if the broker has the session, it may have it from an old backup.
         asked = [each._after for each in self._requests if each._kind == _SUBSCRIBE]
-        for pattern, _, qos in self._subscriptions:
+        for pattern, ref, qos in self._subscriptions:
             wish = filter_field(pattern) + bytes([qos])
-            if wish not in asked:
+            if wish not in asked and ref._is_alive():
                 asked.append(wish)
                 renewed.append(Request(_SUBSCRIBE, b"", wish))
         for request in renewed:
             request._is_renewed = True
         self._requests = renewed + self._requests
-        self.error = None
+        self.error, self._misses = None, 0
         self._established()
         self._system.event_stream.publish(MqttConnected())
 
     def _send_more(self) -> None:
         requests = self._requests
-        while self.connected and self._in_flight < len(requests):
+        while self.connected and self._in_flight < min(len(requests), _MOST_IN_FLIGHT):
             request = requests[self._in_flight]
             must_wait = self._in_flight and (request._id or requests[0]._is_repeated)
             if must_wait or self._unsent > _ENOUGH_UNSENT_BYTES:
@@ -216,6 +229,8 @@ class Session(Connection):
     def _lost(self, error: Exception) -> None:
         if self._in_flight and isinstance(error, OSError):
             self._requests[0]._hang_ups += 1
+        if not self._link_up or self._link_up():
+            self._misses += 1
         self._in_flight, self._overdue, inbox = 0, None, self._inbox
         # The broker repeats those of QoS 1. Their ids mean nothing from here on.
         while len(inbox) > bool(self._handled):
@@ -244,6 +259,10 @@ class Session(Connection):
         if not count & count - 1:
             self._system.toolbox.log("MQTT: %s (%d dropped so far)" % (why, count))
         return why
+
+    def _is_at_work(self) -> object:
+        """A deep sleep waits while it is."""
+        return self._misses < _MOST_MISSES and (self._requests or self._inbox)
 
     def _is_behind(self) -> bool:
         """While it is, nothing is read, and TCP holds the broker back."""

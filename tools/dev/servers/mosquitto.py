@@ -88,6 +88,11 @@ class Mosquitto(Server):
         text = b"".join(line + b"\n" for line in lines)
         subprocess.run(command, input=text, check=True, timeout=PATIENCE_S)
 
+    def leave_session(self, client_id: str, topics: str, qos: int) -> None:
+        """Subscribe with mosquitto_sub, and go away."""
+        command = [*self._client("mosquitto_sub", topics, qos), "-i", client_id]
+        subprocess.run([*command, "-c", "-E"], check=True, timeout=PATIENCE_S)
+
     def observe(self, topics: str = "#") -> "MosquittoSub":
         """Subscribed on return. It misses nothing over `stop()` and `start()`."""
         name = f"observer{len(self._observers)}"

@@ -1,6 +1,7 @@
 """Puts an app on a board whose own app has been stopped, and says what that took."""
 
 import contextlib
+import posixpath
 from collections.abc import Callable, Collection
 
 from mpremote.transport import TransportExecError
@@ -86,17 +87,24 @@ def install(
         )
 
 
+def _require_authority(app: App, scheme: str, section: str, name: str | None) -> None:
+    # An absolute path may name a file that the board has of its own.
+    if not name or name[0] != "/" and posixpath.normpath(name) not in app.files:
+        raise CommandError(
+            f'the app cannot boot: {scheme}:// needs "{section}.ca_file" to name a file '
+            "of the app's, with the certificate of the authority that signed the server's"
+        )
+
+
 def _check_boot(link: BoardLink, app: App, plan: Plan) -> Callable[[int], None]:
     """Checks the settings now. The result checks the room, once that is known."""
     if "perdure/device/__init__.py" not in library_sources(app.modules()):
         return lambda _: None
     settings = settings_on(link, app.files, plan.remove)
     if settings.nats and settings.nats.servers[0].startswith("tls"):
-        if settings.nats.ca_file not in app.files:
-            raise CommandError(
-                'the app cannot boot: tls:// needs "nats.ca_file" to name a file of the '
-                "app's, with the certificate of the authority that signed the server's"
-            )
+        _require_authority(app, "tls", "nats", settings.nats.ca_file)
+    if settings.mqtt and settings.mqtt.broker.startswith("mqtts"):
+        _require_authority(app, "mqtts", "mqtt", settings.mqtt.ca_file)
     if settings.nats and settings.nats.journal == "jetstream":
         return lambda _: None
     journal_kib = settings.journal_kib
