@@ -110,10 +110,10 @@ def test_it_describes_itself_to_home_assistant_and_again_at_its_birth(
     leak_topic = f"homeassistant/binary_sensor/{device}_leak/config"
     live = mosquitto.observe()
     with counting_to(1, client_id="Küche/#1") as app:
-        until(lambda: len(live.messages()) == 4, app)
+        until(lambda: len({seen.topic for seen in live.messages()}) == 4, app)
         observer = mosquitto.observe()
-        until(lambda: len(observer.messages()) == 4, mosquitto)
-        assert all(seen.retained for seen in observer.messages())
+        until(lambda: len(observer.messages()) >= 4, mosquitto)
+        assert all(seen.retained for seen in observer.messages()[:4])
         mosquitto.publish("homeassistant/status", b"online")
         until(lambda: len(observer.messages(topic)) == 2, mosquitto)
     status = prefix + "/status"
@@ -133,7 +133,22 @@ def test_it_describes_itself_to_home_assistant_and_again_at_its_birth(
         "value_template": "{{ value_json.litres }}",
     }
     assert (leak["device"], leak["device_class"]) == (litres["device"], "moisture")
-    assert json.loads(*observer.payloads(leak["state_topic"])) == {
+    assert json.loads(observer.payloads(leak["state_topic"])[0]) == {
         "litres": 1,
         "leak": False,
     }
+
+
+@pytest.mark.parametrize("interpreter", ["micropython32"], indirect=True)
+def test_a_broker_that_lost_everything_gets_the_last_reading_again(
+    counting_to, mosquitto
+):
+    with counting_to(3) as app:
+        before = mosquitto.observe(READING)
+        until(lambda: b": 3" in b"".join(before.payloads()), app)
+        mosquitto.kill()
+        mosquitto.start()
+        until(lambda: mosquitto.log.count("SUBACK to north") == 2, mosquitto)
+        after = mosquitto.observe(READING)
+        until(after.messages, mosquitto)
+    assert json.loads(after.payloads()[0]) == {"litres": 3, "leak": False}

@@ -18,16 +18,17 @@ DISCOVERY_PREFIX = "homeassistant"
 
 def report(system: "ActorSystem", persistence_id: str, leak_litres: int) -> None:
     topic = system.mqtt.topic_prefix + "/reading"
+    last: dict[str, object] = {}
 
     def to_message(event: "Forwarded") -> "tuple[str, str, bool] | None":
         if not isinstance(event.payload, tuple):
             return None  # It is from before there was a broker, and has no totals.
         litres, since_pause = event.payload
-        reading = {"litres": litres, "leak": since_pause >= leak_litres}
-        return topic, json.dumps(reading), True
+        last.update(litres=litres, leak=since_pause >= leak_litres)
+        return topic, json.dumps(last), True
 
     broker = system.mqtt.destination(to_message)
-    system.spawn(lambda: Announcer(topic), "announcer")
+    system.spawn(lambda: Announcer(topic, last), "announcer")
     # If an outage fills the journal, counting matters more than the oldest readings.
     system.spawn(lambda: Outbox(persistence_id, broker, "mqtt", when_full=DROP_OLDEST))
 
@@ -35,8 +36,9 @@ def report(system: "ActorSystem", persistence_id: str, leak_litres: int) -> None
 class Announcer(Actor):
     """Describes the meter on each connection, and whenever Home Assistant starts."""
 
-    def __init__(self, state_topic: str) -> None:
+    def __init__(self, state_topic: str, last: "dict[str, object]") -> None:
         self.state_topic = state_topic
+        self.last = last
 
     def pre_start(self) -> None:
         self.system.event_stream.subscribe(self.ref, MqttConnected)
@@ -67,6 +69,9 @@ class Announcer(Actor):
             device_class="moisture",
             value_template="{{ 'ON' if value_json.leak else 'OFF' }}",
         )
+        if self.last:
+            # The broker may have lost it. It is the outbox's latest, so order is kept.
+            self.system.mqtt.publish(self.state_topic, json.dumps(self.last), True)
 
     def describe(self, component: str, key: str, **config: object) -> None:
         mqtt = self.system.mqtt
