@@ -91,10 +91,24 @@ def test_bad_arguments_are_named():
 
 def test_attempts_back_off_by_chance_and_are_logged_once():
     system, client = offline_client()
+
+    def refused():
+        client.attempts.append(system.toolbox.now_ms())
+        raise OSError("refused")
+
+    client._dial = refused
     system.run_for(600_000)
     rests = [b - a for a, b in zip(client.attempts, client.attempts[1:])]
     assert 50 <= rests[0] <= 100 and 400 <= rests[3] <= 800
     assert 2000 <= min(rests[6:]) < 2200 and 3800 < max(rests) <= 4000
+    assert len(system.toolbox.logged) == 1
+
+
+def test_a_network_that_is_down_is_asked_often_and_logged_once():
+    system, client = offline_client()
+    system.run_for(60_000)
+    rests = [b - a for a, b in zip(client.attempts, client.attempts[1:])]
+    assert 200 <= min(rests) and max(rests) <= 400
     assert system.toolbox.logged == [
         "NATS at 127.0.0.1:4222: OSError: the network is down"
     ]
@@ -113,14 +127,15 @@ def test_calls_made_offline_end_in_time_and_leave_nothing_behind():
 
 
 def test_bytes_are_framed_alike_however_they_are_cut():
-    sent = b'INFO {"max_payload": 4096}\r\nPONG\r\n'
+    sent = b'INFO {"version": "2.10.27", "max_payload": 4096}\r\nPONG\r\n'
     sent += b"MSG a 2 4\r\n\r\n\r\n\r\n"
     sent += b"MSG a 2 2050\r\n" + b"\r\n" * 1026
     sent += b"HMSG a 2 b 18 19\r\nNATS/1.0\r\nK: v\r\n\r\n!\r\n"
 
     class Stream:
         def readinto(self, buffer):
-            piece, self.left = self.left[: self.size], self.left[self.size :]
+            size = min(self.size, len(buffer))
+            piece, self.left = self.left[:size], self.left[size:]
             buffer[: len(piece)] = piece
             return len(piece) or None
 
@@ -139,4 +154,4 @@ def test_bytes_are_framed_alike_however_they_are_cut():
             (b"\r\n\r\n", None, {}),
             (b"!", "b", {"K": "v"}),
         ]
-        assert client.dropped == {"too large": 1} and client._pieces == []
+        assert client.dropped == {"too large": 1} and client._held == b""

@@ -2,6 +2,7 @@
 
 import errno
 import select
+from binascii import unhexlify
 
 from perdure.toolbox import MICROPYTHON
 
@@ -32,6 +33,7 @@ class Connection:
     _talk: "Any" = None
     _alarm: "Any" = None
     _tls: "Any" = None
+    _start_tls: "Any"  # Set with `_tls`, for the conversation to call.
     _link_up: "Any" = None  # If set, there is no attempt while it returns false.
     # What CPython raises where MicroPython returns None.
     _not_yet: "Any" = () if MICROPYTHON else __import__("builtins").BlockingIOError
@@ -51,36 +53,32 @@ class Connection:
         if tls:
             from perdure._tls import Tls
 
-            self._tls = Tls(tls)
+            self._tls = Tls(tls, self)
         self._system = system
         self._label = label
         self._servers = servers
         self._ping_ms = ping_ms
         # For each server, its addresses and when it may be looked up again.
         self._found: dict[tuple[str, int], tuple[Any, int]] = {}
-        self._buffer = memoryview(bytearray(512 if MICROPYTHON else 16384))
+        self._buffer = memoryview(bytearray(320 if MICROPYTHON else 16384))
         self._forget()
         system._polled += (self,)
         system.on_shutdown(self._close)
         system._signal(bool, None)
 
-    def _converse(self) -> "Conversation":
-        """Speak over one connection. An exception ends it, and is the reason."""
-        raise NotImplementedError
+    if TYPE_CHECKING:
 
-    def _ping(self) -> None:
-        """Write something that the server answers."""
-        raise NotImplementedError
+        def _converse(self) -> "Conversation":
+            """Speak over one connection. An exception ends it, and is the reason."""
+            raise NotImplementedError
 
-    def _lost(self, error: Exception) -> None:
-        """An attempt failed or a connection ended, with whatever was unsent."""
-        raise NotImplementedError
+        def _ping(self) -> None:
+            """Write something that the server answers."""
+            raise NotImplementedError
 
-    def _start_tls(self) -> None:
-        self._watch(0)
-        self._shaking_hands = True
-        self._tls.wrap(self)
-        self._watch(_READ)
+        def _lost(self, error: Exception) -> None:
+            """An attempt failed or a connection ended, with whatever was unsent."""
+            raise NotImplementedError
 
     def _established(self) -> None:
         """The server has accepted this client."""
@@ -117,8 +115,9 @@ class Connection:
     def _close(self) -> None:
         if not self._closed:
             self._closed = True
-            system = self._system
-            system._polled = tuple(x for x in system._polled if x is not self)
+            polled = list(self._system._polled)
+            polled.remove(self)
+            self._system._polled = tuple(polled)
             try:
                 if self.connected:
                     self._flush()
@@ -137,8 +136,10 @@ class Connection:
         self.connected = self._shaking_hands = False
         self._queue: list[bytes] = []
         self._sending: Any = b""
-        self._pieces: list[bytes] = []
-        self._unsent = self._held = self._need = 0
+        # What has come of the next part. One of known size has all its room at once,
+        # since pieces would break up a board's heap.
+        self._held: Any = b""
+        self._unsent = self._missing = self._need = 0
 
     def _watch(self, events: int) -> None:
         if events != self._events:
@@ -199,6 +200,7 @@ class Connection:
         server = self._server = self._servers[at]
         self._where = "%s:%d" % server
         if self._link_up and not self._link_up():
+            self._failures = 2 * len(self._servers)  # Short rests: asking is cheap.
             raise OSError("the network is down")
         now_ms = self._system.toolbox.now_ms
         started_ms = now_ms()
@@ -231,7 +233,7 @@ class Connection:
     def _has_answered(self) -> object:
         """True once connecting has ended. If it failed, the first read says why."""
         chooser: Any = select
-        if not hasattr(chooser, "poll"):  # Windows
+        if not MICROPYTHON and not hasattr(chooser, "poll"):  # Windows
             return any(chooser.select((), [self._socket], [self._socket], 0))
         poller = chooser.poll()
         poller.register(self._socket, _WRITE)
@@ -259,35 +261,38 @@ class Connection:
         self._watch(_READ | _WRITE if blocked else _READ)
 
     def _read(self) -> bool:
-        stream, talk, pieces = self._stream, self._talk, self._pieces
+        stream, talk, missing = self._stream, self._talk, self._missing
+        into: Any = memoryview(self._held)[-missing:] if missing else self._buffer
         try:
-            count = (stream.readinto if MICROPYTHON else stream.recv_into)(self._buffer)
+            count = (stream.readinto if MICROPYTHON else stream.recv_into)(into)
         except self._not_yet:
             return False
         if count is None:
             return False
         if not count:
             raise OSError("the server closed the connection")
-        data, need, at = bytes(self._buffer[:count]), self._need, 0
-        if pieces:
-            pieces.append(data)
-            self._held += count
-            if self._held < need:
+        if missing:
+            self._missing -= count
+            if count < missing:
                 return True
-            data = b"".join(pieces)
-            pieces.clear()
+        data = bytes(self._held) if missing else self._held + into[:count]
+        self._held = into = b""
+        need, at = self._need, 0
         # The conversation may end the connection, or move it to TLS.
         while self._stream is stream:
             left = len(data) - at
             if need > 0:
                 if left < need:
+                    if left:
+                        self._missing = need - left
+                        self._held = bytearray(need)
+                        self._held[:left] = data[at:]
                     break
-                part = data[at : at + need]
+                part = data if missing else data[at : at + need]
                 at += need
             elif need:
                 if left < -need:
                     need += left
-                    at += left
                     break
                 part = b""
                 at -= need
@@ -296,15 +301,22 @@ class Connection:
                 if end < 0:
                     if left > _LONGEST_LINE:
                         raise OSError("the server sent an endless line")
+                    self._held = data[at:]
                     break
                 part = data[at:end]
                 at = end + 2
             need = talk.send(part)
         self._need = need
-        if at < len(data) and self._stream is stream:
-            pieces.append(data[at:])
-            self._held = len(data) - at
         return True
+
+
+def unescape(text: str, prefix: bytes) -> str:
+    """Each `prefix` with the two hex digits after it stands for one byte."""
+    parts = text.encode().split(prefix)
+    data = parts.pop(0)
+    for part in parts:
+        data += unhexlify(part[:2] or b"?") + part[2:]
+    return data.decode()
 
 
 def parse_url(
@@ -322,9 +334,7 @@ def parse_url(
             port = int(digits)
         login: list[Any] = []
         for part in parts[0].split(":", 1) if parts else ():
-            first = part.encode().split(b"%")
-            escaped = [bytes([int(x[:2].decode(), 16)]) + x[2:] for x in first[1:]]
-            login.append(b"".join(first[:1] + escaped).decode())
+            login.append(unescape(part, b"%"))
         login += None, None
         if min(host) > " " and "/" not in host and 0 < port < 65536:
             return host.strip("[]"), port, scheme == secure[0], login[0], login[1]

@@ -8,12 +8,17 @@ if TYPE_CHECKING:
 
     from perdure._tcp import Connection
 
+_READ = 1
+# A board may spend longer on the arithmetic than a plain connection is given in all.
+_HANDSHAKE_MS = 20_000
+
 
 class Tls:
     """`trust` is True for the machine's own authorities, one authority's certificate
     as PEM or DER, or an `SSLContext`. Only a context can turn checking off."""
 
-    def __init__(self, trust: "Any") -> None:
+    def __init__(self, trust: "Any", connection: "Connection") -> None:
+        connection._start_tls = lambda: self._wrap(connection)
         try:
             ssl = self._ssl = __import__("tls" if MICROPYTHON else "ssl")
         except ImportError:
@@ -41,8 +46,11 @@ class Tls:
         except (OSError, ValueError, TypeError):
             raise ValueError("tls= is not a certificate (PEM or DER) or an SSLContext")
 
-    def wrap(self, connection: "Connection") -> None:
+    def _wrap(self, connection: "Connection") -> None:
         """The handshake is left to the reads and writes that follow."""
+        connection._watch(0)
+        connection._shaking_hands = True
+        connection._ring_in(_HANDSHAKE_MS)
         connection._stream = self._context.wrap_socket(
             connection._socket,
             server_hostname=connection._server[0],
@@ -58,3 +66,4 @@ class Tls:
                 ssl.SSLWantReadError,
                 ssl.SSLWantWriteError,
             )
+        connection._watch(_READ)

@@ -4,6 +4,7 @@ import pytest
 from on_nats.nats_support import Member
 
 from dev.servers import NatsServer
+from dev.servers.process import wait_until
 from perdure.nats import MessageTooLarge, NatsAuthError, NatsUnavailable
 
 
@@ -73,6 +74,38 @@ def test_wrong_credentials_are_named_once_and_never_shown(tmp_path):
                 member.wait(member.client.request("a", timeout_ms=1000))
             member.until(lambda: member.client._failures >= 3)
             assert len(member.logged) == 1 and "s3cret" not in member.logged[0]
+
+
+def test_a_login_that_came_too_late_is_not_called_wrong(tmp_path):
+    extra = "authorization {token: s3cret, timeout: 0.3}"
+    with NatsServer(tmp_path, extra=extra) as server:
+        with Member(url=server.url, token="s3cret") as member:
+            member.client._poll()  # It dials, and then an actor takes its time.
+            closed = lambda: server.monitor("connz?state=closed")  # noqa: E731
+            wait_until(lambda: closed()["connections"], closed)
+            assert type(refusal(member)) is NatsUnavailable
+            connected(member)
+
+
+def test_a_board_has_time_for_the_arithmetic_of_a_handshake(tmp_path, certificates):
+    with NatsServer(tmp_path, tls=certificates) as server:
+        with Member(url=server.url, tls=certificates.ca.read_bytes()) as member:
+            toolbox, client = member.system.toolbox, member.client
+            now_ms, flush, lag = toolbox.now_ms, client._flush, []
+            toolbox.now_ms = lambda: now_ms() + sum(lag)
+
+            def flush_slowly():
+                if client._shaking_hands and not lag:
+                    server.pause()
+                    lag.append(8000)
+                flush()
+
+            client._flush = flush_slowly
+            member.until(lambda: lag)
+            member.system.run_for(20)
+            server.resume()
+            assert member.logged == []
+            connected(member)
 
 
 def test_a_forbidden_subject_is_counted_and_the_connection_stays(tmp_path):

@@ -10,6 +10,7 @@ from on_nats.nats_support import Member
 
 from board_scripts import ROOT
 from dev.servers import NatsServer
+from perdure.persistence import PersistentRepr
 
 FOLDERS = ["lib", "tests_device", "tests_host/servers/on_nats"]
 
@@ -78,7 +79,6 @@ with Member() as member:
 
 
 def test_a_board_discards_a_huge_message_in_pieces(micropython32, nats_server):
-
     with Member(url=nats_server.url) as sender, ThreadPoolExecutor() as pool:
         ready = []
         sender.client.subscribe("ready", ready.append)
@@ -112,3 +112,31 @@ with Member() as member:
 
 def test_a_long_replay_needs_little_heap(micropython32, nats_server):
     assert run(micropython32, nats_server.url, "-c", LONG_REPLAY) == "[3000]\n"
+
+
+LARGE_EVENTS = """
+import gc
+from nats_support import Member, Tally
+def used():
+    gc.collect()
+    return gc.mem_alloc()
+class Count(Tally):
+    def receive_recover(self, event):
+        self.kept.append(used())
+with Member("large") as member:
+    member.ask(member.system.spawn(type("Warm", (Tally,), {"persistence_id": "q"})), 1)
+    before = used()
+    during = member.ask(member.system.spawn(Count), "read")
+    print(len(during), max(during) - before)
+"""
+
+
+def test_a_board_replays_large_events_one_at_a_time(micropython32, nats_server):
+    with Member("large", nats_server.url) as laptop:
+        for number in range(1, 21):
+            event = PersistentRepr("p", number, bytes(11_500))
+            laptop.wait(laptop.journal.write_messages([event]))
+    found = run(micropython32, nats_server.url, "-c", LARGE_EVENTS)
+    count, held = map(int, found.split())
+    # Its bytes and its value, and no copy from the way there.
+    assert count == 20 and held < 3 * 11_500

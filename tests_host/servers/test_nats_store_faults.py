@@ -1,6 +1,7 @@
 """The stores through lost answers, elections, restarts and servers that are unfit."""
 
 import random
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -102,6 +103,42 @@ def test_shipping_outlasts_an_outage_that_began_with_a_lost_answer(nats_server):
             assert board.payloads("n") == list(range(300))
 
 
+def test_what_was_known_of_a_server_that_is_wiped_is_forgotten(nats_server):
+    with Member(url=nats_server.url) as old:
+        old.wait(old.journal.claim_writer("p", "old"))
+        old.wait(old.journal.write_messages(events(1, writer="old")))
+        assert old.payloads() == ["e1"]
+        nats_server.stop()
+        old.until(lambda: not old.client.connected)
+        shutil.rmtree(nats_server.folder / "jetstream")
+        nats_server.start()
+        old.until(lambda: old.client.connected)
+        with Member(old.namespace, nats_server.url) as new:
+            # The subject ends at the same place as before, so the fence cannot tell.
+            new.wait(new.journal.claim_writer("p", "new"))
+            new.wait(new.journal.write_messages(events(1, 2, writer="new")))
+        with pytest.raises(SequenceMismatch, match="has claimed"):
+            old.wait(old.journal.write_messages(events(2, writer="old")))
+        assert old.wait(old.journal.replay_messages("p", 2, MAX, 1))[0].payload == "e2"
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        "jetstream {max_file_store: 20000}",
+        "accounts {A {jetstream {max_file: 20000}, users: [{user: u, password: p}]}}",
+    ],
+)
+def test_a_full_server_or_account_rejects_and_stores_nothing(tmp_path, limit):
+    with NatsServer(tmp_path, extra=limit) as server:
+        with Member(url=server.url, user="u", password="p") as member:
+            with pytest.raises(JournalFull):
+                for number in range(1, 30):
+                    event = PersistentRepr("p", number, bytes(1000))
+                    member.wait(member.journal.write_messages([event]))
+            assert len(member.payloads()) == number - 1 > 10
+
+
 def make_stream(member, **config):
     ours = member.journal._stream
     stream = Stream(member.client, ours.name, [ours.prefix + "*"], **config)
@@ -109,7 +146,13 @@ def make_stream(member, **config):
 
 
 @pytest.mark.parametrize(
-    "config", [{"max_age": 10**12}, {"max_msgs_per_subject": 5}, {"max_bytes": 10**6}]
+    "config",
+    [
+        {"max_age": 10**12},
+        {"max_msgs_per_subject": 5},
+        {"max_bytes": 10**6},
+        {"storage": "memory"},
+    ],
 )
 def test_a_stream_that_would_forget_events_is_refused(nats_server, config):
     with Member(url=nats_server.url) as member:

@@ -28,6 +28,10 @@ const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _MAX_REQUESTS = const(16384)
 _MAX_SUBSCRIPTIONS = const(4096)
 _MAX_SUBJECT = const(1500)  # Two of them fit the 4 KB that a server allows a line.
+_HELLO = (
+    'CONNECT {"auth_token":%s,"user":%s,"pass":%s,"name":%s,"verbose":false,'
+    '"headers":true,"no_responders":true}\r\nPING\r\n'
+)
 
 
 class NatsMessage:
@@ -76,13 +80,11 @@ class NatsClient(Connection):
                 user, password = user or parts[3], password or parts[4]
             else:
                 token = token or parts[3]
-        hello: dict[str, object] = {"auth_token": token, "user": user, "pass": password}
-        hello["name"] = name
-        for key in hello:
-            if not isinstance(hello[key] or "", str):
+        login = token, user, password, name
+        for value in login:
+            if not isinstance(value or "", str):
                 raise TypeError("a token, user, password or name is text")
-        hello.update(verbose=False, headers=True, no_responders=True)
-        self._hello = b"CONNECT " + json.dumps(hello).encode() + b"\r\nPING\r\n"
+        self._hello = (_HELLO % tuple(map(json.dumps, login))).encode()
         self.dropped: dict[str, int] = {}
         self._max_in = self._max_out = max_message_bytes
         self._room = buffer_bytes
@@ -157,9 +159,7 @@ class NatsClient(Connection):
         if self._subscriptions.pop(number, None) and self.connected:
             self._write(b"UNSUB %d\r\n" % number)
 
-    def close(self) -> None:
-        """End for good. The system's shutdown does this too."""
-        self._close()
+    close = Connection._close  # For good. The system's shutdown does this too.
 
     def _send(
         self,
@@ -203,7 +203,7 @@ class NatsClient(Connection):
         if not line.startswith(b"INFO {"):
             raise OSError("this is not a NATS server")
         info = json.loads(line[5:])
-        self._info = {key: info.get(key) for key in ("version", "jetstream")}
+        self._info = {"version": info["version"], "jetstream": info.get("jetstream")}
         self._max_out = min(self._max_in, info["max_payload"])
         if self._tls:
             if not (info.get("tls_required") or info.get("tls_available")):
@@ -223,16 +223,15 @@ class NatsClient(Connection):
                 if size > self._max_in:
                     self._count("too large")
                     text = "a reply of %d bytes is over max_message_bytes" % size
-                    self._settle(
-                        str(words[1], "ascii", "ignore"), MessageTooLarge(text)
-                    )
+                    self._settle(repr(words[1])[2:-1], MessageTooLarge(text))
                     yield -size - 2
                     continue
                 block = (yield skip) if skip else b""
-                data = (yield size - skip) if size > skip else b""
+                # Not in a variable, since MicroPython keeps what was once an argument.
+                words[0] = (yield size - skip) if size > skip else b""
                 yield -2
-                self._deliver(words, block, data)
-                data = block = b""
+                self._deliver(words, block)
+                words[0] = b""
             elif verb == b"PING":
                 self._write(b"PONG\r\n")
             elif verb == b"PONG" and not self.connected:
@@ -241,7 +240,7 @@ class NatsClient(Connection):
                 text = repr(line[5:200].strip(b"'"))[1:]
                 if "Permissions" in text or "Subject" in text or "Subscr" in text:
                     self._count("refused", text)  # After these the server goes on.
-                elif "uth" in text:
+                elif "uth" in text and "Timeout" not in text:
                     raise NatsAuthError("the server refuses the credentials: " + text)
                 else:
                     raise OSError("the server says " + text)
@@ -261,7 +260,7 @@ class NatsClient(Connection):
         for call in self._on_connect:
             call()
 
-    def _deliver(self, words: "list[bytes]", block: bytes, data: bytes) -> None:
+    def _deliver(self, words: "list[bytes]", block: bytes) -> None:
         entry = self._subscriptions.get(int(words[2].decode()))
         try:
             headers = {}
@@ -273,7 +272,7 @@ class NatsClient(Connection):
                     name, value = line.split(":", 1)
                     headers[name] = value.strip()
             reply = words[3].decode() if len(words) > 3 else None
-            message = NatsMessage(words[1].decode(), data, reply, headers)
+            message = NatsMessage(words[1].decode(), words[0], reply, headers)
         except ValueError:
             return self._count("unreadable")
         try:
@@ -318,10 +317,11 @@ class NatsClient(Connection):
         self.error = error
         if self._closed:
             self._backlog = []
-        unsent = {entry[2] for entry in self._backlog}
-        for key in list(self._requests):
-            if key not in unsent:
-                self._settle(key, self._excuse(""))
+        sent: Any = dict(self._requests)
+        for entry in self._backlog:
+            sent.pop(entry[2], None)
+        for key in sent:
+            self._settle(key, self._excuse(""))
 
     def _count(self, reason: str, detail: str = "") -> None:
         count = self.dropped[reason] = self.dropped.get(reason, 0) + 1

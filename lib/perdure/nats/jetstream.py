@@ -1,8 +1,9 @@
 """One JetStream stream, as the stores and the cluster use it."""
 
 import json
-from binascii import a2b_base64, hexlify, unhexlify
+from binascii import a2b_base64, hexlify
 
+from perdure._tcp import unescape
 from perdure.actor.ref import check_ms
 from perdure.future import Future
 from perdure.nats.errors import JetStreamError, NatsUnavailable, NoResponders
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
     Steps = Generator[Any, None, T]
-    # Its place in the stream, its data, its subject, and the server's time.
-    Stored = tuple[int, bytes, str, str]
+    # Its place in the stream, its data and its subject. A list, for a reader to clear:
+    # on MicroPython, a generator that has ended still holds all that it handled.
+    Stored = Any
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _FIRST_TRY_MS = const(1500)
@@ -51,7 +53,7 @@ class Stream:
         **config: object,
     ) -> None:
         check_ms("timeout_ms", timeout_ms, 1)
-        if not hasattr(client, "_on_connect"):
+        if not hasattr(client, "dropped"):
             raise TypeError("a NatsClient is needed, not %s" % type(client).__name__)
         if token(name) != name or replicas not in (1, 2, 3, 4, 5):
             raise ValueError("a name has letters, digits, - and _; replicas are 1 to 5")
@@ -108,21 +110,22 @@ class Stream:
             if error.code not in (10043, 10057):  # It has gone already.
                 raise
 
-    def api(self, verb: str, body: object = None, suffix: str = "") -> "Steps[Any]":
-        subject = "$JS.API.%s.%s%s" % (verb, self.name, suffix)
-        data = b"" if body is None else json.dumps(body).encode()
-        return self._call(subject, data, None, [])
+    def api(self, verb: str, body: object = None) -> "Steps[Any]":
+        data = json.dumps(body or {}).encode()
+        return self._call("$JS.API." + verb + "." + self.name, data, None, [])
 
     def _get(self, query: object) -> "Steps[Stored | None]":
         # Not a direct get, which a replica that is behind may answer.
-        try:
-            found = (yield from self.api("STREAM.MSG.GET", query))["message"]
-        except JetStreamError as error:
-            if error.code == _NO_MESSAGE:
-                return None
-            raise
-        data = a2b_base64(found.get("data", ""))
-        return found["seq"], data, found["subject"], found["time"]
+        # A server that is stopping may find nothing, but it will not answer twice.
+        for _ in range(2):
+            try:
+                reply = yield from self.api("STREAM.MSG.GET", query)
+                found = reply["message"]
+                return [found["seq"], reply.pop("data"), found["subject"]]
+            except JetStreamError as error:
+                if error.code != _NO_MESSAGE:
+                    raise
+        return None
 
     def _call(
         self, subject: str, data: bytes, headers: "Headers", doubts: "list[Exception]"
@@ -177,9 +180,9 @@ class Stream:
                 data = json.dumps(self._wanted).encode()
                 asking = client.request(subject % "CREATE", data, None, wait_ms)
                 reply = _parse((yield from asking))
-            self.config = {
-                key: reply["config"].get(key) for key in self._wanted if key != "name"
-            }
+            config = self.config = {}
+            for key in self._wanted:
+                config[key] = reply["config"].get(key)
         except NoResponders:
             if client._info["jetstream"]:
                 raise
@@ -202,8 +205,17 @@ class Stream:
 
 
 def _parse(message: "Any") -> "Any":
+    text, data, message.data = message.data, b"", None
     try:
-        reply = json.loads(message.data)
+        # Decoded where it lies, since `json` would make two more copies of it.
+        start = text.find(b'"data":"') + 8
+        if start >= 8:
+            end = text.index(b'"', start)
+            view: Any = memoryview(text)
+            data = a2b_base64(view[start:end])
+            text = text[:start] + text[end:]
+        reply = json.loads(text)
+        reply["data"] = data
         problem = reply.get("error")
         if not problem and ("seq" in reply or "type" in reply):
             return reply
@@ -222,17 +234,17 @@ def token(text: str) -> str:
     data = text.encode()
     if len(data) > 300:
         return "==" + hexlify(__import__("hashlib").sha256(data).digest()).decode()
-    if not data.strip(_PLAIN):
-        return text or "="
-    return "".join([chr(byte) if byte in _PLAIN else "=%02X" % byte for byte in data])
+    if data.strip(_PLAIN):
+        text = ""
+        for byte in data:
+            text += chr(byte) if byte in _PLAIN else "=%02X" % byte
+    return text or "="
 
 
 def untoken(escaped: str) -> "str | None":
     """The text of a token. None if it is a digest, or not one of `token`'s."""
-    parts = escaped.encode().split(b"=")
     try:
-        rest = [unhexlify(part[:2]) + part[2:] for part in parts[1:]]
-        text = b"".join(parts[:1] + rest).decode()
+        text = "" if escaped == "=" else unescape(escaped, b"=")
     except ValueError:
         return None
     return text if token(text) == escaped else None

@@ -12,7 +12,7 @@ from perdure.persistence.errors import (
     WriteRejected,
 )
 from perdure.persistence.stores import Journal, check_write
-from perdure.persistence.values import PersistentRepr
+from perdure.persistence.values import encoded_event
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
     from perdure.future import Future
     from perdure.nats.client import NatsClient
-    from perdure.nats.jetstream import Steps, Stored
+    from perdure.nats.jetstream import Steps
+    from perdure.persistence.values import PersistentRepr
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _TRIES = const(8)
@@ -31,7 +32,9 @@ _BAR = const(-1)
 # The highest number before and after this message, the highest deleted, the count of
 # events, and the lengths of the owner's and the latest writer's names.
 _HEADER = ">QQQiHH"
+_DETAILS = "writer_uuid manifest timestamp metadata"
 _IDS_CACHED = 16 if MICROPYTHON else 16384
+_BATCH_BYTES = 3072 if MICROPYTHON else 1 << 22
 
 
 class _Head:
@@ -41,10 +44,8 @@ class _Head:
     fence = 0  # Of the subject's last message, whoever wrote it.
     highest = deleted_to = 0
     owner = writer = b""
-    markers: "tuple[int, ...]" = ()  # The places of those after the last events.
-
-    def __init__(self, subject: str) -> None:
-        self.subject = subject
+    _markers: "tuple[int, ...]" = ()  # The places of those after the last events.
+    subject: str
 
 
 class NatsJournal(Journal):
@@ -70,6 +71,8 @@ class NatsJournal(Journal):
         # Both only save round trips. The fence catches an entry that is out of date.
         self._heads: dict[str, _Head] = {}
         self._cursors: dict[str, tuple[int, int]] = {}
+        # Unless the server was wiped meanwhile, and gives out the same places again.
+        client._on_connect += self._heads.clear, self._cursors.clear
 
     def claim_writer(self, persistence_id: str, writer_uuid: str) -> "Future[int]":
         """From now on, take only events with this `writer_uuid`. Gives `deleted_to`."""
@@ -83,8 +86,9 @@ class NatsJournal(Journal):
     def replay_messages(
         self, persistence_id: str, from_sequence_nr: int, to_sequence_nr: int, max: int
     ) -> "Future[list[PersistentRepr]]":
-        steps = self._replay(persistence_id, from_sequence_nr, to_sequence_nr, max)
-        return self._stream.run(steps)
+        return self._replay_some(
+            persistence_id, from_sequence_nr, to_sequence_nr, max, 0
+        )
 
     def delete_messages_to(
         self, persistence_id: str, to_sequence_nr: int
@@ -102,13 +106,20 @@ class NatsJournal(Journal):
 
         return self._stream.run(persistence_ids(self))
 
+    def _replay_some(
+        self, name: str, first: int, last: int, limit: int, enough: int = _BATCH_BYTES
+    ) -> "Future[list[PersistentRepr]]":
+        """Ends early once it has read `enough` bytes, unless that is 0."""
+        return self._stream.run(self._replay(name, first, last, limit, enough))
+
     def _number(self, name: str, highest: bool) -> "Steps[int]":
         head = yield from self._head(name)
         return head.highest if highest else head.deleted_to
 
     def _head(self, name: str) -> "Steps[_Head]":
         stream = self._stream
-        head = _Head(stream.subject(name))
+        head = _Head()
+        head.subject = stream.subject(name)
         found = yield from stream.last(head.subject)
         fields = found and stream.fields(found, _HEADER)
         searching = found and (not fields or fields[3] == _BAR)
@@ -116,18 +127,19 @@ class NatsJournal(Journal):
             # A bar says where to start reading up to it. A stranger's message does not.
             found = yield from stream.next(head.subject, fields and fields[0] or 1)
         while found:
-            head.fence, data = found[:2]
+            head.fence = place = found[0]
             fields = stream.fields(found, _HEADER)
             if fields:
                 at = _HEADER_END + fields[4]
-                head.owner = data[_HEADER_END:at]
-                head.markers = () if fields[3] > 0 else head.markers[-8:] + found[:1]
+                head.owner = found[1][_HEADER_END:at]
+                head._markers = () if fields[3] > 0 else head._markers[-8:] + (place,)
                 if fields[3] != _BAR:
-                    head.place, head.highest, head.deleted_to = found[:1] + fields[1:3]
-                    head.writer = data[at : at + fields[5]]
-            if not searching:
-                break
-            found = yield from stream.next(head.subject, head.fence + 1)
+                    head.place = place
+                    head.highest, head.deleted_to = fields[1:3]
+                    head.writer = found[1][at : at + fields[5]]
+            found.clear()
+            if searching:
+                found = yield from stream.next(head.subject, place + 1)
         return head
 
     def _write(
@@ -190,7 +202,7 @@ class NatsJournal(Journal):
             raise JournalError("another writer keeps changing %r" % name)
         head.fence, head.deleted_to = place, deleted_to
         _remember(self._heads, name, head)
-        for marker in head.markers:
+        for marker in head._markers:
             yield from stream.remove(marker)
         if owner is not None:
             return deleted_to
@@ -200,7 +212,7 @@ class NatsJournal(Journal):
         return None
 
     def _replay(
-        self, name: str, number: int, last: int, limit: int
+        self, name: str, number: int, last: int, limit: int, enough: int
     ) -> "Steps[list[PersistentRepr]]":
         head = yield from self._head(name)
         number, last = max(number, head.deleted_to + 1), min(last, head.highest)
@@ -213,7 +225,10 @@ class NatsJournal(Journal):
             known, place = head.deleted_to + 1, 1
         if number - known > 8:
             place = yield from self._seek(head.subject, number, head.place)
+        size = 0
         while number <= last and len(events) < limit:
+            if events and size >= enough > 0:
+                break
             found, fields = yield from self._next(head.subject, place)
             if not found or fields[0] >= number:
                 deleted_to = yield from self._number(name, False)
@@ -221,9 +236,10 @@ class NatsJournal(Journal):
                     raise JournalError("the server has lost %d of %r" % (number, name))
                 number = deleted_to + 1
                 continue
-            most = limit - len(events)
-            number = _unpack(name, found, fields, number, last, most, events)
+            size += len(found[1])
+            number = _unpack(name, found[1], fields, number, last, limit, events)
             place = found[0] + (number > fields[1])
+            found.clear()
         _remember(self._cursors, name, (number, place))
         return events
 
@@ -272,40 +288,32 @@ def _pack(events: "list[PersistentRepr]") -> bytes:
 
 def _unpack(
     name: str,
-    found: "Stored",
+    data: bytes,
     fields: "Any",
     first: int,
     last: int,
-    most: int,
+    limit: int,
     events: "list[PersistentRepr]",
 ) -> int:
     """Add the events in the range to `events`. Returns the number to go on from."""
-    data, start = found[1], _HEADER_END + fields[4]
+    start = _HEADER_END + fields[4]
     at, number = start + fields[5], fields[1] - fields[3] + 1
     try:
-        usual = data[start:at].decode(), "", 0, None
-        last = min(last, fields[1], max(first, number) + most - 1)
-        while number <= last:
-            if at + 8 > len(data):
-                raise ValueError
-            sizes = struct.unpack_from(">II", data, at)
-            start, end = at + 8, at + 8 + sizes[0]
+        writer = data[start:at].decode()
+        while number <= min(last, fields[1]) and len(events) < limit:
+            start = at + 8
+            sizes = struct.unpack_from(">II", data, at) if start < len(data) else (0, 0)
+            end = start + sizes[0]
             at = end + sizes[1]
-            if at > len(data) or not sizes[0]:
+            if at > len(data) or end == start:
                 raise ValueError("it is cut short")
             if number >= first:
-                more: Any = codec.decode(data[end:at]) if sizes[1] else usual
-                events.append(
-                    PersistentRepr.from_encoded(
-                        name,
-                        number,
-                        data[start:end],
-                        writer_uuid=more[0],
-                        manifest=more[1],
-                        timestamp=more[2],
-                        metadata=more[3],
-                    )
-                )
+                event = encoded_event(name, number, data[start:end], writer)
+                if at > end:
+                    more: Any = codec.decode(data[end:at])
+                    for index, field in enumerate(_DETAILS.split()):
+                        event = event._with(field, more[index])
+                events.append(event)
             number += 1
     except (ValueError, TypeError, LookupError) as error:
         raise JournalError("event %d of %r is unreadable: %s" % (number, name, error))

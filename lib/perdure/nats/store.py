@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class StoreStream(Stream):
-    """One subject for each persistence id. Each message starts with `magic`, a version
+    """One subject for each persistence id. A message begins with `start`, a version
     and 8 random bytes; docs/nats-format.md has the rest."""
 
     def __init__(
@@ -25,18 +25,19 @@ class StoreStream(Stream):
         kind: str,
         replicas: int,
         timeout_ms: int,
-        magic: bytes,
-        error_type: "type[Exception]",
+        start: bytes,
+        error: "type[Exception]",
     ) -> None:
         self.prefix = namespace + "." + kind + "."
-        self._magic = magic
-        self._error_type = error_type
+        self._magic = start
+        self._error_type = error
         super().__init__(
             client,
             (namespace or ".") + "-" + kind,
             [self.prefix + "*"],
             replicas,
             timeout_ms,
+            storage="file",
             retention="limits",
             discard="new",
             max_age=0,
@@ -93,22 +94,18 @@ class StoreStream(Stream):
         except Exception:
             pass  # It is the future's outcome.
 
-    def _get(self, query: object) -> "Steps[Stored | None]":
-        # A server that is stopping may find nothing, but it will not answer twice.
-        found = yield from super()._get(query)
-        return found or (yield from super()._get(query))
-
     def _check(self, config: "Any") -> None:
         super()._check(config)
         limited = config["max_bytes"] > 0 or config["max_msgs"] > 0
         if (
             config["max_age"]
             or config["max_msgs_per_subject"] > 0
+            or config["storage"] != "file"
             or config["retention"] != "limits"
             or (limited and config["discard"] != "new")
         ):
             self.config = None
             raise JetStreamError(
-                "%s is set to forget messages: it needs retention 'limits', discard "
-                "'new', and no limit by age or subject" % self.name
+                "%s is set to forget messages: it needs storage 'file', retention "
+                "'limits', discard 'new', and no limit by age or subject" % self.name
             )

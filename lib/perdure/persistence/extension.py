@@ -36,9 +36,9 @@ class PersistenceExtension(Extension):
         system._unfinished += journal._lanes, snapshots._lanes
         self._recover = Recoverer
         if hasattr(given._journal, "claim_writer"):
-            from perdure.persistence.fencing import FencingRecoverer
+            from perdure.persistence.fencing import fence
 
-            self._recover = FencingRecoverer
+            fence(self)
         if hasattr(given._journal, "attach"):
             given._journal.attach(system)
         # The same instance after a restart, so that no request goes unanswered.

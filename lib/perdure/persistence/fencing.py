@@ -1,4 +1,4 @@
-"""Recovery on a journal that has `claim_writer`, and so may have other writers."""
+"""Keeps earlier writers out, on a journal that has `claim_writer`."""
 
 from perdure.actor.ref import ActorRef
 from perdure.persistence.journal_protocol import JournalMessage
@@ -9,6 +9,26 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def fence(extension: "Any") -> None:
+    extension._recover = FencingRecoverer
+    # The names of this system's writers start with it, so a claim tells whose it is.
+    extension._mark = ""
+    if not hasattr(extension._journal._store, "_replay_some"):
+        return
+    extension._journal._replay_by = "_replay_some"
+    for actor in extension._journal, extension._snapshots:
+
+        def serve(request: "Any", actor: "Any" = actor) -> object:
+            # An actor numbers its writes and its recovery's requests, and no others.
+            if request.instance_id or not hasattr(request.sender, "_claimed"):
+                return type(actor)._serve(actor, request)
+            from perdure.persistence.ownership import serve
+
+            return serve(extension, actor, request)
+
+        actor._serve = serve
+
+
 class FencingRecoverer(Recoverer):
     """Shuts out earlier writers first, so that all it then reads is final."""
 
@@ -17,7 +37,11 @@ class FencingRecoverer(Recoverer):
     def _load_snapshot(self, to_sequence_nr: int) -> None:
         if self._deleted_to >= 0:
             return super()._load_snapshot(to_sequence_nr)
-        base, request = self._base, JournalMessage()
+        base: Any = self._base
+        mark = base._extension._mark = base._extension._mark or base._writer_uuid[:8]
+        base._writer_uuid = mark + base._writer_uuid[8:]
+        base._cell._claimed = base._id
+        request = JournalMessage()
         request.persistence_id = base._id
         request.call = "claim_writer", base._id, base._writer_uuid
         sender: Any = ActorRef()

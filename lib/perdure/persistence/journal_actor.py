@@ -23,6 +23,7 @@ _MERGED_EVENTS = 64
 class JournalActor(StoreActor):
     _request_type = protocol.JournalMessage
     _error_type = JournalError
+    _replay_by = "replay_messages"
 
     def __init__(self, journal: "Journal", timeout_ms: int = 10_000) -> None:
         super().__init__(journal, timeout_ms)
@@ -113,7 +114,7 @@ class JournalActor(StoreActor):
         last, left = min(last, highest), request.max
         while first <= last and left > 0 and not getattr(request, "abandoned", False):
             events = (
-                yield "replay_messages",
+                yield self._replay_by,
                 name,
                 first,
                 last,

@@ -90,6 +90,78 @@ def test_a_deletion_by_the_old_owner_cannot_leave_a_hole_in_a_recovery():
         assert type(failures[0]) is EventsDeleted
 
 
+class Obedient(Tally):
+    """Calls what it is told to, and reports the stores' answers."""
+
+    def receive_command(self, command):
+        if callable(command):
+            command(self)
+        elif hasattr(command, "instance_id"):
+            self.failures.append(getattr(command, "cause", None))
+        else:
+            super().receive_command(command)
+
+
+CHANGES = (
+    lambda actor: actor.delete_messages(MAX),
+    lambda actor: actor.save_snapshot(["stale"]),
+    lambda actor: actor.delete_snapshot(1),
+    lambda actor: actor.delete_snapshots(LATEST),
+)
+
+
+def test_the_old_owner_can_neither_delete_nor_save_snapshots():
+    refusals, answers = [], []
+    with Member() as old, Member(old.namespace) as new:
+        before = old.system.spawn(lambda: Obedient(refusals))
+        old.ask(before, "a")
+        after = new.system.spawn(lambda: Obedient(answers))
+        after.tell(lambda actor: actor.save_snapshot(actor.kept))
+        new.ask(after, "b")
+        new.until(lambda: answers)
+        for change in CHANGES:
+            before.tell(change)
+        old.until(lambda: len(refusals) == 4)
+        assert {str(error) for error in refusals} == {"another writer has claimed 'p'"}
+        assert new.payloads() == ["a", "b"]
+        assert new.wait(new.snapshots.load_snapshot("p", LATEST)).data == ["a"]
+        for change in CHANGES:
+            after.tell(change)
+        new.until(lambda: len(answers) == 5)
+        assert (answers, new.payloads()) == ([None] * 5, [])
+
+
+def test_a_deletion_that_a_takeover_overtakes_spares_the_new_events():
+    answers = []
+    with Member() as old, Member(old.namespace) as new:
+        before = old.system.spawn(lambda: Obedient(answers))
+        old.ask(before, "a")
+        delete = old.journal.delete_messages_to
+
+        def delete_too_late(*arguments):
+            new.ask(new.system.spawn(Tally), "b")
+            return delete(*arguments)
+
+        old.journal.delete_messages_to = delete_too_late
+        before.tell(CHANGES[0])
+        old.until(lambda: answers)
+        assert new.payloads() == ["b"]
+
+
+def test_a_successor_in_the_same_system_gets_the_parting_snapshots():
+    def part(actor):
+        for number in range(5):
+            actor.save_snapshot([number])
+        actor.stop()
+
+    with Member() as m:
+        first = m.system.spawn(lambda: Obedient([]))
+        m.ask(first, "a")
+        first.tell(part)
+        m.system.run_until_idle()
+        assert m.ask(m.system.spawn(Tally), "read") == [4]
+
+
 def test_markers_do_not_pile_up():
     with Member() as m:
         m.wait(m.journal.write_messages(events(1, 2, 3)))
