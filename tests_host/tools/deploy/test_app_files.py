@@ -83,6 +83,20 @@ def test_modules_are_compiled_for_the_board_and_its_scripts_are_not(tmp_path):
     assert made["fast.mpy"][:3] == bytes([ord("M"), 6, PICO >> 8])
 
 
+def test_taking_on_a_layer_changes_none_of_the_library_that_is_there(tmp_path):
+    """Else a Pico would need room for two copies while it is deployed to."""
+
+    def library(main):
+        app = read_app(write_app(tmp_path, {"main.py": main}))
+        made = bundle(app, compiler_for(PICO))
+        return {name: made[name] for name in made if name.startswith("lib/")}
+
+    before = library("import perdure; perdure.boot()")
+    after = library("import perdure.cluster; perdure.boot()")
+    assert before.items() < after.items()
+    assert not any("/cluster/" in name for name in before)
+
+
 def test_a_board_that_no_compiler_suits_gets_source(tmp_path):
     assert compiler_for(0) is None and compiler_for(99) is None
     app = read_app(write_app(tmp_path, {"main.py": "import perdure", "a.py": ""}))

@@ -108,7 +108,7 @@ def _member(system: "Any", flash: object, port: int) -> None:
 def held(layers: str, port: int) -> "list[int]":
     """The bytes that a system holds once it has done one job, and those of its code.
 
-    The code is what is left when that system is gone, less what only set it up.
+    The code is what is left when that system is gone.
     """
     flash = FlashInAFile("flash-%d.tmp" % port, 16)
     before = _used()

@@ -1,10 +1,11 @@
 """The files that a board needs for an app: its own and the library's, compiled."""
 
 import ast
+import posixpath
 
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.compiler import Compiler
-from perdure_tools.deploy.layers import library_sources
+from perdure_tools.deploy.layers import all_sources, library_sources
 from perdure_tools.deploy.packed import packed_library
 
 # The firmware runs these two only from source.
@@ -30,7 +31,10 @@ def bundle(
             modules.append(ast.parse("import perdure.mqtt"))
         sources = library_sources(modules, clustered, bool(app.settings.nats))
         if packed and compiler is not None and sources:
-            library = packed_library(sources, compiler)
+            # Packed whole, so that taking on another layer changes no file of these.
+            whole = packed_library(all_sources(), compiler)
+            folders = {posixpath.dirname(name) for name in sources}
+            library = {n: whole[n] for n in whole if posixpath.dirname(n) in folders}
         else:
             library = compiled(sources, compiler)
         files |= {library_in + name: data for name, data in library.items()}

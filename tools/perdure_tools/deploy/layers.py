@@ -35,11 +35,15 @@ def library_sources(
         elif layer == "nats":
             named -= _FOR_CLUSTERS  # Whoever builds a cluster on it names those too.
         waiting |= named - needed
-    return {
-        path.relative_to(_LIBRARY.parent).as_posix(): path.read_bytes()
-        for layer in sorted(needed)
-        for path in _paths(layer)
-    }
+    return _read(path for layer in sorted(needed) for path in _paths(layer))
+
+
+def all_sources() -> dict[str, bytes]:
+    return _read(sorted(_LIBRARY.rglob("*.py")))
+
+
+def _read(paths: Iterable[Path]) -> dict[str, bytes]:
+    return {p.relative_to(_LIBRARY.parent).as_posix(): p.read_bytes() for p in paths}
 
 
 def _paths(layer: str) -> list[Path]:
