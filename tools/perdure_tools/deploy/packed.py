@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import os
 import tempfile
 import zipfile
@@ -16,6 +17,7 @@ from perdure_tools.deploy.compiler import Compiler
 from perdure_tools.packing.library import module_name
 
 _RESULTS_KEPT = 32
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 _WITHOUT_LINE_NUMBERS = "-O3"
 
 
@@ -24,13 +26,9 @@ def packed_library(
 ) -> dict[str, bytes]:
     """Takes files such as "perdure/codec.py", and gives "perdure/codec.mpy"."""
     kept = platformdirs.user_cache_path("perdure") / f"{_digest(sources, compiler)}.zip"
-    with (
-        contextlib.suppress(OSError, zipfile.BadZipFile),
-        zipfile.ZipFile(kept) as held,
-    ):
-        return {name: held.read(name) for name in held.namelist()}
+    if files := _kept_in(kept):
+        return files
     compiler = replace(compiler, options=(*compiler.options, _WITHOUT_LINE_NUMBERS))
-    files = {}
     for path, data in sorted(packing.pack(sources).files.items()):
         if path.endswith(".py"):
             # A board holds the module's name anyway, and would hold a path as well.
@@ -52,12 +50,27 @@ def _digest(sources: Mapping[str, bytes], compiler: Compiler) -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
+def _kept_in(path: Path) -> dict[str, bytes]:
+    """Nothing, unless it is whole. A zip file has no checksum of its list of files."""
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return {}
+    archive, checksum = data[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+    if hashlib.sha256(archive).digest() != checksum:
+        return {}
+    with zipfile.ZipFile(io.BytesIO(archive)) as held:
+        return {name: held.read(name) for name in held.namelist()}
+
+
 def _keep(path: Path, files: Mapping[str, bytes]) -> None:
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    whole = buffer.getvalue()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with zipfile.ZipFile(Path(folder, "unfinished"), "w") as archive:
-            for name, data in files.items():
-                archive.writestr(name, data)
+        Path(folder, "unfinished").write_bytes(whole + hashlib.sha256(whole).digest())
         os.replace(Path(folder, "unfinished"), path)
     for old in sorted(path.parent.glob("*.zip"), key=os.path.getmtime)[:-_RESULTS_KEPT]:
         old.unlink()
