@@ -38,6 +38,14 @@ def load(package: str, name: str, exports: "tuple[str, ...]") -> "Any":
     raise AttributeError("module '%s' has no attribute '%s'" % (package, name))
 
 
+def unload(package: str, names: str) -> None:
+    """Give a board back the heap of modules that have done their work."""
+    if sys.implementation.name == "micropython":
+        for name in names.split():
+            if sys.modules.pop(package + "." + name, None):
+                delattr(sys.modules[package], name)
+
+
 def _module(package: str, name: str) -> "Any":
     return tidily(__import__, package + "." + name, None, None, ("__name__",))
 

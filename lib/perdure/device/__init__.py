@@ -56,7 +56,7 @@ def boot(
     try:
         system: ActorSystem = booting.boot(kinds, homes, journal_kib)
     finally:
-        booting.unload()
+        booting.unload_itself()
     return system
 
 

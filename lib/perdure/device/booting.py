@@ -2,10 +2,9 @@
 
 import gc
 import os
-import sys
 
 import perdure.device as device
-from perdure._lazy import load, tidily
+from perdure._lazy import load, tidily, unload
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
@@ -39,15 +38,17 @@ def settings_only() -> "Settings":
     try:
         device._settings = settings = tidily(find_settings, folders()[0]) or Settings()
     finally:
-        unload()
+        unload_itself()
     return settings
 
 
-def unload() -> None:
-    _unload("device", _READERS)
-    _unload("device", "booting clustering laptop mqtt_start nats_setup placement")
-    _unload("device", "ports serial_line uplink")
-    _unload("flash.regions", "folder mounts")
+def unload_itself() -> None:
+    unload("perdure.device", _READERS)
+    unload(
+        "perdure.device", "booting clustering laptop mqtt_start nats_setup placement"
+    )
+    unload("perdure.device", "ports serial_line uplink")
+    unload("perdure.flash.regions", "folder mounts")
 
 
 def _boot(kinds: "Any", homes: "Any", journal_kib: "int | None") -> "ActorSystem":
@@ -55,7 +56,7 @@ def _boot(kinds: "Any", homes: "Any", journal_kib: "int | None") -> "ActorSystem
 
     app_folder, state_folder = folders()
     settings = find_settings(app_folder)
-    _unload("device", _READERS)
+    unload("perdure.device", _READERS)
     _end_earlier_system()
     device._settings = settings
     watchdog_ms = settings and settings.watchdog_ms
@@ -73,8 +74,8 @@ def _boot(kinds: "Any", homes: "Any", journal_kib: "int | None") -> "ActorSystem
     if not nats or nats.journal == "flash":
         region = open_region(blocks_in(journal_kib))
     del blocks_in, find_settings, folders, open_region
-    _unload("device", "placement board safe_mode")
-    _unload("flash.regions", "block_map folder mounts")
+    unload("perdure.device", "placement board safe_mode")
+    unload("perdure.flash.regions", "block_map folder mounts")
     try:
         # Only now, so that these never share the heap with the code above.
         from perdure.actor.system import ActorSystem
@@ -84,7 +85,6 @@ def _boot(kinds: "Any", homes: "Any", journal_kib: "int | None") -> "ActorSystem
             from perdure.flash import FlashStore
 
             store = FlashStore(region, store_id=int.from_bytes(os.urandom(4), "big"))
-            _unload("flash", "mount formatting")
         # The largest modules have been compiled by now, with the most heap to spare.
         from perdure.device.toolbox import DeviceToolbox
 
@@ -148,11 +148,3 @@ def _collect_often() -> None:
 
 def _part(name: str) -> "Any":
     return load("perdure.device", name, ())
-
-
-def _unload(package: str, names: str) -> None:
-    if MICROPYTHON:
-        package = "perdure." + package
-        for name in names.split():
-            if sys.modules.pop(package + "." + name, None):
-                delattr(sys.modules[package], name)

@@ -1,5 +1,8 @@
 """`FlashStore`: a journal and a snapshot store that share one log on a block device."""
 
+import gc
+
+from perdure._lazy import unload
 from perdure.flash.engine import Engine, fill
 from perdure.flash.journal import FlashJournal
 from perdure.flash.snapshot_store import FlashSnapshots
@@ -12,6 +15,8 @@ if TYPE_CHECKING:
     from perdure.flash.usage import Usage
 
 _UNREADABLE = "the flash cannot be mounted: %r"
+# With less, the code that mounts is loaded anew for each mount.
+_AMPLE_HEAP = 262_144
 
 
 class FlashStore:
@@ -33,6 +38,8 @@ class FlashStore:
             blocks, log = open_log(block_device, program_size, store_id)
         except OSError as error:
             raise JournalError(_UNREADABLE % error)
+        if hasattr(gc, "mem_free") and gc.mem_free() < _AMPLE_HEAP:
+            unload("perdure.flash", "mount formatting")
         self._engine = Engine(blocks, log)
         self.journal = FlashJournal(self._engine)
         self.snapshots = FlashSnapshots(self._engine)
