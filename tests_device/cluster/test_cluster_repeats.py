@@ -211,6 +211,44 @@ def test_a_message_for_many_nodes_takes_the_backlog_s_room_once():
     assert [probe.messages for probe in probes] == [[bytes(4000)]] * 7
 
 
+def test_subscribers_that_have_died_leave_the_room_to_the_living():
+    room, Backlog.room = Backlog.room, 10_240  # As on a heap of 160 KiB.
+    try:
+        for dead, size in ("cd", 200), ("cd", 1000), ("c", 4000):
+            fleet = new_fleet("abcd", homes=AT_A)
+            topic = owned_by("a", "abcd", TOPIC_KIND)
+            probes = [Probe(node.system) for node in fleet.nodes]
+            for node, probe in zip(fleet.nodes, probes):
+                fleet.wait(node.cluster.subscribe(topic, probe.ref))
+            for name in dead:
+                fleet[name].power_off()
+            for _ in range(13):
+                for _ in range(4):
+                    fleet["a"].cluster.publish(topic, bytes(size))
+                    fleet.run_for(250)
+                echo = fleet["b"].request("tally", "x", ["echo", bytes(4000)], 200)
+                assert fleet.wait(echo) == bytes(4000)
+                assert probes[1].take() == [bytes(size)] * 4
+                probes[0].take()
+            fleet.run_for(20_000)
+            fleet.check()
+    finally:
+        Backlog.room = room
+
+
+def test_what_waits_for_a_silent_peer_arrives_in_order_when_it_answers():
+    fleet = new_fleet("ab", homes=AT_A)
+    fleet.wait(fleet["b"].request("tally", "x", 0))
+    fleet["a"].stall(1200)
+    futures = []
+    for number in range(10):
+        futures.append(fleet["b"].request("tally", "x", ["echo", number, bytes(900)]))
+        fleet.run_for(100)
+    assert fleet["b"].cluster._core.remote._links["a"].queued < 3000
+    assert [fleet.wait(future) for future in futures] == list(range(10))
+    assert [what[1] for _, what in fleet.seen[2:]] == list(range(10))
+
+
 def test_45_long_identities_or_one_too_many_break_no_other_subscription():
     for count, width in (65, 2), (50, 80):
         fleet = new_fleet("ab")

@@ -281,11 +281,10 @@ def test_datagrams_pass_a_blocked_channel_and_are_never_sent_again():
     assert c.transport.frames_sent == 1 and c.remote._room == BUDGET
 
 
-def test_a_reboot_shows_as_one_link_ending_and_another_beginning():
+def test_a_link_follows_each_reboot_whichever_end_speaks_first():
     lab = Lab()
     a, b = lab.pair()
-    changes, boots = [], []
-    a.remote._on_link = lambda *change: changes.append(change)
+    boots = []
     for speaker_is_a in True, True, False:
         b = lab.boot("b")
         boots.append(b.remote.boot_id)
@@ -293,8 +292,8 @@ def test_a_reboot_shows_as_one_link_ending_and_another_beginning():
         speaker.remote._send_datagram(address, b"beat")
         lab.run_for(50)
         assert a.remote._boot_at("b") == boots[-1]
-    expected = [("b", boot, up) for boot in boots for up in (True, False)]
-    assert changes == expected[:-1] and len(set(boots)) == 3
+        assert list(a.remote._links) == ["b"]
+    assert len(set(boots)) == 3
 
 
 def test_a_listener_that_fails_is_logged_and_stops_nothing():

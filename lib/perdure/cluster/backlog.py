@@ -35,7 +35,14 @@ class Backlog:
         holders = self._holders.get(id(payload), 0)
         cost = 0 if holders else len(payload)
         # The count has room for those, and for as many replies to others.
-        if cost > self.room or self.size >= 2 * core.config.max_requests:
+        is_full = cost > self.room or self.size >= 2 * core.config.max_requests
+        # Half of each is kept for the peers that answer.
+        if payload and self._is_silent(address):
+            is_full = (
+                self.room - cost < Backlog.room // 2
+                or self.size >= core.config.max_requests
+            )
+        if is_full:
             why = "%d are waiting, with %d bytes to spare" % (self.size, self.room)
             core.warn("dropped a message for %r: %s" % (address, why))
             return
@@ -48,18 +55,24 @@ class Backlog:
         self.room -= cost
         self.size += 1
 
+    def _is_silent(self, address: str) -> bool:
+        """True if remoting holds messages for a peer that has yet to answer."""
+        link = self._core.remote._links.get(address)
+        return bool(link and link.queued and (link.tries > 1 or not link.theirs))
+
     def _flush(self, address: str) -> None:
         core, queue = self._core, self.queues[address]
         now_ms = core.system.toolbox.now_ms()
         while queue:
             deadline_ms, message, payload = queue[0]
             if now_ms < deadline_ms and not core.system._finished:
+                if self._is_silent(address):
+                    break
                 try:
                     core.remote._send(address, "cluster", message)
                 except Exception as error:
                     if getattr(error, "transient", False):
-                        core.after(_RETRY_MS, self._flush, address)
-                        return
+                        break
                     core.warn("cannot send to %r: %s" % (address, error))
             del queue[0]
             self.size -= 1
@@ -67,6 +80,9 @@ class Backlog:
             if not self._holders[id(payload)]:
                 del self._holders[id(payload)]
                 self.room += len(payload)
+        if queue:
+            core.after(_RETRY_MS, self._flush, address)
+            return
         del self.queues[address]
         if not self.size:
             core.backlog = None  # MicroPython would never shrink its tables.

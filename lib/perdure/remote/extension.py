@@ -27,6 +27,7 @@ const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _TELL = const(0)
 _MAX_MESSAGE = const(4099)  # So that 4,096 bytes fit, with the codec's 3.
 _MAX_FOR_ENDPOINTS = const(4608)  # A message and the library's envelope.
+_MAX_FOR_SILENT = const(2048)  # Or one message, for a peer that has missed a resend.
 
 
 class RemoteExtensionId(_Id):
@@ -105,7 +106,13 @@ class RemoteExtension(Node):
         body = self._encode(message, limit, link.address)
         origin = self._refs().spell(sender) if sender is not None else b""
         head = struct.pack(">BBBH", kind, len(key), len(origin), len(body))
-        if not link.enqueue(head + key + origin + body):
+        # A cluster's messages can wait elsewhere, and leave the room to live peers.
+        must_wait = (
+            link.tries > 1
+            and key[0] == 36  # "$"
+            and link.queued > max(_MAX_FOR_SILENT - len(body), 0)
+        )
+        if must_wait or not link.enqueue(head + key + origin + body):
             raise try_later("the send buffer is full")
 
     def _encode(

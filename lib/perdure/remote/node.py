@@ -25,9 +25,8 @@ _HEADER = ">BB16s8sQ"
 
 
 class Node:
-    # For the cluster. Each is given the peer's address and boot id.
+    # For the cluster. It is given the peer's address and boot id too.
     _on_datagram: "Callable[[bytes, str, bytes], object] | None" = None
-    _on_link: "Callable[[str, bytes, bool], object] | None" = None
     _echoed_by = ""  # Where this node's own frames last came from.
     _full_polls = 0
     _max_offers = 32
@@ -126,7 +125,6 @@ class Node:
 
     def _end(self, link: Link, lost: int, why: str) -> None:
         """The first `lost` batches will not be acknowledged."""
-        boot_id = link.theirs[:8]
         link.forget_peer()
         batches = link.queue[:lost]
         for _ in batches:
@@ -135,8 +133,6 @@ class Node:
             self._open(bytes(batch), link, why)
         if link.watches:
             link.watches.end()
-        if boot_id:
-            self._call(self._on_link, link.address, boot_id, False)
 
     if TYPE_CHECKING:
 
@@ -330,7 +326,6 @@ class Node:
             link.hold(b"")
         if kind == _OFFER and link.tries:
             link.transmit()
-        self._call(self._on_link, address, theirs[:8], True)
         return None
 
     def _restart(self, link: Link) -> None:
