@@ -1,8 +1,15 @@
 """What the tests of the virtual board do again and again."""
 
+import json
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+
+
+def main_package():
+    """The source that `mip install package.json` puts on a board, by its path there."""
+    urls = json.loads((ROOT / "package.json").read_text())["urls"]
+    return {f"lib/{name}": (ROOT / source).read_bytes() for name, source in urls}
 
 
 def put(board, **sources):

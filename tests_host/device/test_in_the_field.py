@@ -3,7 +3,7 @@
 import json
 import time
 
-from board_scripts import ROOT
+from board_scripts import main_package
 from perdure_tools.board import VirtualBoard
 from perdure_tools.board.flash_file import FILESYSTEM_SIZE
 from perdure_tools.firmware.filesystem import make_volume
@@ -39,10 +39,7 @@ def settings(watchdog_ms, **app):
 
 def flash_with_app(path):
     files = {"main.py": APP.encode(), "perdure.json": settings(1000, hang=1).encode()}
-    for source in (ROOT / "lib").rglob("*.py"):
-        if "testkit" not in source.parts:
-            files[source.relative_to(ROOT).as_posix()] = source.read_bytes()
-    path.write_bytes(make_volume(files, FILESYSTEM_SIZE, 256).data)
+    path.write_bytes(make_volume(files | main_package(), FILESYSTEM_SIZE, 256).data)
     return path
 
 

@@ -97,6 +97,7 @@ def test_the_virtual_board_keeps_an_apps_state_between_runs(
 
 def test_a_virtual_run_says_if_cpython_stands_in(tmp_path, monkeypatch):
     monkeypatch.setenv("MICROPYTHON", "none")
+    monkeypatch.delenv("PERDURE_STRICT", raising=False)
     write_app(tmp_path, {"main.py": "pass"})
     assert "perdure setup" in call(*PERDURE, "run", tmp_path, "--virtual").stdout
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from board_scripts import ROOT, power_cycle
+from board_scripts import ROOT, main_package, power_cycle
 from journal_samples import events_in, filesystem, journal_of, perdure
 from perdure_tools.board import VirtualBoard
 from perdure_tools.errors import CommandError
@@ -51,12 +51,9 @@ sys.modules["esp32"] = esp32
 
 
 def app():
-    library = (ROOT / "lib/perdure").rglob("*.py")
-    files = {f"/{path.relative_to(ROOT).as_posix()}": path for path in library}
-    files["/counting_app.py"] = ROOT / "tests_device/counting_app.py"
-    return {name: path.read_bytes() for name, path in files.items()} | {
-        "/main.py": MAIN
-    }
+    files = {f"/{name}": data for name, data in main_package().items()}
+    files["/counting_app.py"] = (ROOT / "tests_device/counting_app.py").read_bytes()
+    return files | {"/main.py": MAIN}
 
 
 @pytest.fixture

@@ -184,15 +184,17 @@ def heap() -> None:
         if used() - before > 2048:
             break
     for title, names in (
-        ("remoting over UDP", "udp"),  # The package itself has the rest.
+        ("remoting over UDP", "RemoteExtensionId udp"),
         ("refs", "refs"),
         ("watching them", "watch"),
         ("host names", "names"),
         ("UART", "uart"),
     ):
         before = used()
+        from perdure import remote
+
         for name in names.split():
-            __import__("perdure.remote." + name)
+            getattr(remote, name)
         print("Code for %s: %d bytes" % (title, used() - before))
 
     systems = ActorSystem(), ActorSystem()
