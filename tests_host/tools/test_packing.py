@@ -169,12 +169,31 @@ def test_errors_read_the_same(both_ways):
     ]
 
 
-def test_without_its_wording_an_error_keeps_its_class_and_says_where_to_look(run):
+@pytest.mark.parametrize(
+    "damage", [None, lambda text: text[:-3], lambda text: text.replace(b"\n", b"\r\n")]
+)
+def test_without_its_wording_an_error_keeps_its_class_and_says_where_to_look(
+    run, damage
+):
     files = packed.packed_library(ERRORS, compiler_for(6))
     messages = files.pop("perdure/messages.txt")
+    if damage:
+        files["perdure/messages.txt"] = damage(messages)
     said = run(files, FAIL).splitlines()[1]
     offset = int(re.fullmatch(r"byte (\d+) of perdure/messages.txt \('a',\)", said)[1])
     assert messages[offset:] == b"there is no %r in here\n"
+
+
+def test_an_import_that_needs_the_missing_wording_names_the_file(run):
+    sources = library(one="class Thing: pass")
+    sources["perdure/__init__.py"] = (
+        b"_EXPORTS = ('one Thing ',)\ndef __getattr__(name): return _EXPORTS"
+    )
+    files = packed.packed_library(sources, compiler_for(6))
+    assert run(files, "import perdure; print(perdure.Thing)") == "['one Thing ']"
+    del files["perdure/messages.txt"]
+    said = run(files, "import perdure; perdure.Thing")
+    assert said.endswith("ImportError: perdure/messages.txt is missing or altered")
 
 
 def test_a_local_that_would_hide_a_joined_global_is_refused():
