@@ -2,7 +2,7 @@
 
 from perdure._lazy import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
