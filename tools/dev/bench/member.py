@@ -203,7 +203,7 @@ def main() -> int | str:
                 "Code in ROM" if in_rom else "Code on the heap, from .mpy", flush=True
             )
             try:
-                kib = _smallest_kib(board_with, 120 if in_rom else 200)
+                kib = _smallest_kib(board_with, 88 if in_rom else 152)
                 print(f"  the smallest heap that works: {kib} KiB", flush=True)
                 if in_rom:
                     flat = _is_flat(board_with(_TARGET_KIB), args.rounds)
