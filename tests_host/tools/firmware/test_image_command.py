@@ -271,6 +271,13 @@ def test_an_app_or_a_journal_that_does_not_fit_gets_one_line(capsys):
     assert "2 MiB of flash cannot" in refusal(image(capsys, ESP32, "--flash-mib=2"))
 
 
+def test_a_pico_keeps_no_room_for_a_journal_that_is_on_jetstream(capsys):
+    settings = '{"nats": {"servers": ["nats://127.0.0.1"], "journal": "jetstream"}}'
+    pico_w, noise = rp2_firmware(*PICOS["Pico W"]), random.Random(0).randbytes(MIB)
+    made = image(capsys, pico_w, perdure_json=settings, font_dat=noise[: 596 * 1024])
+    assert made.status == 0 and "journal" not in made.out
+
+
 def test_no_input_is_replaced_nor_any_file_of_another_kind(capsys):
     for name in ("firmware", "app/main.py", "app/font.bin"):
         made = image(capsys, ESP32, "-o", name, font_bin="glyphs")

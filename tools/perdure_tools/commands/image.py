@@ -76,6 +76,10 @@ def run(args: argparse.Namespace) -> int:
     compiler, library_in = _compiler(firmware, version), _library_folder(firmware)
     files = bundle(app, compiler, library_in, not args.unpacked)
     journal_kib = app.settings.journal_kib or DEFAULT_BLOCKS * 4
+    on_jetstream = app.settings.nats and app.settings.nats.journal == "jetstream"
+    # An ESP32 keeps its partition, which only another image could add.
+    if on_jetstream and firmware.suffix == ".uf2":
+        journal_kib = 0
     image, spare = firmware.with_app(
         files | inventory(files), journal_kib, args.flash_mib
     )
@@ -85,8 +89,8 @@ def run(args: argparse.Namespace) -> int:
     _save(output, image, app)
     summary = (
         f"Wrote {output} for the {firmware.board_name}: MicroPython {version[0]}."
-        f"{version[1]}, {len(files)} file{'s' * (len(files) != 1)}, a journal and "
-        f"{spare // 1024:,} KiB to spare"
+        f"{version[1]}, {len(files)} file{'s' * (len(files) != 1)}"
+        f"{', a journal' if journal_kib else ''} and {spare // 1024:,} KiB to spare"
     )
     print(printable(summary))
     return 0

@@ -63,7 +63,9 @@ class Rp2Firmware:
         if flash_mib is not None:
             raise CommandError("--flash-mib is for an ESP32; RP2 firmware fixes that")
         volume = make_volume(files, self._filesystem_size, PAGE_SIZE)
-        spare_blocks = volume.free_blocks - blocks_needed(journal_kib // 4)
+        spare_blocks = volume.free_blocks
+        if journal_kib:
+            spare_blocks -= blocks_needed(journal_kib // 4)
         if spare_blocks < 0:
             raise CommandError(
                 f"the app and a journal of {journal_kib:,} KiB need "
