@@ -1,6 +1,7 @@
 """Members, locks and clients on a real server."""
 
 import asyncio
+import contextlib
 import hashlib
 import hmac
 import os
@@ -247,6 +248,68 @@ def test_a_member_beyond_the_limit_is_told_to_be_a_client(crowd, server, monkeyp
     assert stored(server, LEASES) == 3
 
 
+def test_of_too_many_members_that_start_at_once_only_the_surplus_fails(
+    crowd, monkeypatch
+):
+    monkeypatch.setattr(roster, "_MAX_MEMBERS", 3)
+    starts = {node: node.cluster.start_member() for node in map(crowd.add, "abcde")}
+    joined = []
+    for node, started in starts.items():
+        with contextlib.suppress(StartMemberFailed):
+            crowd.result(started)
+            joined.append(node)
+    assert len(joined) == 3
+    names = [node.name for node in joined]
+    crowd.run_until(lambda: all(n.cluster.members() == names for n in joined))
+    crowd.kill(joined[0])
+    crowd.members(names[0])  # A restart needs no further place.
+
+
+@pytest.mark.parametrize("first", [Crowd.members, Crowd.clients])
+def test_a_client_whose_name_is_in_use_leaves(crowd, first):
+    (a,) = crowd.members("a")
+    (old,) = first(crowd, ["north"])
+    assert ask(crowd, a, "valve", "north", 0)[2] == 1
+    twin = crowd.add("north")
+    twin.cluster.start_client()
+    crowd.run_until(lambda: twin.log and not twin.cluster.members(), 10)
+    assert twin.log[0].endswith("another node has the name 'north'")
+    assert ask(crowd, a, "valve", "north", 0)[2] > 1
+    assert old.cluster.virtual_actor_count() == 1
+
+
+def test_of_clients_that_start_at_once_with_one_name_one_stays(crowd):
+    (a,) = crowd.members("a")
+    twins = [crowd.add("north") for _ in range(4)]
+    for twin in twins:
+        twin.cluster.start_client()
+    crowd.run_until(lambda: sum(bool(twin.log) for twin in twins) >= 3, 10)
+    assert ask(crowd, a, "valve", "north", 0)[0] == "north"
+    assert [t.cluster.virtual_actor_count() for t in twins if not t.log] == [1]
+
+
+def test_a_client_gives_way_to_a_member_that_takes_its_name(crowd):
+    (a,) = crowd.members("a")
+    (client,) = crowd.clients(["north"])
+    (member,) = crowd.members(["north"])
+    crowd.run_until(lambda: not client.cluster.members(), 10)
+    assert client.log == ["cluster: leaves, as another node has the name 'north'"]
+    assert ask(crowd, a, "valve", "north", 0)[0] == "north"
+    assert member.cluster.virtual_actor_count() == 1
+
+
+def test_a_client_that_restarts_is_no_namesake_of_itself(crowd):
+    (a,) = crowd.members("a")
+    (old,) = crowd.clients(["north"])
+    crowd.pause(old)
+    (new,) = crowd.clients(["north"])
+    for _ in range(3):
+        crowd.result(new.cluster.shutdown())
+        crowd.result(new.cluster.start_client())
+    assert ask(crowd, a, "valve", "north", 0)[0] == "north"
+    assert new.cluster.members() == ["a"]
+
+
 def test_a_client_knows_one_member_and_hosts_only_its_homed_kinds(crowd):
     a, *_ = crowd.members("abc")
     north, south = crowd.clients(["north", "south"])
@@ -345,6 +408,47 @@ def test_a_member_with_another_key_is_no_member(crowd):
     (stranger,) = crowd.members("b", key="another key of 16 bytes")
     crowd.run_until(lambda: a.nats.dropped and stranger.nats.dropped)
     assert (a.cluster.members(), stranger.cluster.members()) == (["a"], ["b"])
+
+
+def test_a_namesake_with_another_key_leaves_the_lease_alone(crowd):
+    (a,) = crowd.members("a")
+    stranger = crowd.add("a", key="another key of 16 bytes", join_timeout_ms=300)
+    with pytest.raises(StartMemberFailed, match="'a' .* another cluster key"):
+        crowd.result(stranger.cluster.start_member())
+    assert ask(crowd, a, "where", "x", 0) == ["a", "x", 1]
+    assert a.log == []
+
+
+def test_the_buckets_refuse_a_value_that_a_board_could_not_read(crowd, server):
+    longest = {"é" * 31 + str(number): KINDS["where"] for number in range(9)}
+    (a,) = crowd.members(["é" * 32], kinds=longest, cluster_name="é" * 32)
+    ask(crowd, a, min(longest), "é" * 127, 0)
+
+    async def litter(connection):
+        for bucket in "members", "locks":
+            with pytest.raises(nats.js.errors.APIError, match="exceeds maximum"):
+                subject = f"$KV.perdure-{bucket}-v1.farm.x"
+                await connection.jetstream().publish(subject, bytes(3000))
+
+    observe(server, litter)
+
+
+def test_members_make_deleted_buckets_again(crowd, server):
+    a, b = crowd.members("ab")
+    (identity,) = owned_by("b", ["a", "b"])
+    ask(crowd, a, "tank", identity, 1)
+
+    async def wipe(connection):
+        for stream in LEASES, LOCKS:
+            await connection.jetstream().delete_stream(stream)
+
+    observe(server, wipe)
+    for node in a, b:
+        node.provider._session.lease.hurry()
+    crowd.run_until(lambda: not b.cluster.virtual_actor_count())
+    crowd.run_until(lambda: a.cluster.members() == b.cluster.members() == ["a", "b"])
+    assert ask(crowd, a, "tank", identity, 1)[1] == 2
+    crowd.run_until(lambda: stored(server, LEASES) == 2)
 
 
 @pytest.mark.parametrize(

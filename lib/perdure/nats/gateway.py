@@ -3,6 +3,7 @@
 from perdure.cluster.identity_lookup import STATUS_KIND, KindRegistry
 from perdure.cluster.member_list import Member
 from perdure.nats.errors import JetStreamError, NoResponders
+from perdure.nats.namesakes import NameCheck
 from perdure.nats.provider import Session
 
 TYPE_CHECKING = False
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from perdure.cluster.identity_lookup import Key
+    from perdure.future import Future
     from perdure.nats.provider import NatsProvider, Steps
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
@@ -34,7 +36,12 @@ class Gateway(Session):
         # Each retry is reported to the cache.
         cache: Any = self.router.cache
         cache.remove = self._doubt
+        self._name_check = NameCheck(self)
         self._seek_soon()
+
+    def stop(self, graceful: bool) -> "Future[Any] | None":
+        self._name_check.stop()
+        return super().stop(graceful)
 
     def _doubt(self, key: "Key", owner: "str | None") -> None:
         if key[0] != STATUS_KIND and key[0] not in self.core.config.homes:

@@ -3,6 +3,7 @@
 from binascii import hexlify
 
 from perdure import codec
+from perdure.nats.errors import NatsError
 from perdure.nats.jetstream import token
 from perdure.remote.frames import hmac
 
@@ -50,7 +51,7 @@ class Lease:
                     roster.renewed()
                     rest_ms = sent_ms + lease_ms // 4 - roster.now_ms()
             except Exception as error:
-                roster.note(error)
+                roster.not_renewed(error)
                 rest_ms = _RETRY_MS
             if self._is_given_up:
                 yield from self._remove()  # That renewal overtook the first removal.
@@ -95,6 +96,9 @@ class Lease:
             ):
                 yield roster.pause(100)
             self._begin()
+        # Two with different keys would take the lease from each other without end.
+        if entry and entry[1].startswith(self.beat[:-16]) and not roster.read(entry[1]):
+            raise NatsError("%r is a member with another cluster key" % member.name)
         self._sequence = entry[0] if entry else 0
         return False
 

@@ -84,6 +84,8 @@ class NatsProvider(ClusterProvider):
             self._replicas,
             _CALL_MS,
             max_msgs_per_subject=1,
+            # So that no stranger can store what a board cannot read.
+            max_msg_size=2048,
             discard="new",
             **config,
         )

@@ -38,7 +38,10 @@ class Roster(Session):
         super().__init__(provider)
         core = self.core
         max_age = provider._lease_ms * 1_000_000
-        self.leases, self.prefix = provider._bucket("members", max_age=max_age)
+        # The server counts, since members that start at once could not agree who is late.
+        self.leases, self.prefix = provider._bucket(
+            "members", max_age=max_age, max_msgs=_MAX_MEMBERS
+        )
         # A start should soon hear what is wrong. Later, a slow answer is worth waiting for.
         self._call_ms, self.leases.timeout_ms = self.leases.timeout_ms, _FIRST_CALL_MS
         self.beats = self.subject("beats")
@@ -69,6 +72,13 @@ class Roster(Session):
         # A system that has shut down still sends what is written, but reads no answers.
         return None if self.core.system._finished else removed
 
+    def not_renewed(self, error: Exception) -> None:
+        if "maximum messages" in str(error):
+            full = "the namespace has %d members, so join as a client" % _MAX_MEMBERS
+            if self.joined.set_exception(ValueError(full)):
+                return
+        self.note(error)
+
     def renewed(self) -> None:
         lease: Any = self.lease
         self.note(None)
@@ -76,6 +86,8 @@ class Roster(Session):
         if not self._is_following:
             self._is_following = True
             self.leases.timeout_ms = self._call_ms
+            # So that a client with this name gives way.
+            self.client.publish(self.core.remote.transport._own_subject("joined"))
             self.spawn(self._follow)
 
     def _hear(self, message: "NatsMessage") -> None:
@@ -169,10 +181,6 @@ class Roster(Session):
 
     def _settle(self) -> None:
         core, lease = self.core, self.lease
-        if lease and not core.joined and len(self.peers) == _MAX_MEMBERS:
-            full = "the cluster has %d members, so join as a client" % _MAX_MEMBERS
-            self.joined.set_exception(ValueError(full))
-            return
         if self._changed:
             members: list[Any] = list(self.peers.values())
             self.report(members + [core.member] if lease else members)

@@ -80,6 +80,9 @@ class NatsTransport(Transport):
                 self._on_absent(arrival[1])
         return None
 
+    def _own_subject(self, word: str) -> str:
+        return "%s.v1.%s.%s.%s" % (self._namespace, word, self._token, self._token)
+
     def _arrived(self, message: "NatsMessage") -> None:
         data, subject = message.data, message.subject
         address = untoken(subject[subject.rfind(".") + 1 :])
