@@ -1,6 +1,7 @@
 """What pytest leaves out, and strict mode, in which nothing may be skipped."""
 
 import os
+import signal
 from collections import Counter
 
 import pytest
@@ -14,6 +15,11 @@ _ON_REQUEST = {
 collect_ignore = [
     folder for folder, switch in _ON_REQUEST.items() if os.environ.get(switch) != "1"
 ]
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _fail_if_skipped(report):
