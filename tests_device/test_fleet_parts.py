@@ -13,9 +13,9 @@ from perdure.testkit import VirtualToolbox
 from support import raises
 
 
-def offline():
+def offline(servers="127.0.0.1"):
     system = ActorSystem(VirtualToolbox(quiet=True))
-    client = NatsClient(system, "127.0.0.1")
+    client = NatsClient(system, servers)
     client._link_up = lambda: False
     return system, client
 
@@ -38,6 +38,20 @@ def refusal(address, make_provider):
 
 def test_a_start_with_no_network_fails_by_itself():
     assert refusal("north", NatsProvider).startswith("NatsUnavailable: ")
+
+
+def test_an_outage_is_logged_once_however_many_servers_are_tried():
+    system, client = offline(["127.0.0.1:4222", "127.0.0.1:4223"])
+    lines = []
+    system.toolbox.log = lines.append
+    transport = NatsTransport(client, "north")
+    system.register_extension(RemoteExtensionId(transport, bytes(16)))
+    config = ClusterExtensionConfig("farm", "north", join_timeout_ms=100_000)
+    provider = NatsProvider(client)
+    system.register_extension(ClusterExtensionId(config, provider)).start_member()
+    system.run_for(60_000)
+    (line,) = [line for line in lines if line.startswith("cluster")]
+    assert line.startswith("cluster: goes on trying NATS after NatsUnavailable: ")
 
 
 def test_a_members_transport_must_have_its_name():

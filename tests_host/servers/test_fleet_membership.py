@@ -326,8 +326,9 @@ def test_a_client_knows_one_member_and_hosts_only_its_homed_kinds(crowd):
 
     crowd.kill(north)
     for name in "north", "nobody":
-        with pytest.raises(AttemptsExhausted, match=f"its home '{name}' is away"):
-            crowd.result(south.cluster.request("valve", name, 0))
+        for asker in south, laptop:  # The laptop hears it from a member.
+            with pytest.raises(AttemptsExhausted, match=f"its home '{name}' is away"):
+                crowd.result(asker.cluster.request("valve", name, 0))
 
 
 @pytest.mark.parametrize("end", [Crowd.kill, Crowd.pause])

@@ -5,6 +5,7 @@ from binascii import hexlify
 from perdure import codec
 from perdure.nats.errors import NatsError
 from perdure.nats.jetstream import token
+from perdure.nats.provider import _once
 from perdure.remote.frames import hmac
 
 TYPE_CHECKING = False
@@ -54,7 +55,8 @@ class Lease:
                 roster.not_renewed(error)
                 rest_ms = _RETRY_MS
             if self._is_given_up:
-                yield from self._remove()  # That renewal overtook the first removal.
+                # That renewal overtook the first removal.
+                yield from _once("leaving").remove(self)
             elif rest_ms > 0:
                 self._rest = roster.pause(rest_ms)
                 yield self._rest
@@ -81,21 +83,9 @@ class Lease:
             return False
         if self._was_held and not (entry and entry[1].startswith(self.beat)):
             self._extend(0)
-            if entry and roster.read(entry[1]):
-                core.log("leaves, as another member has the name %r" % member.name)
-                core.shutdown(False)
-                core.remote.transport.close()  # The two have one address.
-                while roster.running:
-                    yield roster.pause(100)
+            yield from _once("leaving").lose(self, entry and roster.read(entry[1]))
+            if not roster.running:
                 return False
-            core.log("its lease had run out, and it takes a new one")
-            # Others may have taken its locks, so what ran under those must stop first.
-            homes = core.config.homes
-            while roster.lock and any(
-                [key[0] not in homes for key in core.placement.activations]
-            ):
-                yield roster.pause(100)
-            self._begin()
         # Two with different keys would take the lease from each other without end.
         if entry and entry[1].startswith(self.beat[:-16]) and not roster.read(entry[1]):
             raise NatsError("%r is a member with another cluster key" % member.name)
@@ -114,19 +104,3 @@ class Lease:
             roster.client._count("foreign question")
         elif roster.now_ms() < self.expires_ms:
             roster.client.publish(question.reply, self._record)
-
-    def give_up(self) -> "Steps":
-        self._is_given_up = True
-        return self._remove()
-
-    def _remove(self) -> "Steps":
-        roster = self._roster
-        if self._was_held:
-            # The notice goes twice: with the request, in case the system ends now.
-            subject = "$JS.API.STREAM.MSG.DELETE." + roster.leases.name
-            body = '{"seq":%d,"no_erase":true}' % self._sequence
-            removed = roster.client.request(subject, body.encode(), None, 3000)
-            notice = self.key.encode() + b" left"
-            roster.client.publish(roster.beats, notice)
-            yield from removed
-            roster.client.publish(roster.beats, notice)

@@ -4,6 +4,7 @@ from perdure.cluster.locking import PlacementLock
 from perdure.future import Future, ready
 from perdure.nats.errors import NatsUnavailable
 from perdure.nats.jetstream import token, untoken
+from perdure.nats.provider import _once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
     from perdure.cluster.core import ClusterCore
     from perdure.nats.client import NatsClient
+    from perdure.nats.jetstream import Stream
     from perdure.nats.provider import Steps
     from perdure.nats.roster import Roster
 
@@ -30,10 +32,10 @@ class NatsPlacementLock(PlacementLock):
         if getattr(core.provider, "_client", None) is not self._client:
             raise ValueError("NatsPlacementLock needs a NatsProvider on its client")
 
-    def _serve(self, roster: "Roster") -> None:
+    def _serve(self, roster: "Roster", locks: "Stream", prefix: str) -> None:
         self._roster = roster
         self._lease: Any = roster.lease
-        self._locks, self._prefix = roster.provider._bucket("locks")
+        self._locks, self._prefix = locks, prefix
         self.expires_ms = 0
         # The keys that this member holds or is claiming, and those it has yet to delete.
         self._held: set[str] = set()
@@ -129,29 +131,8 @@ class NatsPlacementLock(PlacementLock):
             self._roster.spawn(self._clear_up)
 
     def _clear_up(self) -> "Steps":
-        """Go through all locks, and delete those that nobody will release."""
-        roster, lease, sequence = self._roster, self._lease, 0
+        roster = self._roster
         # Not at once, since the takeovers are more urgent.
         yield roster.pause(roster.provider._lease_ms // 4)
         if roster.running:
-            self._clearings = 1
-        while self._clearings and roster.running:
-            try:
-                entry = yield from self._locks.next(self._prefix + ">", sequence + 1)
-                if entry is None:
-                    # Once more, if another lease has ended meanwhile.
-                    self._clearings, sequence = int(self._clearings > 1), 0
-                    continue
-                claim = entry[1]
-                if claim.startswith(lease.beat):
-                    is_used = entry[2][len(self._prefix) :] in self._held
-                else:
-                    is_used = any(
-                        [claim.startswith(p.beat) for p in roster.peers.values()]
-                    ) or (yield from self._holder(claim))
-                if not is_used:
-                    yield from self._locks.remove(entry[0])
-                sequence = entry[0]
-            except Exception as error:
-                roster.note(error)
-                yield roster.pause(_RETRY_MS)
+            yield from _once("clearing").clear_up(self)

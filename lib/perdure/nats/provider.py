@@ -1,11 +1,14 @@
 """Membership from JetStream in place of gossip; see docs/fleets.md."""
 
+import sys
+
 from perdure import codec
+from perdure._lazy import load
 from perdure.cluster import _HEAP_KIB
 from perdure.cluster.member_list import ClusterProvider, ClusterTopology, Member
 from perdure.future import PENDING, Future
 from perdure.nats.errors import JetStreamError, NatsAuthError
-from perdure.nats.jetstream import Stream, token
+from perdure.nats.jetstream import token
 from perdure.nats.routing import Router
 from perdure.remote.frames import is_genuine
 
@@ -20,9 +23,7 @@ if TYPE_CHECKING:
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _JOIN_MS = const(10_000)  # Longer than an election.
-_CALL_MS = const(10_000)
 _WATCH_MS = const(1000)
-_DEFAULT_PEERS = const(72)
 
 
 class NatsProvider(ClusterProvider):
@@ -40,16 +41,16 @@ class NatsProvider(ClusterProvider):
         self._replicas = replicas
 
     def start_member(self) -> "Future[None]":
-        self._prepare()
         from perdure.nats.roster import Roster
 
+        _once("joining").prepare(self.core)
         self._session = Roster(self)
         return self._session.joined
 
     def start_client(self) -> "Future[None]":
-        self._prepare()
         from perdure.nats.gateway import Gateway
 
+        _once("joining").prepare(self.core)
         self._session = Gateway(self)
         return self._session.joined
 
@@ -57,39 +58,14 @@ class NatsProvider(ClusterProvider):
         # One that never joined has hosted nothing, and should keep nobody waiting.
         return self._session.stop(graceful or not self.core.joined)
 
-    def _prepare(self) -> None:
-        core = self.core
-        remote, name = core.remote, core.config.member_name
-        transport = remote.transport
-        if not hasattr(transport, "_on_absent"):
-            raise ValueError("NatsProvider needs remoting over a NatsTransport")
-        if (core.member or core.config.kinds) and name:
-            if transport.resolve(name) != remote.address:
-                raise ValueError("give NatsTransport the member_name, %r" % name)
-        transport.open(core.system)
-        # These were sized for gossip. A member here may serve a thousand clients.
-        if remote._max_peers == _DEFAULT_PEERS:
-            remote._max_peers = max(_DEFAULT_PEERS, _HEAP_KIB // 4)
-        remote._max_offers = max(32, remote._max_peers // 2)
-        core.max_topic_nodes = max(128, core.config.max_requests)
 
-    def _bucket(self, name: str, **config: object) -> "tuple[Stream, str]":
-        """A key-value bucket's stream, and how this cluster's subjects in it begin."""
-        core = self.core
-        name = "%s-%s-v1" % (core.remote.transport._namespace, name)
-        stream = Stream(
-            self._client,
-            "KV_" + name,
-            ["$KV.%s.>" % name],
-            self._replicas,
-            _CALL_MS,
-            max_msgs_per_subject=1,
-            # So that no stranger can store what a board cannot read.
-            max_msg_size=2048,
-            discard="new",
-            **config,
-        )
-        return stream, "$KV.%s.%s." % (name, token(core.config.cluster_name))
+def _once(name: str) -> "Any":
+    """A module that is seldom needed. A small heap gets its room back afterwards."""
+    module = load("perdure.nats", name, ())
+    if _HEAP_KIB < 512:
+        del sys.modules["perdure.nats." + name]
+        delattr(sys.modules["perdure.nats"], name)
+    return module
 
 
 class Peer(Member):
@@ -164,7 +140,9 @@ class Session:
             if is_final or self.now_ms() >= self._give_up_ms:
                 if self.joined.set_exception(ValueError(text)):
                     return
-        if error and str(error) != str(self.trouble):
+        # Without a connection, the words change with each server that is tried.
+        same = str if self.client.connected else type
+        if error and same(error) != same(self.trouble):
             self.core.warn("goes on trying NATS after " + text)
         self.trouble = error
 

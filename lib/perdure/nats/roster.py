@@ -5,28 +5,31 @@ after each renewal, and the others ask the server about one whose beats change o
 A beat is only ever a reason to ask, or to wait: no clock here drops a member.
 """
 
-from perdure.future import Future
 from perdure.nats.jetstream import token, untoken
 from perdure.nats.lease import Lease
-from perdure.nats.provider import Session
+from perdure.nats.provider import Session, _once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from perdure.future import Future
     from perdure.nats.client import NatsMessage
+    from perdure.nats.jetstream import Stream
     from perdure.nats.lock import NatsPlacementLock
     from perdure.nats.provider import NatsProvider, Peer, Steps
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _MAX_MEMBERS = const(128)
 _TICK_MS = const(500)
-_FIRST_CALL_MS = const(3000)
 
 
 class Roster(Session):
     """Without a lease it only looks on, as `perdure cluster` does."""
 
+    # The bucket, and how this cluster's subjects in it begin.
+    leases: "Stream"
+    prefix: str
     lease: "Lease | None" = None
     lock: "NatsPlacementLock | None" = None
     _rest: "Future[None] | None" = None
@@ -36,30 +39,15 @@ class Roster(Session):
 
     def __init__(self, provider: "NatsProvider") -> None:
         super().__init__(provider)
-        core = self.core
-        max_age = provider._lease_ms * 1_000_000
-        # The server counts, since members that start at once could not agree who is late.
-        self.leases, self.prefix = provider._bucket(
-            "members", max_age=max_age, max_msgs=_MAX_MEMBERS
-        )
-        # A start should soon hear what is wrong. Later, a slow answer is worth waiting for.
-        self._call_ms, self.leases.timeout_ms = self.leases.timeout_ms, _FIRST_CALL_MS
         self.beats = self.subject("beats")
         # The other members, by their names' tokens.
         self.peers: dict[str, Peer] = {}
         # Whom to ask the server about, each with the beat that gave the reason.
         self._doubts: dict[str, bytes] = {}
         self._subscriptions = [self.client.subscribe(self.beats, self._hear)]
-        if core.member:
-            self.lease = Lease(self, core.member)
-            lock: Any = core.config.placement_lock
-            if hasattr(lock, "_serve"):
-                self.lock = lock
-                lock._serve(self)
-            self.report([core.member])
-            self.spawn(self.lease.keep)
-        else:
-            self.spawn(self._follow)
+        if self.core.member:
+            self.lease = Lease(self, self.core.member)
+        _once("joining").begin(self, _MAX_MEMBERS)
 
     def stop(self, graceful: bool) -> "Future[Any] | None":
         self.running = False
@@ -67,10 +55,8 @@ class Roster(Session):
             self.client.unsubscribe(subscription)
         if not graceful or not self.lease:
             return None
-        removed: Future[None] = Future(self.lease.give_up())
-        removed.poll()
-        # A system that has shut down still sends what is written, but reads no answers.
-        return None if self.core.system._finished else removed
+        removed: Future[None] | None = _once("leaving").give_up(self.lease)
+        return removed
 
     def not_renewed(self, error: Exception) -> None:
         if "maximum messages" in str(error):
@@ -85,9 +71,6 @@ class Roster(Session):
         self.client.publish(self.beats, lease.beat)
         if not self._is_following:
             self._is_following = True
-            self.leases.timeout_ms = self._call_ms
-            # So that a client with this name gives way.
-            self.client.publish(self.core.remote.transport._own_subject("joined"))
             self.spawn(self._follow)
 
     def _hear(self, message: "NatsMessage") -> None:
@@ -120,7 +103,7 @@ class Roster(Session):
         while self.running:
             try:
                 if not is_loaded:
-                    yield from self._load()
+                    yield from _once("joining").read_leases(self, 2 * _MAX_MEMBERS)
                     is_loaded = True
                 doubts, self._doubts = self._doubts, {}
                 now_ms = self.now_ms()
@@ -138,22 +121,6 @@ class Roster(Session):
             if not self._doubts:
                 self._rest = self.pause(_TICK_MS)
                 yield self._rest
-
-    def _load(self) -> "Steps":
-        """Read the leases in the order of their renewals. Once one comes round again,
-        all that are still to come have been renewed meanwhile, and their beats heard.
-        """
-        seen: set[str] = set()
-        sequence = 0
-        while self.running:
-            entry = yield from self.leases.next(self.prefix + "*", sequence + 1)
-            if not entry or entry[2] in seen or len(seen) > 2 * _MAX_MEMBERS:
-                return
-            sequence = entry[0]
-            seen.add(entry[2])
-            key = entry[2][len(self.prefix) :]
-            if not self.lease or key != self.lease.key:
-                self._learn(key, entry[1], b"")
 
     def _learn(self, key: str, record: "bytes | None", beat: bytes) -> None:
         peers, block_list = self.peers, self.core.remote.block_list

@@ -1,9 +1,8 @@
 """Finds owners on NATS, where a home may be a client, which is in no table."""
 
-from perdure import codec
+from perdure._lazy import load
 from perdure.cluster.identity_lookup import STATUS_KIND, IdentityLookup
 from perdure.cluster.member_list import Member
-from perdure.cluster.placement import REQUEST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,23 +48,11 @@ class Router(IdentityLookup):
     def _absent(self, address: str) -> None:
         """The server has nobody at `address`, so requests need not wait for it."""
         core = self._core
-        remote, pending = core.remote, core.requests.pending
-        link = remote._links.get(address)
+        link = core.remote._links.get(address)
         # A member that is only changing servers should get what waits for it.
         if not link or (
             core.mode == "member"
             and address in [m.address for m in self._member_list.members.values()]
         ):
             return
-        unsent = b"".join([bytes(batch) for batch in link.queue[link.offset >= 0 :]])
-        remote._drop(address, None, "is not connected to NATS")
-        for number in sorted(pending):
-            request = pending.get(number)
-            owner = request and request.owner
-            if request and owner and remote.transport.resolve(owner) == address:
-                may_repeat = request.attempt < request.attempts and not request.once
-                # How its message begins. If that is still here, it cannot have run.
-                start = codec.encode([REQUEST, core.token, number])[1:]
-                if may_repeat or start in unsent:
-                    home = "its home " if request.key[0] in self._homes else ""
-                    core.requests.refused(number, True, "%s%r is away" % (home, owner))
+        load("perdure.nats", "absence", ()).refuse_requests(core, link)
