@@ -239,6 +239,27 @@ def test_a_lock_that_its_holder_has_forgotten_is_freed_when_it_is_wanted(crowd):
     assert ask(crowd, a, "where", identity, 0) == ["a", identity, 1]
 
 
+def test_a_wanted_lock_is_deleted_before_others_that_were_released(crowd, server):
+    a, b = crowd.members("ab")
+    (wanted,) = owned_by("a", ["a", "b"], "where")
+    identities = [str(number) for number in range(400)]
+    identities[200] = wanted
+    lock = b.cluster._core.config.placement_lock
+    claims = [lock.acquire("where", identity) for identity in identities]
+    crowd.run_until(lambda: all([claim.poll() is None for claim in claims]))
+    remove = lock._locks.remove
+
+    def on_a_slow_disk(place):
+        yield b.provider._session.pause(100)
+        yield from remove(place)
+
+    lock._locks.remove = on_a_slow_disk
+    for identity in identities:
+        lock.release("where", identity)
+    assert ask(crowd, a, "where", wanted, 0) == ["a", wanted, 1]
+    assert stored(server, LOCKS) > 220
+
+
 def test_a_member_beyond_the_limit_is_told_to_be_a_client(crowd, server, monkeypatch):
     monkeypatch.setattr(roster, "_MAX_MEMBERS", 3)
     a, *_ = crowd.members("abc")

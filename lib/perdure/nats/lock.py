@@ -107,7 +107,8 @@ class NatsPlacementLock(PlacementLock):
         elif len(owed) > config.max_activations + config.max_requests:
             self._clear_up_soon()
         else:
-            owed.append(key)
+            # Next in turn, lest one that is wanted wait behind a whole handover.
+            owed.insert(1, key)
             if len(owed) == 1:
                 self._roster.spawn(self._pay)
 
