@@ -2,10 +2,13 @@
 
 import pytest
 
+from dev.bench import laptop_peers
+from dev.bench.durable_laptop import Eventsourcing, Perdure, compare
 from dev.bench.places import PICO
 from dev.bench.row import PERDURE, Limit, Row, Versus, judge
 from dev.bench.rows import ROWS
 from dev.bench.table import table
+from perdure_tools.errors import CommandError
 
 TINY = 20
 
@@ -44,3 +47,20 @@ def test_a_row_holds_only_if_its_cost_does_not_grow():
     rounds = [{PERDURE: 1, "peer": 2}]
     assert judge(row, rounds, [{PERDURE: 1}]).holds
     assert not judge(row, rounds, [{PERDURE: 2}]).holds
+
+
+@pytest.mark.parametrize("library", [Perdure, Eventsourcing])
+@pytest.mark.parametrize("replay", [False, True])
+def test_a_store_that_skips_an_event_gets_no_figure(library, replay, monkeypatch):
+    add = library.add
+    monkeypatch.setattr(
+        library, "add", lambda self, event: event["litres"] == 2 or add(self, event)
+    )
+    with pytest.raises(CommandError, match=f"{library.__name__} lost events"):
+        compare(replay, 3, True)
+
+
+def test_thespian_gets_no_figure_for_actors_that_handle_nothing(monkeypatch):
+    monkeypatch.setattr(laptop_peers.thespian.ActorSystem, "tell", lambda *_: None)
+    with pytest.raises(AssertionError):
+        laptop_peers.Thespian().spawn(3)

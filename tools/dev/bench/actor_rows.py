@@ -49,6 +49,7 @@ ROWS = [
         size=5000,
         checks=(
             Versus("asyncio", 8),
+            Versus("asyncio, with gc.threshold"),
             Versus("asyncio, on a clean heap"),
             Versus("the same, inlined by hand"),
             Versus("the bare loop", 0.2),
@@ -64,6 +65,7 @@ ROWS = [
         size=400,
         checks=(
             Versus("asyncio"),
+            Versus("asyncio, with gc.threshold"),
             Versus("asyncio, on a clean heap", 2.5),
             Versus("the same, inlined by hand"),
             Versus("the bare loop"),

@@ -3,16 +3,18 @@
 Each event is synced to disk before the next is made. A replay includes opening the
 store. `eventsourcing` keeps its aggregate in memory between events, and SQLite runs
 with a write-ahead log and `synchronous=FULL`: its quickest setting that loses nothing.
+Its commits are quicker once that log has stopped growing, so both sides are warmed up.
 """
 
 import gc
+import os
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 from uuid import UUID
 
-from eventsourcing.application import AggregateNotFoundError, Application
+from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
 
 from dev.bench.row import PERDURE, Figures
@@ -26,6 +28,10 @@ from perdure_tools.errors import CommandError
 
 EVENTSOURCING = "eventsourcing on SQLite"
 _SYNCHRONOUS_FULL = 2
+# SQLite starts its log over after 1,000 pages, and an event takes two or more.
+_WARM_UP = 500
+# A disk's latency drifts by more than the two differ, so they take short turns.
+_EVENTS_PER_TURN = 25
 
 Reading = dict[str, Any]
 
@@ -84,22 +90,30 @@ class MeterAggregate(Aggregate):
 
 class Eventsourcing:
     def __init__(self, folder: str, size: int) -> None:
-        app: Any = Application(
+        path = folder + "/events.db"
+        is_new = not os.path.exists(path)
+        self._app: Any = Application(
             {
                 "PERSISTENCE_MODULE": "eventsourcing.sqlite",
-                "SQLITE_DBNAME": folder + "/events.db",
+                "SQLITE_DBNAME": path,
+                "CREATE_TABLE": "yes" if is_new else "no",
             }
         )
-        self._app = app
-        with app.recorder.datastore.transaction(commit=False) as cursor:
-            cursor.execute("PRAGMA synchronous")
-            if cursor.fetchone()[0] < _SYNCHRONOUS_FULL:
-                raise CommandError("this build of SQLite does not sync each commit")
-        try:
-            self._meter: Any = app.repository.get(MeterAggregate.create_id())
-        except AggregateNotFoundError:
-            self._meter = MeterAggregate()
+        if is_new:
+            self._require_synced_log()
+            self._meter: Any = MeterAggregate()
             self._app.save(self._meter)
+        else:
+            self._meter = self._app.repository.get(MeterAggregate.create_id())
+
+    def _require_synced_log(self) -> None:
+        with self._app.recorder.datastore.transaction(commit=False) as cursor:
+            cursor.execute("SELECT * FROM pragma_journal_mode, pragma_synchronous")
+            mode, synchronous = cursor.fetchone()
+        if mode != "wal" or synchronous < _SYNCHRONOUS_FULL:
+            raise CommandError(
+                "this SQLite has no write-ahead log, or does not sync it"
+            )
 
     def add(self, reading: Reading) -> None:
         self._meter.add(**reading)
@@ -112,32 +126,56 @@ class Eventsourcing:
         self._app.close()
 
 
-def _seconds(library: type[Perdure | Eventsourcing], size: int) -> tuple[float, float]:
-    """To store `size` events, and to replay them."""
-    readings = [
-        {"litres": 1 + n % 9, "at": 1_800_000_000 + n, "valve": "north", "ok": True}
-        for n in range(size)
-    ]
-    # Not in the system's temporary folder, which may be in RAM.
-    with tempfile.TemporaryDirectory(dir=VENV) as folder:
-        with closing(library(folder, size)) as meter:
-            meter.total()
-            gc.collect()
+Meter = Perdure | Eventsourcing
+
+
+def _seconds_to_store(meters: dict[str, Meter], readings: list[Reading]) -> Figures:
+    took = dict.fromkeys(meters, 0.0)
+    for meter in meters.values():
+        meter.total()  # Until it has started.
+    gc.collect()
+    for first in range(0, len(readings), _EVENTS_PER_TURN):
+        for name, meter in meters.items():
             began = time.perf_counter()
-            for reading in readings:
+            for reading in readings[first : first + _EVENTS_PER_TURN]:
                 meter.add(reading)
-            total = meter.total()
-            stored_s = time.perf_counter() - began
-        gc.collect()
-        began = time.perf_counter()
-        with closing(library(folder, size)) as meter:
-            if meter.total() != total or total < size:
-                raise CommandError(f"{library.__name__} lost events")
-            return stored_s, time.perf_counter() - began
+            meter.total()
+            took[name] += time.perf_counter() - began
+    return took
+
+
+def _seconds_to_replay(
+    library: type[Meter], folder: str, readings: list[Reading]
+) -> float:
+    gc.collect()
+    began = time.perf_counter()
+    with closing(library(folder, len(readings))) as meter:
+        total, took = meter.total(), time.perf_counter() - began
+    if total != sum(reading["litres"] for reading in readings):
+        raise CommandError(f"{library.__name__} lost events")
+    return took
 
 
 def compare(replay: bool, size: int, with_peers: bool) -> Figures:
-    figures = {PERDURE: _seconds(Perdure, size)[replay] / size}
+    libraries: dict[str, type[Meter]] = {PERDURE: Perdure}
     if with_peers:
-        figures[EVENTSOURCING] = _seconds(Eventsourcing, size)[replay] / size
-    return figures
+        libraries[EVENTSOURCING] = Eventsourcing
+    warm_up = 0 if replay else min(size, _WARM_UP)
+    readings: list[Reading] = [
+        {"litres": 1 + n % 9, "at": 1_800_000_000 + n, "valve": "north", "ok": True}
+        for n in range(warm_up + size)
+    ]
+    # Not in the system's temporary folder, which may be in RAM.
+    with tempfile.TemporaryDirectory(dir=VENV) as folder:
+        with ExitStack() as stack:
+            meters = {
+                name: stack.enter_context(closing(library(folder, len(readings))))
+                for name, library in libraries.items()
+            }
+            _seconds_to_store(meters, readings[:warm_up])
+            stored = _seconds_to_store(meters, readings[warm_up:])
+        replayed = {
+            name: _seconds_to_replay(library, folder, readings)
+            for name, library in libraries.items()
+        }
+    return {name: s / size for name, s in (replayed if replay else stored).items()}

@@ -12,7 +12,7 @@ from thespian import actors as thespian
 
 from dev.bench.laptop_workloads import RING
 
-Queue = asyncio.Queue[Any]
+Queue = asyncio.Queue[Any]  # For annotations: calling it is slower than the class.
 
 
 class Asyncio:
@@ -25,7 +25,8 @@ class Asyncio:
                 outbox.put_nowait(left - 1)
             done.set()
 
-        done, queues = asyncio.Event(), [Queue() for _ in range(size)]
+        done = asyncio.Event()
+        queues: list[Queue] = [asyncio.Queue() for _ in range(size)]
         tasks = [
             asyncio.create_task(link(queues[place - 1], queue))
             for place, queue in enumerate(queues)
@@ -52,7 +53,8 @@ class Asyncio:
                 reply.set_result(message)
 
         async def client() -> float:
-            inbox, loop = Queue(), asyncio.get_running_loop()
+            inbox: Queue = asyncio.Queue()
+            loop = asyncio.get_running_loop()
             server = asyncio.create_task(echo(inbox))
             began = perf_counter()
             for number in range(requests):
@@ -79,7 +81,7 @@ class Asyncio:
         async def parent() -> float:
             began, tasks = perf_counter(), []
             for number in range(actors):
-                inbox = Queue()
+                inbox: Queue = asyncio.Queue()
                 tasks.append(asyncio.create_task(newcomer(inbox)))
                 inbox.put_nowait(number)
             await asyncio.sleep(0)
@@ -203,8 +205,15 @@ class Thespian:
             return (perf_counter() - began) / requests
 
     def spawn(self, actors: int) -> float:
+        greeted = []
+
+        class Newcomer(thespian.Actor):  # type: ignore[misc]
+            def receiveMessage(self, message: Any, sender: Any) -> None:
+                greeted.append(message)
+
         with self._system() as system:
             began = perf_counter()
-            for _ in range(actors):
-                system.tell(system.createActor(_ThespianLink), 0)
+            for number in range(actors):
+                system.tell(system.createActor(Newcomer), number)
+            assert len(greeted) == actors
             return (perf_counter() - began) / actors

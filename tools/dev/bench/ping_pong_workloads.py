@@ -17,6 +17,8 @@ _time: "Any" = time
 
 # So few that asyncio's garbage has not yet slowed the allocator.
 _BURST = 25
+# asyncio is quickest with a `gc.threshold` of 4 to 32 KiB.
+_THRESHOLD = 8192
 
 
 def _us_since(began: int) -> int:
@@ -106,6 +108,14 @@ def with_asyncio(trips: int) -> float:
     return asyncio.run(_match(_play, trips))
 
 
+def with_asyncio_collecting_early(trips: int) -> float:
+    _gc.threshold(_THRESHOLD)
+    try:
+        return with_asyncio(trips)
+    finally:
+        _gc.threshold(-1)
+
+
 def with_asyncio_at_its_best(play: "Any", bursts: int) -> float:
     costs = [asyncio.run(_match(play, _BURST)) for _ in range(bursts)]
     return sorted(costs)[bursts // 2]
@@ -142,6 +152,7 @@ def compare(trips: int, with_peers: bool) -> "dict[str, float]":
     if with_peers:
         figures["the bare loop"] = with_a_bare_loop(trips)
         figures["asyncio"] = with_asyncio(trips)
+        figures["asyncio, with gc.threshold"] = with_asyncio_collecting_early(trips)
         bursts = 1 + trips // 200
         figures["asyncio, on a clean heap"] = with_asyncio_at_its_best(_play, bursts)
         figures["the same, inlined by hand"] = with_asyncio_at_its_best(
