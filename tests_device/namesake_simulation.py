@@ -1,4 +1,4 @@
-"""Two members of one name start close together, among faults chosen by a seed."""
+"""Members of one name start close together, among faults chosen by a seed."""
 
 from cluster_support import logged, new_fleet
 
@@ -35,3 +35,24 @@ def run(seed):
         twins[staying[0] is twins[0]], "another member has the name 'x'"
     ), seed
     return sum([len(logged(twin, "starts again")) for twin in twins])
+
+
+def run_crowd(seed):
+    """The same for three to six at once. Returns how often they took a new id."""
+    fleet = new_fleet("abcd"[: 1 + seed % 4], seed)
+    others = [node.name for node in fleet.nodes]
+    fleet.network.loss = (0, 0.4, 0.4)[fleet.below(3)]
+    crowd = []
+    for number in range(3 + fleet.below(4)):
+        crowd.append(fleet.add("x", address=str(number)))
+        crowd[-1].cluster.set_state("address", str(number))
+        fleet.run_for(fleet.below((1, 4, 50)[seed % 3]))
+    fleet.run_for(10_000)
+    fleet.network.loss = 0
+    fleet.run_for(14_000)
+    staying = [node for node in crowd if node.cluster.members()]
+    assert len(staying) == 1, "seed %d: %d stay" % (seed, len(staying))
+    assert fleet.agrees() and staying[0].cluster.members() == others + ["x"], seed
+    assert staying[0].started.poll() is None, seed
+    assert fleet["a"].cluster.get_state("address") == {"x": staying[0].address}, seed
+    return sum([len(logged(node, "starts again")) for node in crowd])

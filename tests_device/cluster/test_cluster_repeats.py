@@ -297,6 +297,11 @@ def test_23_of_two_namesakes_that_start_together_exactly_one_stays():
     assert new_ids == [1, 1, 0, 0]
 
 
+def test_23_of_a_crowd_of_namesakes_one_stays_and_keeps_its_gossiped_state():
+    # In the first a new id is taken. In the others they block each other in a ring.
+    assert all([namesake_simulation.run_crowd(seed) for seed in (2, 111, 146)])
+
+
 def test_23_the_newer_namesake_stays_when_a_partition_heals():
     for seed in range(4):
         fleet = new_fleet("abc", seed)

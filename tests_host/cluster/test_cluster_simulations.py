@@ -22,6 +22,10 @@ def test_exactly_one_of_two_namesakes_stays():
     assert 5 < sum(new_ids) < 30
 
 
+def test_one_of_a_crowd_of_namesakes_stays():
+    assert sum(namesake_simulation.run_crowd(seed) for seed in range(30)) > 5
+
+
 def test_a_seed_gives_the_same_frames_on_every_interpreter(interpreter):
     heap = ["-X", "heapsize=8M"] if interpreter.is_micropython else []
     done = subprocess.run(

@@ -1,7 +1,8 @@
 """What a member does on hearing that another of its name has blocked it.
 
 A new member cannot tell a live namesake from its own previous boot, and blocks it at
-once. So two that start together may block each other. One of them then takes a new id.
+once. So those that start together may block each other in a ring. One of them then takes
+a new id.
 """
 
 from perdure.future import ready
@@ -19,11 +20,12 @@ def give_way(gossiper: "Gossiper", items: "list[Any]") -> None:
     """`items` are those of the datagram that brought the news."""
     core, me = gossiper._core, gossiper.me
     known = core.blocked_members() + [me.id]
-    has_successor = any(
-        [x[0] == _MEMBER and x[1][:-9] == me.name and x[1] not in known for x in items]
-    )
-    # Of two that have blocked each other, at least one has blocked a lower id.
-    if has_successor or not "" < gossiper.ousted < me.id:
+    ids = [x[1] for x in items if x[0] == _MEMBER and x[1][:-9] == me.name]
+    successors = [id for id in ids if id not in known]
+    # The highest id of a ring has blocked a lower one, and is blocked by a lower one.
+    if me.beat * core.config.gossip_interval_ms <= core.config.heartbeat_expiry_ms:
+        successors = [id for id in successors if id > me.id]
+    if successors or not "" < gossiper.ousted < me.id:
         core.log("leaves, as another member has the name %r" % me.name)
         core.shutdown(False)
         return
@@ -45,6 +47,9 @@ def give_way(gossiper: "Gossiper", items: "list[Any]") -> None:
             return
         successor: Any = core.gossiper
         successor.ousted = gossiper.ousted
+        for key in sorted(me.state):
+            if key[0] != "$":
+                successor.set(key, me.state[key][1])
         # The others have forgotten this address, and the seeds may be down.
         successor._seeds += [x.address for x in gossiper.live if x is not me][:3]
 
