@@ -9,6 +9,7 @@ import signal
 import struct
 import time
 from collections import Counter, defaultdict
+from datetime import datetime
 from pathlib import Path
 
 import cbor2
@@ -105,13 +106,25 @@ class FaultRun:
             self.members[name].start()
         self.recover()
 
+    def _leases_are_fresh(self):
+        self._keep_asking()
+        (account,) = self.servers.leader(LEASES).monitor("jsz?streams=1")[
+            "account_details"
+        ]
+        (state,) = [s["state"] for s in account["stream_detail"] if s["name"] == LEASES]
+        oldest = datetime.fromisoformat(state["first_ts"]).timestamp()
+        return time.time() - oldest < 5.5
+
     def kill_a_leader(self, stream=JOURNAL):
+        # Two elections with no renewal between them are one long outage.
+        self._crowd.run_until(self._leases_are_fresh, PATIENCE_S)
         before = {reply[0]: reply[3] for reply in self.replies}
         self.servers.leader(stream).kill()
         began = time.monotonic()
         for each in LEASES, JOURNAL:
             self.servers.leader(each)
-        was_brief = time.monotonic() - began < 10  # A split vote takes twice as long.
+        # A split vote takes twice as long, and a renewal can follow 3 s after it.
+        was_brief = time.monotonic() - began < 9
         self._asked.clear()
         self.recover()
         if was_brief:
