@@ -380,3 +380,10 @@ def test_watch_deploys_each_save_outlives_a_typo_and_hides_secrets(plug_in, app)
                 assert any(expected in line for line in watching.stdout)
         finally:
             watching.send_signal(signal.SIGTERM)
+
+
+def test_small_files_need_no_block_each_on_an_rp2(plug_in, deploy):
+    board = plug_in({"filler": bytes(1260 << 10)}, journal=None)
+    small = {f"notes/{number}.txt": b"n" * 100 for number in range(35)}
+    assert deploy(board, small).status == 0
+    assert small.items() <= all_files_on(board).items()

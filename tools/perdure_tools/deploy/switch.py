@@ -8,8 +8,10 @@ the real boot.py back.
 
 from collections.abc import Callable
 
+from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE
 from perdure_tools.deploy.plan import Plan, folders_of
 from perdure_tools.errors import CommandError
+from perdure_tools.firmware.filesystem import make_volume
 from perdure_tools.link.board_link import BoardLink
 
 _STAGING = "perdure-deploy.tmp"
@@ -19,6 +21,9 @@ _MAX_BOOT_BYTES = 1 << 16
 _BLOCKS_PER_FOLDER = 2
 _ENTRIES_PER_PAIR = 32
 _SPARE_BLOCKS = 4
+# These program whole pages, and so keep files of up to 512 bytes inside their folder.
+_INLINING_PLATFORMS = "rp2", "virtual"
+_MAX_RP2_BLOCKS = 4096
 
 _HEADING = b"# perdure deploy was interrupted. This finishes it, and then goes away.\n"
 # Each step may be repeated. A new folder is moved whole, so none has to be made.
@@ -123,9 +128,20 @@ def _require_room(
     needed = sum(-(-len(data) // (block_size - 8)) for data in files.values())
     needed += _BLOCKS_PER_FOLDER * (folder_count + len(files) // _ENTRIES_PER_PAIR)
     needed += _SPARE_BLOCKS
+    inlines = link.facts.platform in _INLINING_PLATFORMS and block_size == BLOCK_SIZE
+    if inlines and free < needed <= _MAX_RP2_BLOCKS:
+        needed = min(needed, _blocks_when_inlined(files, needed))
     if needed > free:
         raise CommandError(
             f"the board's filesystem is too full: the new files need "
             f"{needed * block_size // 1024} KiB beside the old ones, and "
             f"{free * block_size // 1024} are free. Nothing was changed. {advice}"
         )
+
+
+def _blocks_when_inlined(files: dict[str, bytes], at_most: int) -> int:
+    """Found by staging them here. Half of the packed library's files are that small."""
+    staged = {f"{_STAGING}/{name}": data for name, data in files.items()}
+    volume = make_volume(staged, 2 * at_most * BLOCK_SIZE, PAGE_SIZE)
+    # A folder may grow by a file that is moved into it before another shrinks.
+    return 2 * at_most - volume.free_blocks + 2 * _SPARE_BLOCKS
