@@ -316,3 +316,16 @@ def test_shutting_the_system_down_leaves_the_cluster_and_ends_its_requests():
     for future in unanswered:
         with raises(ClusterError):
             future.poll()
+
+
+def test_what_a_namesake_was_waiting_for_fails_with_the_cause():
+    fleet = new_fleet("")
+    older = fleet.add("c", address="older", seeds=["gone"])
+    asked = older.request("tally", "x", 1)
+    fleet.run_for(2000)
+    fleet.add("c", address="newer", seeds=["older"])
+    fleet.run_for(500)
+    with raises(RequestFailed, "another member has the name 'c'"):
+        asked.poll()
+    with raises(ClusterError, "another member has the name 'c'"):
+        older.started.poll()

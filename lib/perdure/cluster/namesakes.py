@@ -5,6 +5,7 @@ once. So those that start together may block each other in a ring. One of them t
 a new id.
 """
 
+from perdure.cluster import _part
 from perdure.future import ready
 
 TYPE_CHECKING = False
@@ -18,20 +19,40 @@ _MEMBER = 1
 
 def give_way(gossiper: "Gossiper", items: "list[Any]") -> None:
     """`items` are those of the datagram that brought the news."""
+    core = gossiper._core
+
+    def decide(_: None) -> None:
+        try:
+            _decide(gossiper, items)
+        except MemoryError:
+            pass  # The others will tell it again.
+
+    # As a signal, since the frame's arrival has used half of the stack.
+    core.system._signal(decide, None)
+
+
+def _decide(gossiper: "Gossiper", items: "list[Any]") -> None:
     core, me = gossiper._core, gossiper.me
+    if core.gossiper is not gossiper or core.stopping:
+        return  # It is already leaving.
+    why = "another member has the name %r" % me.name
+    requests = core.requests
+    for request in [requests.pending[number] for number in sorted(requests.pending)]:
+        requests.fail(request, "RequestFailed", why)
     known = core.blocked_members() + [me.id]
     ids = [x[1] for x in items if x[0] == _MEMBER and x[1][:-9] == me.name]
     successors = [id for id in ids if id not in known]
     # The highest id of a ring has blocked a lower one, and is blocked by a lower one.
     if me.beat * core.config.gossip_interval_ms <= core.config.heartbeat_expiry_ms:
         successors = [id for id in successors if id > me.id]
+    # The app may still be waiting for the first start.
+    started, core.starting = core.starting, ready(None)
     if successors or not "" < gossiper.ousted < me.id:
-        core.log("leaves, as another member has the name %r" % me.name)
+        core.log("leaves, as " + why)
+        started.set_exception(_part("errors").ClusterError(why))
         core.shutdown(False)
         return
     core.log("starts again, as another member took the name %r too" % me.name)
-    # The app may still be waiting for the first start.
-    started, core.starting = core.starting, ready(None)
 
     def finish(_: object, error: "Exception | None") -> None:
         if error:
