@@ -88,6 +88,23 @@ def test_an_actor_that_fills_the_heap_is_restarted_and_the_rest_go_on():
     assert seen == ["restarted"] * 2 and other_seen == ["fine"] * 2
 
 
+def test_an_actor_that_has_filled_the_heap_can_shut_the_system_down():
+    def give_up(actor):
+        spare = [bytes(64) for _ in range(4)]
+        # A stale word on the C stack may keep the actor itself.
+        actor.post_stop = lambda: actor.bulk.clear()
+        try:
+            fill_heap(actor)
+        except MemoryError:
+            spare.clear()
+        closed[0] = actor.system.shutdown()
+
+    sys.modules.pop("perdure.actor.shutdown", None)
+    system, closed = new_system(), [None]
+    tell_all(system, puppet(system)[0], give_up)
+    assert not system.toolbox.logged and closed[0].poll() is None
+
+
 def test_messages_from_interrupt_handlers_are_neither_lost_nor_mixed_up():
     def interrupt(jumps_left):
         # Scheduling itself, it runs at each jump of the code that it interrupts.

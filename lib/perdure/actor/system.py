@@ -93,11 +93,12 @@ class ActorSystem(Dispatcher):
         Calls to the stores are seen to their end. If a `run` method is under way, it
         does that waiting; otherwise this does.
         """
-        from perdure.actor.shutdown import waits
-
         lifecycle.stop(self._user)
         if not self._busy:
             self.run_until_idle()
+            # Only now, when the actors have given back what may be a full heap.
+            from perdure.actor.shutdown import waits
+
             for ms in waits(self):
                 self.run_for(ms)
         return self._closed
