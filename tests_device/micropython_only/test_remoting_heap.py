@@ -34,3 +34,17 @@ def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
     early = lowest_heap(12)
     heap_after(70)
     assert lowest_heap(36) - early < 1100  # One 16-byte block a boot would be more.
+
+
+def test_sending_a_datagram_copies_it_once():
+    lab = Lab()
+    a, b = lab.pair()
+    data = bytes(1150)
+    a.remote._send_datagram("b", data)
+    lab.run_for(50)
+    gc.collect()
+    before = gc.mem_alloc()
+    a.remote._send_datagram("b", data)
+    assert 1200 < gc.mem_alloc() - before < 2400
+    lab.run_for(50)
+    assert [arrival[0] for arrival in b.datagrams] == [data, data]

@@ -17,9 +17,11 @@ def hmac_pads(key: bytes) -> "tuple[bytes, bytes]":
     return bytes(inner), bytes(outer)
 
 
-def hmac(pads: "tuple[bytes, bytes]", data: bytes) -> bytes:
+def hmac(pads: "tuple[bytes, bytes]", data: bytes, more: bytes = b"") -> bytes:
     inner = sha256(pads[0])
     inner.update(data)
+    if more:
+        inner.update(more)
     tag: bytes = sha256(pads[1] + inner.digest()).digest()
     return tag
 

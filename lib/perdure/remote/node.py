@@ -166,18 +166,11 @@ class Node:
         body: bytes,
     ) -> None:
         try:
-            frame = (
-                struct.pack(
-                    _HEADER,
-                    _VERSION,
-                    kind,
-                    self.boot_id + token,
-                    theirs[8:] or bytes(8),
-                    counter,
-                )
-                + body
-            )
-            self.transport.send(address, frame + frames.hmac(self._pads[0], frame)[:16])
+            ours, quoted = self.boot_id + token, theirs[8:] or bytes(8)
+            head = struct.pack(_HEADER, _VERSION, kind, ours, quoted, counter)
+            tag = frames.hmac(self._pads[0], head, body)[:16]
+            # Joined once: a crowded heap may have only one hole of a frame's size.
+            self.transport.send(address, b"".join((head, body, tag)))
         except (OSError, MemoryError) as error:
             self._count("unsent", address, error)
 
