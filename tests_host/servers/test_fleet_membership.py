@@ -389,6 +389,36 @@ def test_a_topic_reaches_members_and_more_clients_than_gossip_has_room_for(crowd
     assert ask(crowd, members[0], "valve", "client-7", 0)[2] == 3
 
 
+def test_a_fleet_keeps_to_18_library_frames(crowd):
+    """A Pico W's stack has about 31, and no emulator here has a network."""
+    deepest = []
+
+    def gauge(frame, event, argument):
+        names = []
+        while frame and event == "call":
+            if frame.f_code.co_filename.startswith(library):
+                names.append(frame.f_code.co_name)
+            frame = frame.f_back
+        deepest[:] = max(deepest, names, key=len)
+
+    library = str(ROOT / "lib")
+    sys.setprofile(gauge)
+    try:
+        a, b = crowd.members("ab")
+        (laptop,) = crowd.clients(["laptop"], kinds=None, homes=None)
+        (identity,) = owned_by("b", ["a", "b"])
+        ask(crowd, laptop, "tank", identity, 1)
+        with pytest.raises(AttemptsExhausted):
+            crowd.result(laptop.cluster.request("valve", "nobody", 0))
+        crowd.members(["b", "laptop"])
+        crowd.run_until(lambda: not b.cluster.members() + laptop.cluster.members())
+        ask(crowd, a, "tank", identity, 1)
+        crowd.result(a.cluster.shutdown())
+    finally:
+        sys.setprofile(None)
+    assert 12 < len(deepest) <= 18, " ".join(deepest)
+
+
 def test_foreign_messages_on_our_subjects_are_counted_drops(crowd, server):
     (a,) = crowd.members("a")
 

@@ -35,9 +35,9 @@ def lose(lease: "Lease", successor: "Peer | None") -> "Steps":
     core = roster.core
     if successor:
         core.log("leaves, as another member has the name %r" % lease._member.name)
-        core.shutdown(False)
         core.remote.transport.close()  # The two have one address.
         while roster.running:
+            core.system._signal(core.shutdown, False)  # With the whole stack.
             yield roster.pause(100)
         return
     core.log("its lease had run out, and it takes a new one")

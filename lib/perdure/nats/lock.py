@@ -57,6 +57,7 @@ class NatsPlacementLock(PlacementLock):
 
     def _acquire(self, key: str) -> "Steps":
         roster, locks, subject = self._roster, self._locks, self._prefix + key
+        yield  # The frame's arrival has used half of the stack.
         beat, fence = self._lease.beat, 0
         give_up_ms = roster.now_ms() + _HANDOVER_MS
         while True:

@@ -111,7 +111,11 @@ class Session:
         self.core.system._signal(self._drive, future)
 
     def _drive(self, future: "Future[None]") -> None:
-        self.core.when_done(future, lambda *_: None)
+        try:
+            if future.poll() is PENDING:
+                future._listen(lambda: self.core.system._signal(self._drive, future))
+        except Exception:
+            pass  # For `_watch` to find.
 
     def _watch(self, run: "tuple[Callable[[], Steps], Future[None]]") -> None:
         alarm = self.core.after(_WATCH_MS, self._watch, run)
