@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shutil
+import time
 from collections.abc import Iterator
 from http.client import HTTPConnection
 from pathlib import Path
@@ -124,10 +126,27 @@ class NatsCluster:
 
     def start(self) -> None:
         """Starts those that are down, and waits until JetStream can place a stream."""
+        is_new = not any((each.folder / "jetstream").exists() for each in self.servers)
         for server in self.servers:
             server.start()
         if self.servers[0].jetstream:
+            if is_new:
+                self._retry_until_all_are_peers()
             wait_until(self._is_whole, lambda: "the cluster has not formed")
+
+    def _retry_until_all_are_peers(self) -> None:
+        """On a busy machine, one first election in forty leaves a server out for good."""
+        for _ in range(3):
+            self.leader()
+            deadline = time.monotonic() + 3
+            while time.monotonic() < deadline:
+                if self._is_whole():
+                    return
+                time.sleep(0.01)
+            self.kill()
+            for server in self.servers:
+                shutil.rmtree(server.folder / "jetstream")
+                server.start()
 
     def _is_whole(self) -> bool:
         for server, group in self._groups(None):
