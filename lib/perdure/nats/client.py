@@ -1,6 +1,7 @@
 """A NATS client that runs inside the actor system's loop."""
 
 import json
+import time
 from binascii import hexlify
 
 from perdure._tcp import Connection, parse_url
@@ -28,6 +29,7 @@ const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _MAX_REQUESTS = const(16384)
 _MAX_SUBSCRIPTIONS = const(4096)
 _MAX_SUBJECT = const(1500)  # Two of them fit the 4 KB that a server allows a line.
+_LINGER_MS = const(300)
 _HELLO = (
     'CONNECT {"auth_token":%s,"user":%s,"pass":%s,"name":%s,"verbose":false,'
     '"headers":true,"no_responders":true}\r\nPING\r\n'
@@ -159,7 +161,35 @@ class NatsClient(Connection):
         if self._subscriptions.pop(number, None) and self.connected:
             self._write(b"UNSUB %d\r\n" % number)
 
-    close = Connection._close  # For good. The system's shutdown does this too.
+    def close(self) -> None:
+        """For good. The system's shutdown does this too."""
+        try:
+            if self.connected and self._system._finished:
+                self._linger()
+        except OSError:
+            pass
+        finally:
+            super()._close()
+
+    _close = close
+
+    def _linger(self) -> None:
+        """Wait until the server has read all. It would drop the rest at its first
+        write to a closed socket."""
+        self._ping()
+        stream, heard = self._stream, b""
+        for _ in range(_LINGER_MS):
+            self._flush()
+            try:
+                data = (stream.read if MICROPYTHON else stream.recv)(256)
+            except self._not_yet:
+                data = None
+            if data is None:
+                time.sleep(0.001)
+                continue
+            heard = heard[-5:] + data
+            if not data or b"PONG\r\n" in heard:
+                return
 
     def _send(
         self,

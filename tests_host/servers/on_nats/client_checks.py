@@ -144,3 +144,21 @@ def test_an_idle_connection_lets_the_system_sleep():
         system.toolbox.sleep = lambda *args: sleeps.append(sleep(*args))
         system.run_for(100)
         assert 1 <= len(sleeps) <= 4, len(sleeps)
+
+
+def test_what_is_published_just_before_a_shutdown_arrives():
+    with Member() as watcher:
+        subject, seen = fresh_name(), []
+        watcher.client.subscribe(subject, lambda message: seen.append(message.data))
+        round_trip = echo(watcher.client)
+        watcher.wait(watcher.client.request(round_trip, timeout_ms=60_000))
+        for _ in range(20):
+            with Member() as leaver:
+                # The server then has something to write to one who has gone.
+                leaver.client.subscribe(subject, id)
+                leaver.until(lambda: leaver.client.connected)
+                for number in range(200):
+                    assert leaver.client.publish(subject, b"%d" % number)
+            watcher.wait(watcher.client.request(round_trip, timeout_ms=60_000))
+            assert len(seen) == 200
+            seen.clear()
