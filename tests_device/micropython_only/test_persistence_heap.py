@@ -1,9 +1,11 @@
 import gc
 import sys
 
+from perdure.flash.regions import FileRegion
 from perdure.persistence import Outbox
 from perdure.testkit import SimulatedFlash
 from persistence_support import Tally, new_rig, records, tally
+from support import temporary_folder
 
 # Objects are twice the size on the 64-bit unix port.
 SCALE = 2 if sys.maxsize > 2**32 else 1
@@ -78,3 +80,22 @@ def test_persisting_with_retention_and_restarts_leaks_nothing():
     settled = run(100)
     assert run(100) - settled <= 256 * SCALE
     assert rig.ask(ref, "count") == 5000
+
+
+def test_a_file_region_erases_in_a_heap_with_only_small_holes():
+    with temporary_folder() as folder:
+        region = FileRegion(folder + "/j", 2)
+        region.writeblocks(1, b"\0", 4095)
+        gc.collect()
+        pieces, last = [None] * (gc.mem_free() // 1000), bytearray(1)
+        try:
+            for at in range(len(pieces)):
+                pieces[at] = bytearray(1000)
+        except MemoryError:
+            for at in range(0, len(pieces), 4):
+                pieces[at] = None
+        region.ioctl(6, 1)
+        pieces.clear()
+        region.readblocks(1, last, 4095)
+        region.close()
+        assert last == b"\xff"

@@ -74,7 +74,10 @@ class FileRegion(Region):
             )
 
     def _erase(self, block: int) -> None:
-        self._write(block * BLOCK_SIZE, b"\xff" * BLOCK_SIZE)
+        # A page at a time, since a busy heap may have no hole of a block's size.
+        blank = b"\xff" * PAGE_SIZE
+        for offset in range(0, BLOCK_SIZE, PAGE_SIZE):
+            self._write(block * BLOCK_SIZE + offset, blank)
 
     def _write(self, position: int, data: bytes) -> None:
         try:
