@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -133,13 +134,15 @@ class _Cluster:
 
 
 @contextlib.contextmanager
-def _cluster_of_8(board: loopback.MicroPython) -> Iterator[_Cluster]:
+def _cluster_of_8(board: loopback.MicroPython, retention: bool) -> Iterator[_Cluster]:
     own, *others = loopback.free_ports(8)
     with contextlib.ExitStack() as stack:
         app = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         loopback.write_app(
             app, _APP, "board", _KEY, loopback.over_udp(own, [], **_GOSSIP)
         )
+        if not retention:
+            (app / "no-retention").touch()
         member = stack.enter_context(loopback.Process(app, board))
         peers = [_Peer(f"peer-{n}", port, own) for n, port in enumerate(others)]
         for peer in peers:
@@ -149,8 +152,10 @@ def _cluster_of_8(board: loopback.MicroPython) -> Iterator[_Cluster]:
         yield cluster
 
 
-def _free_heap_by_round(board: loopback.MicroPython, rounds: int) -> list[int]:
-    with _cluster_of_8(board) as cluster:
+def _free_heap_by_round(
+    board: loopback.MicroPython, rounds: int, retention: bool = True
+) -> list[int]:
+    with _cluster_of_8(board, retention) as cluster:
         free = []
         for number in range(rounds):
             cluster.round(number)
@@ -158,15 +163,14 @@ def _free_heap_by_round(board: loopback.MicroPython, rounds: int) -> list[int]:
         return free
 
 
-def _smallest_kib(board_with: Callable[[int], loopback.MicroPython], kib: int) -> int:
-    """Upwards in steps of 8 KiB, until 6,000 requests and 60 restarts pass."""
-    while kib < 400:
+def _smallest_kib(board: loopback.MicroPython, retention: bool) -> int:
+    """Upwards in steps of 4 KiB, until 6,000 requests and 60 restarts pass."""
+    for kib in range(board.heap_kib, 400, 4):
         try:
-            _free_heap_by_round(board_with(kib), 60)
+            _free_heap_by_round(replace(board, heap_kib=kib), 60, retention)
             return kib
         except Failed as error:
             print(f"  {kib} KiB: {error}", flush=True)
-        kib += 8
     raise Failed("no heap was enough")
 
 
@@ -186,29 +190,26 @@ def _is_flat(board: loopback.MicroPython, rounds: int) -> bool:
 def main() -> int | str:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=1000, help="5 or more")
-    parser.add_argument("--code", choices=["rom", "mpy"], help="measure only this way")
     args, build = parser.parse_args(), find_builds().get(32)
     if build is None:
         sys.exit("This benchmark needs 32-bit MicroPython.")
     print(build)
-    flat = True
     with tempfile.TemporaryDirectory() as folder:
         library = loopback.compile_library(Path(folder))
-        for in_rom in [args.code == "rom"] if args.code else [True, False]:
-
-            def board_with(kib: int, in_rom: bool = in_rom) -> loopback.MicroPython:
-                return loopback.MicroPython(build, library, kib, in_rom)
-
-            print(
-                "Code in ROM" if in_rom else "Code on the heap, from .mpy", flush=True
-            )
-            try:
-                kib = _smallest_kib(board_with, 88 if in_rom else 152)
+        on_heap = loopback.MicroPython(build, library, 140)
+        in_rom = loopback.MicroPython(build, library, 92, in_rom=True)
+        try:
+            for way, board, retention in (
+                ("Code on the heap, from .mpy, with retention", on_heap, True),
+                ("Code on the heap, from .mpy, with no snapshots", on_heap, False),
+                ("Code in ROM, with retention", in_rom, True),
+            ):
+                print(way, flush=True)
+                kib = _smallest_kib(board, retention)
                 print(f"  the smallest heap that works: {kib} KiB", flush=True)
-                if in_rom:
-                    flat = _is_flat(board_with(_TARGET_KIB), args.rounds)
-            except Failed as error:
-                sys.exit(f"The member failed: {error}")
+            flat = _is_flat(replace(in_rom, heap_kib=_TARGET_KIB), args.rounds)
+        except Failed as error:
+            sys.exit(f"The member failed: {error}")
     return 0 if flat else "The heap grew."
 
 

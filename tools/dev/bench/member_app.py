@@ -1,11 +1,15 @@
 """The member under test, on MicroPython. Its peers ask it for all three kinds."""
 
+import os
+
 import perdure
-from perdure.persistence import PersistentActor, Retention, Snapshot
+from perdure import persistence
+from perdure.persistence import PersistentActor, Snapshot
 
 
 class Meter(PersistentActor):
-    retention = Retention(snapshot_every=200)
+    if "no-retention" not in os.listdir():
+        retention = persistence.Retention(snapshot_every=200)
     litres = 0
 
     def __init__(self, name: str) -> None:
