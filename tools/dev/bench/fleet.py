@@ -111,13 +111,16 @@ class _Site:
         return int(self.insist(lambda: asker.cluster.status("board"))["free_heap"])
 
     def ask_all(
-        self, askers: list[Node], requests: list[tuple[str, str, Any]]
+        self,
+        askers: list[Node],
+        requests: list[tuple[str, str, Any]],
+        timeout_ms: int | None = 30_000,
     ) -> list[Any]:
         replies = []
         for start in range(0, len(requests), _IN_FLIGHT):
             replies += self.crowd.results(
                 [
-                    askers[at % len(askers)].cluster.request(*request, 30_000)
+                    askers[at % len(askers)].cluster.request(*request, timeout_ms)
                     for at, request in enumerate(requests[start:][:_IN_FLIGHT], start)
                 ]
             )
@@ -188,7 +191,9 @@ def _scale(board: loopback.MicroPython, count: int, tank_count: int) -> bool:
         crowd.pause(victim)
         began, request = time.monotonic(), members[0].cluster.request
         site.insist(lambda: request("tank", lost[0], 0, 500, 1))
-        replies = site.ask_all(members, [("tank", name, 0) for name in lost])
+        # The default timeout. One that a member with an older view passes on to the dead
+        # one is sent again only after a third of it.
+        replies = site.ask_all(members, [("tank", name, 0) for name in lost], None)
         seconds = time.monotonic() - began
         _expect("recovered actors", replies, [tanks[name] + 1 for name in lost])
         print(f"  a dead member's {len(lost)} actors all answer after {seconds:.1f} s")
