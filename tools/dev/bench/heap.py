@@ -1,5 +1,6 @@
-"""The smallest heap in which an app runs, with the library as source and as .mpy."""
+"""The smallest heap in which an app runs, and what each service of a board adds."""
 
+import json
 import shutil
 import sys
 import tempfile
@@ -50,6 +51,28 @@ for number in range(1, 601):
 gc.collect()
 print("free", gc.mem_free())
 """
+_BOOT = """
+import gc, perdure
+from perdure.persistence import PersistentActor
+# The table of names grows in steps of several KiB. One is taken first.
+for number in range(700):
+    hasattr(gc, "name %%d" %% number)
+gc.collect()
+before = gc.mem_alloc()
+system = perdure.boot(journal_kib=96)
+%s
+system.run_for(5)
+gc.collect()
+print("held", gc.mem_alloc() - before)
+"""
+# The settings, or None for no file, and what the app does.
+_SERVICES: dict[str, tuple[dict[str, int] | None, str]] = {
+    "boot()": (None, ""),
+    "and settings": ({}, ""),
+    "and settings with a watchdog": ({"watchdog_ms": 8000}, ""),
+    "and an InterruptCounter's code": (None, "perdure.device.InterruptCounter"),
+    "and the crash log": (None, "system.toolbox.log('a crash', ValueError())"),
+}
 
 
 def install(build: Interpreter, folder: Path, compiled: bool) -> Path:
@@ -73,6 +96,21 @@ def free_kib(build: Interpreter, installed: Path, heap_kib: int) -> int | None:
     return int(found[1]) // 1024 if found[1] else None
 
 
+def _print_services(build: Interpreter, installed: Path) -> None:
+    main, settings_file = map(installed.with_name, ("main.py", "perdure.json"))
+    for service, (settings, code) in _SERVICES.items():
+        main.write_text(_BOOT % code)
+        settings_file.write_text(json.dumps(settings))
+        files = [main] if settings is None else [main, settings_file]
+        flash = shutil.copy(installed, installed.with_name("running.flash"))
+        with VirtualBoard(flash, interpreter=build) as board:
+            board.mpremote("cp", *files, ":")
+            board.cut_power()
+            board.power_on()
+            held = int(board.wait_for(r"held (\d+)")[1])
+        print(f"{held / 1024:.1f} KiB: {service}", flush=True)
+
+
 def main() -> int:
     build = find_builds().get(32)
     if build is None:
@@ -86,6 +124,8 @@ def main() -> int:
                 print(f"From {form} in {heap_kib} KiB: {left_kib} free", flush=True)
                 heap_kib -= 8
             print(f"From {form} in {heap_kib} KiB: out of memory")
+            if form == ".mpy":
+                _print_services(build, installed)
     return 0
 
 
