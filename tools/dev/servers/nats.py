@@ -125,14 +125,16 @@ class NatsCluster:
         return [server.url for server in self.servers]
 
     def start(self) -> None:
-        """Starts those that are down, and waits until JetStream can place a stream."""
+        """Starts those that are down, and waits until all have joined JetStream."""
         is_new = not any((each.folder / "jetstream").exists() for each in self.servers)
         for server in self.servers:
             server.start()
         if self.servers[0].jetstream:
             if is_new:
                 self._retry_until_all_are_peers()
-            wait_until(self._is_whole, lambda: "the cluster has not formed")
+            # After a restart, a leader can for good call a working peer not current.
+            is_ready = self._is_whole if is_new else self._all_name_one_leader
+            wait_until(is_ready, lambda: "the cluster has not formed")
 
     def _retry_until_all_are_peers(self) -> None:
         """On a busy machine, one first election in forty leaves a server out for good."""
@@ -147,6 +149,10 @@ class NatsCluster:
             for server in self.servers:
                 shutil.rmtree(server.folder / "jetstream")
                 server.start()
+
+    def _all_name_one_leader(self) -> bool:
+        named = [group.get("leader") for _, group in self._groups(None)]
+        return len(named) == len(self.servers) and len(set(named)) == 1 and all(named)
 
     def _is_whole(self) -> bool:
         for server, group in self._groups(None):
