@@ -1,9 +1,8 @@
 """Virtual actors and topics on boards that find each other; see docs/cluster.md."""
 
 import gc
-import sys
 
-from perdure._lazy import load
+from perdure._lazy import load, unload
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
@@ -43,6 +42,5 @@ def _once(name: str) -> object:
     """A module that serves only to start or stop. A small heap gets its room back."""
     module = _part(name)
     if _HEAP_KIB < 512:
-        del sys.modules[__name__ + "." + name]
-        delattr(sys.modules[__name__], name)
+        unload(__name__, name)
     return module

@@ -1,9 +1,7 @@
 """Membership from JetStream in place of gossip; see docs/fleets.md."""
 
-import sys
-
 from perdure import codec
-from perdure._lazy import load
+from perdure._lazy import load, unload
 from perdure.cluster import _HEAP_KIB
 from perdure.cluster.member_list import ClusterProvider, ClusterTopology, Member
 from perdure.future import PENDING, Future
@@ -63,8 +61,7 @@ def _once(name: str) -> "Any":
     """A module that is seldom needed. A small heap gets its room back afterwards."""
     module = load("perdure.nats", name, ())
     if _HEAP_KIB < 512:
-        del sys.modules["perdure.nats." + name]
-        delattr(sys.modules["perdure.nats"], name)
+        unload("perdure.nats", name)
     return module
 
 
