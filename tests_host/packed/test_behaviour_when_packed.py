@@ -13,7 +13,8 @@ import subprocess
 import pytest
 
 from board_scripts import ROOT
-from dev.mip_package import compile_packages, find_compiler, library_sources
+from dev.mip_package import compile_packages, find_compiler
+from perdure_tools.deploy.layers import all_sources
 from perdure_tools.packing import pack
 from perdure_tools.packing.library import Module
 from perdure_tools.packing.linking import link
@@ -72,7 +73,7 @@ def rewritten(path, packed):
 
 @pytest.fixture(scope="session")
 def packed():
-    return pack(library_sources())
+    return pack(all_sources())
 
 
 @pytest.fixture(scope="session")

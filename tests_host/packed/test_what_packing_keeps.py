@@ -6,13 +6,14 @@ import textwrap
 import pytest
 
 from board_scripts import ROOT
-from dev.mip_package import compile_packages, find_compiler, library_sources
+from dev.mip_package import compile_packages, find_compiler
+from perdure_tools.deploy.layers import all_sources
 from perdure_tools.packing import pack
 
 
 @pytest.fixture(scope="module")
 def packed():
-    return pack(library_sources())
+    return pack(all_sources())
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from pathlib import Path
 from dev.environment import ROOT
 from perdure_tools.deploy.bundle import compiled
 from perdure_tools.deploy.compiler import Compiler
+from perdure_tools.deploy.layers import all_sources
 from perdure_tools.deploy.packed import packed_library
 from perdure_tools.toolchain.interpreters import find_builds
 
-_LIB = ROOT / "lib"
 # Each file takes whole 4 KiB blocks, and all of them would not fit a Pico W.
 _APART = {
     "remote": "package-cluster.json",
@@ -41,7 +41,7 @@ def _package_file(paths: list[str], folder: str) -> str:
 
 def source_packages() -> dict[str, str]:
     """The text that each package file in the repository should have."""
-    packages = _packages(library_sources())
+    packages = _packages(all_sources())
     return {name: _package_file(paths, "lib/") for name, paths in packages.items()}
 
 
@@ -50,15 +50,10 @@ def find_compiler() -> str | None:
     return next(filter(None, (shutil.which(p) for p in [*beside, "mpy-cross"])), None)
 
 
-def library_sources() -> dict[str, bytes]:
-    paths = _LIB.rglob("*.py")
-    return {path.relative_to(_LIB).as_posix(): path.read_bytes() for path in paths}
-
-
 def compile_packages(compiler: str, folder: Path, packed: bool = True) -> None:
     """Fills `folder` with the same packages as bytecode, which suits every board."""
     build = packed_library if packed else compiled
-    files = build(library_sources(), Compiler(compiler, compiler, (6, 0)))
+    files = build(all_sources(), Compiler(compiler, compiler, (6, 0)))
     for path, data in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(data)

@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from dev.mip_package import compile_packages, find_compiler, library_sources
+from dev.mip_package import compile_packages, find_compiler
+from perdure_tools.deploy.layers import all_sources
 from perdure_tools.packing import pack
 from perdure_tools.packing.shortening import rename
 from perdure_tools.toolchain.interpreters import find_builds
@@ -18,7 +19,7 @@ _INTERNALS = "_last", "_links", "_listen", "_send", "_serve", "queue"
 
 
 def write_workloads(path: Path) -> None:
-    tree, renamed = ast.parse(_WORKLOADS.read_bytes()), pack(library_sources()).renamed
+    tree, renamed = ast.parse(_WORKLOADS.read_bytes()), pack(all_sources()).renamed
     rename(tree, {name: renamed.get(name, name) for name in _INTERNALS})
     path.write_text(ast.unparse(tree), "utf-8")
 
