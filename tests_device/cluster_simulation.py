@@ -44,7 +44,7 @@ class Echo(Actor):
         self.runs = runs
 
     def receive(self, message):
-        self.runs.append((self.system.cluster._core.token, message))
+        self.runs.append(message)
         self.reply(message)
 
 
@@ -85,7 +85,7 @@ def simulate(seed):
     fleet.shake(40_000, work)
     fleet.check()
 
-    assert len(set(runs)) == len(runs), "one boot ran a request twice"
+    assert len(set(runs)) == len(runs), "an echo ran twice"
     ledgers = {}
     for number, name in enumerate(names):
         node = fleet.nodes[(number + 1) % len(fleet.nodes)]
@@ -96,11 +96,14 @@ def simulate(seed):
             stored = [event.payload for event in replay.poll()]
             assert stored[: len(ledgers[name])] == ledgers[name], "a journal forked"
             ledgers[name] = stored
+    stored = [event for name in names for event in ledgers[name]]
+    assert len(set(stored)) == len(stored), "an event is stored twice"
     answered = 0
     for kind, identity, number, future in requests:
         try:
             reply = future.poll()
-        except ClusterError:
+        except ClusterError as error:
+            assert error.may_have_run or number not in stored + runs, error
             continue
         if reply is not PENDING:  # Its caller lost power.
             answered += 1

@@ -155,5 +155,6 @@ def test_orleans_7902_an_identity_whose_owner_died_holding_it_activates_elsewher
     ask(fleet, "a", identity, 1)
     fleet["c"].power_off()
     assert server.claims == {identity: "c"}
+    fleet.run_for(1000)  # After such a silence, nothing sets out unless "c" answers.
     assert ask(fleet, "a", identity, "where", timeout_ms=25_000, attempts=25) == "b"
     assert server.claims == {identity: "b"}

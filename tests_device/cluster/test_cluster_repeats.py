@@ -2,7 +2,7 @@
 
 from cluster_support import logged, new_fleet, owned_by
 from perdure import Actor
-from perdure.cluster import TOPIC_KIND, ClusterIdentity, RequestFailed, RequestTimeout
+from perdure.cluster import TOPIC_KIND, ClusterIdentity, RequestFailed
 from perdure.cluster.backlog import Backlog
 from perdure.testkit import Probe
 from support import raises
@@ -111,6 +111,7 @@ def test_a_client_without_homes_tries_another_relay():
     laptop = fleet.add("laptop", client=True, kinds={}, homes={})
     fleet.settle()
     fleet["b"].power_off(), fleet["c"].power_off()
+    fleet.run_for(1000)  # After such a silence, nothing sets out unless they answer.
     for relay in "bc":
         assert fleet.wait(laptop.request("tally", owned_by(relay), "where")) == "a"
 
@@ -165,7 +166,7 @@ def test_46_a_message_is_not_published_again_after_its_topic_s_host_reboots():
     fleet.network.heal()
     fleet.run_for(6000)
     assert probe.messages == ["first", "toggle"]
-    with raises(RequestTimeout, "no reply from 'a'"):
+    with raises(RequestFailed, "it may have run"):
         published.poll()
 
 

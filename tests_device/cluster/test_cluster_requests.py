@@ -88,6 +88,7 @@ def test_37_a_timeout_evicts_the_pid_and_the_retry_finds_the_new_owner():
 def test_37_a_patient_request_moves_on_as_soon_as_its_owner_is_missed():
     fleet = new_fleet("ab")
     fleet["b"].power_off()
+    fleet.run_for(1000)  # After such a silence, nothing sets out unless "b" answers.
     assert ask(fleet, "a", ON_B, "where", timeout_ms=600_000) == "a"
     assert 11_000 < fleet.now_ms < 12_200
 

@@ -8,7 +8,8 @@ import pytest
 import namesake_simulation
 from board_scripts import ROOT
 from cluster_simulation import simulate
-from perdure.cluster import gossiper, placement, pub_sub, requests
+from perdure.cluster import core, gossiper, placement, pub_sub, requests, unsent
+from perdure.testkit import request_log
 
 
 @pytest.mark.parametrize("first", range(0, 100, 10))
@@ -49,12 +50,8 @@ def never_restored(self, peer, beat):
     peer.beat, peer.heard = beat, self._round
 
 
-def forgetful(accept):
-    def accept_afresh(self, *request):
-        self.callers = {}
-        accept(self, *request)
-
-    return accept_afresh
+def disown(core, request):
+    request.owner = None
 
 
 def nothing(*arguments):
@@ -66,11 +63,7 @@ FAULTS = {
     "is active on both": (placement.Placement, "rebalance", nothing),
     "outlived its deadline": (requests.Requests, "_retry", nothing),
     "long expired": (placement.Placement, "_forget", nothing),
-    "ran a request twice": (
-        placement.Placement,
-        "accept",
-        forgetful(placement.Placement.accept),
-    ),
+    "its error said otherwise": (unsent, "withdraw", disown),
     "is not subscribed": (pub_sub.PubSubCore, "_announce", nothing),
 }
 
@@ -80,4 +73,25 @@ def test_a_fault_in_the_cluster_is_caught(complaint, monkeypatch):
     monkeypatch.setattr(*FAULTS[complaint])
     with pytest.raises(AssertionError, match=complaint):
         for seed in range(20):
+            simulate(seed)
+
+
+@pytest.mark.parametrize("complaint", ["to .* ran twice", "an event is stored twice"])
+def test_a_payload_that_is_sent_again_after_silence_is_caught(complaint, monkeypatch):
+    """Release 0.2.0 did that."""
+    send = core.ClusterCore.send
+
+    def send_with_payload(self, address, message, left_ms):
+        if message[0] == placement.REQUEST and message[1] == self.token:
+            if message[3] == "ledger" and message[2] in self.requests.pending:
+                message[5] = self.requests.pending[message[2]].payload
+        send(self, address, message, left_ms)
+
+    monkeypatch.setattr(core.ClusterCore, "send", send_with_payload)
+    monkeypatch.setattr(core.ClusterCore, "on_unsent", nothing)
+    monkeypatch.setattr(unsent, "withdraw", nothing)
+    if "stored" in complaint:
+        monkeypatch.setattr(request_log.RequestLog, "_judge", nothing)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(40):
             simulate(seed)

@@ -6,7 +6,7 @@ from perdure.cluster.placement import DELIVERY, REQUEST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
     from perdure.cluster.core import ClusterCore
 
@@ -45,15 +45,35 @@ class Backlog:
         if is_full:
             why = "%d are waiting, with %d bytes to spare" % (self.size, self.room)
             core.warn("dropped a message for %r: %s" % (address, why))
+            if message[0] == REQUEST and message[5]:
+                core.on_unsent(message)
             return
         if address not in self.queues:
             self.queues[address] = Queue()
             core.after(_RETRY_MS, self._flush, address)
         deadline_ms = core.system.toolbox.now_ms() + left_ms
-        self.queues[address].append((deadline_ms, message, payload))
         self._holders[id(payload)] = holders + 1
+        # Last, so that a message is not queued if this raises.
+        self.queues[address].append((deadline_ms, message, payload))
         self.room -= cost
         self.size += 1
+
+    def withdraw(self, address: str, is_it: "Callable[[Any], object]") -> bool:
+        """Remove the first message for which `is_it` is true. False if there is none."""
+        for at, entry in enumerate(self.queues.get(address, ())):
+            if is_it(entry[1]):
+                self._remove(address, at)
+                return True
+        return False
+
+    def _remove(self, address: str, at: int) -> None:
+        payload = self.queues[address][at][2]
+        del self.queues[address][at]
+        self.size -= 1
+        self._holders[id(payload)] -= 1
+        if not self._holders[id(payload)]:
+            del self._holders[id(payload)]
+            self.room += len(payload)
 
     def _is_silent(self, address: str) -> bool:
         """True if remoting holds messages for a peer that has yet to answer."""
@@ -64,7 +84,7 @@ class Backlog:
         core, queue = self._core, self.queues[address]
         now_ms = core.system.toolbox.now_ms()
         while queue:
-            deadline_ms, message, payload = queue[0]
+            deadline_ms, message, _ = queue[0]
             if now_ms < deadline_ms and not core.system._finished:
                 if self._is_silent(address):
                     break
@@ -74,15 +94,12 @@ class Backlog:
                     if getattr(error, "transient", False):
                         break
                     core.warn("cannot send to %r: %s" % (address, error))
-            del queue[0]
-            self.size -= 1
-            self._holders[id(payload)] -= 1
-            if not self._holders[id(payload)]:
-                del self._holders[id(payload)]
-                self.room += len(payload)
+            elif message[0] == REQUEST and message[5]:
+                core.on_unsent(message)
+            self._remove(address, 0)
         if queue:
             core.after(_RETRY_MS, self._flush, address)
             return
         del self.queues[address]
-        if not self.size:
+        if not self.queues:
             core.backlog = None  # MicroPython would never shrink its tables.

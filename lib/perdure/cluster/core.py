@@ -109,14 +109,16 @@ class ClusterCore:
             self.metrics.update_members(len(self.member_list.members))
 
     def _give_up_on(self, member: "Member") -> None:
-        pending, address = self.requests.pending, member.address
-        for number in sorted(pending):
-            request = pending.get(number)
-            if request and request.owner_id == member.id:
-                if request.attempt < request.attempts:
-                    self.requests.refused(number, True, "%r has gone" % member.name)
+        address = member.address
         if address not in [each.address for each in self.member_list.members.values()]:
             self.remote._drop(address)
+        # Behind the news of what that link had not sent.
+        self.system._signal(self.requests.inquire, address)
+
+    def on_unsent(self, message: "list[Any]") -> None:
+        """`message` never left this node, and never will."""
+        if message[0] == REQUEST:
+            self.system._signal(lambda _: _part("unsent").refuse(self, message), None)
 
     def address_of(self, name: str) -> "str | None":
         """None stands for this node."""

@@ -1,6 +1,6 @@
 """Makes room among the requests that an owner remembers. Most members never load it."""
 
-from perdure.cluster.placement import FLOOR, SHORT_REPLY
+from perdure.cluster.placement import SHORT_REPLY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -9,39 +9,20 @@ if TYPE_CHECKING:
 
 def admits(placement: "Placement", caller: "Caller", oldest_pending: int) -> bool:
     """Whether a request in a new slot may run. If not, it has been refused."""
-    callers, origin = placement.callers, caller.origin
-    floor = callers.get((origin, FLOOR))
-    if floor and caller.number <= floor.number:
-        caller.refuse("was busy, and no longer knows whether it has run", False)
-        return False
-    limit = placement.core.config.max_requests
-    now_ms = placement.core.system.toolbox.now_ms()
+    callers, core = placement.callers, placement.core
+    limit, now_ms = core.config.max_requests, core.system.toolbox.now_ms()
+    for slot, each in list(callers.items()):
+        finished = each.origin == caller.origin and each.number < oldest_pending
+        if finished or each.deadline_ms <= now_ms:
+            del callers[slot]
     if len(callers) >= limit:
-        for slot, each in list(callers.items()):
-            finished = each.origin == origin and each.number < oldest_pending
-            if finished or each.deadline_ms <= now_ms:
-                del callers[slot]
-    if len(callers) >= limit:
-        _fold(callers, origin, now_ms + placement.core.config.request_timeout_ms)
+        # These matter only if their reply was lost. The caller then gets an error.
+        for slot in [slot for slot in callers if callers[slot].reply]:
+            del callers[slot]
     if len(callers) >= limit:
         caller.refuse("is busy with max_requests (%d)" % len(callers))
         return False
     return True
-
-
-def _fold(callers: "dict[tuple[int, int], Caller]", asker: int, soon_ms: int) -> None:
-    """Of other nodes' answered requests that would stay long, keep each node's highest
-    number. That is enough to run none of them again."""
-    for slot, each in list(callers.items()):
-        origin = each.origin
-        if origin != asker and slot[1] != FLOOR:
-            if each.reply and each.deadline_ms > soon_ms:
-                del callers[slot]
-                _forget_reply(each)
-                floor = callers.setdefault((origin, FLOOR), each)
-                floor.number = max(floor.number, each.number)
-                floor.deadline_ms = max(floor.deadline_ms, each.deadline_ms)
-                floor.overdue = 0
 
 
 def trim(placement: "Placement", excess_bytes: int) -> None:

@@ -4,13 +4,16 @@
 class ClusterError(Exception):
     """The base of everything that the cluster raises. `reason` is its text."""
 
+    # False if the request has not run and never will, so that it is safe to repeat.
+    may_have_run = False
+
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
 
 
 class RequestTimeout(ClusterError):
-    """The deadline passed. The request may have run, or may yet run."""
+    """The deadline passed."""
 
 
 class AttemptsExhausted(ClusterError):
@@ -18,4 +21,4 @@ class AttemptsExhausted(ClusterError):
 
 
 class RequestFailed(ClusterError):
-    """Trying again would not help, as with a message that cannot be sent."""
+    """Trying again would not help, or could run the request twice."""

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 REQUEST, REPLY, REFUSAL, DELIVERY = 0, 1, 2, 3
 # A request's flags: it is not to be passed on again; being handled is its reply.
 FORWARDED, ONE_WAY = 1, 2
-# The slot that stands for all of a node's requests that were forgotten to make room.
-FLOOR = -1
+# Only within one node: the request has no deadline until its actor takes it.
+PATIENT = 4
 # A reply of up to this many bytes is always remembered.
 SHORT_REPLY = 32
 
 
 class Caller(ActorRef):
-    """The sender of one request, which remembers the reply for a retry to find."""
+    """The sender of one request, which remembers the reply for an inquiry to find."""
 
     path = "/temp/request"
     # The fields that follow the number: a payload, or a refusal's `retry` and reason.
@@ -56,8 +56,8 @@ class Caller(ActorRef):
         self.answer((payload,))
         return True
 
-    def refuse(self, why: str, retry: bool = True) -> None:
-        """With `retry`, the request has certainly not run here."""
+    def refuse(self, why: str, retry: "bool | None" = True) -> None:
+        """True: it has not run. None: nor would a retry. False: it may have run."""
         self.answer((retry, "%r %s" % (self._core.config.member_name, why[:400])))
 
     def answer(self, reply: "tuple[Any, ...]") -> None:
@@ -66,7 +66,6 @@ class Caller(ActorRef):
         core = self._core
         message = [REPLY if len(reply) == 1 else REFUSAL, self.origin, self.number]
         message += reply
-        core.send(self.address, message, left_ms)
         if len(reply[-1]) > SHORT_REPLY:
             excess = -4096 - SHORT_REPLY * core.config.max_requests
             for each in core.placement.callers.values():
@@ -74,6 +73,11 @@ class Caller(ActorRef):
                     excess += len(each.reply[-1])
             if excess > 0:
                 _part("crowding").trim(core.placement, excess)
+        core.send(self.address, message, left_ms)
+
+    def _fail(self, error: Exception) -> None:
+        if self._is_alive():
+            self.refuse("ran it, and met %s: %s" % (type(error).__name__, error), False)
 
     def _is_alive(self) -> bool:
         return not self.reply and self._system.toolbox.now_ms() < self.deadline_ms
@@ -145,50 +149,53 @@ class Placement:
             reply = earlier.reply
             if earlier.number > number or not reply:
                 return
-            if reply[0] is not True:
+            if reply[0] is not True or not payload:
                 caller.answer(reply)
                 return
         key = kind, identity
         try:
-            if self.on_empty or not core.member:
-                caller.refuse("takes no requests now")
-                return
-            owner = core.identity_lookup.get(key)
-            message = core.remote._decode(payload, address)
-            if owner is None:
-                why = _part("reasons").unowned(core, key)
-                caller.refuse("says that " + why)
-            elif owner != core.member.name:
+            owner = core.member and core.identity_lookup.get(key)
+            is_elsewhere = core.member and owner and owner != core.member.name
+            if payload:
+                if self.on_empty or not core.member:
+                    caller.refuse("takes no requests now")
+                    return
+                message = core.remote._decode(payload, address)
+            if is_elsewhere and not flags & FORWARDED:
                 # Views differ for a moment after each change, and a client may not
                 # know of homes. One more hop serves both.
-                if flags & FORWARDED:
-                    caller.refuse("takes %r for the owner" % owner)
-                else:
-                    payload = core.remote._encode(message)
-                    request[5:9] = [payload, left_ms, flags | FORWARDED, caller.address]
-                    core.send(core.address_of(owner), request, left_ms)
-            elif kind == STATUS_KIND:
+                payload = payload and core.remote._encode(message)
+                request[5:9] = [payload, left_ms, flags | FORWARDED, caller.address]
+                core.send(core.address_of(owner), request, left_ms)
+            elif kind == STATUS_KIND and owner and not is_elsewhere:
                 caller.tell(_part("status").describe(core))
+            elif not payload:
+                caller.refuse("no longer knows whether it has run", False)
+            elif not owner:
+                caller.refuse("says that " + _part("reasons").unowned(core, key))
+            elif is_elsewhere:
+                caller.refuse("takes %r for the owner" % owner)
             elif (
                 earlier
                 or len(self.callers) < core.config.max_requests
-                and (origin, FLOOR) not in self.callers
                 or _part("crowding").admits(self, caller, request[9])
             ):
                 self.callers[slot] = caller
                 if not self._sweeping:
-                    self._sweeping = True
                     core.after(1000, self._sweep, None)
+                    self._sweeping = True
                 self.deliver(key, message, caller, flags)
         except Exception as error:
-            caller.refuse("could not take it: %r" % error, False)
+            # An inquiry cannot tell. A shortage of heap may well pass.
+            retry = isinstance(error, MemoryError) or None if payload else False
+            caller.refuse("could not take it: %r" % error, retry)
 
     def deliver(self, key: "Key", message: object, caller: Caller, flags: int) -> None:
         activation = self.activations.get(key)
         if activation is None:
             if len(self.activations) >= self.core.config.max_activations:
                 full = "is full: max_activations is %d" % len(self.activations)
-                caller.refuse(full, False)
+                caller.refuse(full, None)
                 return
             activation = self._activate(key)
         activation.used_ms = self.core.system.toolbox.now_ms()
@@ -197,22 +204,30 @@ class Placement:
         def run(cell: "Cell", _: object) -> None:
             # A valve must not open after its caller was told that it timed out.
             if caller._is_alive():
-                if flags & ONE_WAY:
-                    caller.tell(None)
-                    cell._actor.sender = None
-                cell._deliver(message)
+                self.hand_over(cell, caller, message, flags)
 
         def discard() -> None:
             error = getattr(cell._failure, "cause", None)
             if error is None:
                 caller.refuse("saw the actor stop first; its log may say why")
             else:
-                caller.refuse("could not start the actor: %r" % error, False)
+                caller.refuse("could not start the actor: %r" % error, None)
 
         control = Control(run, "a request")
         control.discard = discard
         if not cell.tell(control, caller):
             caller.refuse("found the actor's mailbox full")
+
+    def hand_over(
+        self, cell: "Cell", caller: Caller, message: object, flags: int
+    ) -> None:
+        """The request's turn has come, and from here on it counts as run."""
+        if flags & PATIENT:
+            caller.deadline_ms = self.core.requests.start_clock(caller.number)
+        if flags & ONE_WAY:
+            caller.tell(None)
+            cell._actor.sender = None
+        cell._deliver(message)
 
     def _activate(self, key: "Key") -> Activation:
         activation = Activation(self, key)
@@ -262,7 +277,7 @@ class Placement:
                     self.activations[kind, identity].drain()
 
     def _forget(self, now_ms: int) -> None:
-        # A retry can be held up on its way for as long as a link survives silence.
+        # An inquiry can be held up on its way for as long as a link survives silence.
         # Sweeps are counted, since it also waits for as long as this member is stalled.
         callers = {}
         for slot, caller in self.callers.items():

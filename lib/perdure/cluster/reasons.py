@@ -28,8 +28,14 @@ def fail(core: "ClusterCore", request: "Request", error: str, why: str) -> None:
         text = "%s failed at attempt %d: %s" % (what, request.attempt, why)
     else:
         text = "%s failed: %s" % (what, why)
+    if request.owner and request.address:
+        _part("unsent").withdraw(core, request)
+    if request.owner and " ran" not in why:
+        text += "; it may have run"
     core.warn(text)
-    request.set_exception(getattr(_part("errors"), error)(text))
+    failure = getattr(_part("errors"), error)(text)
+    failure.may_have_run = request.owner is not None
+    request.set_exception(failure)
 
 
 def reject(

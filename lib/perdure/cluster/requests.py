@@ -1,8 +1,11 @@
-"""The asking side: find the owner, send, wait and retry."""
+"""The asking side: find the owner, send, wait and retry.
+
+A payload is sent anew only if it has certainly not run, and then under a new number.
+After silence an inquiry is sent instead, which has no payload and so cannot run.
+"""
 
 from perdure.cluster import _part
-from perdure.cluster.identity_lookup import TOPIC_KIND
-from perdure.cluster.placement import REQUEST
+from perdure.cluster.placement import PATIENT, REQUEST
 from perdure.future import Future
 
 TYPE_CHECKING = False
@@ -11,6 +14,8 @@ if TYPE_CHECKING:
 
     from perdure.cluster.core import ClusterCore
     from perdure.cluster.identity_lookup import Key
+
+_NEVER_MS = 1 << 48
 
 
 class Request(Future):  # type: ignore[type-arg]
@@ -22,18 +27,18 @@ class Request(Future):  # type: ignore[type-arg]
     deadline_ms: int
     alarm: "Any" = (0, 0)  # Can be cancelled like a real one.
     attempt = 0
-    # If it is not to be sent again while an attempt may have run.
-    once = False
-    # Who has the attempt that is under way.
+    # The attempt that sent the payload. Those that follow it are inquiries.
+    sent_at_attempt = 0
+    # Who was sent the payload and has not turned it away, and so may have run it.
     owner: "str | None" = None
-    owner_id = ""
+    address: "str | None" = None
     # What became of the last attempt.
     why = "this node has not joined yet"
 
 
 class Requests:
     """A request's number ends in a slot, which no other pending request has. An owner
-    need only remember the newest request in each slot to run none of them twice."""
+    need only remember the newest request in each slot to answer any inquiry."""
 
     def __init__(self, core: "ClusterCore") -> None:
         self._core = core
@@ -53,6 +58,9 @@ class Requests:
         config = core.config
         if timeout_ms is None:
             timeout_ms = config.request_timeout_ms
+            # Those that wait for ever must leave room for the others.
+            if 2 * len(self.pending) < config.max_requests:
+                flags |= PATIENT
         if attempts is None:
             attempts = config.request_attempts
         kind, identity = key
@@ -78,10 +86,7 @@ class Requests:
         except Exception as error:
             self.fail(request, "RequestFailed", str(error))
             return request
-        if flags:
-            request.flags = flags
-        if kind == TOPIC_KIND and payload.startswith(b"\x82\x67publish"):
-            request.once = True  # A topic that has rebooted would not know the retry.
+        request.flags = flags
         request.attempts = attempts
         request.deadline_ms = core.system.toolbox.now_ms() + timeout_ms
         self._attempt(request)
@@ -98,15 +103,37 @@ class Requests:
             self._finish(request)
             request.set_result(value)
 
-    def refused(self, number: int, retry: bool, why: str) -> None:
+    def refused(self, number: int, retry: "bool | None", why: str) -> None:
+        """`retry` is as in `Caller.refuse`."""
         request = self.pending.get(number)
-        if request is None:
+        if request is None or request.owner is None:
             return
-        if not retry:
-            self.fail(request, "RequestFailed", why)
-        elif request.owner:
+        if retry:
             self._core.system._scheduler.cancel(request.alarm)
+            request.attempt = request.sent_at_attempt
             self._retry(request, why)
+            return
+        if retry is None:
+            request.owner = None
+        self.fail(request, "RequestFailed", why)
+
+    def inquire(self, address: str) -> None:
+        """Ask now after the requests that went to a node which seems to have gone."""
+        for number in sorted(self.pending):
+            request = self.pending.get(number)
+            if request and request.owner and request.address == address:
+                self._core.system._scheduler.cancel(request.alarm)
+                self._attempt(request)
+
+    def start_clock(self, number: int) -> int:
+        """The actor takes a patient request. Returns the deadline for its reply."""
+        core, request = self._core, self.pending.get(number)
+        timeout_ms = core.config.request_timeout_ms
+        deadline_ms = core.system.toolbox.now_ms() + timeout_ms
+        if request:
+            request.deadline_ms = deadline_ms
+            request.alarm = core.after(timeout_ms, self._retry, request)
+        return deadline_ms
 
     def fail(self, request: Request, error: str, why: str) -> None:
         self._finish(request)
@@ -127,50 +154,66 @@ class Requests:
         except Exception as error:
             self.fail(request, "RequestFailed", "its home function raised %r" % error)
             return
-        # Until it has joined, a member would take itself for the owner of everything.
-        if not core.joined and not (
-            owner and owner == core.config.member_name and key[0] in core.config.homes
-        ):
-            # The join sends those that wait, in order. This is for the deadline.
+        if owner and owner == core.config.member_name and key[0] in core.config.homes:
+            if request.flags & PATIENT:
+                left_ms = request.attempts = request.deadline_ms = _NEVER_MS
+        elif core.joined:
+            request.flags &= ~PATIENT
+        else:
+            # Until it has joined, a member would take itself for the owner of all. The
+            # join sends those that wait, in order. This is for the deadline.
             request.alarm = core.after(min(left_ms, 50), self._attempt, request)
             return
         request.attempt += 1
-        if owner is None:
-            self._retry(request, _part("reasons").unowned(core, key))
-            return
-        if request.attempt > 1 and key[0] not in core.kind_registry.kinds:
+        if owner and request.attempt > 1 and key[0] not in core.kind_registry.kinds:
             owner = _part("relays").choose(core, key[0], owner, request.attempt)
-        request.owner, wait_ms = owner, left_ms
-        if not request.once:
-            request.owner_id = core.member_of(owner).id
-            wait_ms //= request.attempts - request.attempt + 1
-        request.alarm = core.after(wait_ms, self._retry, request)
+        if request.owner and owner and owner != request.owner:
+            _part("unsent").withdraw(core, request)
+        payload = b""
+        if request.owner is None:
+            if owner is None:
+                self._retry(request, _part("reasons").unowned(core, key))
+                return
+            if request.sent_at_attempt:
+                # A late refusal of the last attempt must not pass for one of this.
+                self._serial += 1
+                number = self._serial << 10 | request.number & 1023
+                self.pending[number] = request
+                del self.pending[request.number]
+                request.number = number
+            request.owner, request.address = owner, core.address_of(owner)
+            request.sent_at_attempt, payload = request.attempt, request.payload
+        if not request.flags & PATIENT:
+            wait_ms = left_ms // max(request.attempts - request.attempt + 1, 1)
+            request.alarm = core.after(wait_ms, self._retry, request)
         message = [
             REQUEST,
             core.token,
             request.number,
             key[0],
             key[1],
-            request.payload,
+            payload,
             left_ms,
             request.flags,
             None,
             min(self.pending),
         ]
-        core.send(core.address_of(owner), message, left_ms)
+        core.send(request.address, message, left_ms)
 
     def _retry(self, request: Request, why: "str | None" = None) -> None:
+        """With `why`, it has certainly not run. Without, nothing has been heard."""
         core = self._core
         core.identity_lookup.cache.remove(request.key, request.owner)
         request.why = why or "no reply from %r" % request.owner
-        request.owner = None
+        if why:
+            request.owner = None
         left_ms = request.deadline_ms - core.system.toolbox.now_ms()
         if left_ms <= 0 or core.system._finished:
             self.fail(request, "RequestTimeout", request.why)
-        elif request.attempt == request.attempts:
+        elif request.attempt >= request.attempts:
             self.fail(request, "AttemptsExhausted", request.why)
         else:
-            wait_ms = min(50 * request.attempt**2, left_ms)
+            wait_ms = min(50 * min(request.attempt, 10) ** 2, left_ms)
             request.alarm = core.after(wait_ms, self._attempt, request)
 
     def _finish(self, request: Request) -> None:

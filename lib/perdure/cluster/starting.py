@@ -105,6 +105,7 @@ def _set_up_lookup(core: "ClusterCore", is_member: bool) -> None:
     else:
         core.placement = Placement(core)
     core.remote._serve("cluster", core.receive)
+    core.remote._on_unsent = core.on_unsent
 
 
 def _start_timed(core: "ClusterCore", name: str, part: "Any") -> None:

@@ -1,6 +1,5 @@
 """Finds owners on NATS, where a home may be a client, which is in no table."""
 
-from perdure._lazy import load
 from perdure.cluster.identity_lookup import STATUS_KIND, IdentityLookup
 from perdure.cluster.member_list import Member
 
@@ -55,4 +54,5 @@ class Router(IdentityLookup):
             and address in [m.address for m in self._member_list.members.values()]
         ):
             return
-        load("perdure.nats", "absence", ()).refuse_requests(core, link)
+        core.remote._drop(address, None, "is not connected to NATS")
+        core.system._signal(core.requests.inquire, address)

@@ -59,6 +59,8 @@ class RemoteExtension(Node):
     """Peers reach the actors that are exposed here, and refs that were sent out."""
 
     _table: "Refs | None" = None
+    # Given each message for an endpoint that was dropped before it had set out.
+    _on_unsent: "Callable[[Any], object] | None" = None
     # While a message is coded: the addresses of its author and of its reader.
     _author = _reader = ""
 
@@ -87,6 +89,25 @@ class RemoteExtension(Node):
         """Send to an endpoint, or raise `RemoteError`."""
         key = b"$" + name.encode()
         self._post(address, _TELL, key, message, sender, _MAX_FOR_ENDPOINTS)
+
+    def _withdraw(
+        self, address: str, name: str, is_it: "Callable[[Any], object]"
+    ) -> bool:
+        """Take back a message for an endpoint, unless it has set out."""
+        link = self._links.get(address)
+        if link is None:
+            return False
+        for index in range(1 if link.offset >= 0 else 0, len(link.queue)):
+            batch, end = link.queue[index], 0
+            while end < len(batch):
+                start = end
+                _, key_size, origin_size, size = struct.unpack_from(">BBBH", batch, end)
+                end += 5 + key_size + origin_size + size
+                if batch[start + 5 : start + 5 + key_size] == b"$" + name.encode():
+                    if is_it(self._decode(bytes(batch[end - size : end]), None)):
+                        link.cut(index, start, end)
+                        return True
+        return False
 
     def _bounce(self, sender: "ActorRef | None", why: str) -> None:
         """Tell a sender that awaits a reply why none will come."""
@@ -142,7 +163,9 @@ class RemoteExtension(Node):
             return codec._rebuild(name, version, fields)
         return self._refs().rebuild(fields)
 
-    def _open(self, batch: bytes, link: "Link", why_lost: str) -> None:
+    def _open(
+        self, batch: bytes, link: "Link", why_lost: str, is_unsent: bool = False
+    ) -> None:
         address, boot_id, end = link.address, link.theirs[:8], 0
         while end < len(batch):
             kind, key_size, origin_size, size = struct.unpack_from(">BBBH", batch, end)
@@ -161,6 +184,8 @@ class RemoteExtension(Node):
                     endpoint(message, sender, address, boot_id)
                 elif key[0] == 36:  # "$"
                     self._bounce(sender, why_lost or "is not served")
+                    if is_unsent:
+                        self._call(self._on_unsent, message)
                 elif not why_lost:
                     self._refs().deliver(kind, key, message, sender, link)
                 elif kind == _TELL:

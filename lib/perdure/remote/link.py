@@ -55,6 +55,7 @@ class Link:
         # Room is kept for a batch to come in, and a dead peer cannot take all the rest.
         if size + (0 if urgent else self.queued // 2 + _MAX_BATCH) > node._room:
             return False
+        node._flush_soon(self)  # First, so that a message is not queued if this raises.
         if (
             queue
             and len(queue) > (self.offset >= 0)
@@ -65,8 +66,15 @@ class Link:
             self.queue = queue + (bytearray(message),)
         self.queued += size
         node._room -= size
-        node._flush_soon(self)
         return True
+
+    def cut(self, index: int, start: int, end: int) -> None:
+        """Remove a message from a batch that has not set out."""
+        queue = self.queue
+        rest = queue[index][:start] + queue[index][end:]
+        self.queue = queue[:index] + ((rest,) if rest else ()) + queue[index + 1 :]
+        self.queued -= end - start
+        self.node._room += end - start
 
     def send_datagram(self, data: bytes) -> None:
         self.used_ms = self.node._now_ms()

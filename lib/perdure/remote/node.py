@@ -126,17 +126,20 @@ class Node:
     def _end(self, link: Link, lost: int, why: str) -> None:
         """The first `lost` batches will not be acknowledged."""
         link.forget_peer()
-        batches = link.queue[:lost]
+        batches, has_set_out = link.queue[:lost], link.offset >= 0
         for _ in batches:
             link.dequeue()
         for batch in batches:
-            self._open(bytes(batch), link, why)
+            self._open(bytes(batch), link, why, not has_set_out)
+            has_set_out = False
         if link.watches:
             link.watches.end()
 
     if TYPE_CHECKING:
 
-        def _open(self, batch: bytes, link: Link, why_lost: str) -> None:
+        def _open(
+            self, batch: bytes, link: Link, why_lost: str, is_unsent: bool = False
+        ) -> None:
             """Deliver a batch from the peer or, with `why_lost`, mourn one of ours."""
 
     def _call(self, callback: "Any", *arguments: object) -> None:

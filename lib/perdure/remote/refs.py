@@ -60,6 +60,9 @@ class RemoteRef(ActorRef):
             asker.future.set_exception(error)
         return asker.future
 
+    def _fail(self, error: Exception) -> None:
+        self._remote._bounce(self, "met %s: %s" % (type(error).__name__, error))
+
     def _watched(self, watcher: Cell, on: bool) -> None:
         from perdure.remote.watch import unwatch, watch
 

@@ -3,6 +3,7 @@
 from perdure.future import PENDING
 from perdure.testkit.network import SimulatedNetwork
 from perdure.testkit.node import Node
+from perdure.testkit.request_log import RequestLog
 from perdure.testkit.virtual_toolbox import Random
 
 TYPE_CHECKING = False
@@ -34,6 +35,7 @@ class Fleet:
         self._quiet = quiet
         self._options = options
         self._late = ""
+        self._request_log = RequestLog()
         options.setdefault("seeds", list(names)[:2])
         for name in names:
             self.add(name)

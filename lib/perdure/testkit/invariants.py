@@ -22,8 +22,8 @@ def check(fleet: "Fleet") -> None:
         if not fleet.agrees():
             raise AssertionError("views differ again: " + fleet._views())
         _check_activations(nodes)
-        if fleet._late:
-            raise AssertionError(fleet._late)
+        if fleet._request_log.violation or fleet._late:
+            raise AssertionError(fleet._request_log.violation or fleet._late)
         for node in nodes:
             for what, size, limit in _tables(node, len(fleet.nodes)):
                 if size > limit:

@@ -50,6 +50,7 @@ class Node:
         self._due_ms: int | None = None
         # The requests under way, with their deadlines on this node's clock.
         self._requests: dict[Future[Any], int] = {}
+        self._placement: object = None
 
     def power_on(self) -> None:
         """Boot, and start to join. Only the flash is as it was."""
@@ -71,6 +72,7 @@ class Node:
         cluster = self.system.register_extension(ClusterExtensionId(config, provider))
         system: Any = self.system
         self.cluster = system.cluster = cluster
+        fleet._request_log.watch_requests(cluster._core)
         if self._setup:
             self._setup(self)
         start = cluster.start_client if self.is_client else cluster.start_member
@@ -96,12 +98,12 @@ class Node:
         self, kind: str, identity: str, message: object, timeout_ms: "int | None" = None
     ) -> "Future[Any]":
         """`cluster.request`, and `Fleet.check` will see that it ended in time."""
-        future = self.cluster.request(kind, identity, message, timeout_ms)
-        timeout_ms = timeout_ms or self.cluster._core.config.request_timeout_ms
+        future: Any = self.cluster.request(kind, identity, message, timeout_ms)
         requests = self._requests
         if future._listen(lambda: requests.pop(future)) is not None:
-            requests[future] = self.toolbox.now_ms() + timeout_ms
-        return future
+            requests[future] = future.deadline_ms
+        outcome: Future[Any] = future
+        return outcome
 
     def activations(self) -> "list[tuple[str, str]]":
         """The kind and identity of each virtual actor here, sorted."""
@@ -132,6 +134,10 @@ class Node:
             self._due_ms = self._stalled_until_ms
             return
         self._set_clock()
+        placement = self.cluster._core.placement  # New at each start of the member.
+        if placement is not self._placement:
+            self._placement = placement
+            self._fleet._request_log.watch_actors(placement)
         try:
             idle_ms = self.system._work()
             while idle_ms == 0:
