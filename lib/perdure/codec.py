@@ -55,7 +55,11 @@ def unregister(cls: type) -> None:
         del _registered[_registered.pop(cls).name]
 
 
-def encode(value: object, _take_apart: "Callable[[Any], Any] | None" = None) -> bytes:
+def encode(
+    value: object,
+    _take_apart: "Callable[[Any], Any] | None" = None,
+    _versions: "dict[str, int] | None" = None,
+) -> bytes:
     """The bytes of `value`, or `CodecError` if it would not come back the same."""
     out = bytearray()
     # The rest of the current container, and of those that it lies in.
@@ -104,6 +108,8 @@ def encode(value: object, _take_apart: "Callable[[Any], Any] | None" = None) -> 
             else:
                 if kind in _registered:
                     items = _registered[kind].take_apart(item)
+                    if _versions is not None:  # Persistence's, to date its snapshots.
+                        _versions[items[0]] = items[1]
                 elif _take_apart:  # Remoting's, for refs.
                     items = _take_apart(item)
                 if not items:

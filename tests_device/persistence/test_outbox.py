@@ -3,7 +3,6 @@ from perdure import Actor
 from perdure.persistence import (
     DROP_OLDEST,
     Confirmed,
-    CorruptSnapshot,
     Forwarded,
     JournalError,
     JournalFull,
@@ -287,9 +286,8 @@ def test_a_failed_save_of_the_offset_is_tried_again():
 
 def test_damaged_offsets_hold_back_retention_until_an_outbox_starts_over():
     rig = new_rig()
+    rig.snapshots.store._saved["$outboxes:p"] = {1: (0, b"\xf6", b"\xff")}
     ref, seen = tally(rig, 2, 1), sink(rig)
-    damage = CorruptSnapshot("$outboxes:p", 1, "bad checksum")
-    rig.snapshots.fail("load_snapshot", damage, times=3)
     feed(rig, ref, 1, 4)
     outbox(rig)
     assert seen == numbers(1, 4) and was_logged(rig, "lost its offset")

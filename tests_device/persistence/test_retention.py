@@ -1,7 +1,6 @@
 from actor_support import is_stopped, tell_all
 from perdure.persistence import (
     JournalError,
-    JournalFull,
     Recovery,
     Retention,
     SnapshotError,
@@ -104,10 +103,9 @@ def test_a_journal_that_fills_before_a_snapshot_is_due_frees_itself():
     rig = new_rig(flash=SimulatedFlash(12))
     ref = tally(rig, 100_000)
     outcomes = [rig.ask(ref, bytes(1000)) for _ in range(80)]
-    refused = [outcome for outcome in outcomes if outcome is not True]
-    assert 0 < len(refused) < 8 and all(type(error) is JournalFull for error in refused)
+    assert outcomes == [True] * 80
     rig.reboot()
-    assert rig.ask(tally(rig, 100_000), "count") == 80 - len(refused)
+    assert rig.ask(tally(rig, 100_000), "count") == 80
 
 
 def test_no_power_cut_makes_it_lose_a_count():

@@ -23,17 +23,18 @@ _EXPORTS = (
     "StashingHandlerInvocation ",
     "*state PersistentActorState ",
     "*eventsourced Eventsourced ",
+    "*snapshot_schema ",
     "*recovery ",
     "*extension PersistenceExtension PersistenceExtensionId ",
     "*base PersistentActorBase ",
-    "*persistent_actor PersistentActor ",
-    "delivery AtLeastOnceDelivery MaxUnconfirmedMessagesExceeded UnconfirmedWarning ",
-    "forwarding Confirmed Forwarded ",
     "*journal_upkeep DeleteMessagesFailure DeleteMessagesSuccess DeleteMessagesTo "
     "GetHighestSequenceNr HighestSequenceNr ",
     "*snapshot_changes DeleteSnapshot DeleteSnapshotFailure DeleteSnapshots "
     "DeleteSnapshotsFailure DeleteSnapshotsSuccess DeleteSnapshotSuccess "
     "SaveSnapshot SaveSnapshotFailure SaveSnapshotSuccess ",
+    "*forwarding Confirmed Forwarded ",
+    "*persistent_actor PersistentActor ",
+    "delivery AtLeastOnceDelivery MaxUnconfirmedMessagesExceeded UnconfirmedWarning ",
     "*errand ",
     "*claims ",
     "retention Retention ",

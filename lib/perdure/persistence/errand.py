@@ -29,6 +29,9 @@ class Answer(ActorRef):
             return self.future.set_result(message)
         return self.future.set_exception(cause)
 
+    # Directly, since whoever waits is woken on the same stack.
+    _answer = tell  # type: ignore[assignment]
+
 
 def call(store: ActorRef, request: "Any") -> "Future[Any]":
     """Send a request whose sender is an `Answer`."""

@@ -5,7 +5,7 @@ from perdure.persistence.values import Recovery
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
     from perdure.persistence.retention import Retention
     from perdure.persistence.values import Snapshot
@@ -17,6 +17,11 @@ class Eventsourced(Actor):
     # Names this actor's events in the journal, for good. One actor has it at a time.
     persistence_id = ""
     recovery = Recovery()
+    # The attributes that make up the state. Snapshots take and restore them by name.
+    snapshot_fields: "tuple[str, ...] | None" = None
+    # `snapshot_upgrades[n]` turns a snapshot's data of version n into that of n + 1.
+    snapshot_version = 1
+    snapshot_upgrades: "dict[int, Callable[[Any], Any]] | None" = None
     retention: "Retention | None" = None
     # Whether an unreadable snapshot may be made up for by replaying every event.
     snapshot_is_optional = False
@@ -32,11 +37,13 @@ class Eventsourced(Actor):
         raise NotImplementedError("%s lacks receive_recover" % type(self).__name__)
 
     def receive_snapshot(self, snapshot: "Snapshot") -> None:
-        """Restore state from `snapshot.data`. Without this, every event is replayed."""
+        """Restore state from `snapshot.data`, if there are no `snapshot_fields`."""
 
     def snapshot_state(self) -> "Any":
-        """The data for a snapshot that `retention` takes."""
-        raise NotImplementedError("%s lacks snapshot_state" % type(self).__name__)
+        """The data for a snapshot that `retention` takes: by default, the fields."""
+        if self.snapshot_fields is None:
+            raise NotImplementedError("%s lacks snapshot_state" % type(self).__name__)
+        return {name: getattr(self, name) for name in self.snapshot_fields}
 
     def on_recovery_completed(self) -> None:
         """Runs before the first command, and may persist."""
@@ -55,3 +62,8 @@ class Eventsourced(Actor):
     def on_snapshot_failure(self, error: Exception) -> None:
         """A snapshot could not be saved or loaded."""
         self.system._log(self.ref, "had a snapshot fail", error)
+
+
+def overrides(actor: Eventsourced, hook: str) -> bool:
+    inherited = getattr(type(actor), hook) is getattr(Eventsourced, hook)
+    return not inherited or hook in actor.__dict__

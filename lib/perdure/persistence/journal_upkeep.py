@@ -1,4 +1,4 @@
-"""The requests to a `JournalActor` that neither write nor replay. Loaded on need.
+"""The requests to a `JournalActor` that neither write nor replay.
 
 Each brings the actor's part with it, in `_serve`.
 """
@@ -72,9 +72,13 @@ class DeleteMessagesFailure(JournalResponse):
 
 def delete_messages(actor: "PersistentActor", to_sequence_nr: int) -> None:
     name, last = actor.persistence_id, actor.last_sequence_nr
-    journal = actor._perdure_base.journal_actor_ref
+    base = actor._perdure_base
     if to_sequence_nr <= last or to_sequence_nr == MAX_SEQUENCE_NR:
-        journal._post(DeleteMessagesTo(name, to_sequence_nr, actor.ref))
+        request = DeleteMessagesTo(name, to_sequence_nr, actor.ref)
+        if base._retainer and actor.snapshot_fields is not None:
+            base._retainer.delete_once_covered(request)
+        else:
+            base.journal_actor_ref._post(request)
     else:
         error = JournalError(
             "cannot delete to %d: the last event of %r is %d"

@@ -1,6 +1,8 @@
 """Stores that live in RAM, for tests. They keep bytes, as real stores do, so that
 what they accept and return is the same."""
 
+import gc
+
 from perdure import codec
 from perdure.future import failed, ready
 from perdure.persistence.errors import (
@@ -25,10 +27,26 @@ if TYPE_CHECKING:
     Row = tuple[int, bytes, bytes]
 
 _KEPT_FIELDS = ("writer_uuid", "manifest", "timestamp", "metadata")
+# What a row takes on a board, beside its payload.
+_ROW_BYTES = 64
 
 
 class InMemoryJournal(Journal):
-    def __init__(self) -> None:
+    """Keeps expendable events up to about `history_bytes`, for all ids together.
+
+    By default that is a sixteenth of MicroPython's heap, or 16 MiB on CPython.
+    """
+
+    def __init__(self, history_bytes: "int | None" = None) -> None:
+        if history_bytes is None:
+            history_bytes = 1 << 24
+            if hasattr(gc, "mem_free"):
+                history_bytes = (gc.mem_free() + gc.mem_alloc()) // 16
+        if type(history_bytes) is not int or history_bytes < 0:
+            raise ValueError("history_bytes must be 0 or more")
+        self._history_bytes = history_bytes
+        # Id -> how many of its oldest rows are expendable, and their size.
+        self._expendable: dict[str, tuple[int, int]] = {}
         self._rows: dict[str, list[Row]] = {}
         self._deleted_to: dict[str, int] = {}
 
@@ -40,12 +58,15 @@ class InMemoryJournal(Journal):
         name = messages[0].persistence_id
         try:
             check_write(messages, self._highest(name), after)
-            rows = [_row(message) for message in messages]
+            rows = self._rows.get(name, [])[-1:]
+            earlier = len(rows)
+            for message in messages:
+                rows.append(_row(message, rows[-1][2] if rows else b""))
         except JournalError as error:
             return failed(error)
         except codec.CodecError as error:
             return failed(WriteRejected("an event of %r: %s" % (name, error)))
-        self._rows.setdefault(name, []).extend(rows)
+        self._rows.setdefault(name, []).extend(rows[earlier:])
         return ready(None)
 
     def replay_messages(
@@ -62,8 +83,32 @@ class InMemoryJournal(Journal):
         limit = min(to_sequence_nr, self._highest(persistence_id))
         if limit > self._deleted_to.get(persistence_id, 0):
             rows = self._rows[persistence_id]
-            del rows[: _count_up_to(rows, limit)]
+            count = _count_up_to(rows, limit)
+            marked, size = self._expendable.get(persistence_id, (0, 0))
+            gone = min(count, marked)
+            size -= sum(_size(rows[at]) for at in range(gone))
+            self._expendable[persistence_id] = marked - gone, size
+            del rows[:count]
             self._deleted_to[persistence_id] = limit
+        return ready(None)
+
+    def mark_expendable(
+        self, persistence_id: str, to_sequence_nr: int
+    ) -> "Future[None]":
+        if persistence_id not in self._rows:
+            return ready(None)
+        rows, sizes = self._rows[persistence_id], self._expendable
+        before, size = sizes.get(persistence_id, (0, 0))
+        marked = _count_up_to(rows, to_sequence_nr)
+        size += sum(_size(rows[at]) for at in range(before, marked))
+        size -= sum(_size(rows[at]) for at in range(marked, before))
+        sizes[persistence_id] = marked, size
+        excess = sum(size for _, size in sizes.values()) - self._history_bytes
+        while excess > 0:
+            name = max(sizes, key=lambda name: sizes[name][1])
+            oldest = self._rows[name][0]
+            excess -= _size(oldest)
+            self.delete_messages_to(name, oldest[0])
         return ready(None)
 
     def highest_sequence_nr(self, persistence_id: str) -> "Future[int]":
@@ -80,9 +125,15 @@ class InMemoryJournal(Journal):
         return rows[-1][0] if rows else self._deleted_to.get(persistence_id, 0)
 
 
-def _row(message: PersistentRepr) -> "Row":
+def _row(message: PersistentRepr, previous: bytes) -> "Row":
     fields = codec.encode([getattr(message, name) for name in _KEPT_FIELDS])
+    if fields == previous:
+        fields = previous  # Shared, which halves a small event's heap.
     return message.sequence_nr, message.encoded_payload(), fields
+
+
+def _size(row: "Row") -> int:
+    return len(row[1]) + _ROW_BYTES
 
 
 def _event(persistence_id: str, row: "Row") -> PersistentRepr:

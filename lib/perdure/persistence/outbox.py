@@ -89,7 +89,8 @@ class Outbox(Reader):
         system: "ActorSystem", persistence_id: str, name: str = "outbox"
     ) -> "Future[None]":
         """Release the events that an outbox, now stopped for good, was holding."""
-        claims = Claims.join(extension_of(system), persistence_id)
+        user = object()
+        claims = Claims.join(extension_of(system), persistence_id, user)
 
         def steps() -> "Errand":
             try:
@@ -102,7 +103,7 @@ class Outbox(Reader):
                 claims.offsets.pop(name, None)
                 yield from claims.save()
             finally:
-                claims.leave()
+                claims.leave(user)
 
         return errand.run(steps(), system._library, "forget the outbox %r" % name)
 

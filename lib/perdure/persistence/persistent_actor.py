@@ -2,6 +2,9 @@
 
 from perdure.persistence.base import PersistentActorBase
 from perdure.persistence.eventsourced import Eventsourced
+from perdure.persistence.forwarding import persist_once
+from perdure.persistence.journal_upkeep import delete_messages
+from perdure.persistence.snapshot_changes import DeleteSnapshot, DeleteSnapshots, save
 from perdure.persistence.values import (
     SnapshotMetadata,
     SnapshotSelectionCriteria,
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
     from perdure.actor.ref import ActorRef
     from perdure.persistence.forwarding import Forwarded
     from perdure.persistence.journal_protocol import JournalResponse
+    from perdure.persistence.retention import Retainer
     from perdure.persistence.snapshot_protocol import SnapshotResponse
 
     Handler = Callable[[Any], object]
@@ -53,8 +57,6 @@ class PersistentActor(Eventsourced):
 
         False, with nothing stored, if that message has had its effect before.
         """
-        from perdure.persistence.forwarding import persist_once
-
         return persist_once(self._perdure_base, forwarded, event, handler)
 
     def defer(self, event: object, handler: "Handler") -> None:
@@ -66,8 +68,6 @@ class PersistentActor(Eventsourced):
 
     def save_snapshot(self, data: object) -> None:
         """Answered by `SaveSnapshotSuccess` or `SaveSnapshotFailure`, as a command."""
-        from perdure.persistence.snapshot_changes import save
-
         self.start_recovery()
         base = self._perdure_base
         # Retention may take this for its newest, and delete the events before it.
@@ -76,21 +76,15 @@ class PersistentActor(Eventsourced):
 
     def delete_messages(self, to_sequence_nr: int) -> None:
         """Answered by `DeleteMessagesSuccess` or `DeleteMessagesFailure`."""
-        from perdure.persistence.journal_upkeep import delete_messages
-
         delete_messages(self, to_sequence_nr)
 
     def delete_snapshot(self, sequence_nr: int) -> None:
         """Answered by `DeleteSnapshotSuccess` or `DeleteSnapshotFailure`."""
-        from perdure.persistence.snapshot_changes import DeleteSnapshot
-
         metadata = SnapshotMetadata(self.persistence_id, sequence_nr)
         self._perdure_base.snapshot_actor_ref._post(DeleteSnapshot(metadata, self.ref))
 
     def delete_snapshots(self, criteria: "SnapshotSelectionCriteria") -> None:
         """Answered by `DeleteSnapshotsSuccess` or `DeleteSnapshotsFailure`."""
-        from perdure.persistence.snapshot_changes import DeleteSnapshots
-
         if not isinstance(criteria, SnapshotSelectionCriteria):
             raise TypeError("%r is not a SnapshotSelectionCriteria" % (criteria,))
         request = DeleteSnapshots(self.persistence_id, criteria, self.ref)
@@ -107,10 +101,21 @@ class PersistentActor(Eventsourced):
         self._perdure_base.handle_snapshot_response(response)
 
     def _perdure_prepare(self) -> None:
-        self._perdure_base = PersistentActorBase(self)
+        self._perdure_base = base = PersistentActorBase(self)
+        base._event_classes, base._event_bytes, base._state_in_doubt = {}, 0, False
 
     def _perdure_start(self) -> None:
-        self._perdure_base.start_recovery()
+        base = self._perdure_base
+        base.start_recovery()
+        base._retainer = base._retainer or self._perdure_retainer()
+
+    def _perdure_retainer(self) -> "Retainer | None":
+        if self.retention is None and self.snapshot_fields is None:
+            return None
+        # Through the package, which loads what retention needs without deep imports.
+        from perdure.persistence import Retention
+
+        return Retention._start(self._perdure_base)
 
     def _perdure_end(self) -> None:
         if "_perdure_base" in self.__dict__:

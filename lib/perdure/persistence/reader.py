@@ -42,12 +42,12 @@ class Reader(Actor):
 
     def pre_start(self) -> None:
         self._extension = extension_of(self.system)
-        self._claims = Claims.join(self._extension, self._id)
+        self._claims = Claims.join(self._extension, self._id, self)
         self._claims.readers.append(self)
 
     def post_stop(self) -> None:
         self._claims.readers.remove(self)
-        self._claims.leave()
+        self._claims.leave(self)
 
     def receive(self, message: "Any") -> None:
         kind = type(message)

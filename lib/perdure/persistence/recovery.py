@@ -1,11 +1,18 @@
 """From a persistent actor's start to its first command: permit, snapshot, replay."""
 
+from perdure import codec
 from perdure.actor.messages import Control
-from perdure.actor.ref import check_returned
-from perdure.codec import CodecError
-from perdure.persistence.errors import CorruptSnapshot, JournalError, PersistenceError
-from perdure.persistence.eventsourced import Eventsourced
+from perdure.actor.ref import ActorRef, check_returned
+from perdure.persistence import snapshot_schema
+from perdure.persistence.errors import (
+    CorruptSnapshot,
+    EventsDeleted,
+    JournalError,
+    PersistenceError,
+)
+from perdure.persistence.eventsourced import overrides
 from perdure.persistence.journal_protocol import (
+    JournalMessage,
     RecoverySuccess,
     ReplayedMessage,
     ReplayMessages,
@@ -51,6 +58,12 @@ class RecoveryPermits:
 class Recoverer:
     """One recovery. It starts when it is made, and is let go when it ends."""
 
+    _event_nr = 0  # Of the event being applied.
+    # A snapshot that waits while the events after it are read for their versions.
+    _inspected: "Snapshot | None" = None
+    # Why the snapshot was passed over, if it does not fit the class.
+    _outdated: "Exception | None" = None
+
     def __init__(self, base: "PersistentActorBase") -> None:
         self._base = base
         self._actor: Any = base._actor
@@ -72,7 +85,7 @@ class Recoverer:
             return
         self._actor.sender = None
         try:
-            if type(message) is RecoverySuccess:
+            if type(message) is RecoverySuccess and self._inspected is None:
                 self._request = None
             elif message is _CHECK_PROGRESS:
                 return self._check_progress()
@@ -82,8 +95,12 @@ class Recoverer:
                 return
         except Exception as error:
             self.close()
-            return base._give_up("could not recover", error, "on_recovery_failure")
+            what, cause = self._explain(error)
+            return base._give_up(what, cause, "on_recovery_failure")
         self.close()
+        if self._outdated:
+            what = "replayed every event, in place of a snapshot"
+            self._system._log(base._cell, what, self._outdated)
         base._complete_recovery(message.highest_sequence_nr)
 
     def close(self) -> None:
@@ -111,6 +128,8 @@ class Recoverer:
             self._load_snapshot(self._settings.to_sequence_nr)
         elif kind is LoadSnapshotResult:
             self._take_snapshot(message.snapshot)
+        elif kind is RecoverySuccess:
+            self._take_snapshot(self._inspected)
         elif kind is LoadSnapshotFailed:
             self._do_without(message.cause)
         else:
@@ -125,15 +144,55 @@ class Recoverer:
             self._request = base._send(base.snapshot_actor_ref, request)
 
     def _take_snapshot(self, snapshot: "Snapshot | None") -> None:
-        actor = self._actor
-        if snapshot is None and self._unreadable and not actor.snapshot_is_optional:
-            raise self._unreadable[0]
-        if snapshot is None or not overrides(actor, "receive_snapshot"):
-            return self._replay(whole=snapshot is not None or bool(self._unreadable))
+        actor, base = self._actor, self._base
+        if snapshot is None:
+            if self._unreadable and not actor.snapshot_is_optional:
+                raise self._unreadable[0]
+            # Retention deletes only what a snapshot covers, so that one has been lost.
+            lost = base._retainer is not None and not actor.snapshot_is_optional
+            return self._replay(whole=lost or bool(self._unreadable))
+        if actor.snapshot_fields is None and not overrides(actor, "receive_snapshot"):
+            self._withdraw_mark()
+            return self._replay(whole=True)
+        first = snapshot_schema.first_event_to_inspect(actor, snapshot)
+        if first and self._inspected is None:
+            self._inspected = snapshot
+            return self._request_events(first, False)
+        self._inspected = None
+        try:
+            snapshot_schema.upgrade(base, snapshot)
+        except snapshot_schema.OutdatedSnapshot as error:
+            return self._rebuild_instead_of(snapshot, error)
         actor.last_sequence_nr = snapshot.metadata.sequence_nr
-        check_returned(actor.receive_snapshot(snapshot))
-        self._base._restore(snapshot.metadata)
-        self._replay(whole=bool(self._unreadable))
+        if actor.snapshot_fields is None:
+            check_returned(actor.receive_snapshot(snapshot))
+        else:
+            for name in actor.snapshot_fields:
+                setattr(actor, name, snapshot.data[name])
+        base._restore(snapshot.metadata)
+        self._replay(whole=bool(self._unreadable) or actor.snapshot_fields is not None)
+
+    def _rebuild_instead_of(self, snapshot: "Snapshot", error: Exception) -> None:
+        """Replay every event, in place of a snapshot that no longer fits the class."""
+        notes = snapshot.metadata.metadata
+        # One that the actor saved by itself may hold more than its events do.
+        derived = type(notes) is dict and "kept" in notes
+        if not (derived or self._actor.snapshot_is_optional):
+            raise error
+        self._outdated = error
+        self._replay(whole=True)
+
+    def _withdraw_mark(self) -> None:
+        """An earlier version of the class may have left its events expendable."""
+        base = self._base
+        if hasattr(base._extension._journal._store, "mark_expendable"):
+            request = JournalMessage()
+            request.persistence_id = base._id
+            request.call = "mark_expendable", base._id, 0
+            nobody: Any = ActorRef()
+            nobody._answer = lambda outcome: None
+            request.sender = nobody
+            base.journal_actor_ref._post(request)
 
     def _do_without(self, error: Exception) -> None:
         self._actor.on_snapshot_failure(error)
@@ -145,26 +204,50 @@ class Recoverer:
         self._take_snapshot(None)
 
     def _replay(self, whole: bool) -> None:
-        """`whole`: a snapshot was passed over, so deleted events would be missed."""
+        """`whole`: fail if events are missing, rather than replay the rest."""
+        self._base._move_to(PersistentActorState.Recovering)
+        self._request_events(self._base._applied_nr + 1, whole)
+
+    def _request_events(self, first: int, whole: bool) -> None:
         base, settings = self._base, self._settings
-        base._move_to(PersistentActorState.Recovering)
-        first, last = base._applied_nr + 1, settings.to_sequence_nr
+        last = settings.to_sequence_nr
         request = ReplayMessages(
             base._id, first, last, settings.replay_max, base._cell, whole
         )
         self._request = base._send(base.journal_actor_ref, request)
 
     def _apply(self, event: "Any") -> None:
-        number = self._actor.last_sequence_nr = event.sequence_nr
+        base, number = self._base, event.sequence_nr
+        self._event_nr = number
         try:
-            payload = event.payload
-        except CodecError as error:
-            raise JournalError("event %d of %r: %s" % (number, self._base._id, error))
-        self._base._applied_nr = number
-        if (result := self._actor.receive_recover(payload)) is not None:
-            check_returned(result)
-        if event.metadata is not None:
-            self._base._note_received(event.metadata)
+            data = event.encoded_payload()
+            payload = codec._decode(data, self._rebuild_object)
+        except codec.CodecError as error:
+            raise JournalError("event %d of %r: %s" % (number, base._id, error))
+        if self._inspected is None:
+            base._event_bytes += len(data)
+            base._applied_nr = self._actor.last_sequence_nr = number
+            if (result := self._actor.receive_recover(payload)) is not None:
+                check_returned(result)
+            if event.metadata is not None:
+                base._note_received(event.metadata)
+        self._event_nr = 0
+
+    def _rebuild_object(self, name: str, version: int, fields: "Any") -> object:
+        self._base._event_classes.setdefault(name, version)
+        return codec._rebuild(name, version, fields)
+
+    def _explain(self, error: Exception) -> "tuple[str, Exception]":
+        what = "could not recover"
+        if self._outdated and isinstance(error, EventsDeleted):
+            error = self._outdated
+        elif self._event_nr and not isinstance(error, MemoryError):
+            where = self._base._id, self._event_nr
+            what += (
+                " at event %d (if no change of the code can apply it, `perdure repair "
+                "--skip %s:%d` leaves it out)" % (where[1:] + where)
+            )
+        return what, error
 
     def _check_progress(self) -> None:
         limit_ms = self._base._extension._recovery_timeout_ms
@@ -174,8 +257,3 @@ class Recoverer:
                 "recovery of %r made no progress for %d ms" % (self._base._id, limit_ms)
             )
         self._alarm = self._system._scheduler.at(due_ms, self.prompt, _CHECK_PROGRESS)
-
-
-def overrides(actor: Eventsourced, hook: str) -> bool:
-    inherited = getattr(type(actor), hook) is getattr(Eventsourced, hook)
-    return not inherited or hook in actor.__dict__

@@ -1,24 +1,41 @@
-"""Taking snapshots and deleting old events, so that an actor can run for years."""
+"""Taking snapshots and releasing old events, so that an actor can run for years."""
 
+from perdure import codec
+from perdure.actor.cell import PAUSED
 from perdure.actor.lifecycle import run_hook
 from perdure.actor.messages import Control
-from perdure.persistence import errand
+from perdure.actor.supervision import restart
+from perdure.future import ready
+from perdure.persistence import errand, snapshot_schema
 from perdure.persistence.claims import Claims
-from perdure.persistence.errors import PersistenceError
-from perdure.persistence.recovery import overrides
+from perdure.persistence.errors import PersistenceError, SnapshotError
 from perdure.persistence.snapshot_changes import DeleteSnapshots, save
 from perdure.persistence.values import MAX_SEQUENCE_NR, SnapshotSelectionCriteria
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Generator
 
+    from perdure.future import Future
     from perdure.persistence.base import PersistentActorBase
     from perdure.persistence.errand import Errand
+    from perdure.persistence.journal_upkeep import DeleteMessagesTo
 
 _MAX_KEPT = 16
 # Each holds a copy of the state, so a slow store makes later snapshots wait.
 _MAX_SAVING = 3
+
+# Without a `Retention`, a snapshot is due after so many events or bytes of them,
+_AUTO_EVENTS = 100
+_AUTO_BYTES = 8192
+# once they take so many times its size. That bounds its share of the wear and the room.
+_AUTO_RATIO = 3
+# What a store adds to an event, roughly.
+_EVENT_OVERHEAD = 16
+# With less room than this beside two snapshots, one is taken early.
+_LOW_ROOM = 4096
+# With more, the size of the state does not matter yet.
+_AMPLE_ROOM = 81_920
 
 
 class Retention:
@@ -37,103 +54,244 @@ class Retention:
         self.keep_snapshots = keep_snapshots
         self.delete_events = delete_events
 
-    def _start(self, base: "PersistentActorBase") -> "Retainer":
-        for hook in "snapshot_state", "receive_snapshot":
-            if not overrides(base._actor, hook):
-                raise PersistenceError(
-                    "%s declares retention, so it needs %s()" % (base._cell.path, hook)
-                )
-        recovery = base._actor.recovery
+    @staticmethod
+    def _start(base: "PersistentActorBase") -> "Retainer | None":
+        actor, path = base._actor, base._cell.path
+        retention = actor.retention
+        if retention is not None and not isinstance(retention, Retention):
+            raise TypeError("retention must be a Retention, not %r" % (retention,))
+        snapshot_schema.check_settings(actor)
+        recovery = actor.recovery
         caps = recovery.to_sequence_nr, recovery.replay_max
         latest = recovery.from_snapshot == SnapshotSelectionCriteria.latest()
-        if caps != (0, 0) and not (latest and min(caps) == MAX_SEQUENCE_NR):
-            raise PersistenceError(
-                "%s recovers part of its history, and retention would delete the rest"
-                % base._cell.path
-            )
-        return Retainer(base, self)
+        if caps == (0, 0) or latest and min(caps) == MAX_SEQUENCE_NR:
+            return Retainer(base, retention)
+        if retention is None:
+            return None  # It only looks at an earlier state, and takes no snapshots.
+        raise PersistenceError(
+            "%s recovers part of its history, and retention would delete the rest"
+            % path
+        )
 
 
 class Retainer:
-    """Carries out one incarnation's `Retention`."""
+    """Takes one incarnation's snapshots, and tells its `Claims` what they cover.
 
-    def __init__(self, base: "PersistentActorBase", retention: Retention) -> None:
+    Without a `Retention` it paces itself, and events go only when room is needed.
+    """
+
+    _every = 0
+    _keep_count = 2
+    may_delete = True
+    # The numbers of the newest snapshot that was begun, and of the newest that was
+    # taken early because the journal was nearly full.
+    _attempted_nr = _early_nr = 0
+    _size = 0  # Of that snapshot, in bytes.
+    _look_at_room = 0  # When so many bytes of events follow it.
+    _settled_nr = -1  # The last event after which a snapshot could be taken.
+    _recovered_nr = 0
+    _last_save: "Future[None]" = ready(None)
+
+    def __init__(
+        self, base: "PersistentActorBase", retention: "Retention | None"
+    ) -> None:
         self._base = base
-        self._retention = retention
-        self._claims = Claims.join(base._extension, base._id)
-        self._claims.covered_to = 0
+        if retention is not None:
+            self._every = retention.snapshot_every
+            self._keep_count = retention.keep_snapshots
+            self.may_delete = retention.delete_events
         self._kept: list[int] = []  # The numbers of durable snapshots, oldest first.
         self._saving: list[int] = []
-        self._attempted_nr = 0
+        self._claims = Claims.join(base._extension, base._id, self)
+        self._claims.adopt(self)
 
     def close(self) -> None:
-        self._claims.leave()
+        self._claims.leave(self)
 
     def restore(self, sequence_nr: int, notes: "dict[str, Any]") -> None:
         self._attempted_nr = sequence_nr
-        self._kept = notes.get("kept", [])
-        self._keep(sequence_nr, self._retention.keep_snapshots)
+        self._early_nr = notes.get("early", 0)
+        self._size = notes.get("size", 0)
+        self._kept = (notes.get("kept", []) + [sequence_nr])[-self._keep_count :]
 
     def tidy(self) -> None:
-        """Delete what an incarnation that ended right after its snapshot left."""
-        if len(self._kept) == self._retention.keep_snapshots:
-            errand.run(self._delete(), self._base._cell, "delete old events")
+        """After recovery, make up for what earlier incarnations had no time for."""
+        base = self._base
+        self._settled_nr = self._recovered_nr = base._applied_nr
+        self._cover()
+        errand.run(self._delete(), base._cell, "delete old events")
+        if not self._every and self._is_due():
+            self._snapshot()
+        else:
+            self._mind_the_room()
 
     def after_event(self) -> None:
-        every = self._retention.snapshot_every
-        if self._base._applied_nr // every > self._attempted_nr // every:
-            self._snapshot(self._retention.keep_snapshots)
+        base = self._base
+        self._settled_nr = number = base._applied_nr
+        if self._every:
+            due = number // self._every > self._attempted_nr // self._every
+        else:
+            # An actor that stores a few events and sleeps leaves it to its next start.
+            due = self._is_due() and (
+                number - self._recovered_nr >= _AUTO_EVENTS // 4
+                or base._event_bytes >= 2 * _AUTO_BYTES
+            )
+        if due:
+            self._snapshot()
+        elif self._uncovered_bytes() >= self._look_at_room:
+            self._mind_the_room()
 
     def make_room(self) -> None:
-        """The journal is full: one snapshot, now, is worth more than spare ones."""
-        if self._saving or not self._retention.delete_events:
-            return
-        if self._kept and self._kept[-1] >= self._base._stored_nr:
-            self._keep(self._kept.pop(), 1)
-            errand.run(self._delete(), self._base._cell, "delete old events")
-        else:
-            self._snapshot(1)
+        pass
 
-    def _snapshot(self, keep: int) -> None:
+    def cover_more(self, own_write: bool) -> "Generator[Any, Any, bool]":
+        """Part of the journal actor's job when the journal is full: have a snapshot
+        cover more events. False if none can, or it is not worth it for another id."""
+        base, before = self._base, self._claims.covered_to
+        cell = base._cell
+        if cell._state & PAUSED or not self._would_free_events():
+            return False
+        # Handlers of an earlier write may still be waiting for their turn.
+        yield cell._caught_up(cell._answer)
+        if self._saving:
+            yield self._last_save
+        if self._claims.covered_to > before or not base._recovered:
+            pass
+        elif len(self._kept) > 1:
+            if own_write or self._kept[-1] - before > 2 * _AUTO_EVENTS:
+                self._kept = self._kept[-1:]
+                self._early_nr = self._kept[0]
+                self._cover()
+                yield errand.run(self._delete_snapshots(), cell, "delete snapshots")
+        elif self._settled_nr == base._applied_nr > before:
+            if own_write or self._uncovered_bytes() > self._size + _LOW_ROOM:
+                self._snapshot(early=True)
+                yield self._last_save
+        return self._claims.covered_to > before
+
+    def delete_once_covered(self, request: "DeleteMessagesTo") -> None:
+        """Serve `delete_messages`, without losing the state that the events hold."""
+        # A defer, since the caller may be a handler that has yet to apply its event.
+        self._base._defer(request, self._cover_and_delete, False)
+
+    def _cover_and_delete(self, request: "DeleteMessagesTo") -> None:
+        base = self._base
+        last = min(request.to_sequence_nr, base._applied_nr)
+
+        def steps() -> "Errand":
+            yield from self._last_save
+            if last > max(self._kept or [0]):
+                error = SnapshotError("no snapshot of %r covers them" % base._id)
+                base._cell._post(request._refusal(error))
+            else:
+                request.to_sequence_nr = last
+                base.journal_actor_ref._post(request)
+
+        if last > max(self._kept + self._saving + [0]):
+            self._snapshot()
+        errand.run(steps(), base._cell, "delete events")
+
+    def _uncovered_bytes(self) -> int:
+        base = self._base
+        count = base._applied_nr - self._attempted_nr
+        # Rejected events are counted too, but call for no snapshot by themselves.
+        return base._event_bytes + count * _EVENT_OVERHEAD if count > 0 else 0
+
+    def _is_due(self) -> bool:
+        base = self._base
+        return (
+            base._applied_nr - self._attempted_nr >= _AUTO_EVENTS
+            or base._event_bytes >= _AUTO_BYTES
+        ) and self._uncovered_bytes() > _AUTO_RATIO * self._size
+
+    def _would_free_events(self) -> bool:
+        return self.may_delete and self._base._recovered and not self._claims.is_held()
+
+    def _mind_the_room(self) -> None:
+        """Take a snapshot early, while it still fits."""
+        base, uncovered = self._base, self._uncovered_bytes()
+        journal = base._extension._journal._store
+        room = journal.room(base._id) if hasattr(journal, "room") else None
+        step = _AMPLE_ROOM if room is None else room
+        self._look_at_room = uncovered + max(step // 4, 128)
+        if step >= _AMPLE_ROOM or self._saving or not self._would_free_events():
+            return
+        if uncovered and not self._size:
+            try:
+                self._size = len(codec.encode(base._actor.snapshot_state()))
+            except codec.CodecError:
+                pass  # The snapshot will fail, and say so.
+        if step < 2 * self._size + _LOW_ROOM and uncovered > self._size + 1024:
+            self._snapshot(early=True)
+
+    def _snapshot(self, early: bool = False) -> None:
+        """`early`: room is short, so one snapshot is worth more than spare ones."""
+        base, actor = self._base, self._base._actor
+        if base._state_in_doubt:
+            return self._rebuild_state()
         if len(self._saving) == _MAX_SAVING:
             return
-        base, actor = self._base, self._base._actor
         number = self._attempted_nr = base._applied_nr
+        base._event_bytes = self._look_at_room = 0
+        keep = 1 if early else self._keep_count
+        if early:
+            self._early_nr = number
         notes = actor._perdure_notes()
         # Each snapshot lists those kept before it, for the next boot to carry on from.
-        notes["kept"] = (self._kept + self._saving + [number])[-keep:-1]
+        kept = (self._kept + self._saving + [number])[-keep:]
+        notes["kept"] = kept[:-1]
+        if self._every and self._early_nr >= kept[0]:
+            notes["early"] = self._early_nr
         answer = errand.Answer()
-        save(base, number, actor.snapshot_state(), notes, answer)
+        try:
+            self._size = save(base, number, actor.snapshot_state(), notes, answer)
+        except Exception as error:
+            answer.future.set_exception(error)
         self._saving.append(number)
         steps = self._once_saved(answer, number, keep)
-        errand.run(steps, base._cell, "delete old events")
+        self._last_save = errand.run(steps, base._cell, "save a snapshot")
+
+    def _rebuild_state(self) -> None:
+        """A handler raised and the actor was resumed. A snapshot of that state would
+        lose the handler's event for good, so the state is recovered first."""
+        base = self._base
+        if not base._pending:
+            error = PersistenceError("a persist handler raised, and it was resumed")
+            base._cell._system._log(base._cell, "restarts before its snapshot", error)
+            restart(base._cell, error)
 
     def _once_saved(self, answer: errand.Answer, number: int, keep: int) -> "Errand":
+        cell = self._base._cell
         try:
             yield from answer.future
         except Exception as error:
-            self._base._cell._answer(Control(_report_failure, error))
+            cell._answer(Control(_report_failure, error))
             return
         finally:
             self._saving.remove(number)
-        self._keep(number, keep)
-        if len(self._kept) == keep:
-            yield from self._delete()
+        self._kept = (self._kept + [number])[-keep:]
+        self._cover()
+        # By itself, since a write that waits for this snapshot holds up the journal.
+        errand.run(self._delete(), cell, "delete old events")
 
-    def _keep(self, number: int, count: int) -> None:
-        self._kept = (self._kept + [number])[-count:]
-        if len(self._kept) == count and self._retention.delete_events:
-            self._claims.covered_to = self._kept[0]
+    def _cover(self) -> None:
+        oldest = self._kept[0] if self._kept and self.may_delete else 0
+        on_schedule = len(self._kept) == self._keep_count and oldest > self._early_nr
+        self._claims.cover(self, oldest, oldest if self._every and on_schedule else 0)
 
     def _delete(self) -> "Errand":
-        base = self._base
-        older = SnapshotSelectionCriteria(self._kept[0] - 1)
-        request = DeleteSnapshots(base._id, older, errand.Answer())
-        yield from errand.call(base.snapshot_actor_ref, request)
+        yield from self._delete_snapshots()
         # An incarnation that has ended leaves this to its successor, whose recovery
         # may be reading those very events.
-        if base._recovered and self._retention.delete_events:
+        if self._base._recovered:
             yield from self._claims.trim()
+
+    def _delete_snapshots(self) -> "Errand":
+        base, kept = self._base, self._kept
+        if len(kept) == self._keep_count or kept and kept[0] <= self._early_nr:
+            older = SnapshotSelectionCriteria(kept[0] - 1)
+            request = DeleteSnapshots(base._id, older, errand.Answer())
+            yield from errand.call(base.snapshot_actor_ref, request)
 
 
 def _report_failure(cell: "Any", error: Exception) -> None:

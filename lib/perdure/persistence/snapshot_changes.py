@@ -1,9 +1,10 @@
-"""Asking a `SnapshotActor` to save or delete, and what it answers. Loaded on need."""
+"""Asking a `SnapshotActor` to save or delete, and what it answers."""
 
 from perdure import codec
 from perdure.actor.cell import FAILED
 from perdure.persistence.errors import SnapshotError
 from perdure.persistence.snapshot_protocol import SnapshotMessage, SnapshotResponse
+from perdure.persistence.snapshot_schema import describe
 from perdure.persistence.state import PersistentActorState
 from perdure.persistence.values import SnapshotMetadata
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _Change(SnapshotMessage):
-    """The snapshot actor's part, which is here so that it too loads on need."""
+    """Brings the snapshot actor's part with it, in `_serve`."""
 
     def _serve(
         self: "Any", toolbox: "Toolbox"
@@ -124,8 +125,9 @@ def save(
     data: object,
     notes: "dict[str, Any]",
     sender: "ActorRef",
-) -> None:
-    """Save `data`, with `notes` of the library's own beside it."""
+) -> int:
+    """Save `data`, with `notes` of the library's own beside it. Returns their size."""
+    size = 0
     if base._received:
         notes["received"] = base._received
     if base._applied_nr < number:
@@ -136,11 +138,19 @@ def save(
     try:
         if base._cell._state & FAILED or not (base._recovered or replaying):
             raise ValueError("the actor has failed, or has not recovered")
+        if base._retainer and base._state_in_doubt:
+            raise ValueError("a persist handler has raised since its recovery")
+        describe(base, data, notes)
         # Copied, so that what the actor does next cannot change what is saved.
-        data = codec.decode(codec.encode(data))
-        metadata.metadata = codec.decode(codec.encode(notes or None))
+        encoded = codec.encode(data)
+        size, data = len(encoded), codec.decode(encoded)
+        encoded = codec.encode(notes or None)
+        size, metadata.metadata = size + len(encoded), codec.decode(encoded)
+        if "kept" in notes:
+            metadata.metadata["size"] = size
     except ValueError as error:
         cause = SnapshotError("no snapshot of %r: %s" % (base._id, error))
         sender._answer(SaveSnapshotFailure(metadata, cause))
     else:
         base.snapshot_actor_ref._post(SaveSnapshot(metadata, data, sender))
+    return size

@@ -1,10 +1,12 @@
 """The contracts of a journal and a snapshot store, and the checks that all share.
 
-Every method returns a future, and reports errors through it. `check_journal` and
-`check_snapshot_store` in `perdure.testkit` test a store against these contracts.
+Every method but `room` returns a future, and reports errors through it.
+`check_journal` and `check_snapshot_store` in `perdure.testkit` test a store against
+these contracts.
 """
 
 from perdure import codec
+from perdure.future import ready
 from perdure.persistence.errors import (
     CorruptSnapshot,
     SequenceMismatch,
@@ -56,6 +58,21 @@ class Journal:
     ) -> "Future[None]":
         """Delete events up to this number. The highest number stays as it is."""
         raise NotImplementedError
+
+    def mark_expendable(
+        self, persistence_id: str, to_sequence_nr: int
+    ) -> "Future[None]":
+        """Let the journal delete events up to this number, oldest first, whenever a
+        write of any id needs their room. A later mark replaces it, also a lower one.
+
+        A journal may ignore it: retention then deletes them after each `JournalFull`.
+        """
+        return ready(None)
+
+    def room(self, persistence_id: str) -> "int | None":
+        """About how many bytes of events the id can still write, if expendable events
+        make way. None if that is unknown or unlimited. It must be cheap."""
+        return None
 
     def highest_sequence_nr(self, persistence_id: str) -> "Future[int]":
         """The highest number ever stored, or 0."""
