@@ -346,6 +346,7 @@ def test_a_client_knows_one_member_and_hosts_only_its_homed_kinds(crowd):
     assert a.cluster.members() == list("abc")
 
     crowd.kill(north)
+    crowd.run_for(1)  # After such a silence, nothing sets out unless it answers.
     for name in "north", "nobody":
         for asker in south, laptop:  # The laptop hears it from a member.
             with pytest.raises(AttemptsExhausted, match=f"its home '{name}' is away"):

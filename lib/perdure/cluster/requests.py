@@ -82,7 +82,7 @@ class Requests:
         number = request.number = self._serial << 10 | slot
         self.pending[number] = request
         try:
-            payload = request.payload = core.remote._encode(message)
+            request.payload = core.remote._encode(message)
         except Exception as error:
             self.fail(request, "RequestFailed", str(error))
             return request
