@@ -29,7 +29,7 @@ class UnconfirmedWarning:
 
 class _Delivery:
     attempts = 0
-    sent_ms: "int | None" = None
+    sent_ms = -1  # Never.
 
     def __init__(self, destination: Destination, message: object) -> None:
         self.destination = destination
@@ -54,7 +54,9 @@ class AtLeastOnceDelivery(PersistentActor):
         self, destination: "ActorRef | str", make_message: "Callable[[int], object]"
     ) -> int:
         """Send `make_message(delivery_id)` until it is confirmed. Returns the id."""
-        if self.number_of_unconfirmed >= self.max_unconfirmed:
+        # A stored event has to be replayed, even if it went over the limit.
+        recovered = self._perdure_base._recovered
+        if recovered and self.number_of_unconfirmed >= self.max_unconfirmed:
             raise MaxUnconfirmedMessagesExceeded(
                 "%s has %d unconfirmed deliveries, which is its max_unconfirmed"
                 % (self.ref.path, self.number_of_unconfirmed)
@@ -64,7 +66,7 @@ class AtLeastOnceDelivery(PersistentActor):
         delivery = _Delivery(target, make_message(delivery_id))
         self._perdure_unconfirmed[delivery_id] = delivery
         self._perdure_last_id = delivery_id
-        if self._perdure_base._recovered:
+        if recovered:
             _send(self, delivery)
         _update(self)
         return delivery_id
@@ -146,14 +148,17 @@ def _redeliver(actor: AtLeastOnceDelivery) -> None:
     _update(actor)
     table = actor._perdure_unconfirmed
     overdue_ms = actor.system.toolbox.now_ms() - actor.redeliver_interval_ms
-    left = actor.redelivery_burst_limit
+    # Those that have waited longest, so that none is crowded out by lower ids.
+    burst: list[tuple[int, int]] = []
+    for delivery_id, delivery in table.items():
+        if delivery.sent_ms < 0 or delivery.sent_ms <= overdue_ms:
+            burst.append((delivery.sent_ms, delivery_id))
+            if len(burst) > actor.redelivery_burst_limit:
+                burst.remove(max(burst))
     stubborn = []
-    for delivery_id in sorted(table):
-        delivery = table[delivery_id]
-        if left and (delivery.sent_ms is None or delivery.sent_ms <= overdue_ms):
-            left -= 1
-            if delivery.attempts == actor.warn_after_attempts:
-                stubborn.append(delivery_id)
-            _send(actor, delivery)
+    for delivery_id in sorted(delivery_id for _, delivery_id in burst):
+        if table[delivery_id].attempts == actor.warn_after_attempts:
+            stubborn.append(delivery_id)
+        _send(actor, table[delivery_id])
     if stubborn:
         actor.ref._post(UnconfirmedWarning(_describe(actor, stubborn)), actor.ref)

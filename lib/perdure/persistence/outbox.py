@@ -114,6 +114,7 @@ class Outbox(Reader):
             raise PersistenceError(
                 "%r already has an outbox named %r" % (self._id, self._name)
             )
+        self._check_when_full()
         super().pre_start()
         self.ref._post(_LOAD)
 
@@ -136,6 +137,36 @@ class Outbox(Reader):
         else:
             super().receive(message)
 
+    def _check_when_full(self) -> None:
+        cell = extension_of(self.system)._writers.get(self._id)
+        writer: Any = cell and cell._actor
+        if not self._may_drop or writer is None:
+            return
+        if writer.retention is None and writer.snapshot_fields is None:
+            lack = "snapshot_fields or retention"
+        elif writer.retention is not None and not writer.retention.delete_events:
+            lack = "a retention that may delete events"
+        else:
+            return
+        raise PersistenceError(
+            "DROP_OLDEST drops only events that a snapshot covers, so the actor of %r "
+            "needs %s" % (self._id, lack)
+        )
+
+    def _fits_writer(self) -> bool:
+        """Stop, if a writer that started after this outbox rules out its setting."""
+        try:
+            self._check_when_full()
+        except PersistenceError as error:
+            self.system._log(self.ref, "could not start", error)
+            self.stop()
+            return False
+        return True
+
+    def _hear_of_write(self) -> None:
+        if not self._may_drop or self._fits_writer():
+            super()._hear_of_write()
+
     def _load(self) -> "Errand":
         claims = self._claims
         try:
@@ -146,8 +177,8 @@ class Outbox(Reader):
         except Exception:
             self._retry(_LOAD)
             raise
-        if self not in claims.readers:
-            return  # It has been stopped meanwhile.
+        if self not in claims.readers or not self._fits_writer():
+            return  # It has been stopped.
         saved = claims.offsets.get(self._name)
         if saved is None and len(claims.offsets) >= _MAX_OUTBOXES:
             self.stop()

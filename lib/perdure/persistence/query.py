@@ -42,7 +42,8 @@ def follow(
     live: bool = True,
 ) -> ActorRef:
     """Tell `subscriber` each stored event as a `PersistentRepr`, then `CaughtUp`, and
-    with `live` each new event. If the journal fails, `Failure` ends the stream.
+    with `live` each new event. If the journal fails, or events are deleted before
+    their turn, `Failure` ends the stream.
 
     It goes no faster than the subscriber. Stop the returned actor to cancel.
     """
@@ -82,6 +83,8 @@ class _Follower(Reader):
         for event in batch:
             self._subscriber._post(event, self.ref)
         if batch:
+            # A full journal does not wait for a follower, which must then be told.
+            self._whole = True
             steps = self._once_handled(batch[-1].sequence_nr)
             errand.run(steps, self.ref, "follow " + repr(self._id))
         elif not self._caught_up:

@@ -16,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Generator
 
+    from perdure.actor.cell import Cell
     from perdure.future import Future
     from perdure.persistence.base import PersistentActorBase
     from perdure.persistence.errand import Errand
@@ -120,10 +121,16 @@ class Retainer:
         self._settled_nr = self._recovered_nr = base._applied_nr
         self._cover()
         errand.run(self._delete(), base._cell, "delete old events")
+        # Before any command, but not on the deep stack of the recovery.
+        base._cell._answer(Control(self._catch_up, None))
+
+    def _catch_up(self, cell: "Cell", _: None) -> None:
+        if not self._base._recovered:
+            return
         if not self._every and self._is_due():
             self._snapshot()
-        else:
-            self._mind_the_room()
+        elif self._room_is_short():
+            self._snapshot(early=True)
 
     def after_event(self) -> None:
         base = self._base
@@ -138,8 +145,8 @@ class Retainer:
             )
         if due:
             self._snapshot()
-        elif self._uncovered_bytes() >= self._look_at_room:
-            self._mind_the_room()
+        elif self._uncovered_bytes() >= self._look_at_room and self._room_is_short():
+            self._snapshot(early=True)
 
     def make_room(self) -> None:
         pass
@@ -151,23 +158,27 @@ class Retainer:
         cell = base._cell
         if cell._state & PAUSED or not self._would_free_events():
             return False
-        # Handlers of an earlier write may still be waiting for their turn.
-        yield cell._caught_up(cell._answer)
-        if self._saving:
+        yield self._last_save
+        if self._claims.covered_to == before:
+            # In the actor's turn, after the handlers of its earlier writes.
+            cell._answer(Control(self._give_way, own_write))
+            yield cell._caught_up(cell._answer)
             yield self._last_save
-        if self._claims.covered_to > before or not base._recovered:
-            pass
-        elif len(self._kept) > 1:
-            if own_write or self._kept[-1] - before > 2 * _AUTO_EVENTS:
-                self._kept = self._kept[-1:]
-                self._early_nr = self._kept[0]
+        return self._claims.covered_to > before
+
+    def _give_way(self, cell: "Cell", own_write: bool) -> None:
+        base, kept = self._base, self._kept
+        if not base._recovered:
+            return
+        if len(kept) > 1:
+            if own_write or kept[-1] - kept[0] > 2 * _AUTO_EVENTS:
+                self._kept, self._early_nr = kept[-1:], kept[-1]
                 self._cover()
-                yield errand.run(self._delete_snapshots(), cell, "delete snapshots")
-        elif self._settled_nr == base._applied_nr > before:
+                steps = self._delete_snapshots()
+                self._last_save = errand.run(steps, cell, "delete spare snapshots")
+        elif self._settled_nr == base._applied_nr > self._claims.covered_to:
             if own_write or self._uncovered_bytes() > self._size + _LOW_ROOM:
                 self._snapshot(early=True)
-                yield self._last_save
-        return self._claims.covered_to > before
 
     def delete_once_covered(self, request: "DeleteMessagesTo") -> None:
         """Serve `delete_messages`, without losing the state that the events hold."""
@@ -207,22 +218,21 @@ class Retainer:
     def _would_free_events(self) -> bool:
         return self.may_delete and self._base._recovered and not self._claims.is_held()
 
-    def _mind_the_room(self) -> None:
-        """Take a snapshot early, while it still fits."""
+    def _room_is_short(self) -> bool:
+        """Whether to take a snapshot early, while it still fits."""
         base, uncovered = self._base, self._uncovered_bytes()
         journal = base._extension._journal._store
         room = journal.room(base._id) if hasattr(journal, "room") else None
         step = _AMPLE_ROOM if room is None else room
         self._look_at_room = uncovered + max(step // 4, 128)
         if step >= _AMPLE_ROOM or self._saving or not self._would_free_events():
-            return
+            return False
         if uncovered and not self._size:
             try:
                 self._size = len(codec.encode(base._actor.snapshot_state()))
             except codec.CodecError:
                 pass  # The snapshot will fail, and say so.
-        if step < 2 * self._size + _LOW_ROOM and uncovered > self._size + 1024:
-            self._snapshot(early=True)
+        return step < 2 * self._size + _LOW_ROOM and uncovered > self._size + 1024
 
     def _snapshot(self, early: bool = False) -> None:
         """`early`: room is short, so one snapshot is worth more than spare ones."""
@@ -294,5 +304,5 @@ class Retainer:
             yield from errand.call(base.snapshot_actor_ref, request)
 
 
-def _report_failure(cell: "Any", error: Exception) -> None:
+def _report_failure(cell: "Cell", error: Exception) -> None:
     run_hook(cell, "on_snapshot_failure", error)
