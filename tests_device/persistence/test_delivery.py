@@ -207,3 +207,20 @@ def test_the_timer_runs_only_while_something_is_unconfirmed():
     assert timers() == 1
     rig.system.stop(ref)
     assert timers() == 0
+
+
+def test_deliveries_for_an_absent_actor_do_not_crowd_out_a_later_one():
+    rig, _, ref, _ = sending(0)
+    tell_all(rig.system, ref, *[("send", "/user/absent")] * 16)
+    tell_all(rig.system, ref, SEND)
+    rig.reboot()
+    valve = rig.probe("valve")
+    clerk(rig, Courier)
+    assert after(rig, 5000, valve) == [17]
+    assert after(rig, 50_000, valve) == [17] * 9
+
+
+def test_an_event_that_went_over_max_unconfirmed_does_not_fail_recovery():
+    rig, valve, ref, seen = sending(3, max_unconfirmed=2)
+    tell_all(rig.system, ref, lambda actor: actor.number_of_unconfirmed)
+    assert seen == [3] and valve.take() == [1, 2, 1, 2, 3]

@@ -12,10 +12,19 @@ from perdure.persistence import (
     PersistentActor,
     Retention,
     SnapshotError,
+    SnapshotMetadata,
     WriteRejected,
 )
 from perdure.testkit import SimulatedFlash, sweep_power_cuts
-from persistence_support import calls, feed, new_rig, store_events, tally, was_logged
+from persistence_support import (
+    Tally,
+    calls,
+    feed,
+    new_rig,
+    store_events,
+    tally,
+    was_logged,
+)
 from support import raises
 
 
@@ -300,3 +309,49 @@ def test_a_new_outbox_reports_what_was_deleted_before_it():
     outbox(rig)
     (gap,) = gaps.take()
     assert (gap.from_sequence_nr, gap.to_sequence_nr, seen) == (1, 2, [3])
+
+
+def forward_a_new_journal(rig, board, payloads, **settings):
+    """Runs one board with a journal of its own. Its outbox has the source "p"."""
+    ref = rig.spawn(lambda: Tally(Retention(2, 1), board))
+    box = rig.spawn(lambda: Outbox(board, "/user/sink", source="p", **settings))
+    tell_all(rig.system, ref, *payloads)
+    return box
+
+
+def test_a_journal_that_starts_over_under_one_source_is_not_taken_for_duplicates():
+    rig = new_rig()
+    ledger = rig.spawn(Ledger, "sink")
+    forward_a_new_journal(rig, "old", "abc")
+    forward_a_new_journal(rig, "wiped", "de")
+    assert rig.ask(ledger, "read") == list("abcde")
+    rig.reboot()
+    ledger = rig.spawn(Ledger, "sink")
+    forward_a_new_journal(rig, "old", "f")
+    forward_a_new_journal(rig, "wiped", "g")
+    assert rig.ask(ledger, "read") == list("abcdefg")
+
+
+def test_an_outbox_that_lost_its_offset_and_its_first_event_doubles_nothing():
+    rig = new_rig()
+    rig.spawn(Ledger, "sink")
+    forward_a_new_journal(rig, "board", "abc", save_every=1)
+    assert rig.events("board") == ["c"]
+    rig.reboot()
+    rig.wait(Outbox.forget(rig.system, "board"))
+    ledger = rig.spawn(Ledger, "sink")
+    forward_a_new_journal(rig, "board", "d")
+    assert rig.ask(ledger, "read") == list("abcd")
+
+
+def test_an_offset_saved_without_an_origin_goes_on_without_one():
+    rig = new_rig()
+    ledger = rig.spawn(Ledger, "sink")
+    feed(rig, tally(rig), 1, 3)
+    for number in 1, 2:
+        rig.ask(ledger, Forwarded("p", number, number))
+    metadata = SnapshotMetadata("$outboxes:p", 1)
+    rig.wait(rig.snapshots.save_snapshot(metadata, {"outbox": (0, False)}))
+    for _ in range(2):
+        rig.system.stop(outbox(rig))
+        assert rig.ask(ledger, "read") == [1, 2, 3]

@@ -1,6 +1,7 @@
-from perdure import Failure
+from perdure import Actor, Failure
 from perdure.persistence import (
     CaughtUp,
+    EventsDeleted,
     JournalError,
     PersistenceError,
     follow,
@@ -109,3 +110,17 @@ def test_bad_arguments_are_refused():
         follow(rig.system, " ", rig.probe().ref)
     with raises(TypeError, "ref"):
         follow(rig.system, "p", print)
+
+
+def test_events_deleted_before_their_turn_end_the_stream_with_a_failure():
+    class Overtaken(Actor):
+        def receive(self, message):
+            rig.journal.store.delete_messages_to("p", 30)
+            seen.append(message)
+
+    rig, seen = new_rig(), []
+    store_events(rig, 40)
+    follow(rig.system, "p", rig.spawn(Overtaken))
+    rig.system.run_until_idle()
+    assert [event.sequence_nr for event in seen[:-1]] == list(range(1, 17))
+    assert type(seen[-1].error) is EventsDeleted and seen[-1].error.deleted_to == 30

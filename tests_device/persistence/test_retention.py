@@ -1,4 +1,5 @@
 from actor_support import is_stopped, tell_all
+from perdure import RESUME, Actor, OneForOneStrategy
 from perdure.persistence import (
     JournalError,
     Recovery,
@@ -13,6 +14,7 @@ from persistence_support import (
     feed,
     new_rig,
     snapshot_numbers,
+    store_events,
     tally,
     was_logged,
 )
@@ -172,3 +174,42 @@ def test_an_async_handler_is_a_failure_and_no_snapshot_misses_its_event():
     assert was_logged(rig, "cannot be async")
     rig.reboot()
     assert rig.ask(tally(rig, 1, 1), "count") == 2
+
+
+def test_after_a_resumed_failure_of_a_handler_no_snapshot_lacks_its_event():
+    class Resuming(Actor):
+        supervisor_strategy = OneForOneStrategy(lambda error: RESUME)
+
+        def pre_start(self):
+            children.append(self.spawn(lambda: Tally(Retention(3, 1))))
+
+    rig, children = new_rig(), []
+    rig.spawn(Resuming)
+    tell_all(rig.system, children[0], lambda actor: actor.persist(1, lambda _: 1 // 0))
+    feed(rig, children[0], 2, 7)
+    assert was_logged(rig, "restarts before its snapshot")
+    assert stored(rig) == ([6], [7])
+    rig.reboot()
+    assert rig.ask(tally(rig, 3, 1), "count") == 7
+
+
+def test_a_snapshot_waits_for_the_defer_that_applies_its_event():
+    def command(actor):
+        actor.persist("e", lambda event: None)
+        actor.defer("e", actor.receive_recover)
+
+    rig = new_rig()
+    tell_all(rig.system, tally(rig, 1, 1), command, command)
+    assert stored(rig) == ([2], [])
+    rig.reboot()
+    assert rig.ask(tally(rig, 1, 1), "count") == 2
+
+
+def test_a_recovery_that_fails_at_an_event_names_it_and_the_way_to_leave_it_out():
+    rig = new_rig()
+    store_events(rig, 3)
+    ref, _ = clerk(rig, receive_recover=lambda event: [None, None][event])
+    assert is_stopped(rig.system, ref)
+    assert was_logged(
+        rig, "could not recover at event 2", "`perdure repair --skip p:2`"
+    )

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
     from perdure.persistence.reader import Reader
     from perdure.persistence.retention import Retainer
 
-    # An outbox's name -> its offset, and whether it lets events be dropped.
-    Offsets = dict[str, tuple[int, bool]]
+    # An outbox's name -> its offset, whether it lets events be dropped, and perhaps
+    # its origin.
+    Offsets = dict[str, tuple[Any, ...]]
 
 # The outboxes' offsets are a snapshot under this prefix and the id. A snapshot, since
 # there is room for a small one when the journal is full; one for all, so that it also
@@ -194,7 +195,7 @@ class Claims:
 
     def _limits(self) -> "tuple[int, int | None]":
         """Up to where events go now, and up to where they go when room is needed."""
-        offsets = [offset for offset, _ in (self._saved or {}).values()]
+        offsets = [entry[0] for entry in (self._saved or {}).values()]
         offsets += [reader._offset for reader in self.readers]
         unneeded = min(offsets + [self._unwanted_to])
         expendable = min(self.covered_to, self._held_after())
@@ -205,7 +206,7 @@ class Claims:
 
     def _held_after(self) -> int:
         saved = (self._saved or {}).values()
-        return min([at for at, may_drop in saved if not may_drop] + [MAX_SEQUENCE_NR])
+        return min([entry[0] for entry in saved if not entry[1]] + [MAX_SEQUENCE_NR])
 
 
 class _Trim(JournalMessage):

@@ -51,6 +51,10 @@ class Outbox(Reader):
 
     _batch_size = 4
     _whole = True
+    # Part of the writer id of the journal's first event, which no other journal has.
+    # Empty until that has been read. None for an outbox whose saved offset has no
+    # origin, since its receivers know it without one.
+    _origin: "str | None" = ""
 
     def __init__(
         self,
@@ -183,8 +187,9 @@ class Outbox(Reader):
         if saved is None and len(claims.offsets) >= _MAX_OUTBOXES:
             self.stop()
             raise PersistenceError("%r has %d outboxes" % (self._id, _MAX_OUTBOXES))
-        self._offset = saved[0] if saved else 0
-        if saved != (self._offset, self._may_drop):
+        if saved:
+            self._offset, self._origin = saved[0], saved[2] if saved[2:] else None
+        if not saved or saved[1] != self._may_drop:
             self._unsaved = 1
             self._save()
         self.ref._post(FETCH)
@@ -193,11 +198,15 @@ class Outbox(Reader):
         if not self._batch:
             return
         event = self._batch[0]
+        if not self._offset and self._origin == "":
+            self._origin = event.writer_uuid[-8:]
         try:
             self._sent = Forwarded(self._source, event.sequence_nr, event.payload)
         except CodecError as error:
             self._batch = []
             return self._fetch_failed(error)
+        if self._origin:
+            self._sent.origin = self._origin
         self._destination.tell(self._sent, self.ref)
         self.start_timer(_RESEND, _RESEND, self._resend_ms, repeat=True)
 
@@ -234,7 +243,8 @@ class Outbox(Reader):
     def _save(self) -> None:
         if self._unsaved:
             self._unsaved = 0
-            self._claims.offsets[self._name] = self._offset, self._may_drop
+            entry = self._offset, self._may_drop, self._origin
+            self._claims.offsets[self._name] = entry
             steps = self._once_saved(self._claims.save())
             errand.run(steps, self.ref, "save its offset")
 
