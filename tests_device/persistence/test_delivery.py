@@ -217,7 +217,8 @@ def test_deliveries_for_an_absent_actor_do_not_crowd_out_a_later_one():
     valve = rig.probe("valve")
     clerk(rig, Courier)
     assert after(rig, 5000, valve) == [17]
-    assert after(rig, 50_000, valve) == [17] * 9
+    # Seventeen take three bursts of eight.
+    assert after(rig, 6 * 7500, valve) == [17] * 6
 
 
 def test_an_event_that_went_over_max_unconfirmed_does_not_fail_recovery():

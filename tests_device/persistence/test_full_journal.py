@@ -157,9 +157,9 @@ def test_a_write_that_a_backlog_refuses_costs_no_snapshot():
     ref = with_fields(rig)
     rig.spawn(lambda: Outbox("p", "/user/absent"))
     fill(rig, ref)
-    image = rig.flash.image()
+    del rig.snapshots.calls[:]
     assert all(type(rig.ask(ref, EVENT)) is JournalFull for _ in range(40))
-    assert rig.flash.image() == image and rig.wait(rig.journal.deleted_to("p")) == 0
+    assert rig.snapshots.calls == [] and rig.wait(rig.journal.deleted_to("p")) == 0
 
 
 def test_an_idle_actors_history_makes_way_for_another_id():

@@ -1,5 +1,5 @@
 from actor_support import is_stopped, tell_all
-from perdure import RESUME, Actor, OneForOneStrategy
+from perdure import RESUME, Actor, OneForOne
 from perdure.persistence import (
     JournalError,
     Recovery,
@@ -178,7 +178,7 @@ def test_an_async_handler_is_a_failure_and_no_snapshot_misses_its_event():
 
 def test_after_a_resumed_failure_of_a_handler_no_snapshot_lacks_its_event():
     class Resuming(Actor):
-        supervisor_strategy = OneForOneStrategy(lambda error: RESUME)
+        supervisor_strategy = OneForOne(lambda error: RESUME)
 
         def pre_start(self):
             children.append(self.spawn(lambda: Tally(Retention(3, 1))))

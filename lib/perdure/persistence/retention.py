@@ -139,10 +139,8 @@ class Retainer:
             due = number // self._every > self._attempted_nr // self._every
         else:
             # An actor that stores a few events and sleeps leaves it to its next start.
-            due = self._is_due() and (
-                number - self._recovered_nr >= _AUTO_EVENTS // 4
-                or base._event_bytes >= 2 * _AUTO_BYTES
-            )
+            few = _AUTO_EVENTS // 4 if base._event_bytes < _AUTO_BYTES else 4
+            due = number - self._recovered_nr >= few and self._is_due()
         if due:
             self._snapshot()
         elif self._uncovered_bytes() >= self._look_at_room and self._room_is_short():

@@ -100,6 +100,22 @@ def the_highest_number_outlives_deletion(journal: "Subject") -> None:
     _expect_replay(journal, (1, MAX, MAX), 6)
 
 
+def expendable_events_stay_while_there_is_room(journal: "Subject") -> None:
+    if not journal.offers("mark_expendable"):
+        return
+    journal.mark_expendable("p", 0)
+    if journal.offers("persistence_ids"):
+        expect(journal.persistence_ids(), [], "persistence_ids")
+    _write_five(journal)
+    for mark in 4, 4, 2, 0, 5:
+        journal.mark_expendable("p", mark)
+        _expect_replay(journal, (1, MAX, MAX), 1, 2, 3, 4, 5)
+    journal.delete_messages_to("p", 3)
+    journal.write_messages(_events(6))
+    _expect_replay(journal, (1, MAX, MAX), 4, 5, 6)
+    _expect_numbers(journal, 6, 3)
+
+
 def a_write_out_of_sequence_stores_nothing(journal: "Subject") -> None:
     _write_five(journal)
     for events, after in (
@@ -173,6 +189,7 @@ _RULES = [
     an_unknown_id_is_empty,
     deleted_events_are_not_replayed,
     the_highest_number_outlives_deletion,
+    expendable_events_stay_while_there_is_room,
     a_write_out_of_sequence_stores_nothing,
     a_writer_may_skip_numbers_knowingly,
     an_unencodable_event_rejects_its_whole_write,
