@@ -1,5 +1,6 @@
 from example_support import load_example
 from perdure.device import InterruptCounter
+from perdure.persistence import WriteRejected
 from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
 
 example = load_example("water_meter")
@@ -71,9 +72,21 @@ def test_it_outlasts_its_flash_because_old_events_go():
     rig = Rig(flash=flash)
     flow(rig, start(rig, []), 3050)
     assert min(flash.erase_counts[4:]) >= 1 and flash.erases > 12
-    assert rig.events("water-meter") == [1] * 150
+    assert 0 < rig.wait(rig.journal.deleted_to("water-meter")) < 3050 - 500
     rig.reboot()
     assert rig.ask(start(rig, []), "read") == 3050
+
+
+def test_the_litres_of_a_rejected_write_are_stored_with_the_next():
+    for broker, stored in (None, [1, 2, 1]), ("any", [(1, 1), (3, 3), (4, 4)]):
+        rig, shown = Rig(quiet=True), []
+        rig.system.mqtt = broker
+        meter = start(rig, shown)
+        flow(rig, meter, 1)
+        rig.journal.fail("write_messages", WriteRejected("not now"))
+        flow(rig, meter, 3)
+        assert [litres for litres, _ in shown] == [0, 1, 3, 4]
+        assert rig.events("water-meter") == stored
 
 
 def test_no_cut_loses_a_litre_that_was_shown():

@@ -10,7 +10,7 @@ import pytest
 from board_scripts import ROOT
 from dev import demo
 
-PERSIST = "self.persist(command, self.on_stored)"
+PERSIST = "self.persist(totals if as_totals else litres, self.on_litres_stored)"
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_it_shows_each_boot_and_ends_with_the_next_steps(run_demo):
 
 
 def test_it_catches_a_meter_that_acknowledges_what_it_has_not_stored(run_demo):
-    cheat = f"{PERSIST} if self.litres % 2 else self.on_stored(command)"
+    cheat = f"{PERSIST} if self.litres % 2 else self.on_litres_stored(litres)"
     status, printed = run_demo(cuts=2, new=cheat)
     assert status == 1
     assert re.search(r"LOST \d+", printed)

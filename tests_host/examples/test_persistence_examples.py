@@ -19,11 +19,11 @@ PRINTED = {
         "the tank holds 30",
     ],
     "snapshots": [
+        "declared replays 4 and has 10",
+        "declared replays 5 and has 15",
         "by hand starts from 6",
         "by hand replays 4 and has 10",
         "by hand replays 5 and has 15",
-        "declared starts from 10",
-        "declared replays 5 and has 15",
     ],
     "delivery": [
         "order 1 is lost",

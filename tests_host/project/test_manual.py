@@ -75,8 +75,12 @@ class Pin:
     def __call__(self): return 1
     def irq(self, handler=None, *rest, **options): Pin.handlers[self.number] = handler
 
+class ADC:
+    def __init__(self, pin): pass
+    def read_u16(self): return 21
+
 class machine:
-    Pin = Pin
+    Pin, ADC = Pin, ADC
 
 system = perdure.boot()
 probe = Probe(system)
@@ -90,8 +94,8 @@ Uploader.receive = lambda self, event: print(event.address)
 system.spawn(Uploader)
 system.run_until_idle()
 system.event_stream.publish(WifiConnected("127.0.0.1"))
-system.spawn(Logger).tell(21)
-system.run_forever()
+system.run_until_idle()
+%s
 system = perdure.boot()
 Logger.on_recovery_completed = lambda self: (print(self.last), system.shutdown())
 system.spawn(Logger)
@@ -100,7 +104,8 @@ system.run_forever()
 
 
 def test_the_device_samples_count_hear_of_wifi_and_sleep(micropython32, tmp_path):
-    code = ON_A_LAPTOP % "\n".join(samples("device.md"))
+    *parts, sleeping_app = samples("device.md")
+    code = ON_A_LAPTOP % ("\n".join(parts), sleeping_app)
     pins, address, sleep, kept = printed_by(micropython32, code, tmp_path).splitlines()
     assert (pins, address, kept) == ("[2, 'open']", "127.0.0.1", "21")
     assert "no deep sleep here" in sleep

@@ -12,19 +12,34 @@ from perdure.persistence import (
 
 class Controller(AtLeastOnceDelivery):
     persistence_id = "controller"
+    snapshot_fields = ()  # A snapshot holds the unconfirmed orders in any case.
     redeliver_interval_ms = 200
 
-    def receive_command(self, command: "tuple[str, int]") -> None:
-        self.persist(command, self.receive_recover)
+    def receive_command(self, command: object) -> None:
+        what = number = None
+        if type(command) is tuple and len(command) == 2:
+            what, number = command
+        if what not in ("dose", "confirmed") or type(number) is not int or number < 1:
+            self.unhandled(command)
+        elif what == "dose" and self.number_of_unconfirmed >= self.max_unconfirmed:
+            print("refused a dose: the pump is too far behind")
+        else:
+            self.persist(command, self.on_stored)
+
+    def on_stored(self, event: "tuple[str, int]") -> None:
+        self.receive_recover(event)
+        if event[0] == "confirmed":
+            print(
+                "order", event[1], "is confirmed;", self.number_of_unconfirmed, "left"
+            )
 
     def receive_recover(self, event: "tuple[str, int]") -> None:
         # Replay makes the same calls, so what is left unconfirmed is sent again.
         what, number = event
         if what == "dose":
             self.deliver("/user/pump", lambda delivery_id: (delivery_id, number))
-        elif self.confirm_delivery(number):
-            print("order", number, "is confirmed;", self.number_of_unconfirmed, "left")
-            self.system.shutdown()
+        else:
+            self.confirm_delivery(number)
 
 
 class Pump(Actor):
@@ -54,4 +69,4 @@ system.run_until_idle()
 
 system.stop(controller)
 system.spawn(Controller)
-system.run_forever()
+system.run_for(1000)

@@ -7,15 +7,18 @@ perdure.secrets.json.
 import perdure
 from perdure import Actor
 from perdure.device import current_settings
-from perdure.persistence import PersistentActor, Retention, Snapshot
+from perdure.persistence import PersistentActor
 
 LEAK_LITRES = 100
+MOST_LITRES = 1_000_000_000  # in one command
 
 
 class Meter(PersistentActor):
     """Its identity is the name of the board that it is wired to, and is stored on."""
 
-    retention = Retention(snapshot_every=200)
+    snapshot_fields = ("litres",)
+    snapshot_version = 2  # Version 1 was a bare number.
+    snapshot_upgrades = {1: lambda number: {"litres": number}}
     litres = 0
 
     def __init__(self, board: str) -> None:
@@ -25,7 +28,7 @@ class Meter(PersistentActor):
     def receive_command(self, command: object) -> None:
         if command == "read":
             self.reply(self.litres)
-        elif type(command) is int:
+        elif type(command) is int and 0 < command <= MOST_LITRES:
             self.persist(command, self.on_stored)
         else:
             self.reply('send "read", or a number of litres')
@@ -40,12 +43,6 @@ class Meter(PersistentActor):
 
     def receive_recover(self, litres: int) -> None:
         self.litres += litres
-
-    def snapshot_state(self) -> int:
-        return self.litres
-
-    def receive_snapshot(self, snapshot: Snapshot) -> None:
-        self.litres = snapshot.data
 
 
 class Tank(Meter):

@@ -47,15 +47,26 @@ class SlowJournal(InMemoryJournal):
 
 class Logger(PersistentActor):
     persistence_id = "logger"
+    snapshot_fields = ("last",)
+    last = 0
 
-    def receive_command(self, reading: int) -> None:
-        print("storing", reading)
-        self.persist(reading, self.on_stored)
-        self.spawn(Display).tell(reading)
+    def pre_start(self) -> None:
+        self.display = self.spawn(Display)
+
+    def receive_command(self, reading: object) -> None:
+        if type(reading) is int and reading >= 0:
+            print("storing", reading)
+            self.persist(reading, self.on_stored)
+            self.display.tell(reading)
+        else:
+            self.unhandled(reading)
 
     def on_stored(self, reading: int) -> None:
+        self.receive_recover(reading)
         print("stored", reading)
-        self.system.shutdown()
+
+    def receive_recover(self, reading: int) -> None:
+        self.last = reading
 
 
 class Display(Actor):
@@ -69,7 +80,7 @@ def main() -> None:
         PersistenceExtensionId(SlowJournal(), InMemorySnapshotStore())
     )
     system.spawn(Logger).tell(21)
-    system.run_forever()
+    system.run_for(1000)
 
 
 if __name__ == "__main__":

@@ -75,11 +75,21 @@ class TableJournal(Journal):
 
 class Door(PersistentActor):
     persistence_id = "door"
+    snapshot_fields = ("position",)
+    position = "closed"
 
-    def receive_command(self, command: str) -> None:
-        self.persist(command, lambda event: print("stored", event))
+    def receive_command(self, command: object) -> None:
+        if command in ("opened", "closed"):
+            self.persist(command, self.on_stored)
+        else:
+            self.unhandled(command)
+
+    def on_stored(self, event: str) -> None:
+        self.position = event
+        print("stored", event)
 
     def receive_recover(self, event: str) -> None:
+        self.position = event
         print("replayed", event)
 
 

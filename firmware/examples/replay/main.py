@@ -15,14 +15,15 @@ from perdure.persistence import (
 
 class Tank(PersistentActor):
     persistence_id = "tank"
+    snapshot_fields = ("litres",)
     litres = 0
 
-    def receive_command(self, change: int) -> None:
+    def receive_command(self, change: object) -> None:
         # A command may be refused. An event has happened, so it cannot be.
-        if self.litres + change < 0:
-            print("refused", change)
-        else:
+        if type(change) is int and self.litres + change >= 0:
             self.persist(change, self.on_stored)
+        else:
+            print("refused", change)
 
     def on_stored(self, change: int) -> None:
         self.litres += change

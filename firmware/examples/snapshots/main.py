@@ -1,4 +1,4 @@
-"""Snapshots keep recovery short and the journal small: by hand, and by declaration."""
+"""Snapshots keep recovery short and the journal small: by declaration, and by hand."""
 
 from perdure import ActorSystem
 from perdure.persistence import (
@@ -9,49 +9,62 @@ from perdure.persistence import (
     Retention,
     SaveSnapshotSuccess,
     Snapshot,
+    SnapshotSelectionCriteria,
 )
 
+# Very often, so that five events show it.
+SNAPSHOT_EVERY = 3
 
-class Counter(PersistentActor):
+
+class Declared(PersistentActor):
+    """Perdure takes the snapshots, and deletes the old ones and the old events."""
+
+    persistence_id = "declared"
+    snapshot_fields = ("total",)
+    retention = Retention(SNAPSHOT_EVERY)  # Without this, Perdure chooses when.
     total = 0
 
     def receive_command(self, command: object) -> None:
-        if isinstance(command, int):
+        if type(command) is int and command > 0:
             self.persist(command, self.add)
+        else:
+            self.unhandled(command)
 
     def add(self, amount: int) -> None:
         self.total += amount
-
-    def receive_snapshot(self, snapshot: Snapshot) -> None:
-        self.total = snapshot.data
-        print(self.persistence_id, "starts from", self.total)
 
     def receive_recover(self, amount: int) -> None:
         self.add(amount)
         print(self.persistence_id, "replays", amount, "and has", self.total)
 
 
-class ByHand(Counter):
+class ByHand(PersistentActor):
     persistence_id = "by hand"
+    total = 0
 
     def receive_command(self, command: object) -> None:
-        if isinstance(command, SaveSnapshotSuccess):
+        if type(command) is int and command > 0:
+            self.persist(command, self.add)
+        elif isinstance(command, SaveSnapshotSuccess):
             # Not before now: until the snapshot is durable, the events are all there is.
-            self.delete_messages(command.metadata.sequence_nr)
-        elif command == "snapshot":
-            self.save_snapshot(self.total)
+            covered = command.metadata.sequence_nr
+            self.delete_messages(covered)
+            self.delete_snapshots(SnapshotSelectionCriteria(covered - 1))
         else:
-            super().receive_command(command)
+            self.unhandled(command)  # The stores' other answers come here too.
 
+    def add(self, amount: int) -> None:
+        self.total += amount
+        if self.last_sequence_nr % SNAPSHOT_EVERY == 0:
+            self.save_snapshot(self.total)
 
-class Declared(Counter):
-    """Perdure takes the snapshots, and deletes the old ones and the old events."""
+    def receive_snapshot(self, snapshot: Snapshot) -> None:
+        self.total = snapshot.data
+        print(self.persistence_id, "starts from", self.total)
 
-    persistence_id = "declared"
-    retention = Retention(snapshot_every=2)
-
-    def snapshot_state(self) -> int:
-        return self.total
+    def receive_recover(self, amount: int) -> None:
+        self.total += amount
+        print(self.persistence_id, "replays", amount, "and has", self.total)
 
 
 system = ActorSystem()
@@ -59,10 +72,10 @@ system.register_extension(
     PersistenceExtensionId(InMemoryJournal(), InMemorySnapshotStore())
 )
 
-for kind in ByHand, Declared:
+for kind in Declared, ByHand:
     counter = system.spawn(kind)
-    for command in 1, 2, 3, "snapshot", 4, 5:
-        counter.tell(command)
+    for amount in 1, 2, 3, 4, 5:
+        counter.tell(amount)
     system.run_until_idle()
 
     system.stop(counter)

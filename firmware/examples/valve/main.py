@@ -6,7 +6,7 @@ shut, and the field still needs its water.
 """
 
 import perdure
-from perdure.persistence import PersistentActor, Retention, Snapshot
+from perdure.persistence import PersistentActor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,9 @@ SLICE_MS = 1000
 
 class Valve(PersistentActor):
     persistence_id = "valve"
-    retention = Retention(snapshot_every=200)
+    snapshot_fields = ("run_ms",)
+    snapshot_version = 2  # Version 1 was a bare number.
+    snapshot_upgrades = {1: lambda number: {"run_ms": number}}
 
     def __init__(self, drive: "Callable[[str, int], None]") -> None:
         self.drive = drive
@@ -32,11 +34,14 @@ class Valve(PersistentActor):
     def begin_slice(self) -> None:
         position, left_ms = step_at(self.run_ms)
         self.drive(position, left_ms)
-        slice_ms = min(SLICE_MS, left_ms)
-        self.start_timer("slice", slice_ms, slice_ms)
+        self.slice_ms = min(SLICE_MS, left_ms)
+        self.start_timer("slice", "slice is over", self.slice_ms)
 
-    def receive_command(self, passed_ms: int) -> None:
-        self.persist(passed_ms, self.on_stored)
+    def receive_command(self, command: object) -> None:
+        if command == "slice is over":
+            self.persist(self.slice_ms, self.on_stored)
+        else:
+            self.unhandled(command)
 
     def on_stored(self, passed_ms: int) -> None:
         self.receive_recover(passed_ms)
@@ -53,12 +58,6 @@ class Valve(PersistentActor):
 
     def post_stop(self) -> None:
         self.drive("shut", 0)
-
-    def snapshot_state(self) -> int:
-        return self.run_ms
-
-    def receive_snapshot(self, snapshot: Snapshot) -> None:
-        self.run_ms = snapshot.data
 
 
 def step_at(run_ms: int) -> "tuple[str, int]":

@@ -7,11 +7,11 @@ If perdure.json names an MQTT broker, home_assistant.py sends it every reading.
 """
 
 import perdure
-from perdure.persistence import PersistentActor, Retention, Snapshot
+from perdure.persistence import PersistentActor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Callable
 
 PULSE_PIN = 15  # one clean pulse a litre: a Hall sensor, or a reed switch and RC filter
 ALARM_PIN = 14  # high while there is a leak
@@ -24,26 +24,34 @@ PAUSE_MS = 15 * 60 * 1000
 class WaterMeter(PersistentActor):
     persistence_id = "water-meter"
     # A boot replays few events, and the journal never fills.
-    retention = Retention(snapshot_every=100, keep_snapshots=2, delete_events=True)
+    snapshot_fields = ("litres", "since_pause")
+    snapshot_version = 2  # Version 1 was a pair.
+    snapshot_upgrades = {1: lambda pair: {"litres": pair[0], "since_pause": pair[1]}}
 
     def __init__(self, show: "Callable[[int, bool], None]") -> None:
         self.show = show
         self.litres = 0
         self.since_pause = 0
+        self.unstored = 0
 
-    def receive_command(self, command: "Any") -> None:
-        if isinstance(command, int) or command == "pause":  # a number is litres
-            if self.system.mqtt:
-                # The totals are stored, so that each event is a reading by itself.
-                if command == "pause":
-                    command = self.litres, 0
-                else:
-                    command = self.litres + command, self.since_pause + command
-            self.persist(command, self.on_stored)
+    def receive_command(self, command: object) -> None:
+        # With a broker the totals are stored, so that each event is a reading by itself.
+        as_totals = self.system.mqtt is not None
+        if type(command) is int and command > 0:
+            # The litres of a write that was rejected go with the next one.
+            self.unstored = litres = self.unstored + command
+            totals = self.litres + litres, self.since_pause + litres
+            self.persist(totals if as_totals else litres, self.on_litres_stored)
+        elif command == "pause":
+            self.persist((self.litres, 0) if as_totals else "pause", self.on_stored)
         elif command == "read":
             self.reply(self.litres)
         else:
             self.unhandled(command)
+
+    def on_litres_stored(self, event: "int | tuple[int, int]") -> None:
+        self.unstored = 0
+        self.on_stored(event)
 
     def on_stored(self, event: "int | str | tuple[int, int]") -> None:
         self.receive_recover(event)
@@ -58,12 +66,6 @@ class WaterMeter(PersistentActor):
             self.litres, self.since_pause = event
         else:
             self.since_pause = 0
-
-    def snapshot_state(self) -> "tuple[int, int]":
-        return self.litres, self.since_pause
-
-    def receive_snapshot(self, snapshot: Snapshot) -> None:
-        self.litres, self.since_pause = snapshot.data
 
     def on_recovery_completed(self) -> None:
         self.announce()
@@ -84,9 +86,11 @@ def main() -> None:
         print(f"{litres} litres" + (", LEAK" if leak else ""))
 
     system = perdure.boot()
-    meter = system.spawn(lambda: WaterMeter(show), "meter")
-    # Imported only now, as boot() needs the most heap. Pulses that come while the meter
-    # is writing reach it as one number.
+    # A persistent actor stops if its storage fails. This starts it again.
+    supervised = perdure.backoff_on_stop(lambda: WaterMeter(show), 1000, 60_000)
+    # Once this short mailbox is full, the pulses that wait reach it as one number.
+    meter = system.spawn(supervised, "meter", mailbox_size=4)
+    # Imported only now, as boot() needs the most heap.
     from perdure.device import InterruptCounter
 
     InterruptCounter(meter).attach(Pin(PULSE_PIN, Pin.IN, Pin.PULL_UP), Pin.IRQ_FALLING)

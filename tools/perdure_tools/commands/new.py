@@ -26,13 +26,16 @@ system.run_forever()
 _COUNTER = '''\
 """Counts the seconds for which the app has run, over any number of power cuts."""
 
-from perdure.persistence import PersistentActor, Retention
+from perdure.persistence import PersistentActor
 
 
 class Counter(PersistentActor):
     persistence_id = "counter"
     # A boot replays few events, and the journal never fills.
-    retention = Retention(snapshot_every=100, keep_snapshots=2, delete_events=True)
+    snapshot_fields = ("count",)
+    # When the fields change, raise the version and add an upgrade from the last one.
+    snapshot_version = 2
+    snapshot_upgrades = {1: lambda number: {"count": number}}
     count = 0
 
     def on_recovery_completed(self):
@@ -55,12 +58,6 @@ class Counter(PersistentActor):
     def receive_recover(self, event):
         # Every boot runs this again, so it changes the state and does nothing else.
         self.count += event
-
-    def snapshot_state(self):
-        return self.count
-
-    def receive_snapshot(self, snapshot):
-        self.count = snapshot.data
 '''
 
 _TEST = '''\
