@@ -1,0 +1,97 @@
+"""Finds every persistent actor that a user might copy, and hands it to the driver."""
+
+import ast
+import json
+import os
+import re
+import runpy
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from board_scripts import ROOT
+
+HERE = Path(__file__).parent
+_LIBRARY_BASES = {"PersistentActor", "AtLeastOnceDelivery"}
+
+
+@dataclass
+class Sample:
+    class_name: str
+    source: str
+    earlier: str  # the blocks above it on its page
+    folder: str  # where its own imports are
+
+
+def _documents(root):
+    """Each page, example and template, with its blocks of Python."""
+    for page in [root / "README.md", *sorted(root.glob("docs/**/*.md"))]:
+        fenced = r"^```py(?:thon)?\n(.*?)^```"
+        yield page, re.findall(fenced, page.read_text("utf-8"), re.M | re.S)
+    for example in sorted(root.glob("firmware/examples/**/*.py")):
+        yield example, [example.read_text("utf-8")]
+    new = root / "tools/perdure_tools/commands/new.py"
+    templates = runpy.run_path(str(new))
+    yield new, [templates["_COUNTER"]]
+
+
+def persistent_samples(root=ROOT):
+    """By names such as "tutorial:Meter". A page's second Meter is "page:Meter:2"."""
+    found = {}
+    for path, blocks in _documents(root):
+        where = path.parent.name if path.stem == "main" else path.stem
+        persistent = set(_LIBRARY_BASES)
+        for index, block in enumerate(blocks):
+            for node in ast.walk(ast.parse(block)):
+                bases = {ast.unparse(base) for base in getattr(node, "bases", ())}
+                if persistent & {base.rpartition(".")[2] for base in bases}:
+                    persistent.add(node.name)
+                    name = f"{where}:{node.name}"
+                    repeats = sum(f"{key}:".startswith(f"{name}:") for key in found)
+                    name += f":{repeats + 1}" if repeats else ""
+                    earlier = "\n".join(blocks[:index])
+                    found[name] = Sample(node.name, block, earlier, str(path.parent))
+    return found
+
+
+def run_script(interpreter, script, folder, root=ROOT, **job):
+    """Calls a script of this folder with `job`, and returns the JSON that it prints."""
+    (folder / "job.json").write_text(json.dumps(job), "utf-8")
+    path = [str(root / "lib"), str(root / "tests_device"), str(HERE)]
+    heap = ["-X", "heapsize=4M"] if interpreter.is_micropython else []
+    done = subprocess.run(
+        [interpreter.path, *heap, HERE / script, folder / "job.json"],
+        cwd=folder,
+        env={
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(path),
+            "MICROPYPATH": ":".join([".frozen", *path]),
+        },
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def drive(interpreter, task, name, sample, folder, root=ROOT, **options):
+    """Has sample_driver.py carry out `task` on the sample, on that interpreter."""
+    job = {"task": task, "name": name, "sample": vars(sample), "options": options}
+    return run_script(interpreter, "sample_driver.py", folder, root, **job)
+
+
+def assert_outlasts_its_journal(interpreter, name, sample, folder, blocks, **options):
+    """The driver checks the state after each event and boot, and sends bad commands."""
+    life = drive(
+        interpreter,
+        "live",
+        name,
+        sample,
+        folder,
+        block_count=blocks,
+        journals=10,
+        **options,
+    )
+    assert life["steps"] >= 10 * life["holds"] > 1000
+    assert life["laps"] >= 2 and len(life["boots"]) >= 20
+    assert max(replayed for replayed, _ in life["boots"]) <= 500
