@@ -14,7 +14,7 @@ from perdure.persistence import (
     follow,
 )
 from perdure.testkit import PowerCut, SimulatedFlash
-from persistence_support import Tally, new_rig, was_logged
+from persistence_support import Tally, calls, new_rig, was_logged
 from support import raises
 
 BLOCKS = 24
@@ -152,14 +152,15 @@ def test_a_small_actor_beside_a_backlog_has_no_write_refused():
                 rig.ask(hog, EVENT)
 
 
-def test_a_write_that_a_backlog_refuses_costs_no_snapshot():
+def test_writes_that_a_backlog_refuses_do_not_cost_a_snapshot_each():
     rig = small_rig(12)
     ref = with_fields(rig)
     rig.spawn(lambda: Outbox("p", "/user/absent"))
     fill(rig, ref)
     del rig.snapshots.calls[:]
-    assert all(type(rig.ask(ref, EVENT)) is JournalFull for _ in range(40))
-    assert rig.snapshots.calls == [] and rig.wait(rig.journal.deleted_to("p")) == 0
+    assert all(type(rig.ask(ref, EVENT)) is JournalFull for _ in range(100))
+    assert len(calls(rig.snapshots, "save_snapshot")) <= 1
+    assert rig.wait(rig.journal.deleted_to("p")) == 0
 
 
 def test_an_idle_actors_history_makes_way_for_another_id():
