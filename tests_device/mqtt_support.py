@@ -7,6 +7,7 @@ from perdure.mqtt import MqttClient
 from perdure.testkit import Probe, Rig
 
 CONNACK = b"\x20\x02\x00\x00"
+SESSION_PRESENT = b"\x20\x02\x01\x00"
 PINGREQ = b"\xc0\x00"
 PINGRESP = b"\xd0\x00"
 
@@ -118,10 +119,10 @@ class Bench:
         return [line for line in self.system.toolbox.logged if part in line]
 
 
-def subscribed(ref=None, bench=None, **options):
+def subscribed(ref=None, bench=None, retained=False, **options):
     """A connected bench whose probe, or `ref`, gets every topic."""
     bench = bench or Bench(**options)
-    bench.client.subscribe("#", ref or bench.probe.ref)
+    bench.client.subscribe("#", ref or bench.probe.ref, retained=retained)
     assert bench.accept() == b"\x82\x06\x00\x02\x00\x01#\x01"
     assert bench.say(b"\x90\x03\x00\x02\x01") == b""
     return bench

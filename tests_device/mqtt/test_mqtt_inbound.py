@@ -37,10 +37,10 @@ def busy_valve(**options):
 
 
 def test_each_actor_gets_a_message_once_however_many_of_its_filters_match():
-    bench = subscribed()
+    bench = subscribed(retained=True)
     other = Probe(bench.system)
-    bench.client.subscribe("a/+", bench.probe.ref)
-    bench.client.subscribe("a/+", other.ref)
+    bench.client.subscribe("a/+", bench.probe.ref, retained=True)
+    bench.client.subscribe("a/+", other.ref, retained=True)
     bench.take()
     packets = publish(b"a/\xc3\xa9", b"\xff", 7, flags=1) + publish(b"b")
     assert bench.say(packets) == puback(7)
@@ -177,6 +177,8 @@ def random_traffic(random):
         topic = "é/a"[: 1 + random.below(3)]
         payload = bytes([random.below(256)]) * (0, 1, 122, 130, 300)[random.below(5)]
         flags = random.below(2)
+        if flags:  # A retained message that repeats the last would be left out.
+            payload = bytes([random.below(256), random.below(256)]) + payload[2:]
         packets += publish(topic.encode(), payload, number * random.below(2), flags)
         packets += PINGRESP * random.below(2)
         if len(payload) < 300:
@@ -185,7 +187,7 @@ def random_traffic(random):
 
 
 def test_packets_cut_into_any_pieces_read_the_same():
-    bench = subscribed(max_message_bytes=256)
+    bench = subscribed(retained=True, max_message_bytes=256)
     for seed in range(40):
         random = Random(seed)
         packets, messages = random_traffic(random)

@@ -17,12 +17,12 @@ class Log(PersistentActor):
         pass
 
 
-def start(events, rig=None, to_message=lambda event: event.payload):
+def start(events, rig=None, to_message=lambda event: event.payload, skip=None):
     bench = Bench(rig)
     log = bench.system.spawn(Log)
     for event in events:
         log.tell(event)
-    destination = bench.client.destination(to_message)
+    destination = bench.client.destination(to_message, skip)
     bench.system.spawn(lambda: Outbox("log", destination, resend_ms=100, save_every=1))
     return bench
 
@@ -46,33 +46,123 @@ def test_the_outbox_advances_only_on_the_acknowledgement():
     assert bench.say(puback(3)) == b""
 
 
-def test_an_event_that_cannot_be_a_message_is_reported_in_its_place():
-    for event, cause in (
-        (("a/#", b""), "wildcard"),
-        (("a", bytes(3000)), "max_message_bytes"),
-        (("a", 5), "bytes or text"),
-        (5, "TypeError"),
-        ("on", "a tuple"),
-        ({"topic": "a", "payload": "1"}, "a tuple"),
-    ):
+UNPUBLISHABLE = (
+    (("a/#", b""), "wildcard", "ValueError"),
+    (("a", bytes(3000)), "max_message_bytes", "ValueError"),
+    (("a", 5), "bytes or text", "TypeError"),
+    (5, "a tuple", "TypeError"),
+    ("on", "a tuple", "TypeError"),
+    ({"topic": "a", "payload": "1"}, "a tuple", "TypeError"),
+)
+
+
+def notice(error, skipped, number=1):
+    return {"source": "log", "sequence_nr": number, "error": error, "skipped": skipped}
+
+
+def test_the_outbox_stops_at_an_event_that_cannot_be_a_message_and_says_why():
+    for event, cause, error in UNPUBLISHABLE:
         bench = start([event, ("a", b"next")])
-        notice = notice_in(bench.accept())
-        assert cause in notice.pop("error") and bench.logged("sends event 1 to")
-        assert notice == {"source": "log", "sequence_nr": 1, "event": repr(event)[:200]}
-        bench.system.run_for(1000)
+        assert notice_in(bench.accept()) == notice(error, False)
+        assert bench.say(puback(2)) == b""
+        bench.system.run_for(20_000)
         assert bench.take() == b""
+        assert cause in bench.logged("stops at event 1 of 'log'")[0]
+
+
+def test_a_backlog_that_a_new_to_message_cannot_read_waits_whole_for_the_mended_one():
+    bench = start(range(200), to_message=lambda event: ("a", event.payload["litres"]))
+    assert notice_in(bench.accept()) == notice("TypeError", False)
+    bench.say(puback(2))
+    bench.system.run_for(20_000)
+    assert bench.take() == b"" and len(bench.logged("stops at event 1 of")) == 3
+    bench.rig.reboot()
+    bench = start([], bench.rig, lambda event: ("a", str(event.payload)))
+    sent = [bench.accept()] + [bench.say(puback(n)) for n in range(2, 201)]
+    assert sent == [publish(b"a", b"%d" % n, n + 2) for n in range(200)]
+
+
+def test_an_event_whose_failure_passes_is_published_without_a_reboot():
+    topics = {}
+    bench = start([b"1"], to_message=lambda event: (topics["log"], event.payload))
+    assert notice_in(bench.accept()) == notice("KeyError", False)
+    bench.say(puback(2))
+    topics["log"] = "a"
+    bench.system.run_for(5100)
+    assert bench.take() == publish(b"a", b"1", 3)
+
+
+def test_the_app_may_choose_to_skip_an_event_and_a_notice_takes_its_place():
+    for event, cause, error in UNPUBLISHABLE:
+        asked = []
+
+        def skip(forwarded, error, asked=asked):
+            asked.append((forwarded.payload, str(error)))
+            return True
+
+        bench = start([event, ("a", b"next")], skip=skip)
+        assert notice_in(bench.accept()) == notice(error, True)
+        bench.system.run_for(1000)
+        assert bench.take() == b"" and bench.logged("skips event 1 of 'log'")
         assert bench.say(puback(2)) == publish(b"a", b"next", 3)
+        assert len(asked) == 1 and asked[0][0] == event and cause in asked[0][1]
+
+
+def test_a_skip_that_declines_or_raises_keeps_the_event():
+    for skip in (lambda *_: False), (lambda *_: 1 // 0):
+        bench = start([5, ("a", b"next")], skip=skip)
+        assert notice_in(bench.accept()) == notice("TypeError", False)
+        assert bench.say(puback(2)) == b""
+
+
+def test_no_notice_holds_the_event_or_an_error_that_quotes_it():
+    def raising(event):
+        raise ValueError("cannot read %r" % event.payload)
+
+    for to_message in raising, (lambda event: (event.payload + "/#", b"")):
+        for skip in None, (lambda *_: True):
+            bench = start(["hunter2"], to_message=to_message, skip=skip)
+            sent = bench.accept()
+            assert notice_in(sent) == notice("ValueError", bool(skip))
+            assert b"hunter2" not in sent + bench.say(puback(2))
+
+
+def hang_up_five_times(bench, on):
+    for _ in range(5):
+        assert on in bench.accept()
+        bench.hang_up()
+
+
+def test_an_event_that_the_broker_hangs_up_on_stays_and_is_tried_ever_less_often():
+    bench = start([("a", b"huge"), ("a", b"2")])
+    hang_up_five_times(bench, b"huge")
+    sent = bench.accept()
+    assert notice_in(sent) == notice("MqttRefused", False)
+    bench.say(b"\x40\x02" + sent.split(REJECTED)[1][:2])
+    bench.system.run_for(5000)
+    assert bench.take().endswith(b"huge")
+    bench.hang_up()
+    for _ in range(4):
+        assert bench.accept().endswith(b"huge")
+        bench.hang_up()
+    assert bench.accept() == b""
+    bench.system.run_for(5000)
+    assert bench.take() == b""
+    bench.system.run_for(5000)
+    assert bench.take().endswith(b"huge")
+
+
+def test_a_skipped_event_goes_even_if_the_broker_hangs_up_on_its_notice():
+    bench = start([("a", b"huge"), ("a", b"next")], skip=lambda *_: True)
+    hang_up_five_times(bench, b"huge")
+    hang_up_five_times(bench, REJECTED)
+    assert bench.accept().endswith(b"next")
 
 
 def test_if_the_broker_hangs_up_on_the_report_too_the_event_stays():
     bench = start([("a", b"1"), ("a", b"2")])
-    for _ in range(5):
-        assert bench.accept().endswith(b"1")
-        bench.hang_up()
-    for _ in range(5):
-        assert REJECTED in bench.accept()
-        bench.hang_up()
-    bench.system.run_for(200)
+    hang_up_five_times(bench, b"\0\1a")
+    hang_up_five_times(bench, REJECTED)
     assert bench.accept().endswith(b"1")
 
 
@@ -104,7 +194,8 @@ def test_a_missing_name_or_module_is_no_fault_of_the_event_and_costs_none():
             raise error
 
         bench = start([("a", b"1")], to_message=to_message)
-        assert bench.accept() == b"" and bench.logged("will try its event again")
+        assert notice_in(bench.accept()) == notice(type(error).__name__, False)
+        assert bench.say(puback(2)) == b""
         bench.rig.reboot()
         assert start([], bench.rig).accept() == publish(b"a", b"1", 2)
 

@@ -16,7 +16,7 @@ class Echo(perdure.Actor):
         self.system.event_stream.subscribe(self.ref, MqttConnected)
         self.system.event_stream.subscribe(self.ref, MqttDisconnected)
         for pattern in "in/+/set", "all/#":
-            self.system.pipe(mqtt.subscribe(pattern, self.ref), self.ref)
+            self.system.pipe(mqtt.subscribe(pattern, self.ref, retained=True), self.ref)
 
     def receive(self, message):
         if isinstance(message, MqttMessage):

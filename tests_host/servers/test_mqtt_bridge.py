@@ -1,6 +1,7 @@
 """The bridge against Mosquitto, as mosquitto_sub and the broker's own log see it."""
 
 import json
+import re
 import subprocess
 from urllib.parse import unquote
 
@@ -176,13 +177,12 @@ system = perdure.boot()
 log = system.spawn(Log)
 for event in ("$a/+#\\0é", 1), ("too big", 1500), "nonsense", ("last", 2):
     log.tell(event)
-system.spawn(lambda: Outbox("log", system.mqtt.destination(to_message)))
+broker = system.mqtt.destination(to_message, skip=lambda event, error: True)
+system.spawn(lambda: Outbox("log", broker))
 """
 
 
-def test_events_that_can_never_be_published_are_reported_in_their_place(
-    interpreter, tmp_path
-):
+def test_events_that_the_app_skips_are_reported_in_their_place(interpreter, tmp_path):
     with Mosquitto(tmp_path / "broker", extra="max_packet_size 1000") as broker:
         observer = broker.observe()
         with running(LOGGER, interpreter, broker) as app:
@@ -191,18 +191,150 @@ def test_events_that_can_never_be_published_are_reported_in_their_place(
     assert [unquote(level) for level in first.topic.split("/")] == ["log", "$a/+#\0é"]
     assert [seen.topic for seen in notices] == ["perdure/north/rejected"] * 2
     too_big, nonsense = [json.loads(seen.payload) for seen in notices]
-    assert (too_big["sequence_nr"], too_big["event"]) == (2, "('too big', 1500)")
-    assert "MqttRefused" in too_big["error"] and "ValueError" in nonsense["error"]
-    assert app.log.count("sends event") == 2
+    same = {"source": "log", "skipped": True}
+    assert too_big == {**same, "sequence_nr": 2, "error": "MqttRefused"}
+    assert nonsense == {**same, "sequence_nr": 3, "error": "ValueError"}
+    assert app.log.count("skips event") == 2
+
+
+BACKLOG = """
+import perdure
+from perdure.persistence import Outbox, PersistentActor, Retention
+
+class Log(PersistentActor):
+    persistence_id = "log"
+    retention = Retention(snapshot_every=20, delete_events=True)
+    count = 0
+
+    def on_recovery_completed(self):
+        self.ref.tell("fill")
+
+    def receive_command(self, _):
+        if self.count < 200:
+            self.persist((self.count, token), self.receive_recover)
+            self.ref.tell("fill")
+        else:
+            print("filled")
+
+    def receive_recover(self, event):
+        self.count += 1
+
+    def snapshot_state(self):
+        return self.count
+
+    def receive_snapshot(self, snapshot):
+        self.count = snapshot.data
+
+def broken(event):
+    raise ValueError("cannot read %r" % (event.payload,))
+
+def mended(event):
+    return "log", str(event.payload[0])
+
+system = perdure.boot()
+token = "hunter2"  # as in the secrets file
+system.spawn(Log)
+system.spawn(lambda: Outbox("log", system.mqtt.destination(TO_MESSAGE)))
+"""
+
+
+def test_a_broken_to_message_loses_no_event_and_shows_no_secret(interpreter, tmp_path):
+    login = {"user": "meter", "password": "hunter2"}
+    with Mosquitto(tmp_path / "broker", **login) as broker:
+        observer = broker.observe()
+        main = BACKLOG.replace("TO_MESSAGE", "broken")
+        with running(main, interpreter, broker, **login) as app:
+            app.wait_for("filled")
+            until(lambda: observer.payloads("perdure/north/rejected"), app)
+        assert "stops at event 1 of 'log'" in app.log and "hunter2" not in app.log
+        main = BACKLOG.replace("TO_MESSAGE", "mended")
+        with running(main, interpreter, broker, **login) as app:
+            until(lambda: b"199" in observer.payloads("log"), app)
+    assert observer.payloads("log") == [b"%d" % number for number in range(200)]
+    (notice,) = map(json.loads, observer.payloads("perdure/north/rejected"))
+    stuck = {"source": "log", "sequence_nr": 1, "error": "ValueError", "skipped": False}
+    assert notice == stuck
+
+
+SETPOINT = """
+import perdure
+
+class Setpoint(perdure.Actor):
+    def pre_start(self):
+        print("started")
+        self.system.mqtt.subscribe("set/#", self.ref, retained=RETAINED)
+
+    def receive(self, message):
+        print("set to", int(message.payload))
+
+system = perdure.boot()
+system.spawn(Setpoint)
+"""
+
+
+@pytest.mark.parametrize("retained, failures", [(False, 0), (True, 1)])
+def test_a_retained_message_fails_its_actor_at_most_once(
+    interpreter, mosquitto, retained, failures
+):
+    mosquitto.publish("set/a", b"7.5", retain=True)
+    with running(f"RETAINED = {retained}{SETPOINT}", interpreter, mosquitto) as app:
+        until(lambda: mosquitto.log.count("PUBACK from north") > failures, app)
+        mosquitto.publish("set/b", b"8")
+        app.wait_for("set to 8")
+    assert app.log.count("started") == 1 + failures
+    assert mosquitto.log.count("SUBSCRIBE from north") == 1 + failures
+
+
+def manuals_valve():
+    return (ROOT / "docs/mqtt.md").read_text().split("```python")[1].split("```")[0]
 
 
 def test_the_manuals_valve_obeys_and_reports(micropython32, mosquitto):
-    sample = (ROOT / "docs/mqtt.md").read_text().split("```python")[1].split("```")[0]
     observer = mosquitto.observe("farm/valve/state")
-    with running(sample, micropython32, mosquitto, run="") as app:
+    with running(manuals_valve(), micropython32, mosquitto, run="") as app:
         until(lambda: "SUBACK to north" in mosquitto.log, app)
         mosquitto.publish_lines("farm/valve/set", [b"open", b"ajar", b"shut"])
         until(lambda: observer.payloads() == [b"open", b"shut"], app)
+
+
+def test_the_manuals_valve_stays_shut_under_a_retained_open(interpreter, mosquitto):
+    observer = mosquitto.observe("farm/valve/state")
+    with running(manuals_valve(), interpreter, mosquitto, run="") as app:
+        until(lambda: "SUBACK to north" in mosquitto.log, app)
+        mosquitto.publish("farm/valve/set", b"open", retain=True)
+        mosquitto.publish("farm/valve/set", b"shut")
+        until(lambda: mosquitto.log.count("PUBACK from north") == 2, app)
+        app.kill()
+        app.start()
+        app.wait_for("ignores a retained message on 'farm/valve/set'")
+    assert app.log.count("is open") == 1 and observer.payloads()[:2] == [
+        b"open",
+        b"shut",
+    ]
+
+
+def test_the_manuals_valve_obeys_a_queued_shut_and_no_queued_open(
+    interpreter, mosquitto
+):
+    with running(manuals_valve(), interpreter, mosquitto, run="") as app:
+        until(lambda: "SUBACK to north" in mosquitto.log, app)
+        mosquitto.publish("farm/valve/set", b"open")
+        until(lambda: "PUBACK from north" in mosquitto.log, app)
+        app.kill()
+        # More than the 20 that the broker sends at a time.
+        mosquitto.publish_lines("farm/valve/set", [b"shut"] + [b"open"] * 70)
+        app.start()
+        until(lambda: mosquitto.log.count("PUBACK from north") == 72, app)
+        until(
+            lambda: "PINGRESP to north" in mosquitto.log.rsplit("from north (Mid")[-1]
+        )
+        assert moves(app) == ["shut", "open", "open", "shut"]
+        mosquitto.publish("farm/valve/set", b"open")
+        until(lambda: moves(app)[4:] == ["open"], app)
+
+
+def moves(app):
+    return re.findall(r"the valve is (\w+)", app.log)
 
 
 def test_a_session_that_another_program_left_at_qos_2_works(micropython32, mosquitto):

@@ -4,6 +4,7 @@ from perdure._tcp import parse_url
 from perdure.actor.ref import ActorRef, check_ms
 from perdure.future import ready
 from perdure.mqtt.session import MqttError, Request, Session, packet
+from perdure.mqtt.subscription import Subscription
 from perdure.mqtt.topics import field, filter_field, topic_field, topic_level
 
 TYPE_CHECKING = False
@@ -89,53 +90,73 @@ class MqttClient(Session):
         return self._submit(self._publication(topic, payload, retain))
 
     def subscribe(
-        self, topic_filter: str, ref: ActorRef, qos: int = 1
+        self, topic_filter: str, ref: ActorRef, qos: int = 1, retained: bool = False
     ) -> "Future[None]":
-        """Tell `ref` each matching `MqttMessage`, until it stops. With `qos=0` the
-        broker need not keep those that come while this client is away."""
-        wish = filter_field(topic_filter)
+        """Tell `ref` each matching `MqttMessage`, until it stops. With `qos=0` it gets
+        none that came while this client was away. With `retained` it also gets each
+        topic's retained message, once: that suits state, and never commands."""
+        filter_field(topic_filter)
         if not isinstance(ref, ActorRef) or not isinstance(qos, int) or qos >> 1:
             raise ValueError("subscribe takes a ref, and a qos of 0 or 1")
-        others = self._others(topic_filter, ref)
+        earlier = self._predecessor(topic_filter, ref)
+        others = [each for each in self._subscriptions if each is not earlier]
+        if len(others) == _MOST_SUBSCRIPTIONS:
+            others = [each for each in others if each.ref._is_alive()]
         if len(others) == _MOST_SUBSCRIPTIONS:
             raise MqttError("there are already 16 subscriptions")
-        # The broker has one subscription for a filter, which must serve them all.
-        for pattern, _, wanted in others:
-            if pattern == topic_filter:
-                qos = max(qos, wanted)
-        entry, wish = (topic_filter, ref, qos), wish + bytes([qos])
-        # An actor that keeps restarting during an outage must not fill the queue.
-        if entry in self._subscriptions and not self.connected:
-            for request in self._requests:
-                if request._kind == _SUBSCRIBE and request._after == wish:
-                    return request
-        self._subscriptions = others + [entry]
-        return self._submit(Request(_SUBSCRIBE, b"", wish), _MOST_SUBSCRIPTIONS)
+        toolbox = self._system.toolbox
+        subscription = Subscription(topic_filter, ref, qos, retained, toolbox.now_ms())
+        needs_retained = retained and (not earlier or subscription.replace(earlier))
+        if retained and not needs_retained:
+            why = "keeps restarting, so it gets no retained message again"
+            self._system._log(ref, why, None)
+        self._subscriptions = others + [subscription]
+        wish = self._wish(topic_filter)
+        # An actor that keeps restarting must not fill the queue, or flood the broker.
+        if earlier and earlier.request._after == wish and not earlier.request._error:
+            request = earlier.request
+            if request in self._requests or earlier.ref == ref and not needs_retained:
+                subscription.request = request
+                return request
+        subscription.request = Request(_SUBSCRIBE, b"", wish)
+        return self._submit(subscription.request, _MOST_SUBSCRIPTIONS)
 
     def unsubscribe(self, topic_filter: str, ref: ActorRef) -> "Future[None]":
         """The broker forgets the filter too, unless another actor has it."""
         wish = filter_field(topic_filter)
-        self._subscriptions = self._others(topic_filter, ref)
-        for pattern, _, _ in self._subscriptions:
-            if pattern == topic_filter:
+        self._subscriptions = [
+            each
+            for each in self._subscriptions
+            if each.pattern != topic_filter
+            or (each.ref != ref and each.ref._is_alive())
+        ]
+        for each in self._subscriptions:
+            if each.pattern == topic_filter:
                 return ready(None)
         return self._submit(Request(_UNSUBSCRIBE, b"", wish), _MOST_SUBSCRIPTIONS)
 
-    def destination(self, to_message: "Callable[[Forwarded], Any]") -> ActorRef:
+    def destination(
+        self,
+        to_message: "Callable[[Forwarded], Any]",
+        skip: "Callable[[Forwarded, Exception], object] | None" = None,
+    ) -> ActorRef:
         """For an `Outbox`. `to_message(forwarded)` returns the arguments of `publish`
-        as a tuple, or None for an event that is not to be published."""
+        as a tuple, or None for an event that is not to be published. The outbox stops
+        at one that cannot be, unless `skip(forwarded, error)` returns true."""
         from perdure.mqtt.destination import Publisher
 
-        return Publisher(self, to_message)
+        return Publisher(self, to_message, skip)
 
-    def _others(
-        self, topic_filter: str, ref: ActorRef
-    ) -> "list[tuple[str, ActorRef, int]]":
-        return [
-            each
-            for each in self._subscriptions
-            if each[1]._is_alive() and each[:2] != (topic_filter, ref)
-        ]
+    def _predecessor(self, topic_filter: str, ref: ActorRef) -> "Subscription | None":
+        """The actor's own subscription, or else that of one which has stopped."""
+        stopped = None
+        for each in self._subscriptions:
+            if each.pattern == topic_filter:
+                if each.ref == ref:
+                    return each
+                if not each.ref._is_alive():
+                    stopped = each
+        return stopped
 
     def _publication(self, topic: str, payload: "Any", retain: bool = False) -> Request:
         name = topic_field(topic)

@@ -14,70 +14,127 @@ if TYPE_CHECKING:
     from perdure.mqtt.client import MqttClient
     from perdure.persistence.forwarding import Forwarded
 
-const = int  # MicroPython's compiler inlines this, so that it takes no heap.
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _PUBLISH_QOS_1 = const(0x32)
+# Between the attempts at an event that failed. Each may cost five connections.
+_FIRST_PAUSE_MS = const(5000)
+_LONGEST_PAUSE_MS = const(600_000)
 
 
 class Publisher(ActorRef):
     path = "/system/mqtt"
 
     def __init__(
-        self, client: "MqttClient", to_message: "Callable[[Forwarded], Any]"
+        self,
+        client: "MqttClient",
+        to_message: "Callable[[Forwarded], Any]",
+        skip: "Callable[[Forwarded, Exception], object] | None",
     ) -> None:
-        if not callable(to_message):
-            raise TypeError("destination takes a function")
+        if not callable(to_message) or not (skip is None or callable(skip)):
+            raise TypeError("destination takes a function, and another as skip")
         self._system = client._system
         self._client = client
         self._to_message = to_message
+        self._skip = skip
 
     def tell(self, event: "Any", sender: "Any" = None) -> bool:
-        client = self._client
-        # An outbox resends the same object, so this keeps an outage from queueing copies.
-        if getattr(event, "_is_queued", False) or not client._has_room():
-            return True
-        try:
-            message = self._to_message(event)
-            if message is None:
-                sender._post(Confirmed(event.sequence_nr))
-            elif isinstance(message, (tuple, list)):
-                self._send(client._publication(*message), event, sender, True)
-            else:
-                raise TypeError("to_message must return a tuple, or None")
-        # These are no fault of the event's, and would take the whole backlog with it.
-        except (MemoryError, NameError, ImportError) as error:
-            self._system._log(sender, "will try its event again", error)
-        except Exception as error:
-            self._reject(event, sender, error)
+        # An outbox resends the same object, so it can carry what has become of it.
+        attempt = getattr(event, "_attempt", None)
+        if attempt is None:
+            attempt = event._attempt = Attempt(self, event, sender)
+        attempt.make()
         return True
 
+
+class Attempt:
+    """One event, until it is published or the app chooses to skip it."""
+
+    _is_queued = _is_reported = False
+    _due_ms = _pause_ms = 0
+
+    def __init__(
+        self, publisher: Publisher, event: "Forwarded", outbox: ActorRef
+    ) -> None:
+        self._publisher = publisher
+        self._client = publisher._client
+        self._event = event
+        self._outbox = outbox
+
+    def make(self) -> None:
+        client = self._client
+        is_due = client._system.toolbox.now_ms() >= self._due_ms
+        if self._is_queued or not is_due or not client._has_room():
+            return
+        try:
+            message = self._publisher._to_message(self._event)
+            if message is None:
+                self._confirm()
+            elif isinstance(message, (tuple, list)):
+                self._send(client._publication(*message), self._published)
+            else:
+                raise TypeError("to_message must return a tuple, or None")
+        except MemoryError as error:
+            client._system._log(self._outbox, "will try its event again", error)
+        except Exception as error:
+            self._failed(error)
+
     def _send(
-        self, request: Request, event: "Any", outbox: ActorRef, may_reject: bool
+        self, request: Request, then: "Callable[[BaseException | None], None]"
     ) -> None:
         def ended() -> None:
-            error = request._error
-            if error is None:
-                outbox._post(Confirmed(event.sequence_nr))
-                return
-            event._is_queued = False  # The next resend tries again.
-            if may_reject and isinstance(error, MqttRefused):
-                self._reject(event, outbox, error)
+            self._is_queued = False
+            then(request._error)
 
         request._listen(ended)
-        event._is_queued = True
         self._client._submit(request)
+        # Only now, so that a full heap cannot leave it marked and not queued.
+        self._is_queued = request in self._client._requests
 
-    def _reject(self, event: "Forwarded", outbox: ActorRef, error: Exception) -> None:
-        """A notice takes the event's place, so the rest go on and none goes unseen."""
-        topic = self._client.topic_prefix + "/rejected"
-        what = "sends event %d to %s" % (event.sequence_nr, topic)
-        self._system._log(outbox, what, error)
-        notice = {
-            "source": event.source,
-            "sequence_nr": event.sequence_nr,
-            "error": repr(error)[:100],
-            "event": repr(event.payload)[:200],
-        }
-        text = json.dumps(notice).encode()
-        self._send(
-            Request(_PUBLISH_QOS_1, topic_field(topic), text), event, outbox, False
+    def _confirm(self) -> None:
+        self._outbox._post(Confirmed(self._event.sequence_nr))
+
+    def _published(self, error: "BaseException | None") -> None:
+        if error is None:
+            self._confirm()
+        elif isinstance(error, MqttRefused):
+            # As a signal, since the client is in the middle of sorting its requests.
+            self._client._system._signal(self._failed, error)
+
+    def _failed(self, error: Exception) -> None:
+        system, event, skip = self._client._system, self._event, self._publisher._skip
+        self._pause_ms = min(2 * self._pause_ms or _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS)
+        self._due_ms = system.toolbox.now_ms() + self._pause_ms
+        is_skipped = False
+        try:
+            is_skipped = bool(skip and skip(event, error))
+        except Exception as mistake:
+            system._log(self._outbox, "failed in its destination's skip", mistake)
+        what = (
+            "skips event %d of %r, which cannot be published"
+            if is_skipped
+            else "stops at event %d of %r, which cannot be published. It and the rest "
+            "are kept. Mend to_message, or have it return None to skip the event"
         )
+        system._log(self._outbox, what % (event.sequence_nr, event.source), error)
+        if is_skipped or not self._is_reported:
+            self._report(error, is_skipped)
+
+    def _report(self, error: Exception, is_skipped: bool) -> None:
+        """Nothing of the event goes out, nor the error's text, which may quote it."""
+        notice = {
+            "source": self._event.source,
+            "sequence_nr": self._event.sequence_nr,
+            "error": type(error).__name__,
+            "skipped": is_skipped,
+        }
+
+        def reported(failure: "BaseException | None") -> None:
+            # A broker that hangs up on notices must not hold up what the app skips.
+            if failure is None or isinstance(failure, MqttRefused):
+                self._is_reported = True
+                if is_skipped:
+                    self._confirm()
+
+        topic = topic_field(self._client.topic_prefix + "/rejected")
+        text = json.dumps(notice).encode()
+        self._send(Request(_PUBLISH_QOS_1, topic, text), reported)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from perdure._tcp import Conversation
-    from perdure.actor.ref import ActorRef
+    from perdure.mqtt.subscription import Subscription
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 # A packet's first byte.
@@ -40,6 +40,8 @@ _MOST_MISSES = const(3)
 _MOST_IN_FLIGHT = const(24)
 _MOST_UNSENT_PACKETS = const(64)
 _ENOUGH_UNSENT_BYTES = const(512)
+# Twice what Mosquitto queues. An unbroken stream of new messages would never end a backlog.
+_LONGEST_BACKLOG = const(2000)
 
 
 class MqttError(Exception):
@@ -62,12 +64,17 @@ class MqttDisconnected:
 
 
 class MqttMessage:
-    """`retained` marks what the broker had kept from before the subscription."""
+    """`retained` marks what the broker had kept from before the subscription, and
+    `queued` what it may have kept while this client was away. Either can be of any age.
+    """
 
-    def __init__(self, topic: str, payload: bytes, retained: bool) -> None:
+    def __init__(
+        self, topic: str, payload: bytes, retained: bool, queued: bool = False
+    ) -> None:
         self.topic = topic
         self.payload = payload
         self.retained = retained
+        self.queued = queued
 
 
 class Request(Future):  # type: ignore[type-arg]
@@ -102,7 +109,7 @@ class Session(Connection):
     _status_topic: bytes
     _max_bytes: int
     _requests: "list[Request]"
-    _subscriptions: "list[tuple[str, ActorRef, int]]"
+    _subscriptions: "list[Subscription]"
     # [message or None, its acknowledgement]. The first is with its subscribers.
     _inbox: "list[list[Any]]"
     _handled: "list[Future[bool]] | None" = None
@@ -110,6 +117,12 @@ class Session(Connection):
     _overdue: "Request | None" = None
     _last_id = 0
     _misses = 0  # Failures in a row, while there was a network.
+    # How many more messages count as queued. A broker sends those a window at a time, and
+    # does not mark the last. So they end when it answers something that was sent after
+    # every acknowledgement, with no message in between.
+    _backlog = 0
+    _is_probing = False
+    _pings = 0  # Those that are unanswered.
 
     def _converse(self) -> "Conversation":
         if self._tls:
@@ -141,15 +154,22 @@ class Session(Connection):
                 if packet_id == b"\0\0" or "\0" in name or "+" in name or "#" in name:
                     break
                 message = None
+                retained = bool(kind & _RETAIN)
+                queued = bool(self._backlog) and not retained
+                if self._backlog:
+                    self._backlog, self._is_probing = self._backlog - 1, False
                 if fits:
-                    message = MqttMessage(name, payload, bool(kind & _RETAIN))
+                    message = MqttMessage(name, payload, retained, queued)
                 else:
                     self._give_up("a message is over max_message_bytes")
                 # QoS 2 is never asked for, but an earlier firmware's session may have it.
                 answer = _PUBACK if qos == _QOS_1 else _PUBREC
                 self._inbox.append([message, packet_id and packet(answer, packet_id)])
                 del message, payload
-            elif kind != _PINGRESP or size:
+            elif kind == _PINGRESP and not size:
+                self._pings = max(self._pings - 1, 0)
+                self._answered()
+            else:
                 if size != (3 if kind == _SUBACK else 2):
                     break
                 if not self._accept(kind, (yield size)):
@@ -164,6 +184,8 @@ class Session(Connection):
                 why = "the client id" if code == 2 else "service"
                 why = "the user or password" if code in (4, 5) else why
                 raise MqttRefused("the broker refuses %s (code %d)" % (why, code))
+            self._backlog = _LONGEST_BACKLOG if body[0] else 0  # "Session present"
+            self._is_probing, self._pings = True, 0  # "online" is the first probe.
             self._begin()
             return True
         if kind == _PUBREL:
@@ -174,6 +196,7 @@ class Session(Connection):
             if body[:2] == request._id and kind == (request._kind & 0xF0) + 16:
                 self._in_flight -= 1
                 self._requests.remove(request)
+                self._answered()
                 if kind == _SUBACK and code > 1:
                     why = "the broker refuses the filter %r"
                     why %= request._after[2:-1].decode()
@@ -183,13 +206,25 @@ class Session(Connection):
                 return True
         return False
 
+    def _answered(self) -> None:
+        if self._is_probing and not self._pings:
+            self._backlog = 0
+
+    def _wish(self, pattern: str) -> bytes:
+        """The broker has one subscription for a filter, which must serve every actor."""
+        qos = 0
+        for each in self._subscriptions:
+            if each.pattern == pattern and each.ref._is_alive():
+                qos |= each.qos
+        return filter_field(pattern) + bytes([qos])
+
     def _begin(self) -> None:
         renewed = [Request(_PUBLISH | _QOS_1 | _RETAIN, self._status_topic, b"online")]
         # Even if the broker has the session, it may have it from an old backup.
         asked = [each._after for each in self._requests if each._kind == _SUBSCRIBE]
-        for pattern, ref, qos in self._subscriptions:
-            wish = filter_field(pattern) + bytes([qos])
-            if wish not in asked and ref._is_alive():
+        for subscription in self._subscriptions:
+            wish = self._wish(subscription.pattern)
+            if wish not in asked and subscription.ref._is_alive():
                 asked.append(wish)
                 renewed.append(Request(_SUBSCRIBE, b"", wish))
         for request in renewed:
@@ -224,6 +259,10 @@ class Session(Connection):
         if request and request is self._overdue:
             raise MqttError("the broker does not acknowledge")
         self._overdue = request
+        self._send_ping()
+
+    def _send_ping(self) -> None:
+        self._pings += 1
         self._write(b"\xc0\0")
 
     def _lost(self, error: Exception) -> None:
@@ -296,13 +335,31 @@ class Session(Connection):
             del inbox[0]
             if acknowledgement:
                 self._write(acknowledgement)
+        if self._backlog and self.connected and not self._is_probing:
+            self._is_probing = True
+            self._send_ping()
 
     def _tell_subscribers(self, message: MqttMessage) -> "list[Future[bool]]":
+        # Those that want retained messages come first, as they note each failure.
+        matching = [
+            each
+            for wants_retained in (True, False)
+            for each in self._subscriptions
+            if each.retained == wants_retained
+            and each.ref._is_alive()
+            and matches(each.pattern, message.topic)
+        ]
         refs = []
-        for pattern, ref, _ in self._subscriptions:
-            if ref not in refs and ref._is_alive() and matches(pattern, message.topic):
-                refs.append(ref)
-                ref._post(message)  # Past the mailbox's bound, as it is the only one.
-        if not refs:
-            self._give_up("no actor subscribes to %r" % message.topic[:80])
+        for subscription in matching:
+            if subscription.admits(message) and subscription.ref not in refs:
+                refs.append(subscription.ref)
+                subscription.post(message)
+        if not refs and not (message.retained and matching and matching[0].retained):
+            if not matching:
+                why = "no actor subscribes to %r"
+            elif message.retained:
+                why = "ignores a retained message on %r; retained=True would take it"
+            else:
+                why = "ignores a queued message on %r, as its subscriber has qos=0"
+            self._give_up(why % message.topic[:80])
         return [ref._caught_up(ref._post) for ref in refs]

@@ -105,3 +105,23 @@ def test_events_deleted_before_the_first_shipment_are_reported_once():
     with Board(flash, namespace) as board:
         assert board.shipped(7) == [5, 6]
         assert [(g.from_sequence_nr, g.to_sequence_nr) for g in board.heard] == [(1, 5)]
+
+
+def test_an_event_that_the_server_refuses_stops_the_outbox_and_costs_none():
+    with Board(SimulatedFlash(16), fresh_name()) as board:
+        board.count([0])
+        board.shipped(1)
+        stream = board.journal._stream
+
+        def limit_messages(size):
+            config = board.wait(stream.run(stream.api("STREAM.INFO")))["config"]
+            config["max_msg_size"] = size
+            board.wait(stream.run(stream.api("STREAM.UPDATE", config)))
+
+        limit_messages(500)
+        board.count(["x" * 1500, 2])
+        board.until(lambda: "cannot ship 'p' yet" in "".join(board.logged))
+        board.system.run_for(100)
+        assert board.payloads("north") == [0] and "xxx" not in "".join(board.logged)
+        limit_messages(-1)
+        assert board.shipped(3) == [0, "x" * 1500, 2] and board.heard == []
