@@ -148,6 +148,7 @@ USES = {
     "first_meter:Meter": Adds("litres", is_app=True, at_boot=3),
     "tutorial:Meter": Adds("litres"),
     "testing:Meter": Adds("litres"),
+    "events:Meter": Adds("millilitres"),
     "persistence:Meter": Adds("litres"),
     "fleet-simulator:Meter": Adds("litres", "well"),
     "read-side:Meter": CountsEvents("last_sequence_nr"),

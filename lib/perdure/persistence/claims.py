@@ -206,7 +206,8 @@ class Claims:
 
     def _held_after(self) -> int:
         saved = (self._saved or {}).values()
-        return min([entry[0] for entry in saved if not entry[1]] + [MAX_SEQUENCE_NR])
+        offsets: list[int] = [entry[0] for entry in saved if not entry[1]]
+        return min(offsets + [MAX_SEQUENCE_NR])
 
 
 class _Trim(JournalMessage):

@@ -105,7 +105,7 @@ def upgrade(base: "PersistentActorBase", snapshot: "Snapshot") -> None:
     base._event_classes.update(notes.get("classes", ()))
     data, fields = snapshot.data, actor.snapshot_fields
     if fields is not None and not _has_fields(actor, data):
-        found = _names(data) if type(data) is dict else "a " + type(data).__name__
+        found = _names(data) if type(data) is dict else "a bare " + type(data).__name__
         problem = "holds %s, but snapshot_fields are %s" % (found, _names(fields))
     elif stored < current:
         return
