@@ -1,6 +1,13 @@
 from cluster_support import Solo, hosts, logged, new_fleet, owned_by
+from perdure import Actor
 from perdure.actor.cell import HELD
-from perdure.cluster import TOPIC_KIND, ClusterIdentity, PubSubError, RequestFailed
+from perdure.cluster import (
+    TOPIC_KIND,
+    ClusterError,
+    ClusterIdentity,
+    PubSubError,
+    RequestFailed,
+)
 from perdure.testkit import Probe
 from support import raises
 
@@ -208,8 +215,170 @@ def test_47_an_identity_that_cannot_be_reached_is_reported_and_remains():
     fleet = new_fleet()
     fleet.wait(fleet["c"].cluster.subscribe(ON_A, ClusterIdentity("siren", "x")))
     publish(fleet, 1)
+    fleet.run_for(5000)
     assert logged(fleet["a"], "did not reach 'siren' 'x'")
     assert topic_actor(fleet).identities == [("siren", "x")]
+
+
+SIRENS = ["siren %d" % number for number in range(20)]
+
+
+def with_sirens(names="abc", by="abc", sirens=SIRENS, **options):
+    """`fleet.heard` has each identity that got a message, with the message."""
+    heard = []
+
+    class Siren(Actor):
+        def __init__(self, identity):
+            self.receive = lambda message: heard.append((identity, message))
+
+    fleet = new_fleet(names, kinds={"siren": Siren}, **options)
+    for number, siren in enumerate(sirens):
+        cluster = fleet[by[number % len(by)]].cluster
+        fleet.wait(cluster.subscribe(ON_A, ClusterIdentity("siren", siren)))
+    fleet.heard = heard
+    return fleet
+
+
+def reached(fleet, name, topic=ON_A):
+    del fleet.heard[:]
+    fleet.wait(fleet[name].cluster.publish(topic, "leak"))
+    fleet.run_for(1000)
+    return sorted([identity for identity, _ in fleet.heard])
+
+
+def leave(node):
+    node.cluster.shutdown()
+
+
+def end(node):
+    node.system.shutdown()
+    node.power_off()
+
+
+def crash(node):
+    node.power_off()
+
+
+def reboot(node):
+    node.reboot()
+
+
+def test_47_every_virtual_subscriber_is_reached_after_any_one_member_goes():
+    for go in leave, end, crash, reboot:
+        for name in "abc":
+            fleet = with_sirens()
+            go(fleet[name])
+            fleet.settle()
+            publisher = "c" if name == "b" else "b"
+            assert reached(fleet, publisher) == sorted(SIRENS), (go, name)
+
+
+def test_47_a_message_that_is_published_as_a_member_leaves_reaches_every_identity():
+    for name in "abc":
+        for publisher in "abc".replace(name, ""):
+            fleet = with_sirens()
+            assert reached(fleet, publisher) == sorted(SIRENS)
+            leave(fleet[name])
+            assert reached(fleet, publisher) == sorted(SIRENS), (name, publisher)
+
+
+def test_47_a_subscription_that_is_confirmed_outlasts_its_member_at_once():
+    fleet = with_sirens(by="a")
+    crash(fleet["a"])
+    fleet.settle()
+    assert reached(fleet, "b") == sorted(SIRENS)
+
+
+def test_47_a_standby_that_has_crashed_only_delays_a_subscription():
+    fleet = with_sirens("ab", sirens=[])
+    crash(fleet["b"])
+    subscribed = fleet["a"].cluster.subscribe(ON_A, ClusterIdentity("siren", "x"))
+    assert fleet.wait(subscribed, 1100) is None
+
+
+def test_47_messages_for_a_home_that_is_rebooting_arrive_in_order():
+    fleet = with_sirens(sirens=["c"], homes={"siren": str})
+    leave(fleet["c"])
+    fleet.settle()
+    for number in range(10):
+        if number == 5:
+            fleet["c"].reboot()
+        fleet["a"].cluster.publish(ON_A, number)
+        fleet.run_for(200)
+    fleet.run_for(3000)
+    assert fleet.heard == [("c", number) for number in range(10)]
+
+
+def test_47_virtual_subscribers_outlast_every_member_that_was_there_at_first():
+    fleet = with_sirens()
+    for old, new in "ad", "be", "cf", "dg":
+        fleet.add(new, seeds=["c", "f"])
+        fleet.settle()
+        fleet.run_for(1000)
+        crash(fleet[old])
+        fleet.settle()
+        assert reached(fleet, new) == sorted(SIRENS), old
+    copies = [node.cluster._core.topics().standby().copies for node in fleet.running()]
+    assert sorted(map(len, copies)) == [0, 1, 1]
+
+
+def test_47_identities_too_long_for_one_message_outlast_their_member():
+    sirens = ["%0200d" % number for number in range(30)]
+    fleet = with_sirens(by="a", sirens=sirens)
+    fleet.run_for(6000)
+    crash(fleet["a"])
+    fleet.settle()
+    assert reached(fleet, "b") == sirens
+
+
+def test_47_more_topics_than_there_is_room_for_requests_outlast_their_member():
+    fleet = with_sirens("ab", "a", sirens=[], max_requests=16)
+    topics = ["t%d" % number for number in range(24)]
+    for number, topic in enumerate(topics):
+        if not number % 4:
+            laptop = fleet.add("laptop %d" % number, client=True)
+        fleet.wait(laptop.cluster.subscribe(topic, ClusterIdentity("siren", topic)))
+        if number % 4 == 3:
+            crash(laptop)
+    crash(fleet["a"])
+    fleet.settle()
+    for topic in topics:
+        fleet.wait(fleet["b"].cluster.publish(topic, "leak"))
+    fleet.run_for(1000)
+    assert sorted(fleet.heard) == sorted([(topic, "leak") for topic in topics])
+
+
+def test_47_a_topic_whose_identities_nobody_repeats_does_not_idle():
+    fleet = with_sirens("ab", "b", topic_idle_timeout_ms=1000)
+    crash(fleet["b"])
+    fleet.run_for(60_000)
+    assert hosts(fleet, ON_A, TOPIC_KIND) == ["a"]
+    assert reached(fleet, "a") == sorted(SIRENS)
+
+
+def test_44_any_node_can_unsubscribe_an_identity_and_subscribe_it_again():
+    fleet = with_sirens(by="c", sirens=["x", "y"])
+    fleet.wait(fleet["b"].cluster.unsubscribe(ON_A, ClusterIdentity("siren", "x")))
+    fleet.run_for(40_000)
+    assert reached(fleet, "b") == ["y"]
+    fleet.wait(fleet["b"].cluster.unsubscribe(ON_A, ClusterIdentity("siren", "y")))
+    fleet.wait(fleet["b"].cluster.subscribe(ON_A, ClusterIdentity("siren", "y")))
+    crash(fleet["a"])
+    fleet.settle()
+    assert reached(fleet, "b") == ["y"]
+
+
+def test_44_a_change_that_the_topics_member_missed_takes_effect_on_the_next():
+    fleet = with_sirens(by="a", sirens=["x", "y"])
+    crash(fleet["a"])
+    cluster = fleet["c"].cluster
+    cluster.subscribe(ON_A, ClusterIdentity("siren", "z"))
+    with raises(ClusterError):
+        fleet.wait(cluster.unsubscribe(ON_A, ClusterIdentity("siren", "x")))
+    fleet.settle()
+    fleet.run_for(6000)
+    assert reached(fleet, "b") == ["y", "z"]
+    assert cluster._core.pub_sub._unconfirmed == {}
 
 
 def test_48_a_message_is_published_at_once_with_no_batching_producer():

@@ -158,8 +158,7 @@ class ClusterCore:
         if kind == REQUEST:
             self.placement.accept(message, address)
         elif kind == DELIVERY:
-            if self.mode:
-                self.system._signal(self.topics().deliver, (message, address))
+            self.system._signal(self.topics().deliver, (message, address))
         elif message[1] != self.token:
             pass  # It is for whoever had this address before.
         elif kind == REPLY:

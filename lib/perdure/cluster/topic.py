@@ -5,7 +5,7 @@ from perdure.cluster.placement import DELIVERY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
     from perdure.cluster.core import ClusterCore
     from perdure.cluster.identity_lookup import Key
@@ -30,7 +30,10 @@ class Topic(Actor):
         # Each listening node's token -> its address, the end of its lease, and whether
         # it has been seen among the members.
         self.nodes: dict[int, tuple[str | None, int, bool]] = {}
-        self.identities: list[Key] = []
+        standby = core.pub_sub and core.pub_sub._standby
+        self.identities: list[Key] = standby.own(name) if standby else []
+        # When each was lately unsubscribed. Other nodes may still be repeating it.
+        self._unsubscribed: list[tuple[int, Key]] = []
         # While it is young: its messages with their times, and every token and identity
         # that has subscribed, since those may have had them.
         self._early: list[tuple[int, bytes]] | None = []
@@ -46,16 +49,21 @@ class Topic(Actor):
         verb = message[0] if type(message) is list and message else None
         caller: Any = self.sender
         if verb == "subscribe":
-            refusal = self._subscribe(caller, *message[1:4])
+            has_refs, keys, age_ms = message[1:4]
+            stale = self._stale(keys, message[4:5] == [True])
+            keys = [key for key in keys if key not in stale]
+            before = self.identities
+            refusal = self._subscribe(caller, has_refs, keys, age_ms)
             if refusal:
-                caller.refuse(refusal, False)
+                self._once_saved(before, lambda: caller.refuse(refusal, False))
             else:
-                self.reply(None)
+                self._once_saved(before, lambda: caller.tell(stale or None))
         elif verb == "unsubscribe":
             if message[1]:
                 self.nodes.pop(caller.origin, None)
-            self.identities = [key for key in self.identities if key not in message[2]]
-            self.reply(None)
+            before = self.identities
+            self._unsubscribe(message[2])
+            self._once_saved(before, lambda: caller.tell(None))
         elif verb == "failed":
             self._core.warn("the topic %r did not reach %s" % (self._name, message[1]))
             self.reply(None)
@@ -65,12 +73,36 @@ class Topic(Actor):
         elif caller:
             caller.refuse("has topics that do not know the verb %r" % (verb,), False)
         idle_ms = self._core.config.topic_idle_timeout_ms
-        if idle_ms and (self.nodes or self.identities):
+        if self.identities:
+            idle_ms = None  # There may be no node left to repeat them.
+        elif idle_ms and self.nodes:
             idle_ms = max(idle_ms, _LEASE_MS)
         self.idle_timeout_ms = idle_ms
 
     def _mature(self) -> None:
         self._early, self._served = None, []
+
+    def _stale(self, keys: "list[Key]", is_repetition: bool) -> "list[Key]":
+        """Those of `keys` that were unsubscribed after their node subscribed them."""
+        since_ms = self.system.toolbox.now_ms() - _LEASE_MS
+        self._unsubscribed = [
+            (when_ms, key)
+            for when_ms, key in self._unsubscribed
+            if when_ms > since_ms and (is_repetition or key not in keys)
+        ]
+        return [key for _, key in self._unsubscribed if key in keys]
+
+    def _unsubscribe(self, keys: "list[Key]") -> None:
+        now_ms = self.system.toolbox.now_ms()
+        earlier = [each for each in self._unsubscribed if each[1] not in keys]
+        self._unsubscribed = (earlier + [(now_ms, k) for k in keys])[-_MAX_IDENTITIES:]
+        self.identities = [key for key in self.identities if key not in keys]
+
+    def _once_saved(self, before: "list[Key]", answer: "Callable[[], object]") -> None:
+        if self.identities == before:
+            answer()
+        else:
+            self._core.topics().standby().save(self._name, self.identities, answer)
 
     def _subscribe(
         self, caller: "Any", has_refs: bool, identities: "list[Key]", age_ms: int
@@ -94,7 +126,7 @@ class Topic(Actor):
         if len(identities) > room:
             refusal = "has no room beyond %d identities on this topic" % _MAX_IDENTITIES
             del identities[room:]
-        self.identities += identities
+        self.identities = self.identities + identities  # The standby has the old list.
         self._catch_up(tokens, identities, now_ms - age_ms)
         return refusal
 
@@ -148,7 +180,9 @@ class Topic(Actor):
             except Exception:
                 owner = None
             # Without an owner it is requested from here, which reports the reason.
-            address = core.address_of(owner) if owner else None
+            # So it is while earlier messages wait here, which it must not overtake.
+            is_behind = core.pub_sub and key in core.pub_sub._deliveries
+            address = core.address_of(owner) if owner and not is_behind else None
             batches.setdefault(address, [0, []])[1].append(key)
         for address in sorted(batches, key=lambda address: address or ""):
             token, identities = batches[address]
