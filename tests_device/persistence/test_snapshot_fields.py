@@ -219,6 +219,17 @@ def test_looking_at_an_earlier_state_changes_nothing_stored():
     assert calls(rig.journal, "mark_expendable") == []
 
 
+def test_an_actor_that_starts_empty_keeps_the_same_pace_across_boots():
+    rig = new_rig()
+    for boot in range(31):
+        rig.reboot()
+        ref = counter(rig, recovery=Recovery.none())
+        assert read(rig, ref, "count") == (0,)
+        feed(rig, ref, 10 * boot + 1, 10 * boot + 10)
+    assert snapshot_numbers(rig) == [200, 300]
+    assert calls(rig.journal, "mark_expendable")[-1] == ("p", 200)
+
+
 def test_a_class_that_gives_up_its_fields_gets_its_events_back_for_good():
     rig = new_rig()
     feed(rig, counter(rig), 1, 120)

@@ -196,13 +196,13 @@ class Claims:
     def _limits(self) -> "tuple[int, int | None]":
         """Up to where events go now, and up to where they go when room is needed."""
         offsets = [entry[0] for entry in (self._saved or {}).values()]
-        offsets += [reader._offset for reader in self.readers]
-        unneeded = min(offsets + [self._unwanted_to])
+        unwanted = min(offsets + [self._unwanted_to])
+        unneeded = min([reader._offset for reader in self.readers] + [unwanted])
         expendable = min(self.covered_to, self._held_after())
         if not (self._covered_is_known or self._outbox_is_new):
             return unneeded, self._mark
         # Where deleting keeps pace, a mark would only cost a write for each snapshot.
-        return unneeded, expendable if expendable > unneeded else 0
+        return unneeded, expendable if expendable > unwanted else 0
 
     def _held_after(self) -> int:
         saved = (self._saved or {}).values()

@@ -23,6 +23,7 @@ from perdure.persistence.snapshot_protocol import (
     LoadSnapshotResult,
 )
 from perdure.persistence.state import PersistentActorState
+from perdure.persistence.values import MAX_SEQUENCE_NR, SnapshotSelectionCriteria
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -137,14 +138,26 @@ class Recoverer:
 
     def _load_snapshot(self, to_sequence_nr: int) -> None:
         base, criteria = self._base, self._settings.from_snapshot
+        if self._starts_empty() and not self._unreadable:
+            criteria, to_sequence_nr = SnapshotSelectionCriteria(), MAX_SEQUENCE_NR
         if criteria.min_sequence_nr > min(criteria.max_sequence_nr, to_sequence_nr):
             self._take_snapshot(None)
         else:
             request = LoadSnapshot(base._id, criteria, to_sequence_nr, base._cell)
             self._request = base._send(base.snapshot_actor_ref, request)
 
+    def _starts_empty(self) -> bool:
+        """`Recovery.none()`, where retention still needs to know what it has kept."""
+        return self._base._retainer is not None and not self._settings.to_sequence_nr
+
     def _take_snapshot(self, snapshot: "Snapshot | None") -> None:
         actor, base = self._actor, self._base
+        if self._starts_empty():
+            if snapshot and base._retainer:
+                notes = snapshot_schema.notes_of(snapshot)
+                number = notes.get("applied", snapshot.metadata.sequence_nr)
+                base._retainer.restore(number, notes)
+            return self._replay(whole=False)
         if snapshot is None:
             if self._unreadable and not actor.snapshot_is_optional:
                 raise self._unreadable[0]
@@ -174,9 +187,8 @@ class Recoverer:
 
     def _rebuild_instead_of(self, snapshot: "Snapshot", error: Exception) -> None:
         """Replay every event, in place of a snapshot that no longer fits the class."""
-        notes = snapshot.metadata.metadata
         # One that the actor saved by itself may hold more than its events do.
-        derived = type(notes) is dict and "kept" in notes
+        derived = "kept" in snapshot_schema.notes_of(snapshot)
         if not (derived or self._actor.snapshot_is_optional):
             raise error
         self._outdated = error

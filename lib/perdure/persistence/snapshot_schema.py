@@ -72,7 +72,7 @@ def describe(base: "PersistentActorBase", data: object, notes: "Any") -> None:
 def first_event_to_inspect(actor: "Eventsourced", snapshot: "Snapshot") -> int:
     """If the snapshot does not note the versions of its events' classes, and one may
     have risen, the events from this number on have to tell. Else 0."""
-    notes = _notes_of(snapshot)
+    notes = notes_of(snapshot)
     if "classes" in notes or notes.get("version", 1) != actor.snapshot_version:
         return 0
     if all(each._version == 1 for each in codec._registered.values()):
@@ -83,7 +83,7 @@ def first_event_to_inspect(actor: "Eventsourced", snapshot: "Snapshot") -> int:
 
 def upgrade(base: "PersistentActorBase", snapshot: "Snapshot") -> None:
     """Bring `snapshot.data` to the class's version, or raise `SnapshotError`."""
-    actor, notes = base._actor, _notes_of(snapshot)
+    actor, notes = base._actor, notes_of(snapshot)
     name = "snapshot %d of %r" % (snapshot.metadata.sequence_nr, base._id)
     stored, current = notes.get("version", 1), _version_of(actor)
     if stored > current:
@@ -157,7 +157,7 @@ def _version_of(actor: "Eventsourced") -> int:
     return version
 
 
-def _notes_of(snapshot: "Snapshot") -> "dict[str, Any]":
+def notes_of(snapshot: "Snapshot") -> "dict[str, Any]":
     notes = snapshot.metadata.metadata
     return notes if type(notes) is dict else {}
 

@@ -1,0 +1,6 @@
+from retention_workload import run_workload
+
+
+def test_actors_that_share_a_small_journal_lose_nothing_through_power_cuts():
+    for seed in range(3):
+        assert run_workload(seed, 500) > 5
