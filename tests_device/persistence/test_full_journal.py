@@ -1,6 +1,7 @@
 """What retention does when room runs out. No write is refused while any can be made."""
 
 from actor_support import is_stopped, subscriber
+from flash_golden import image
 from perdure.future import failed
 from perdure.persistence import (
     DROP_OLDEST,
@@ -119,6 +120,16 @@ def test_a_journal_that_filled_up_frees_itself_once_its_actor_takes_snapshots():
         ref = start(rig)
         assert [rig.ask(ref, EVENT) for _ in range(20)] == [True] * 20
         assert rig.ask(ref, "count") == stored + 20 and held(rig) > stored * 3 // 4
+
+
+def test_so_does_one_that_release_0_2_0_left_with_no_room_for_its_snapshot():
+    flash = SimulatedFlash(64)
+    flash.load_image(image("persistence/stuck-v1.zlib"))
+    rig = new_rig(flash=flash)
+    ref = with_retention(rig, Retention(500), 16_000)
+    assert [rig.ask(ref, EVENT) for _ in range(100)] == [True] * 100
+    rig.reboot()
+    assert rig.ask(with_retention(rig, Retention(500), 16_000), "count") == 415 + 100
 
 
 def test_no_power_cut_while_it_frees_itself_loses_a_count():
