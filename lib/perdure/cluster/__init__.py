@@ -33,6 +33,15 @@ def __getattr__(name: str) -> object:
 _HEAP_KIB = gc.mem_free() + gc.mem_alloc() >> 10 if hasattr(gc, "mem_free") else 20_000
 
 
+def _has_heap(size: int) -> bool:
+    """Whether that many bytes are free. It collects only if it has to."""
+    mem_free = getattr(gc, "mem_free", None)
+    if mem_free is None or mem_free() >= size:
+        return True
+    gc.collect()
+    return bool(mem_free() >= size)
+
+
 def _part(name: str) -> object:
     """A module that is loaded on first use."""
     return load(__name__, name, ())

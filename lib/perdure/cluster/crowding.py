@@ -1,6 +1,6 @@
 """Makes room among the requests that an owner remembers. Most members never load it."""
 
-from perdure.cluster.placement import SHORT_REPLY
+from perdure.cluster.placement import SHORT_REPLY, has_room
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,12 +15,13 @@ def admits(placement: "Placement", caller: "Caller", oldest_pending: int) -> boo
         finished = each.origin == caller.origin and each.number < oldest_pending
         if finished or each.deadline_ms <= now_ms:
             del callers[slot]
-    if len(callers) >= limit:
+    if not has_room(len(callers), limit):
         # These matter only if their reply was lost. The caller then gets an error.
         for slot in [slot for slot in callers if callers[slot].reply]:
             del callers[slot]
-    if len(callers) >= limit:
-        caller.refuse("is busy with max_requests (%d)" % len(callers))
+    if not has_room(len(callers), limit):
+        what = "max_requests" if len(callers) >= limit else "all that its heap holds"
+        caller.refuse("is busy with %s (%d)" % (what, len(callers)))
         return False
     return True
 

@@ -43,13 +43,13 @@ class LockedPlacement(Placement):
         super().__init__(core)
         self._lock = lock
         # The requests that wait for each claim. None once they have waited too long.
-        self._claims: dict[Key, list[Any] | None] = {}
+        self.claims: dict[Key, list[Any] | None] = {}
         lock.attach(core)
 
     def deliver(
         self, key: "Key", message: object, caller: "Caller", flags: int
     ) -> None:
-        claims = self._claims
+        claims = self.claims
         if key[0] in self.core.config.homes:
             super().deliver(key, message, caller, flags)  # It has no rival to fear.
         elif self._lapsing():
@@ -77,7 +77,7 @@ class LockedPlacement(Placement):
             core.when_done(claim, claimed)
 
     def _give_up(self, key: "Key") -> None:
-        waiting, self._claims[key] = self._claims[key], None
+        waiting, self.claims[key] = self.claims[key], None
         timeout_ms = self.core.config.activation_timeout_ms
         for _, caller, _ in waiting or ():
             caller.refuse("got no placement lock within %d ms" % timeout_ms)
@@ -94,7 +94,7 @@ class LockedPlacement(Placement):
             why = "takes no requests now"
         elif core.identity_lookup.get(key) != core.config.member_name:
             why = "is no longer the owner"
-        for message, caller, flags in self._claims.pop(key) or ():
+        for message, caller, flags in self.claims.pop(key) or ():
             if why:
                 caller.refuse(why)
             else:

@@ -4,7 +4,7 @@ from perdure.actor import lifecycle
 from perdure.actor.actor import Actor
 from perdure.actor.messages import Control
 from perdure.actor.ref import ActorRef
-from perdure.cluster import _part
+from perdure.cluster import _has_heap, _part
 from perdure.cluster.identity_lookup import STATUS_KIND, rendezvous
 
 TYPE_CHECKING = False
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from perdure.actor.cell import Cell
     from perdure.cluster.core import ClusterCore
+    from perdure.cluster.eviction import Eviction
     from perdure.cluster.identity_lookup import Key
 
 # The first field of each message between nodes; see docs/cluster-format.md.
@@ -23,6 +24,10 @@ FORWARDED, ONE_WAY = 1, 2
 PATIENT = 4
 # A reply of up to this many bytes is always remembered.
 SHORT_REPLY = 32
+# A member has room for this many actors, and this many requests each way, regardless.
+FEW = 16
+# It takes on more only while this much heap is free.
+SPARE_BYTES = 12288
 
 
 class Caller(ActorRef):
@@ -73,6 +78,8 @@ class Caller(ActorRef):
                     excess += len(each.reply[-1])
             if excess > 0:
                 _part("crowding").trim(core.placement, excess)
+        if core.placement.eviction:
+            core.placement.eviction.look_again()  # The actor may be idle now.
         core.send(self.address, message, left_ms)
 
     def _fail(self, error: Exception) -> None:
@@ -87,6 +94,8 @@ class Activation:
     cell: "Cell"
     # When to stop waiting for it to drain.
     stop_by_ms = 0
+    # The sender of its newest request, until that has been answered.
+    caller: "Caller | None" = None
 
     def __init__(self, placement: "Placement", key: "Key") -> None:
         self._placement = placement
@@ -98,12 +107,20 @@ class Activation:
         kind, identity = self.key
         actor: Actor = self._placement.kinds[kind].factory(identity)
         if hasattr(actor, "receive_recover") and kind not in core.config.homes:
-            # Told by what it has, since this layer never imports persistence.
-            for extension in core.system._extensions.values():
-                if hasattr(extension, "journal_actor"):
-                    if not getattr(extension._journal._store, "shared", False):
-                        raise _part("reasons").homeless(kind)
+            journal = self._placement.journal()
+            if journal and not getattr(journal, "shared", False):
+                raise _part("reasons").homeless(kind)
         return actor
+
+    def idle_timeout_ms(self) -> "int | None":
+        """None while it has work that does not come as requests."""
+        cell, core = self.cell, self._placement.core
+        for source in core.system._interrupt_sources:
+            if source._cell is cell:
+                return None
+        if cell._timers or cell._stash:
+            return None
+        return getattr(cell._actor, "idle_timeout_ms", core.config.idle_timeout_ms)
 
     def drain(self) -> None:
         if not self.stop_by_ms:
@@ -124,6 +141,9 @@ class Placement:
     # The tokens of boots that have a successor. Their requests are forgotten, lest quick
     # reboots fill the heap, and so any that is still on its way must be dropped.
     _superseded = ""
+    # By key, the requests whose actors wait for a placement lock.
+    claims: "Any" = ()
+    eviction: "Eviction | None" = None
 
     def __init__(self, core: "ClusterCore") -> None:
         self.core = core
@@ -136,6 +156,16 @@ class Placement:
         self._parent: Any = system.find("/user/virtual") or system.spawn(
             Actor, "virtual"
         )
+        journal = self.journal()
+        if journal and core.config.kinds:
+            self.eviction = _part("eviction").Eviction(self, journal)
+
+    def journal(self) -> object:
+        # Told by what it has, since this layer never imports persistence.
+        for extension in self.core.system._extensions.values():
+            if hasattr(extension, "journal_actor"):
+                return extension._journal._store
+        return None
 
     def accept(self, request: "list[Any]", address: "str | None") -> None:
         core = self.core
@@ -177,14 +207,14 @@ class Placement:
                 caller.refuse("takes %r for the owner" % owner)
             elif (
                 earlier
-                or len(self.callers) < core.config.max_requests
+                or has_room(len(self.callers), core.config.max_requests)
                 or _part("crowding").admits(self, caller, request[9])
             ):
                 self.callers[slot] = caller
                 if not self._sweeping:
                     core.after(1000, self._sweep, None)
                     self._sweeping = True
-                self.deliver(key, message, caller, flags)
+                (self.eviction or self).deliver(key, message, caller, flags)
         except Exception as error:
             # An inquiry cannot tell. A shortage of heap may well pass.
             retry = isinstance(error, MemoryError) or None if payload else False
@@ -193,12 +223,17 @@ class Placement:
     def deliver(self, key: "Key", message: object, caller: Caller, flags: int) -> None:
         activation = self.activations.get(key)
         if activation is None:
-            if len(self.activations) >= self.core.config.max_activations:
-                full = "is full: max_activations is %d" % len(self.activations)
-                caller.refuse(full, None)
+            count, limit = len(self.activations), self.core.config.max_activations
+            if not has_room(count, limit):
+                caller.refuse(
+                    "is full: "
+                    + _part("reasons").lack("max_activations", count, limit),
+                    None,
+                )
                 return
             activation = self._activate(key)
         activation.used_ms = self.core.system.toolbox.now_ms()
+        activation.caller = caller
         cell = activation.cell
 
         def run(cell: "Cell", _: object) -> None:
@@ -248,6 +283,8 @@ class Placement:
         core.identity_lookup.cache.remove(key, core.config.member_name)
         self._count(key, -1)
         core.emit("ActivationTerminated", *key)
+        if self.eviction:
+            self.eviction.look_again()
         if self.on_empty and not self.activations:
             core.system._signal(self.on_empty, None)
 
@@ -295,14 +332,18 @@ class Placement:
             core.after(1000, self._sweep, None)
         self._forget(now_ms)
         for activation in self.activations.values():
-            cell = activation.cell
-            idle_ms = getattr(
-                cell._actor, "idle_timeout_ms", core.config.idle_timeout_ms
-            )
+            if activation.caller and not activation.caller._is_alive():
+                activation.caller = None
+            idle_ms = activation.idle_timeout_ms()
             if activation.stop_by_ms:
                 if now_ms >= activation.stop_by_ms:
-                    lifecycle.stop(cell)
-            elif (
-                idle_ms and now_ms - activation.used_ms >= idle_ms and not cell._timers
-            ):
+                    lifecycle.stop(activation.cell)
+            elif idle_ms and now_ms - activation.used_ms >= idle_ms:
                 activation.drain()
+        if self.eviction:
+            self.eviction.look_again()
+
+
+def has_room(count: int, limit: int) -> bool:
+    """Whether a table of actors or requests may grow by one."""
+    return count < limit and (count < FEW or _has_heap(SPARE_BYTES))

@@ -48,8 +48,17 @@ def reject(
         raise ValueError("attempts must be 1 or more, not %r" % (attempts,))
     why = "the cluster is not running here"
     if core.mode:
-        why = "max_requests (%d) are pending" % core.config.max_requests
+        count, limit = len(core.requests.pending), core.config.max_requests
+        why = "max_requests (%d) are pending" % limit
+        if count < limit:
+            why = "%d are pending, and the heap has no room for more" % count
     fail(core, request, "RequestFailed", why)
+
+
+def lack(setting: str, count: int, limit: int) -> str:
+    if count < limit:
+        return "its heap has no room for more than %d" % count
+    return "%s is %d" % (setting, limit)
 
 
 def unowned(core: "ClusterCore", key: "Key") -> str:

@@ -5,7 +5,7 @@ After silence an inquiry is sent instead, which has no payload and so cannot run
 """
 
 from perdure.cluster import _part
-from perdure.cluster.placement import PATIENT, REQUEST
+from perdure.cluster.placement import PATIENT, REQUEST, has_room
 from perdure.future import Future
 
 TYPE_CHECKING = False
@@ -70,7 +70,8 @@ class Requests:
         if not (
             type(kind) is type(identity) is str
             and type(timeout_ms) is type(attempts) is int
-            and min(timeout_ms, attempts, config.max_requests - len(self.pending)) > 0
+            and min(timeout_ms, attempts) > 0
+            and has_room(len(self.pending), config.max_requests)
             and len(kind.encode()) <= 64
             and len(identity.encode()) <= 255
             and core.mode

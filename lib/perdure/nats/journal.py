@@ -55,6 +55,8 @@ class NatsJournal(Journal):
     """
 
     shared = True
+    # The heap that one actor's recovery, or its write and a snapshot, take on a board.
+    _working_bytes = 5120
 
     def __init__(
         self,

@@ -1,0 +1,107 @@
+"""Makes idle persistent actors give way, since they lose nothing by stopping."""
+
+from perdure.actor.cell import IDLE
+from perdure.cluster import _has_heap
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure.cluster.identity_lookup import Key
+    from perdure.cluster.placement import Activation, Caller, Placement
+
+# Kept free for frames, replies and the app, whatever the actors do.
+_RESERVE_BYTES = 12288
+
+
+class Eviction:
+    """Holds requests, in order, until there is room for their actors."""
+
+    _is_due = False
+
+    def __init__(self, placement: "Placement", journal: object) -> None:
+        self._placement = placement
+        # All may write at once, so this much stays free for each persistent actor.
+        self._working_bytes: int = getattr(journal, "_working_bytes", 1024)
+        # Each is among the placement's callers, so `max_requests` bounds them.
+        self.waiting: list[tuple[Caller, Key, object, int]] = []
+
+    def deliver(
+        self, key: "Key", message: object, caller: "Caller", flags: int
+    ) -> None:
+        activation = self._placement.activations.get(key)
+        if activation and not activation.stop_by_ms:
+            self._placement.deliver(key, message, caller, flags)
+        else:
+            self.waiting.append((caller, key, message, flags))
+            self.look_again()
+
+    def look_again(self) -> None:
+        if self.waiting and not self._is_due:
+            self._placement.core.system._signal(self._admit, None)
+            self._is_due = True
+
+    def _admit(self, _: None) -> None:
+        self._is_due = is_full = False
+        placement, waiting, at = self._placement, self.waiting, 0
+        core = placement.core
+        while at < len(waiting):
+            caller, key, message, flags = waiting[at]
+            activation = placement.activations.get(key)
+            if not caller._is_alive():
+                del waiting[at]
+                continue
+            if (
+                placement.on_empty
+                or core.identity_lookup.get(key) != core.config.member_name
+            ):
+                caller.refuse("is no longer the owner")
+                continue
+            if activation:
+                must_wait = activation.stop_by_ms > 0
+            elif key in placement.claims:
+                must_wait = False
+            else:
+                must_wait = is_full = is_full or self._make_room()
+            if must_wait:
+                at += 1
+            else:
+                # If this runs out of heap, the request is still here for the next look.
+                placement.deliver(key, message, caller, flags)
+                del waiting[at]
+
+    def _make_room(self) -> bool:
+        """True if there is none for another actor now, but will be."""
+        placement = self._placement
+        # Those that have yet to start may turn out to be persistent.
+        writers = busy = len(placement.claims)
+        oldest = None
+        for activation in placement.activations.values():
+            actor = activation.cell._actor
+            if actor is None or hasattr(actor, "receive_recover"):
+                writers += 1
+                if activation.stop_by_ms or not _is_idle(activation):
+                    busy += 1
+                elif activation.idle_timeout_ms():
+                    if not oldest or activation.used_ms < oldest.used_ms:
+                        oldest = activation
+        count = len(placement.activations) + len(placement.claims)
+        if not (oldest or busy) or (
+            count < placement.core.config.max_activations
+            and _has_heap(_RESERVE_BYTES + self._working_bytes * (writers + 1))
+        ):
+            return False
+        if oldest:
+            oldest.drain()
+        return True
+
+
+def _is_idle(activation: "Activation") -> bool:
+    cell, caller = activation.cell, activation.caller
+    base: Any = getattr(cell._actor, "_perdure_base", None)
+    return not (
+        cell._state != IDLE
+        or cell._mailbox
+        or (caller and caller._is_alive())
+        or (base and base._pending)
+    )
