@@ -12,17 +12,22 @@ if TYPE_CHECKING:
 
 # Kept free for frames, replies and the app, whatever the actors do.
 _RESERVE_BYTES = 12288
+# How long a stopped actor's last calls to a server are waited for, and in what steps.
+_LINGER_MS, _POLL_MS = 1000, 5
 
 
 class Eviction:
     """Holds requests, in order, until there is room for their actors."""
 
     _is_due = False
+    _evicted_ms = -_LINGER_MS
+    _alarm: "Any" = (0, 0)
 
     def __init__(self, placement: "Placement", journal: object) -> None:
         self._placement = placement
         # All may write at once, so this much stays free for each persistent actor.
         self._working_bytes: int = getattr(journal, "_working_bytes", 1024)
+        self._shed = getattr(journal, "_shed", bool)
         # Each is among the placement's callers, so `max_requests` bounds them.
         self.waiting: list[tuple[Caller, Key, object, int]] = []
 
@@ -36,7 +41,7 @@ class Eviction:
             self.waiting.append((caller, key, message, flags))
             self.look_again()
 
-    def look_again(self) -> None:
+    def look_again(self, _: None = None) -> None:
         if self.waiting and not self._is_due:
             self._placement.core.system._signal(self._admit, None)
             self._is_due = True
@@ -86,13 +91,20 @@ class Eviction:
                     if not oldest or activation.used_ms < oldest.used_ms:
                         oldest = activation
         count = len(placement.activations) + len(placement.claims)
-        if not (oldest or busy) or (
-            count < placement.core.config.max_activations
-            and _has_heap(_RESERVE_BYTES + self._working_bytes * (writers + 1))
+        core = placement.core
+        if count < core.config.max_activations and _has_heap(
+            _RESERVE_BYTES + self._working_bytes * (writers + 1)
         ):
             return False
+        now_ms = core.system.toolbox.now_ms()
         if oldest:
+            self._evicted_ms = now_ms
             oldest.drain()
+        elif not busy:
+            if not self._shed() or now_ms - self._evicted_ms >= _LINGER_MS:
+                return False
+            core.system._scheduler.cancel(self._alarm)
+            self._alarm = core.after(_POLL_MS, self.look_again, None)
         return True
 
 

@@ -56,6 +56,9 @@ class NatsClient(Connection):
 
     error: "NatsError | None" = None
     _serial = _held_back = 0
+    # Those of its journals, for when JetStream is full. Each is given the stream that
+    # is, or None for the whole account or server, and says if it has freed anything.
+    _reclaimers: "tuple[Callable[[object], Future[bool]], ...]" = ()
 
     def __init__(
         self,

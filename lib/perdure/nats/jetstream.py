@@ -26,6 +26,9 @@ _NO_MESSAGE = const(10037)
 _NAME_IN_USE = const(10058)
 _NO_STREAM = const(10059)
 _STORE_FAILED = const(10077)
+# No room in the account, on the server, in the stream.
+FULL = 10002, 10023, _STORE_FAILED
+_RECLAIMS = const(8)
 # The second is what servers from 2.11 on say while a rival's write is under way.
 _FENCED = 10071, 10164
 # No peers yet, no leader, the stream is offline: all of them pass with an election.
@@ -64,29 +67,42 @@ class Stream:
         self._wanted = config
 
     def append(
-        self, subject: str, data: bytes, fence: "int | None", headers: "Headers" = None
+        self,
+        subject: str,
+        data: bytes,
+        fence: "int | None",
+        headers: "Headers" = None,
+        reclaims: int = _RECLAIMS,
     ) -> "Steps[int]":
         """Store `data` if the subject's last message is at `fence` (0: there is none).
         Returns its place, or 0 if another message took that turn.
 
         `data` has to be unique: that is how a write is known whose answer was lost.
         Only `JetStreamError` and `MessageTooLarge` mean that nothing was stored.
+        If there is no room, expendable events make way, up to `reclaims` times.
         """
         if fence is not None:
             headers = dict(headers or ())
             headers["Nats-Expected-Last-Subject-Sequence"] = str(fence)
         doubts: list[Exception] = []
-        try:
-            reply = yield from self._call(subject, data, headers, doubts)
-            place: int = reply["seq"]
-            return place
-        except Exception as error:
-            fenced = getattr(error, "code", 0) in _FENCED
-            if not doubts:
-                if fenced:
-                    return 0
-                raise
-            doubts.append(error)
+        while True:
+            try:
+                reply = yield from self._call(subject, data, headers, doubts)
+                place: int = reply["seq"]
+                return place
+            except Exception as error:
+                code = getattr(error, "code", 0)
+                fenced = code in _FENCED
+                if code in FULL and reclaims and (yield from self._reclaim(code)):
+                    # Tries that were in doubt stay so, and the fence still holds.
+                    reclaims -= 1
+                    continue
+                if not doubts:
+                    if fenced:
+                        return 0
+                    raise error
+                doubts.append(error)
+                break
         try:
             found = fenced and (yield from self.next(subject, (fence or 0) + 1))
             if found:
@@ -113,6 +129,15 @@ class Stream:
     def api(self, verb: str, body: object = None) -> "Steps[Any]":
         data = json.dumps(body or {}).encode()
         return self._call("$JS.API." + verb + "." + self.name, data, None, [])
+
+    def _reclaim(self, code: int) -> "Steps[bool]":
+        for reclaim in self.client._reclaimers:
+            try:
+                if (yield from reclaim(self if code == _STORE_FAILED else None)):
+                    return True
+            except Exception:
+                pass  # The caller reports the want of room, which is the cause.
+        return False
 
     def _get(self, query: object) -> "Steps[Stored | None]":
         # Not a direct get, which a replica that is behind may answer.

@@ -3,7 +3,10 @@
 import struct
 
 from perdure import codec
+from perdure._lazy import load
+from perdure.future import PENDING, ready
 from perdure.nats.errors import JetStreamError, MessageTooLarge
+from perdure.nats.jetstream import FULL
 from perdure.nats.store import StoreStream
 from perdure.persistence.errors import (
     JournalError,
@@ -57,6 +60,7 @@ class NatsJournal(Journal):
     shared = True
     # The heap that one actor's recovery, or its write and a snapshot, take on a board.
     _working_bytes = 5120
+    _reclaiming: "Future[bool]" = ready(False)
 
     def __init__(
         self,
@@ -75,6 +79,7 @@ class NatsJournal(Journal):
         self._cursors: dict[str, tuple[int, int]] = {}
         # Unless the server was wiped meanwhile, and gives out the same places again.
         client._on_connect += self._heads.clear, self._cursors.clear
+        client._reclaimers += (self._reclaim,)
 
     def claim_writer(self, persistence_id: str, writer_uuid: str) -> "Future[int]":
         """From now on, take only events with this `writer_uuid`. Gives `deleted_to`."""
@@ -97,6 +102,11 @@ class NatsJournal(Journal):
     ) -> "Future[None]":
         return self._stream.run(self._mark(persistence_id, None, to_sequence_nr))
 
+    def mark_expendable(
+        self, persistence_id: str, to_sequence_nr: int
+    ) -> "Future[None]":
+        return self._stream.run(self._set_expendable(persistence_id, to_sequence_nr))
+
     def highest_sequence_nr(self, persistence_id: str) -> "Future[int]":
         return self._stream.run(self._number(persistence_id, True))
 
@@ -107,6 +117,44 @@ class NatsJournal(Journal):
         from perdure.nats.listing import persistence_ids
 
         return self._stream.run(persistence_ids(self))
+
+    def _shed(self) -> bool:
+        """For a member that is short of heap. True if calls under way hold more."""
+        self._heads.clear()
+        self._cursors.clear()
+        return bool(self._stream.client._requests)
+
+    def _reclaim(self, full_stream: object) -> "Future[bool]":
+        if full_stream and getattr(full_stream, "name", "") != self._stream.name:
+            return ready(False)
+        # One for all who wait, or each would delete its share.
+        if self._reclaiming._value is not PENDING:
+            module = load("perdure.nats", "reclaim", ())
+            self._reclaiming = self._stream.run(module.reclaim(self))
+        return self._reclaiming
+
+    def _expendable(self, name: str) -> "Steps[int]":
+        found = yield from self._stream.last(self._stream.subject(name) + "=")
+        fields = found and self._stream.fields(found, ">Q")
+        mark: int = fields[0] if fields else 0
+        return mark
+
+    def _set_expendable(self, name: str, number: int) -> "Steps[None]":
+        stream, keep = self._stream, 0
+        subject = stream.subject(name) + "="
+        before = yield from self._expendable(name)
+        if number == before:
+            return
+        try:
+            if number:
+                yield from stream.add(subject, struct.pack(">Q", number), None)
+                keep = 1
+        except JetStreamError as error:
+            if error.code not in FULL:
+                raise
+            if number > before:
+                return  # A mark that is too low loses nothing, and nor does none.
+        yield from stream.api("STREAM.PURGE", {"filter": subject, "keep": keep})
 
     def _replay_some(
         self, name: str, first: int, last: int, limit: int, enough: int = _BATCH_BYTES
@@ -174,8 +222,7 @@ class NatsJournal(Journal):
             except (codec.CodecError, MessageTooLarge) as error:
                 raise WriteRejected("a write of %r: %s" % (name, error))
             except JetStreamError as error:
-                # No room in the account, on the server, for the message, in the stream.
-                if error.code in (10002, 10023, 10054, 10077):
+                if error.code in FULL or error.code == 10054:  # Over its size limit.
                     kind = WriteRejected if error.code == 10054 else JournalFull
                     raise kind("a write of %r: %s" % (name, error))
                 raise
@@ -193,7 +240,15 @@ class NatsJournal(Journal):
                 return None
             head.owner = head.owner if owner is None else owner
             body = _header((highest, highest, deleted_to, 0), head.owner, head.writer)
-            place = yield from stream.add(subject, body, head.fence)
+            try:
+                options = {"reclaims": 0} if owner is None else {}
+                place = yield from stream.add(subject, body, head.fence, **options)
+            except JetStreamError as error:
+                if owner is not None or error.code not in FULL or tries == _TRIES - 1:
+                    raise
+                # The marker itself needs room, so the events have to go first.
+                yield from self._purge(subject, deleted_to, head.place)
+                continue
             if place:
                 break
             if owner and not tries & 1:
@@ -208,10 +263,15 @@ class NatsJournal(Journal):
             yield from stream.remove(marker)
         if owner is not None:
             return deleted_to
-        place = yield from self._seek(subject, deleted_to + 1, place)
-        if place > 1:  # To the server, 1 means all.
-            yield from stream.api("STREAM.PURGE", {"filter": subject, "seq": place})
+        yield from self._purge(subject, deleted_to, place)
         return None
+
+    def _purge(self, subject: str, deleted_to: int, last_place: int) -> "Steps[None]":
+        place = yield from self._seek(subject, deleted_to + 1, last_place)
+        if place > 1:  # To the server, 1 means all.
+            yield from self._stream.api(
+                "STREAM.PURGE", {"filter": subject, "seq": place}
+            )
 
     def _replay(
         self, name: str, number: int, last: int, limit: int, enough: int

@@ -56,7 +56,9 @@ class StoreStream(Stream):
         self.client._system._signal(self._drive, future)
         return future
 
-    def add(self, subject: str, body: bytes, fence: "int | None") -> "Steps[int]":
+    def add(
+        self, subject: str, body: bytes, fence: "int | None", **options: "Any"
+    ) -> "Steps[int]":
         client = self.client
         # It has to come back, too: in Base64, inside JSON.
         room = (client._max_in - len(subject) - 400) // 4 * 3
@@ -66,7 +68,7 @@ class StoreStream(Stream):
                 % (len(body), room)
             )
         start = self._magic + b"\x01" + client._system.toolbox.random_bytes(8)
-        return self.append(subject, start + body, fence)
+        return self.append(subject, start + body, fence, **options)
 
     def fields(self, found: "Stored", layout: str) -> "Any":
         """The numbers after the common start. None, and counted, for a stranger's."""
