@@ -14,6 +14,7 @@ from pathlib import Path
 
 import cbor2
 import nats
+import pytest
 
 from dev import loopback
 from dev.crowd import KEY, SERVER_CONFIG, Crowd
@@ -59,6 +60,23 @@ class FaultRun:
         self._serial = itertools.count()
         self._asked = {}
         self.replies = []
+        # The requests whose errors said that they had not run.
+        self.denied = []
+
+    @contextlib.contextmanager
+    def resending_payloads(self):
+        """The client meets silence with the whole request, as release 0.2.0 did."""
+        core = self._client.cluster._core
+
+        def send(address, message, left_ms):
+            message[5] = core.requests.pending[message[2]].payload
+            type(core).send(core, address, message, left_ms)
+
+        core.send = send
+        try:
+            yield
+        finally:
+            del core.send
 
     def _show_logs(self):
         for name, member in self.members.items():
@@ -67,15 +85,20 @@ class FaultRun:
     def _keep_asking(self):
         self._crowd.run_for(0.05)
         for ledger in LEDGERS:
-            with contextlib.suppress(ClusterError):
-                if ledger in self._asked:
-                    if (reply := self._asked[ledger].poll()) is PENDING:
+            if ledger in self._asked:
+                entry, request = self._asked[ledger]
+                try:
+                    if (reply := request.poll()) is PENDING:
                         continue
                     self.replies.append(reply)
-            # One attempt, since a retry may rightly run again on the next activation.
+                except ClusterError as error:
+                    if not error.may_have_run:
+                        self.denied.append(entry)
             entry = f"request-{next(self._serial)}"
-            request = self._client.cluster.request("ledger", ledger, entry, 2000, 1)
-            self._asked[ledger] = request
+            self._asked[ledger] = entry, self._request(ledger, entry)
+
+    def _request(self, ledger, entry, timeout_ms=None):
+        return self._client.cluster.request("ledger", ledger, entry, timeout_ms)
 
     def recover(self, names=NAMES):
         """Goes on until each ledger has answered anew, from its owner among `names`."""
@@ -105,6 +128,26 @@ class FaultRun:
             self.members[name].kill()
             self.members[name].start()
         self.recover()
+
+    def reboot_before_a_reply(self):
+        """Returns the entry that a member stored just before it lost its power."""
+        name = self.chance.choice(NAMES)
+        ledger = LEDGERS[2 * NAMES.index(name)]
+        entry = f"unanswered-{next(self._serial)}"
+        # Time enough for the member to be back before the last attempt.
+        request = self._request(ledger, entry, 12_000)
+
+        def is_stored():
+            return any(r[2] == entry for r in self._receipts_of(name))
+
+        self._crowd.run_until(is_stored, PATIENCE_S)
+        self.members[name].kill()
+        self.members[name].start()
+        with pytest.raises(ClusterError) as failure:
+            self._crowd.result(request)
+        assert failure.value.may_have_run
+        self.recover()
+        return entry
 
     def _leases_are_fresh(self):
         self._keep_asking()
@@ -181,7 +224,7 @@ def events_in(message):
         at += 8 + size + extra
 
 
-def violations(messages, receipts):
+def violations(messages, receipts, denied=()):
     events = [event for message in messages for event in events_in(message)]
     stored, found = set(events), []
     writers = defaultdict(set)
@@ -191,5 +234,6 @@ def violations(messages, receipts):
             found.append(f"missing: {entry} as {number} of {ledger}")
     for what in [event[:2] for event in events], [event[2] for event in events]:
         found += [f"twice: {key}" for key, n in Counter(what).items() if n > 1]
+    found += [f"denied: {e}" for e in {event[2] for event in events} & set(denied)]
     found += [f"two writers: {key}" for key, w in writers.items() if len(w) > 1]
     return found

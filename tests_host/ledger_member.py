@@ -35,7 +35,7 @@ class Ledger(PersistentActor):
         acknowledged.flush()
         if entry.startswith(self.activation):
             self.on_recovery_completed()
-        else:
+        elif not entry.startswith("unanswered"):
             self.reply(receipt)
 
     def receive_recover(self, entry):

@@ -9,7 +9,7 @@ from dev import loopback
 from dev.crowd import KEY, SERVER_CONFIG
 from dev.servers import NatsServer
 from fleet_support import client_of, wait_for_members
-from perdure.cluster import RequestFailed
+from perdure_tools.errors import CommandError
 
 MAIN = Path(__file__).parents[1] / "fleet/crowded_member.py"
 PATIENCE_MS = 60_000
@@ -42,7 +42,7 @@ def member(request, tmp_path, micropython32, library):
 
 
 def test_idle_persistent_actors_make_way_for_others(member):
-    board, client = member
+    _, client = member
     for total in 1, 2, 3:
         futures = [
             client.cluster.request("meter", f"m{number}", 1, PATIENCE_MS)
@@ -54,9 +54,9 @@ def test_idle_persistent_actors_make_way_for_others(member):
 
 
 def test_actors_that_cannot_make_way_are_refused_before_the_heap_runs_out(member):
-    board, client = member
-    with pytest.raises(RequestFailed, match="its heap has no room") as refusal:
+    _, client = member
+    with pytest.raises(CommandError, match="its heap has no room") as refusal:
         for number in range(79):
             client.wait(client.cluster.request("hoard", str(number), 1, PATIENCE_MS))
-    assert number > 16 and not refusal.value.may_have_run
+    assert number > 16 and not refusal.value.__context__.may_have_run
     assert client.wait(client.cluster.request("hoard", "0", 7, PATIENCE_MS)) == 7

@@ -14,6 +14,7 @@ def test_a_fleet_keeps_its_history_through_many_faults(tmp_path, micropython32, 
         faults = 4 * [
             run.kill_one_and_pause_another,
             run.reboot_members,
+            run.reboot_before_a_reply,
             run.kill_a_leader,
             lambda: run.kill_a_leader(LEASES),
             lambda: run.kill_a_leader(None),
@@ -25,4 +26,4 @@ def test_a_fleet_keeps_its_history_through_many_faults(tmp_path, micropython32, 
         for fault in faults:
             fault()
         receipts = run.finish()
-        assert violations(run.observe(read_messages), receipts) == []
+        assert violations(run.observe(read_messages), receipts, run.denied) == []

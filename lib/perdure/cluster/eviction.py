@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 # Kept free for frames, replies and the app, whatever the actors do.
 _RESERVE_BYTES = 12288
+# For the state that a busy actor may yet build, as when it recovers.
+_GROWTH_BYTES = 4096
 # How long a stopped actor's last calls to a server are waited for, and in what steps.
 _LINGER_MS, _POLL_MS = 1000, 5
 
@@ -49,37 +51,40 @@ class Eviction:
     def _admit(self, _: None) -> None:
         self._is_due = is_full = False
         placement, waiting, at = self._placement, self.waiting, 0
-        core = placement.core
+        config, lookup = placement.core.config, placement.core.identity_lookup
         while at < len(waiting):
             caller, key, message, flags = waiting[at]
             activation = placement.activations.get(key)
             if not caller._is_alive():
-                del waiting[at]
-                continue
-            if (
-                placement.on_empty
-                or core.identity_lookup.get(key) != core.config.member_name
-            ):
-                caller.refuse("is no longer the owner")
-                continue
-            if activation:
+                must_wait = False
+            elif activation:
                 must_wait = activation.stop_by_ms > 0
-            elif key in placement.claims:
+            elif key in placement.claims or placement.on_empty:
                 must_wait = False
             else:
                 must_wait = is_full = is_full or self._make_room()
             if must_wait:
                 at += 1
+                continue
+            if not caller._is_alive():
+                pass
+            elif placement.on_empty or lookup.get(key) != config.member_name:
+                caller.refuse("is no longer the owner")
             else:
-                # If this runs out of heap, the request is still here for the next look.
                 placement.deliver(key, message, caller, flags)
-                del waiting[at]
+            # Only now, so that it is still here if that ran out of heap.
+            del waiting[at]
 
     def _make_room(self) -> bool:
         """True if there is none for another actor now, but will be."""
         placement = self._placement
+        core, claims = placement.core, len(placement.claims)
+        count = len(placement.activations) + claims
+        has_place = count < core.config.max_activations
+        if has_place and self._has_heap_for(count, count):
+            return False  # Without a look at each of a laptop's thousands.
         # Those that have yet to start may turn out to be persistent.
-        writers = busy = len(placement.claims)
+        writers = busy = claims
         oldest = None
         for activation in placement.activations.values():
             actor = activation.cell._actor
@@ -90,11 +95,7 @@ class Eviction:
                 elif activation.idle_timeout_ms():
                     if not oldest or activation.used_ms < oldest.used_ms:
                         oldest = activation
-        count = len(placement.activations) + len(placement.claims)
-        core = placement.core
-        if count < core.config.max_activations and _has_heap(
-            _RESERVE_BYTES + self._working_bytes * (writers + 1)
-        ):
+        if has_place and self._has_heap_for(writers, busy):
             return False
         now_ms = core.system.toolbox.now_ms()
         if oldest:
@@ -106,6 +107,10 @@ class Eviction:
             core.system._scheduler.cancel(self._alarm)
             self._alarm = core.after(_POLL_MS, self.look_again, None)
         return True
+
+    def _has_heap_for(self, writers: int, busy: int) -> bool:
+        working_bytes = self._working_bytes * (writers + 1)
+        return _has_heap(_RESERVE_BYTES + working_bytes + _GROWTH_BYTES * busy)
 
 
 def _is_idle(activation: "Activation") -> bool:
