@@ -15,6 +15,9 @@ _MAX_SOURCES = 1024
 class Forwarded:
     """One event from an outbox. It is resent until answered with `Confirmed`."""
 
+    # Tells the sender's journal from others under the same source, if it is known.
+    origin = ""
+
     def __init__(self, source: str, sequence_nr: int, payload: "Any") -> None:
         self.source = source
         self.sequence_nr = sequence_nr
@@ -36,7 +39,16 @@ def persist_once(
     source, number = forwarded.source, forwarded.sequence_nr
     # An outbox sends in order, so the newest number says all there is to know.
     received = base._received or {}
-    if number <= received.get(source, 0):
+    if forwarded.origin:
+        source += "@" + forwarded.origin
+    newest = received.get(source, 0)
+    if not newest and not forwarded.origin:
+        # An outbox that has lost its offset may have lost its origin with it.
+        prefix = source + "@"
+        newest = max(
+            [received[key] for key in received if key.startswith(prefix)] + [0]
+        )
+    if number <= newest:
         actor.reply(Confirmed(number))
         return False
     if source not in received and len(received) == _MAX_SOURCES:
