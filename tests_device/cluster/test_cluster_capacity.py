@@ -82,15 +82,25 @@ def test_31_an_actor_that_would_lose_something_does_not_make_way():
         def pre_start(self):
             InterruptCounter(self.ref)
 
+    class Listening(Ledger):
+        def pre_start(self):
+            self.system.cluster.subscribe("news", self.ref)
+
+    class Parent(Ledger):
+        def pre_start(self):
+            self.spawn(lambda: Timed("child"))
+
     class Staying(Ledger):
         idle_timeout_ms = None
 
-    for kind in Timed, Wired, Staying, lambda name: Tally(name, []):
-        fleet = ledgers(kind, max_activations=1)
+    for kind in Timed, Wired, Listening, Parent, Staying, lambda name: Tally(name, []):
+        limit = 2 if kind is Listening else 1  # Its topic takes a place.
+        fleet = ledgers(kind, max_activations=limit)
         ask(fleet, "a", "x", 1)
-        with raises(RequestFailed, "is full: max_activations is 1"):
+        fleet.run_for(100)
+        with raises(RequestFailed, "is full: max_activations is %d" % limit):
             ask(fleet, "a", "y", 1)
-        assert active(fleet) == "x"
+        assert "x" in active(fleet)
 
 
 def test_31_an_actor_that_counts_interrupts_is_never_idle():

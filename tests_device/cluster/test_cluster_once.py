@@ -2,10 +2,11 @@
 
 from cluster_simulation import Ledger, shared_stores
 from cluster_support import ask, logged, new_fleet, owned_by
-from perdure import PENDING, Actor
+from perdure import PENDING, Actor, AskTimeout
 from perdure.cluster import ClusterError
 from perdure.device import InterruptCounter
 from perdure.testkit import ScriptedStore
+from support import raises
 
 KINDS, AT_A = {"tally": Ledger}, {"tally": lambda _: "a"}
 
@@ -145,6 +146,34 @@ def test_an_error_says_whether_the_request_may_have_run():
     ):
         future = fleet["b"].request(kind, identity, message)
         assert error_of(fleet, future).may_have_run is may_have_run, message
+
+
+def test_a_rejected_write_fails_its_request_at_once():
+    class Unstorable(Ledger):
+        def receive_command(self, command):
+            self.persist(object(), self.stored)
+
+    fleet = new_fleet("ab", kinds={"tally": Unstorable}, homes=AT_A, flash_blocks=8)
+    for caller in "ab":
+        start_ms = fleet.now_ms
+        error = error_of(fleet, fleet[caller].request("tally", "x", 1))
+        assert "'a' ran it, and met WriteRejected: event" in error.reason
+        assert fleet.now_ms - start_ms < 100
+
+    here, there = [fleet[name].cluster._core.remote for name in "ba"]
+    there.expose("ledger", fleet["a"].system.spawn(lambda: Unstorable("exposed")))
+    with raises(AskTimeout, "a/ledger met WriteRejected: event 1"):
+        fleet.wait(here.ref("a", "ledger").ask(1), 100)
+
+
+def test_a_refusal_holds_none_of_the_owner_s_secrets():
+    def unfit(identity):
+        raise ValueError("the token s3cret is wrong")
+
+    fleet = new_fleet("ab", kinds={"tally": unfit}, homes=AT_A)
+    fleet["a"].toolbox._secrets = ("s3cret",)
+    error = error_of(fleet, fleet["b"].request("tally", "x", 1))
+    assert "the token *** is wrong" in error.reason
 
 
 def test_a_board_s_own_pulses_are_stored_however_long_another_handler_blocks():

@@ -112,3 +112,30 @@ def test_a_mark_can_be_lowered_when_there_is_no_room(boot):
         m.client._reclaimers = reclaimers
         fill(m, "another log")
         assert len(m.wait(m.journal.replay_messages("p", 1, MAX, MAX))) == 10
+
+
+def skip_ahead(member, minutes):
+    """Run with the system's clock that far on, a second at a time."""
+    toolbox = member.system.toolbox
+    now_ms = toolbox.now_ms
+    for second in range(60 * minutes):
+        toolbox.now_ms = lambda second=second: now_ms() + 1000 * second
+        member.system.run_until_idle()
+
+
+def test_an_actor_waits_out_an_outage_at_its_start_and_in_a_write(nats_server):
+    nats_server.kill()
+    with Member(url=nats_server.url) as m:
+        meter = m.system.spawn(lambda: Meter("meter"))
+        for litres in 5, 10:
+            meter.tell(5)
+            skip_ahead(m, minutes=5)
+            nats_server.start()
+            assert m.ask(meter, 0)[0] == litres
+            nats_server.kill()
+        # A shutdown does not wait for ever.
+        meter.tell(5)
+        skip_ahead(m, minutes=1)
+        m.system.stop(m.system._user)
+        skip_ahead(m, minutes=1)
+        assert m.system._finished

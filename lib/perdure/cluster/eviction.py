@@ -94,7 +94,8 @@ class Eviction:
                     busy += 1
                 elif activation.idle_timeout_ms():
                     if not oldest or activation.used_ms < oldest.used_ms:
-                        oldest = activation
+                        if not activation.has_other_work():
+                            oldest = activation
         if has_place and self._has_heap_for(writers, busy):
             return False
         now_ms = core.system.toolbox.now_ms()

@@ -63,7 +63,8 @@ class Caller(ActorRef):
 
     def refuse(self, why: str, retry: "bool | None" = True) -> None:
         """True: it has not run. None: nor would a retry. False: it may have run."""
-        self.answer((retry, "%r %s" % (self._core.config.member_name, why[:400])))
+        why = self._core.remote._without_secrets(why)[:400]
+        self.answer((retry, "%r %s" % (self._core.config.member_name, why)))
 
     def answer(self, reply: "tuple[Any, ...]") -> None:
         self.reply = reply
@@ -113,14 +114,24 @@ class Activation:
         return actor
 
     def idle_timeout_ms(self) -> "int | None":
-        """None while it has work that does not come as requests."""
-        cell, core = self.cell, self._placement.core
-        for source in core.system._interrupt_sources:
-            if source._cell is cell:
-                return None
-        if cell._timers or cell._stash:
-            return None
-        return getattr(cell._actor, "idle_timeout_ms", core.config.idle_timeout_ms)
+        default_ms = self._placement.core.config.idle_timeout_ms
+        return getattr(self.cell._actor, "idle_timeout_ms", default_ms)
+
+    def has_other_work(self) -> bool:
+        """Whether it, or an actor beneath it, awaits anything but requests."""
+        core, cells = self._placement.core, [self.cell]
+        system = core.system
+        awaiting: list[object] = [each._cell for each in system._interrupt_sources]
+        for subscribers in core.pub_sub.subscribers.values() if core.pub_sub else ():
+            awaiting += subscribers
+        for connection in system._polled:
+            awaiting += getattr(connection, "_subscribers", list)()
+        while cells:
+            cell = cells.pop()
+            if cell._timers or cell._stash or cell in awaiting:
+                return True
+            cells += lifecycle.children_of(cell)
+        return False
 
     def drain(self) -> None:
         if not self.stop_by_ms:
@@ -339,7 +350,8 @@ class Placement:
                 if now_ms >= activation.stop_by_ms:
                     lifecycle.stop(activation.cell)
             elif idle_ms and now_ms - activation.used_ms >= idle_ms:
-                activation.drain()
+                if not activation.has_other_work():
+                    activation.drain()
         if self.eviction:
             self.eviction.look_again()
 

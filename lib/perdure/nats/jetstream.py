@@ -4,6 +4,7 @@ import json
 from binascii import a2b_base64, hexlify
 
 from perdure._tcp import unescape
+from perdure.actor.cell import STOPPING
 from perdure.actor.ref import check_ms
 from perdure.future import Future
 from perdure.nats.errors import JetStreamError, NatsUnavailable, NoResponders
@@ -45,6 +46,8 @@ class Stream:
 
     config: "Any" = None  # The server's, once it is known.
     _opening: "Future[None] | None" = None
+    # If so, `timeout_ms` counts only from the start of the system's shutdown.
+    is_patient = False
 
     def __init__(
         self,
@@ -155,7 +158,7 @@ class Stream:
     def _call(
         self, subject: str, data: bytes, headers: "Headers", doubts: "list[Exception]"
     ) -> "Steps[Any]":
-        """`doubts` gets an entry for each try that may have had its effect unseen."""
+        """`doubts` gets the error of the last try that may have had its effect unseen."""
         system = self.client._system
         end_ms = system.toolbox.now_ms() + self.timeout_ms
         try_ms = _FIRST_TRY_MS
@@ -179,8 +182,10 @@ class Stream:
                 elif code is not None and code not in _PASSING:
                     raise
                 elif sent:
-                    doubts.append(error)
+                    doubts[:] = [error]
                     try_ms += 500  # The link may be slow, and the message large.
+                if self.is_patient and not system._user._state & STOPPING:
+                    end_ms = system.toolbox.now_ms() + self.timeout_ms
                 left_ms = end_ms - system.toolbox.now_ms()
                 if left_ms <= rest_ms or system._finished:
                     raise NatsUnavailable("%s is out of reach: %s" % (self.name, error))

@@ -54,7 +54,8 @@ class _Head:
 class NatsJournal(Journal):
     """Keeps events in the stream `<namespace>-journal`, which it makes if need be.
 
-    A call tries on through reconnections and elections for `timeout_ms`.
+    A call tries on through reconnections and elections for `timeout_ms`. With None
+    that is 15 s, and for as long as it takes once a system's actors use the journal.
     """
 
     shared = True
@@ -67,13 +68,12 @@ class NatsJournal(Journal):
         client: "NatsClient",
         namespace: str = "perdure",
         replicas: int = 1,
-        timeout_ms: int = 15_000,
+        timeout_ms: "int | None" = None,
     ) -> None:
         self._stream = StoreStream(
             client, namespace, "journal", replicas, timeout_ms, b"PDJ", JournalError
         )
-        # Longer than its own, so that an actor hears the cause, not just of a timeout.
-        self._patience_ms = timeout_ms + 5000
+        self._patience_ms = self._stream.patience_ms
         # Both only save round trips. The fence catches an entry that is out of date.
         self._heads: dict[str, _Head] = {}
         self._cursors: dict[str, tuple[int, int]] = {}

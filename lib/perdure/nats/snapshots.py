@@ -33,11 +33,12 @@ class NatsSnapshotStore(SnapshotStore):
         client: "NatsClient",
         namespace: str = "perdure",
         replicas: int = 1,
-        timeout_ms: int = 15_000,
+        timeout_ms: "int | None" = None,
     ) -> None:
         self._stream = StoreStream(
             client, namespace, "snapshots", replicas, timeout_ms, b"PDS", SnapshotError
         )
+        self._patience_ms = self._stream.patience_ms
 
     def save_snapshot(self, metadata: SnapshotMetadata, data: object) -> "Future[None]":
         return self._stream.run(self._save(metadata, data))

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from perdure.nats.client import NatsClient
     from perdure.nats.jetstream import Steps, Stored, T
 
+_TIMEOUT_MS = 15_000
+_NEVER_MS = 1 << 48
+
 
 class StoreStream(Stream):
     """One subject for each persistence id. A message begins with `start`, a version
@@ -24,19 +27,21 @@ class StoreStream(Stream):
         namespace: str,
         kind: str,
         replicas: int,
-        timeout_ms: int,
+        timeout_ms: "int | None",
         start: bytes,
         error: "type[Exception]",
     ) -> None:
         self.prefix = namespace + "." + kind + "."
         self._magic = start
         self._error_type = error
+        # Longer than its own, so that an actor hears the cause, not just of a timeout.
+        self.patience_ms = _NEVER_MS if timeout_ms is None else timeout_ms + 5000
         super().__init__(
             client,
             (namespace or ".") + "-" + kind,
             [self.prefix + "*"],
             replicas,
-            timeout_ms,
+            _TIMEOUT_MS if timeout_ms is None else timeout_ms,
             storage="file",
             retention="limits",
             discard="new",
@@ -45,6 +50,10 @@ class StoreStream(Stream):
             max_msgs=-1,
             max_msgs_per_subject=-1,
         )
+
+    def serve_actors(self) -> None:
+        """An actor would stop at a timeout, so by default it waits out an outage."""
+        self.is_patient = self.patience_ms == _NEVER_MS
 
     def subject(self, persistence_id: str) -> str:
         return self.prefix + token(persistence_id)

@@ -17,6 +17,8 @@ def fence(extension: "Any") -> None:
         return
     extension._journal._replay_by = "_replay_some"
     for actor in extension._journal, extension._snapshots:
+        if hasattr(actor._store, "_stream"):
+            actor._store._stream.serve_actors()
 
         def serve(request: "Any", actor: "Any" = actor) -> object:
             # An actor numbers its writes and its recovery's requests, and no others.

@@ -109,10 +109,16 @@ class RemoteExtension(Node):
                         return True
         return False
 
+    def _without_secrets(self, text: str) -> str:
+        """For an error's text that a peer is sent, since frames are not encrypted."""
+        for secret in getattr(self._system.toolbox, "_secrets", ()):
+            text = text.replace(secret, "***")
+        return text
+
     def _bounce(self, sender: "ActorRef | None", why: str) -> None:
         """Tell a sender that awaits a reply why none will come."""
         if sender:
-            self._refs().bounce(sender, why)
+            self._refs().bounce(sender, self._without_secrets(why))
 
     def _post(
         self,
