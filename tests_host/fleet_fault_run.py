@@ -146,6 +146,7 @@ class FaultRun:
         with pytest.raises(ClusterError) as failure:
             self._crowd.result(request)
         assert failure.value.may_have_run
+        self._asked.clear()  # Their replies may be the last boot's.
         self.recover()
         return entry
 
