@@ -43,13 +43,17 @@ def finish(future):
 
 
 class WriteOnceFlash(SimulatedFlash):
-    """Insists that a program, but for its padding, lands on blank bytes."""
+    """Insists that a program lands on blank bytes, repeats them or zeroes them."""
 
     def writeblocks(self, block, data, offset):
         rest = bytes(data).lstrip(b"\xff")
         start = block * self.block_size + offset + len(data) - len(rest)
-        beneath = self._load(start, len(rest.rstrip(b"\xff")))
-        assert not beneath.strip(b"\xff"), "programmed twice in block %d" % block
+        rest = rest.rstrip(b"\xff")
+        beneath = self._load(start, len(rest))
+        if beneath.strip(b"\xff"):
+            wanted = int.from_bytes(rest, "big")
+            kept = int.from_bytes(beneath, "big") & wanted == wanted
+            assert kept, "a 0 was to become a 1 in block %d" % block
         super().writeblocks(block, data, offset)
 
 
@@ -61,6 +65,7 @@ def fresh(block_count=16, **options):
 def copy_of(flash, seed=0):
     copy = WriteOnceFlash(flash.block_count, flash.block_size, flash.program_size, seed)
     copy._blocks = [bytearray(block) for block in flash._blocks]
+    copy._marginal = [list(cut) for cut in flash._marginal]
     return copy
 
 
@@ -161,17 +166,26 @@ def observe(store, name):
 
 
 class Traffic:
-    """Seeded operations on several ids, which keep about `budget` bytes live."""
+    """Seeded operations on several ids, which keep about `budget` bytes live.
 
-    def __init__(self, seed, budget, names=("meter", "valve", "door", "é" * 100)):
+    With `history`, the first id's events are made expendable rather than deleted.
+    """
+
+    def __init__(
+        self, seed, budget, names=("meter", "valve", "door", "é" * 100), history=False
+    ):
         self.dice = Dice(seed)
         self.budget = budget
         self.model = {name: EMPTY for name in names}
         self._names = names
+        self._history = history
+        self._expendable_to = 0
         self._writer = "first"
 
     def _weight(self, name):
         _, _, stored, snapshots = self.model[name]
+        if name == self._names[0]:
+            stored = tuple(row for row in stored if row[0] > self._expendable_to)
         return sum(len(row[-1]) + 24 for row in stored + snapshots)
 
     def plan(self):
@@ -203,6 +217,10 @@ class Traffic:
             return name, state, lambda s: s.snapshots.save_snapshot(about, data)
         if kind < 18:
             last = dice.choice(stored + stored[-1:] * 2)[0] if stored else top
+            if self._history and name == self._names[0] and dice.below(20):
+                last = self._expendable_to = max(last, self._expendable_to)
+                state = self.model[name]
+                return name, state, lambda s: s.journal.mark_expendable(name, last)
             stored = tuple(row for row in stored if row[0] > last)
             state = top, max(deleted_to, last), stored, snapshots
             return name, state, lambda s: s.journal.delete_messages_to(name, last)
@@ -226,8 +244,25 @@ class Traffic:
             assert not deletion, error
             return False
         self.model[name] = state
+        if self._history:
+            first = self._names[0]
+            deleted_to = finish(store.journal.deleted_to(first))
+            self.model[first] = self._evicted(first, self.model[first], deleted_to)
         return True
+
+    def _evicted(self, name, state, deleted_to):
+        """The state without its events up to `deleted_to`, if those are expendable."""
+        if name != self._names[0] or not state[1] < deleted_to <= self._expendable_to:
+            return state
+        kept = tuple(row for row in state[2] if row[0] > deleted_to)
+        return state[0], deleted_to, kept, state[3]
+
+    def expect(self, store, name, *states):
+        """The id's state in the store, which must be one of these."""
+        found = observe(store, name)
+        assert any(found == self._evicted(name, x, found[1]) for x in states), name
+        return found
 
     def check(self, store):
         for name in self.model:
-            assert observe(store, name) == self.model[name], name
+            self.expect(store, name, self.model[name])

@@ -4,10 +4,9 @@ The sweep shows that any one cut is survived. This shows that their traces do no
 up to a loss, or to a store that can no longer write.
 """
 
-from flash_model import Dice, Traffic, WriteOnceFlash, observe
+from flash_model import Dice, Traffic, WriteOnceFlash
 from perdure.flash import FlashStore
-from perdure.persistence import JournalError, SnapshotError
-from perdure.testkit.nor_flash import TEARS, PowerCut
+from perdure.testkit.nor_flash import MARGINAL_TEARS, TEARS, PowerCut
 
 FAULTS = (PowerCut, OSError, KeyboardInterrupt, MemoryError)
 
@@ -15,11 +14,13 @@ FAULTS = (PowerCut, OSError, KeyboardInterrupt, MemoryError)
 class Ordeal:
     """`faults` strike inside programs and erases. `worn` blocks fail for good."""
 
-    def __init__(self, seed, blocks, budget, faults=FAULTS, worn=0, ids=0):
+    def __init__(
+        self, seed, blocks, budget, faults=FAULTS, worn=0, ids=0, history=False
+    ):
         self.flash = WriteOnceFlash(blocks, seed=seed)
         self.store = FlashStore(self.flash, store_id=seed)
         names = [tuple("id %d" % at for at in range(ids))] if ids else []
-        self.traffic = Traffic(seed, budget, *names)
+        self.traffic = Traffic(seed, budget, *names, history=history)
         self.struck = self.refused = 0
         self._dice = Dice(seed + 1)
         self._faults = faults
@@ -43,7 +44,9 @@ class Ordeal:
 
     def _arm(self, fault):
         dice = self._dice
-        when = 1 + dice.below(dice.choice((1, 3, 12))), dice.choice(TEARS)
+        when = 1 + dice.below(dice.choice((1, 3, 12))), dice.choice(
+            TEARS + MARGINAL_TEARS
+        )
         if fault is PowerCut:
             self.flash.cut_power(*when)
         else:
@@ -57,11 +60,8 @@ class Ordeal:
         except PowerCut:
             self.flash.power_on()
             self.store = FlashStore(self.flash)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, MemoryError):
             pass
-        except (JournalError, SnapshotError) as error:
-            assert "MemoryError" in str(error), error
         self.struck += 1
-        found = observe(self.store, name)
-        assert found in (self.traffic.model[name], after), "half an operation"
-        self.traffic.model[name] = found
+        model = self.traffic.model
+        model[name] = self.traffic.expect(self.store, name, model[name], after)

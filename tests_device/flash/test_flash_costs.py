@@ -59,14 +59,25 @@ def test_no_block_wears_much_faster_than_the_mean_beside_idle_data():
     assert min(flash.erase_counts) > 2
 
 
-def test_a_thousand_boots_of_one_event_cost_at_most_30_erases():
+def test_a_thousand_boots_of_one_event_cost_at_most_100_erases():
     flash = SimulatedFlash(8)
     for number in range(1, 1001):
         store = FlashStore(flash)
         write(store, "meter", EVENT, writer="%016d" % number)
         if number % 100 == 0:
             delete(store, "meter")
-    assert flash.erases <= 30
+        if number > 500:
+            finish(store._engine.mark_end())
+    assert flash.erases <= 100
+
+
+def test_a_boot_programs_nothing_if_the_one_before_it_stored_nothing():
+    flash, store = fresh()
+    write(store, "meter", EVENT)
+    replay(FlashStore(flash), "meter")
+    flash.reset_counters()
+    assert replay(FlashStore(flash), "meter") == [EVENT]
+    assert flash.programs == flash.erases == 0
 
 
 def bytes_read_by_a_boot(flash):

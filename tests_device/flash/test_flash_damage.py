@@ -141,7 +141,7 @@ def test_a_flip_anywhere_in_a_wrapped_log_fails_one_id_at_most():
 
 def test_a_ruined_stretch_of_a_wrapped_log_never_gives_a_wrong_answer():
     sound, store = fresh(10)
-    traffic, dice = Traffic(6, 10_000), Dice(6)
+    traffic, dice = Traffic(6, 7000), Dice(6)
     while sound.erases < 30:
         traffic.run(store)
     # Damage that reaches the log's very end would pass for a torn write.

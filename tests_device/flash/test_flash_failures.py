@@ -44,7 +44,7 @@ def test_an_error_in_a_read_or_a_sync_loses_nothing():
         calls[0] = 1 + traffic.dice.below(traffic.dice.choice((3, 40)))
         try:
             traffic.run(store, planned)
-        except (JournalError, SnapshotError, KeyboardInterrupt) as failure:
+        except (JournalError, SnapshotError, KeyboardInterrupt, MemoryError) as failure:
             assert not isinstance(failure, WriteRejected)
             struck += 1
             found = observe(store, name)

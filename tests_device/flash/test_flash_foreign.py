@@ -53,9 +53,9 @@ def test_events_that_look_like_a_filesystem_are_only_events():
 def test_a_newer_format_is_refused_even_if_one_block_has_it():
     flash, store = fresh()
     churn(store, 20)
-    label = b"PRDR\x02" + bytes(31)
+    label = b"PRDR\x03" + bytes(31)
     overwrite(flash, 3, 0, label + struct.pack("<I", crc32(label)))
-    assert_refused(flash, "format version 2")
+    assert_refused(flash, "format version 3")
 
 
 def test_a_journal_that_has_lost_its_only_header_is_not_formatted():

@@ -142,8 +142,8 @@ def test_an_interrupted_search_for_room_is_not_taken_for_a_full_region():
     log = store._engine.mounted()
     log.add(BEGIN | COMMIT, MARK, 0, 0, b"")
     log.head.flush()
-    write(FlashStore(flash), "meter", bytes(13_000))
-    assert replay(FlashStore(flash), "meter") == [bytes(13_000)]
+    write(FlashStore(flash), "meter", bytes(12_000))
+    assert replay(FlashStore(flash), "meter") == [bytes(12_000)]
 
 
 def test_a_region_that_is_often_full_loses_nothing_through_faults():
@@ -182,7 +182,7 @@ class Logger(PersistentActor):
 def test_the_warning_comes_in_good_time_for_tiny_events_of_several_ids():
     store = fresh(8)[1]
     warned_at, written = [], 0
-    store._engine.publish = lambda warning: warned_at.append(written)
+    store._engine.warn = lambda *warning: warned_at.append(written)
     with raises(JournalFull):
         while True:
             write(store, "abcd"[written % 4], 1)

@@ -64,6 +64,7 @@ def test_sixteen_kib_are_whole_or_absent_wherever_the_cut_falls():
             flash.cut_power(cuts + 1, TEARS[cuts % 5])
             try:
                 operate(FlashStore(flash))
+                flash.power_on()
                 break
             except PowerCut:
                 cuts += 1
@@ -72,15 +73,16 @@ def test_sixteen_kib_are_whole_or_absent_wherever_the_cut_falls():
         assert cuts > 25 and read(FlashStore(flash), "meter") == outcomes[1]
 
 
-def test_mounting_writes_nothing_even_after_a_cut():
+def test_clearing_up_after_a_cut_takes_one_erase_and_waits_for_a_request():
     flash, store = fresh()
-    flash.cut_power(4, "prefix")
+    flash.cut_power(2, "prefix")
     with raises(PowerCut):
         write(store, "meter", bytes(9000))
     flash.power_on()
     flash.reset_counters()
-    assert replay(FlashStore(flash), "meter") == []
-    assert flash.programs == flash.erases == 0
+    store = FlashStore(flash)
+    assert store.usage().used_bytes == flash.programs == flash.erases == 0
+    assert replay(store, "meter") == [] and flash.erases == 1
 
 
 def test_one_stray_bit_after_the_tail_is_never_programmed_over():

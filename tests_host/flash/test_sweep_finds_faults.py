@@ -3,10 +3,11 @@
 import pytest
 
 from flash_sweep import Sweep
-from perdure.flash import compaction, damage, layout, mount
+from perdure.flash import compaction, damage, layout, mount, settling
 from perdure.flash.blocks import Blocks
 from perdure.flash.log import Log
 from perdure.persistence import PersistenceError
+from perdure.testkit.nor_flash import MARGINAL_TEARS
 
 
 def commits_every_record(patch):
@@ -16,13 +17,7 @@ def commits_every_record(patch):
 
 
 def writes_on_after_a_torn_tail(patch):
-    cut_back = damage.cut_back
-
-    def forgetful(log, index, end):
-        cut_back(log, index, end)
-        log.torn = False
-
-    patch.setattr(damage, "cut_back", forgetful)
+    patch.setattr(settling, "_replace_head", lambda log, tail: (yield))
 
 
 def trusts_a_torn_header(patch):
@@ -40,11 +35,11 @@ def trusts_a_torn_header(patch):
 def takes_a_torn_write_for_damage(patch):
     scan = mount._scan
 
-    def suspicious(log):
-        index, end, clean = scan(log)
-        if not clean:
+    def suspicious(log, tail):
+        index = scan(log, tail)
+        if tail.torn:
             damage.record_lost(log, log.link >> 8, 0, 0)
-        return index, end, clean
+        return index
 
     patch.setattr(mount, "_scan", suspicious)
 
@@ -96,3 +91,46 @@ def test_the_sweep_catches_a_store_that(break_store, monkeypatch):
     assert Sweep(1, 8, 8000, one_in=10**12).run() == 0, "it must work without cuts"
     with pytest.raises((AssertionError, PersistenceError)):
         Sweep(1, 8, 8000, one_in=3).run()
+
+
+def leaves_the_last_operation_as_it_is(patch):
+    patch.setattr(settling, "_program_again", lambda log, tail: 0)
+
+
+def takes_a_blank_tail_for_blank(patch):
+    patch.setattr(settling, "SPACE_TO_BEGIN", 1 << 20)
+
+
+def begins_with_a_long_program(patch):
+    patch.setattr(Blocks, "begin_operation", Blocks.program)
+
+
+def never_opens_its_spacer(patch):
+    patch.setattr(Log, "unopened", property(lambda log: 0, lambda *_: None), False)
+
+
+def leaves_the_newest_header_as_it_is(patch):
+    patch.setattr(settling, "_adopt", lambda log, block, label: log.confirm(block))
+
+
+def erases_no_abandoned_block(patch):
+    patch.setattr(settling, "_erase_abandoned_blocks", lambda *_: (yield))
+
+
+@pytest.mark.parametrize(
+    "break_store",
+    [
+        leaves_the_last_operation_as_it_is,
+        takes_a_blank_tail_for_blank,
+        begins_with_a_long_program,
+        never_opens_its_spacer,
+        leaves_the_newest_header_as_it_is,
+        erases_no_abandoned_block,
+    ],
+)
+def test_marginal_cells_show_up_a_store_that(break_store, monkeypatch):
+    break_store(monkeypatch)
+    assert Sweep(1, 8, 8000, one_in=10**12).run() == 0, "it must work without cuts"
+    with pytest.raises((AssertionError, PersistenceError)):
+        for seed in range(1, 4):
+            Sweep(seed, 8, 8000, tears=MARGINAL_TEARS).run()

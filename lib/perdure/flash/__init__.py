@@ -9,10 +9,12 @@ if TYPE_CHECKING:
     from perdure.flash.usage import Usage as Usage
 
 _EXPORTS = (
-    "usage JournalNearlyFull Usage ",
+    "*usage JournalNearlyFull Usage ",
     "*blocks ",
     "*streams ",
     "*log ",
+    "*mount ",
+    "*room ",
     "*engine ",
     "*journal ",
     "store FlashStore ",

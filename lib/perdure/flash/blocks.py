@@ -4,14 +4,21 @@ import struct
 from binascii import crc32
 
 from perdure.flash.layout import (
+    CONFIRMED,
+    FIRST_PROGRAM,
     LABEL,
     LABEL_SIZE,
     MAGIC,
     MAP,
+    MAP_1,
     MAP_SIZE,
     MARK,
+    OPENED,
     OVERHEAD,
+    SETTLED,
     SOUND,
+    SPACER,
+    SPACER_SIZE,
     START,
     STATE,
     WIDE,
@@ -44,7 +51,8 @@ class Blocks:
         # How often `records` has met bytes that are neither a record nor blank.
         self.faults = 0
         # Blocks that failed. This outlives a remount, until a header retires them.
-        self.worn: "set[int]" = set()
+        # Not a set, which MicroPython corrupts if the heap runs out as it grows.
+        self.worn: "list[int]" = []
         # Not bytes, since a board hashes each new slice of those.
         self._blank = bytearray(b"\xff" * max(_CHUNK, program_size))
 
@@ -63,6 +71,11 @@ class Blocks:
         return True
 
     def program(self, block: int, offset: int, data: bytes) -> None:
+        self.program_blindly(block, offset, data)
+        if self.read(block, offset, len(data)) != data:
+            raise BlockFailed(block, None)
+
+    def program_blindly(self, block: int, offset: int, data: bytes) -> None:
         # A chip programs whole pages; 0xFF leaves the other bytes as they are.
         before = offset % self.program_size
         end = before + len(data)
@@ -74,7 +87,18 @@ class Blocks:
             self.device.writeblocks(block, pages, offset - before)
         except OSError as error:
             raise BlockFailed(block, error)
-        if self.read(block, offset, len(data)) != data:
+
+    def begin_operation(self, block: int, offset: int, data: bytes) -> None:
+        """Program `data` so that a cut hides no more of it than a spacer covers."""
+        if len(data) > FIRST_PROGRAM:
+            self.program(block, offset, data[:FIRST_PROGRAM])
+            offset, data = offset + FIRST_PROGRAM, data[FIRST_PROGRAM:]
+        self.program(block, offset, data)
+
+    def set_flag(self, block: int, offset: int) -> None:
+        """A flag is a byte, and any zero bit sets it."""
+        self.program_blindly(block, offset, b"\0")
+        if self.is_blank(block, offset, offset + 1):
             raise BlockFailed(block, None)
 
     def erase(self, block: int) -> None:
@@ -92,21 +116,47 @@ class Blocks:
         if code:
             raise OSError(abs(code))
 
-    def label(self, block: int) -> "Any":
-        """The fields of the first sound copy of a block's label, or None."""
-        for offset in (0, START // 2):
-            data = self.read(block, offset, LABEL_SIZE)
-            if crc32(data) == SOUND and data[:4] == MAGIC:
-                return struct.unpack_from(LABEL, data)
+    def header_part(self, block: int, offset: int, size: int, seed: int) -> "Any":
+        """The bytes of the first sound copy of a label or a map, or None."""
+        for at in (offset, START // 2 + offset):
+            data = self.read(block, at, size)
+            if crc32(data, seed) == SOUND:
+                return data
         return None
 
-    def map(self, block: int, stamp: int) -> "Any":
-        """The fields of the first sound copy of a block's map, or None."""
-        for offset in (LABEL_SIZE, START // 2 + LABEL_SIZE):
-            data = self.read(block, offset, MAP_SIZE)
-            if crc32(data, stamp) == SOUND:
-                return struct.unpack_from(MAP, data)
-        return None
+    def label(self, block: int) -> "Any":
+        """The fields of a block's label, or None."""
+        data = self.header_part(block, 0, LABEL_SIZE, 0)
+        return struct.unpack_from(LABEL, data) if data and data[:4] == MAGIC else None
+
+    def map(self, block: int, label: "Any") -> "Any":
+        """The fields of a block's map, or None if its header does not count."""
+        old = label[1] == 1
+        data = self.header_part(block, LABEL_SIZE, MAP_SIZE + old, label[7])
+        if not data:
+            return None
+        if old:
+            fields = struct.unpack_from(MAP_1, data)
+            return fields[:2] + (0,) + fields[3:]
+        # A cut erase may have spoilt the body under a header that was never confirmed.
+        if not (self.is_confirmed(block) or self.fingerprint(block) == data[-7:-4]):
+            return None
+        fields = struct.unpack_from(MAP, data)
+        return (fields[0], fields[0] + fields[1]) + fields[2:]
+
+    def is_confirmed(self, block: int) -> bool:
+        copies = CONFIRMED, START // 2 + CONFIRMED
+        return any(self.read(block, at, 1)[0] != 0xFF for at in copies)
+
+    def fingerprint(self, block: int, program_again: bool = False) -> bytes:
+        """Three bytes that stand for all that follows the header."""
+        crc = 0
+        for offset in range(START, self.size, _CHUNK):
+            data = self.read(block, offset, _CHUNK)
+            crc = crc32(data, crc)
+            if program_again and data != self._blank[:_CHUNK]:
+                self.program_blindly(block, offset, data)
+        return struct.pack("<I", crc)[:3]
 
     def trailer(self, block: int) -> "Any":
         """A sealed block's number of runs and end of records, or None."""
@@ -128,14 +178,17 @@ class Blocks:
         return fields if max(fields[count:]) < end else None
 
     def records(self, block: int, offset: int, stop: int) -> "Iterator[Record]":
-        """The sound records between two offsets. Damage shows as their absence."""
+        """The sound records between two offsets. Damage shows as their absence.
+
+        A spacer comes as a mark whose note is the last flag that is set in it.
+        """
         # Locals, since this loop is most of a boot and a board looks names up slowly.
         unpack, salt, overhead = struct.unpack_from, self.salt, OVERHEAD
         data: "Any" = b""
         at = ahead = retried = 0  # `ahead` bytes of `data` follow `at`.
         while offset + overhead <= stop:
             flags = data[at] | data[at + 1] << 8 if ahead > 1 else overhead
-            size = flags & 0x3FF
+            size = flags & 0x3FF if flags else SPACER_SIZE
             if overhead <= size < 0x3FF and offset + size <= stop:
                 if size > ahead:
                     length = min(max(size, _CHUNK), stop - offset)
@@ -143,7 +196,11 @@ class Blocks:
                     view = memoryview(data)
                     at, ahead = 0, length
                     continue
-                if crc32(view[at : at + size], salt + offset) == SOUND:
+                if not flags and not any(view[at : at + FIRST_PROGRAM]):
+                    note = SETTLED if data[at + SETTLED] != 0xFF else 0
+                    note = OPENED if data[at + OPENED] != 0xFF else note
+                    yield offset, offset + size, SPACER, MARK, 0, note, 0, b""
+                elif flags and crc32(view[at : at + size], salt + offset) == SOUND:
                     tag, link, number = unpack("<HII", data, at + 2)
                     body = data[at + 12 : at + size - 4]
                     if flags & WIDE:
@@ -153,23 +210,38 @@ class Blocks:
                     flags &= 0x3C00
                     note = link >> 24
                     yield offset, end, flags, tag, link & 0xFFFFFF, note, number, body
-                    offset = end
+                else:
+                    size = 0
+                if size:
+                    offset += size
                     at += size
                     ahead -= size
                     continue
             if self.is_blank(block, offset, stop):
                 return
-            from perdure.flash.damage import next_record
-
             self.faults += 1
             # The same place gets a second chance, in case only the reading failed.
-            offset = retried = next_record(
-                self, block, offset + (offset == retried), stop
-            )
+            if offset == retried:
+                offset = self._next_record(block, offset + 1, stop)
+            retried = offset
             data = b""
             at = ahead = 0
         if not self.is_blank(block, offset, stop):
             self.faults += 1
+
+    def _next_record(self, block: int, offset: int, stop: int) -> int:
+        """The offset of the first sound record from `offset` on, or `stop`."""
+        for base in range(offset, stop, 512):
+            data = self.read(block, base, min(512 + 0x3FF, stop - base))
+            if min(data) == 0xFF:
+                continue
+            view = memoryview(data)
+            for at in range(min(512, len(data) - 1)):
+                size = data[at] | (data[at + 1] & 3) << 8
+                if OVERHEAD <= size < 0x3FF and at + size <= len(data):
+                    if crc32(view[at : at + size], self.salt + base + at) == SOUND:
+                        return base + at
+        return stop
 
 
 class Filling:
@@ -183,6 +255,8 @@ class Filling:
         self.space = blocks.size - START - 16
         self.tags: "list[int]" = []
         self.offsets: "list[int]" = []
+        # Whether the next program is the first of an operation.
+        self.beginning = False
         self._unwritten = b""
 
     def note(self, tag: int, offset: int, end: int) -> None:
@@ -211,7 +285,10 @@ class Filling:
         data = self._unwritten
         if len(data) > above:
             self._unwritten = b""
-            self.blocks.program(self.block, self.end - len(data), data)
+            blocks = self.blocks
+            program = blocks.begin_operation if self.beginning else blocks.program
+            self.beginning = False
+            program(self.block, self.end - len(data), data)
 
     def seal(self) -> None:
         salt, count = self.blocks.salt, len(self.tags)

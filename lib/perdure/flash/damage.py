@@ -1,24 +1,12 @@
-"""What the log does about torn writes, damage and failing blocks. Loaded on need."""
+"""What the log does about damage and failing blocks."""
 
-from binascii import crc32
-
-from perdure.flash.blocks import BlockFailed, Filling
-from perdure.flash.layout import (
-    EVENT,
-    OVERHEAD,
-    SOUND,
-    START,
-    STATE,
-    VERSION,
-    pack_trailer,
-)
+from perdure.flash.layout import EVENT, STATE, VERSION
 from perdure.flash.log import MAX_RETIRED, WIDE_DAMAGE
 from perdure.persistence.errors import JournalError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from perdure.flash.blocks import Blocks
-    from perdure.flash.layout import Steps
+    from perdure.flash.blocks import BlockFailed, Blocks
     from perdure.flash.log import Log
 
 _MIXED = (
@@ -26,20 +14,6 @@ _MIXED = (
     "Restore every file of one backup, or run `perdure repair`."
 )
 _MAX_DEVICE_ERRORS = 8
-
-
-def next_record(blocks: "Blocks", block: int, offset: int, stop: int) -> int:
-    """The offset of the first sound record from `offset` on, or `stop`."""
-    for base in range(offset, stop, 512):
-        data = blocks.read(block, base, min(512 + 0x3FF, stop - base))
-        if data == b"\xff" * len(data):
-            continue
-        for at in range(min(512, len(data) - 1)):
-            size = data[at] | (data[at + 1] & 3) << 8
-            if OVERHEAD <= size < 0x3FF and at + size <= len(data):
-                if crc32(data[at : at + size], blocks.salt + base + at) == SOUND:
-                    return base + at
-    return stop
 
 
 def record_lost(log: "Log", tag: int, in_item: int, key: int) -> None:
@@ -55,71 +29,17 @@ def record_lost(log: "Log", tag: int, in_item: int, key: int) -> None:
         log.streams.add_events(tag, log.streams.at(tag).highest + 1, 0)
 
 
-def cut_back(log: "Log", index: int, end: int) -> None:
-    """Let the log end at `end` in `order[index]`, in RAM for now."""
-    log.torn_block = log.order[-1]
-    if index + 1 < len(log.order) and _lost_before_last_block(log, index, end) > 1:
-        log.broken = WIDE_DAMAGE % "several of its newest records"
-    while len(log.order) > index + 1:
-        log.release(index + 1)
-    block = log.order[index]
-    log.ends[block] = 0
-    log.head = head = Filling(log.blocks, block)
-    for record in log.blocks.records(block, START, end):
-        head.note(record[3], record[0], record[1])
-    head.space -= end - head.end
-    head.end = end
-    log.torn = True
-
-
-def _lost_before_last_block(log: "Log", index: int, start: int) -> int:
-    """A cut tears only the last block. What the others lack may have been acknowledged."""
-    counter = log.link
-    for block in log.order[index:-1]:
-        for _ in log.blocks.records(block, start, log.ends[block]):
-            counter += 1
-        start = START
-    label = log.blocks.label(log.order[-1])
-    return label[5] - counter & 0xFF if label else 0
-
-
-def replace_head(log: "Log") -> "Steps":
-    """Copy the head up to its end, so that nothing torn ever stays in the log."""
-    block = log.take()
-    yield
-    blocks, head = log.blocks, log.head
-    # Byte for byte: a damaged record must stay as evidence of itself.
-    for offset in range(START, head.end, 512):
-        data = blocks.read(head.block, offset, min(512, head.end - offset))
-        blocks.program(block, offset, bytes(data))
-    label = blocks.label(head.block)
-    if label is None:
-        raise JournalError(WIDE_DAMAGE % "the header of its newest block")
-    log.release(len(log.order) - 1)
-    log.order.append(block)
-    log.commit(block, log.keys[head.block], label[5])
-    head.block = block
-    log.torn = False
-    # Sealed as empty, the old head cannot pass for the head if the new header is lost.
-    trailer = blocks.size - 8
-    if blocks.is_blank(log.torn_block, trailer, blocks.size):
-        try:
-            blocks.program(log.torn_block, trailer, pack_trailer(0, START, blocks.salt))
-        except BlockFailed:
-            pass  # It holds nothing any more, and is tested before it is used again.
-
-
-def blame(blocks: "Blocks", failure: BlockFailed, errors: "list[int]") -> None:
+def blame(blocks: "Blocks", failure: "BlockFailed", errors: "list[int]") -> None:
     """Mark the block worn if it is at fault. `errors` has this write's earlier ones."""
     block, error = failure.args
     if error:
         errors.append(block)
         if len(errors) > _MAX_DEVICE_ERRORS:
             # So many blocks do not fail at once: it is the device.
-            blocks.worn.difference_update(errors)
+            blocks.worn = [each for each in blocks.worn if each not in errors]
             raise error
-    if not error or errors.count(block) > 1:
-        blocks.worn.add(block)
+    if block not in blocks.worn and (not error or errors.count(block) > 1):
+        blocks.worn.append(block)
 
 
 def retire_worn(log: "Log") -> None:
@@ -135,10 +55,11 @@ def misfit(found: "tuple[int, ...]", expected: "tuple[int, ...]") -> JournalErro
     """Why a sound label does not belong where it lies."""
     version, size, position, count, store_id = found
     block = expected[2]
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         return JournalError(
             "the region holds a journal in format version %d, and this Perdure reads "
-            "version %d. It is left untouched; upgrade Perdure." % (version, VERSION)
+            "versions 1 to %d. It is left untouched; upgrade Perdure."
+            % (version, VERSION)
         )
     if (size, count) != (expected[1], expected[3]):
         reason = "block %d is from a region of %d blocks of %d bytes, not %d of %d"

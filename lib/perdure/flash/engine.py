@@ -6,10 +6,17 @@ another generator it yields that, and to call a function it yields that with its
 arguments: unlike a direct call, this takes no more of a board's stack.
 """
 
+from perdure.flash import quota
 from perdure.flash.blocks import BlockFailed
-from perdure.flash.layout import DISTANCE, OVERHEAD, PIECE
-from perdure.flash.room import ORDINARY, make_room, reserve, room, stored_size
-from perdure.flash.streams import MAX_IDS, Damaged
+from perdure.flash.damage import blame
+from perdure.flash.layout import DISTANCE, MARK, OVERHEAD, PIECE, SPACE_TO_BEGIN
+from perdure.flash.log import MAX_RETIRED
+from perdure.flash.mount import mount
+from perdure.flash.quota import DELETION, EVENTS
+from perdure.flash.room import admit
+from perdure.flash.settling import settle
+from perdure.flash.streams import MAX_IDS, Damaged, Stream
+from perdure.flash.usage import JournalNearlyFull
 from perdure.future import PENDING, Future, failed, ready
 from perdure.persistence.errors import (
     JournalError,
@@ -24,10 +31,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-    from perdure.flash.blocks import Blocks
     from perdure.flash.layout import Item, Steps
     from perdure.flash.log import Log
-    from perdure.flash.streams import Stream
+
+    # Makes an id's state record. Not before there is room, since evicting changes it.
+    State = Callable[[Stream], Item]
 
 MAX_WRITE_BYTES = 32_768
 MAX_REQUESTS = 2 * MAX_IDS
@@ -35,26 +43,25 @@ MAX_REQUESTS = 2 * MAX_IDS
 _DONE = ready(None)
 # After these, RAM still agrees with the flash.
 _HARMLESS = (WriteRejected, SequenceMismatch, SnapshotError, Damaged)
+_HARMLESS_TO_READS = _HARMLESS + (MemoryError,)
 
 
 class Engine:
-    def __init__(self, blocks: "Blocks", log: "Log | None") -> None:
-        self._blocks = blocks
+    def __init__(self, log: "Log") -> None:
+        self._blocks = log.blocks
         # None when a failure has left RAM in doubt. The next request remounts.
-        self.log = log
+        self.log: "Log | None" = log
         # The bytes that may be appended without a look at room or usage.
         self.credit = 0
-        self.publish: "Callable[[object], object] | None" = None
+        # Gets the warning, and the id that holds the most.
+        self.warn: "Callable[[JournalNearlyFull, str], object] | None" = None
         self.requests: "list[Any]" = []
         # A device may run callbacks, and a callback may call the store.
         self._busy = False
         self._warned = False
 
     def mounted(self) -> "Log":
-        return self._adopt(self.log or _mounter()(self._blocks))
-
-    def _mounting(self) -> "Steps":
-        return self._adopt(self.log or (yield _mounter(), self._blocks))
+        return self._adopt(self.log or mount(self._blocks))
 
     def _adopt(self, log: "Log | None") -> "Log":
         self.log = log
@@ -64,20 +71,62 @@ class Engine:
             raise Damaged(log.broken)
         return log
 
+    def _settled(self, start: "tuple[int, int] | None" = None) -> "Steps":
+        """The log, settled unless the device refuses that.
+
+        None if an operation that began at `start`, and then failed, is there all the same.
+        """
+        errors: "list[int]" = []
+        attempts = 0
+        failure: "Exception | None" = None
+        while True:
+            log = self._adopt(self.log or (yield mount, self._blocks))
+            tail = log.tail
+            if tail is None or tail.error:
+                return log
+            if failure:
+                tail.error = failure
+                # If the device was at fault and recovers, they get another chance.
+                self._blocks.worn.clear()
+                return log
+            self.log = None
+            try:
+                try:
+                    yield settle(log, tail)
+                    self.log = log
+                    return None if start and tail.stored > start else log
+                except BlockFailed as block_failure:
+                    blame(self._blocks, block_failure, errors)
+                    attempts += 1
+                    if attempts > 2 * MAX_RETIRED:
+                        failure = JournalError("the flash fails whenever it is written")
+            except (JournalError, OSError) as error:
+                failure = error
+            yield
+            self.log = None  # `mounted` may have been called meanwhile.
+
     def submit(self, root: type, work: "Any", *arguments: "Any") -> "Future[Any]":
         """Queue `work(log, *arguments)`, which may be a generator.
 
-        It fails with `root`, JournalError or SnapshotError, or a subclass of that.
+        It fails with `root`, JournalError or SnapshotError, or a subclass of that, or
+        with MemoryError.
         """
+        return self._queue(root, self._start(work, arguments), _HARMLESS)
+
+    def query(self, root: type, work: "Any", *arguments: "Any") -> "Future[Any]":
+        """Like `submit`, for work that only reads."""
+        return self._queue(root, self._start(work, arguments), _HARMLESS_TO_READS)
+
+    def _queue(self, root: type, steps: "Steps", harmless: "Any") -> "Future[Any]":
         if len(self.requests) >= MAX_REQUESTS:
             return failed(root("%d requests are waiting for the flash" % MAX_REQUESTS))
         outcome: "Future[Any]" = Future()
         future = Future(self._serve_until(outcome))
-        self.requests.append(([self._start(work, arguments)], outcome, root))
+        self.requests.append(([steps], outcome, root, harmless))
         return future
 
     def _start(self, work: "Any", arguments: "Any") -> "Steps":
-        log = yield self._mounting()
+        log = yield self._settled()
         return (yield (work, log) + arguments)
 
     def _serve_until(self, awaited: "Future[Any]") -> "Steps":
@@ -86,36 +135,38 @@ class Engine:
             if self._busy:
                 yield
                 continue
-            stack, outcome, root = self.requests[0]
-            value = thrown = None
+            stack, outcome, root, harmless = self.requests[0]
+            value = None
+            thrown: "Exception | None" = None
             try:
                 self._busy = True
                 while stack:
+                    step = None
                     try:
                         top = stack[-1]
                         step = top.throw(thrown) if thrown else top.send(value)
+                        if step is None:
+                            break
+                        value = step[0](*step[1:]) if type(step) is tuple else step
+                        thrown = None
+                        if hasattr(value, "send"):
+                            stack.append(value)
+                            value = None
                     except StopIteration as stop:
                         stack.pop()
                         value, thrown = stop.value, None
-                        continue
-                    except BlockFailed as failure:
-                        stack.pop()
+                    except (BlockFailed, JournalError, OSError) as failure:
+                        # It goes to the caller of the generator or the function.
+                        if step is None:
+                            stack.pop()
                         thrown = failure
-                        continue
-                    if step is None:
-                        break
-                    value = step[0](*step[1:]) if type(step) is tuple else step
-                    thrown = None
-                    if hasattr(value, "send"):
-                        stack.append(value)
-                        value = None
                 else:
                     if thrown:
                         raise thrown
                     outcome.set_result(value)
             except BaseException as error:
                 stack.clear()
-                outcome.set_exception(self._explain(error, root))
+                outcome.set_exception(self._explain(error, root, harmless))
                 if not isinstance(error, Exception):
                     raise
             finally:
@@ -126,25 +177,28 @@ class Engine:
                 yield
         return awaited.poll()
 
-    def _explain(self, error: BaseException, root: type) -> "Any":
-        if not isinstance(error, _HARMLESS):
+    def _explain(self, error: BaseException, root: type, harmless: "Any") -> "Any":
+        """The error that a request fails with. This works in a full heap."""
+        if not isinstance(error, harmless):
             self.log = None
-            self.credit = 0
-        if isinstance(error, root):
+        if isinstance(error, root) or isinstance(error, MemoryError):
             return error
-        if isinstance(error, PersistenceError):
-            return root(str(error))
-        return root("the flash store was interrupted by %r" % error)
+        try:
+            if isinstance(error, PersistenceError):
+                return root(str(error))
+            return root("the flash store was interrupted by %r" % error)
+        except MemoryError as shortage:
+            return shortage
 
     def append_at_once(
         self, stream: "Stream", events: "list[Item]", size: int, writer: str
     ) -> "Future[None] | None":
-        """Store a few events, if that takes nothing but a program; else None."""
+        """Store a few events, if that takes nothing but programming; else None."""
         log = self.log
-        if self._busy or not log or size > PIECE + OVERHEAD:
+        if self._busy or not log or size > PIECE + OVERHEAD or size + 4 > self.credit:
             return None
         _, number, note, _ = events[-1]
-        if size + 4 > self.credit or size + 4 > log.head.space or number >> 32:
+        if size + 4 > log.head.space or log.head.space < SPACE_TO_BEGIN or number >> 32:
             return None
         start = log.head.end
         try:
@@ -160,19 +214,32 @@ class Engine:
         except BlockFailed as failure:
             self.log = None
             retry = failure, (log.position()[0], start)
-            future = self.submit(
-                JournalError, self.write, stream, events, ORDINARY, retry
-            )
+            # Its own first step is to mount, so it needs no log to start with.
+            steps = self._append(log, stream, events, EVENTS, None, 0, retry)
+            future = self._queue(JournalError, steps, _HARMLESS)
             # Ahead of whatever a callback has queued meanwhile.
             self.requests.insert(0, self.requests.pop())
             return future
         except BaseException as error:
-            explained = self._explain(error, JournalError)
+            explained = self._explain(error, JournalError, _HARMLESS)
             if not isinstance(error, Exception):
                 raise
             return failed(explained)
         finally:
             self._busy = False
+
+    def mark_end(self) -> "Future[bool]":
+        """Put a mark after the newest operation. False if there is no need."""
+        log = self.log
+        if log and (log.broken or not _needs_mark(log)):
+            return ready(False)
+        return self.submit(JournalError, self._mark_end)
+
+    def _mark_end(self, log: "Log") -> "Steps":
+        if not _needs_mark(log):
+            return False
+        yield self._append(log, Stream(MARK), [(MARK, 0, 0, b"")], DELETION, None, 0)
+        return True
 
     def write(
         self,
@@ -180,10 +247,14 @@ class Engine:
         stream: "Stream",
         items: "list[Item]",
         kind: int,
-        retry: "Any" = None,
+        state: "State | None" = None,
+        freed: int = 0,
     ) -> "Steps":
-        """Store one id's items as one operation, elsewhere if a block fails."""
-        size = sum(len(item[3]) + OVERHEAD for item in items if not item[0] & 2)
+        """Store one id's items and its state as one operation.
+
+        `freed` is how many bytes that makes dead or expendable.
+        """
+        size = _size_of(items)
         if size > MAX_WRITE_BYTES:
             raise WriteRejected(
                 "%d bytes of %r are too many for one write: the limit is %d"
@@ -193,30 +264,49 @@ class Engine:
             raise WriteRejected(
                 "%r is an id too many: the limit is %d" % (stream.name, MAX_IDS)
             )
+        return self._append(log, stream, items, kind, state, freed)
+
+    def _append(
+        self,
+        log: "Log",
+        stream: "Stream",
+        items: "list[Item]",
+        kind: int,
+        state: "State | None",
+        freed: int,
+        retry: "Any" = None,
+    ) -> "Steps":
+        """Make room and append, elsewhere if a block fails."""
         self.credit = 0
         errors: "list[int]" = []
+        if log.tail:
+            # Settling has failed before. The device may have recovered since.
+            self.log = None
+            log = yield self._settled()
         while True:
             if retry:
-                from perdure.flash.damage import blame
-
                 # The flash knows better than RAM how far the attempt came.
                 self.log = None
                 blame(self._blocks, retry[0], errors)
                 yield
-                log = yield self._mounting()
-                if retry[1] and log.position() > retry[1]:
+                log = yield self._settled(retry[1])
+                if log is None:
                     return
+            if log.tail and log.tail.error:
+                raise log.tail.error
+            stream = log.streams.by_tag.get(stream.tag, stream)
             start = None
             try:
-                if not (yield make_room(log, stored_size(items), kind)):
+                size = quota.stored_size(items + [state(stream)] if state else items)
+                if not (yield admit(log, stream, size, kind, freed)):
+                    if retry:
+                        # The device may be at fault, so its blocks get another chance.
+                        self._blocks.worn.clear()
+                        self.log = None
                     self._review(log, True)
-                    raise JournalFull(
-                        "no room for %d bytes of %r (%d of %d bytes are live). Save a "
-                        "snapshot and delete old events, or enlarge the region."
-                        % ((size, stream.name) + fill(log))
-                    )
+                    raise _full(log, stream, _size_of(items))
                 start = log.position()
-                yield log.append(items)
+                yield log.append(items + [state(stream)] if state else items)
                 break
             except BlockFailed as failure:
                 retry = failure, start
@@ -225,37 +315,38 @@ class Engine:
 
     def _review(self, log: "Log", full: bool) -> None:
         """Warn at 80%, once until usage has been below 70%, and renew the credit."""
-        used, capacity = fill(log, roughly=True)
-        if full or used >= capacity * 7 // 10:
-            used, capacity = fill(log)
-        self.credit = room(log) - reserve(log, ORDINARY) - 512
-        if used < capacity * 8 // 10 and not full:
-            self._warned = self._warned and used >= capacity * 7 // 10
-            self.credit = min(self.credit, capacity * 8 // 10 - used)
-        elif self.publish and not self._warned:
-            from perdure.flash.usage import JournalNearlyFull
-
+        headroom = quota.headroom(log, quota.capacity(log))
+        limit = max(quota.capacity(log) - headroom, 1)
+        held = quota.held_bytes(log)
+        # Counting the index entries takes a look at every id, and adds a quarter at most.
+        roughly = held + held // 4
+        if full or roughly >= limit * 7 // 10:
+            held += min(quota.index_bytes(log), held // 4)
+        else:
+            held = roughly
+        self.credit = quota.room(log) - quota.reserve(log, EVENTS) - 512
+        self.credit -= max(headroom - log.streams.expendable_bytes, 0)
+        if held < limit * 8 // 10 and not full:
+            self._warned = self._warned and held >= limit * 7 // 10
+            self.credit = min(self.credit, limit * 8 // 10 - held)
+        elif self.warn and not self._warned:
+            streams = log.streams.by_tag.values()
+            largest = max(streams, key=Stream.held_bytes).name if streams else ""
             self._warned = True
-            self.publish(JournalNearlyFull(used, capacity))
+            self.warn(JournalNearlyFull(held, limit), largest)
 
 
-def _mounter() -> "Callable[[Blocks], Log | None]":
-    from perdure.flash.mount import mount
-
-    return mount
+def _size_of(items: "list[Item]") -> int:
+    return sum(len(item[3]) + OVERHEAD for item in items)
 
 
-def fill(log: "Log", roughly: bool = False) -> "tuple[int, int]":
-    """The bytes in use, and the most that could be. `roughly` is quick, and errs high."""
-    space = (log.blocks.count - len(log.retired) - 1) * log.usable
-    used = log.streams.data_bytes + log.streams.state_bytes
-    # Each change of id takes an index entry, which is a fifth of a small event.
-    entries = used // OVERHEAD
-    if not roughly:
-        events = most = 0
-        for stream in log.streams.by_tag.values():
-            count = stream.highest - stream.deleted_to
-            count = min(count, stream.event_bytes // OVERHEAD)
-            events, most = events + count, max(most, count)
-        entries = min(events, 2 * (events - most))
-    return used + 4 * entries, max(space - reserve(log, ORDINARY), 1)
+def _needs_mark(log: "Log") -> bool:
+    return bool(log.streams.by_tag) and log.link >> 8 != MARK
+
+
+def _full(log: "Log", stream: "Stream", size: int) -> JournalFull:
+    return JournalFull(
+        "no room for %d bytes of %r (it holds %d of the %d bytes that are live). Save a "
+        "snapshot and delete old events, or enlarge the region."
+        % (size, stream.name, stream.held_bytes(), quota.held_bytes(log))
+    )

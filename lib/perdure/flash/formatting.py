@@ -1,7 +1,7 @@
 """Starts a log in a blank region, and refuses a region that holds anything else."""
 
-from perdure.flash.blocks import BlockFailed
-from perdure.flash.layout import LABEL_SIZE, START
+from perdure.flash.blocks import BlockFailed, Filling
+from perdure.flash.layout import START
 from perdure.flash.log import MAX_RETIRED, Log
 from perdure.persistence.errors import JournalError
 
@@ -9,13 +9,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.flash.blocks import Blocks
 
-# Where two first headers may differ: the store's id, and both checksums.
-_VARYING = (
-    (12, 13, 14, 15) + tuple(range(LABEL_SIZE - 4, LABEL_SIZE)) + (124, 125, 126, 127)
-)
+# What all first labels have in common: everything but the version and the store's id.
+_FIXED = (0, 1, 2, 3) + tuple(range(5, 12)) + tuple(range(16, 36))
 
 
-def format_region(blocks: "Blocks", store_id: int) -> None:
+def format_region(blocks: "Blocks", store_id: int) -> Log:
     for block in range(blocks.count):
         if not is_unused(blocks, block):
             raise JournalError(
@@ -26,36 +24,41 @@ def format_region(blocks: "Blocks", store_id: int) -> None:
     for block in range(min(MAX_RETIRED, blocks.count - 2)):
         # Twice, since an error may pass.
         for _ in range(2):
+            log = _empty_log(blocks, block, store_id)
             try:
                 blocks.erase(block)
-                blocks.sync()
-                blocks.program(block, 0, _first_header(blocks, block, store_id))
-                blocks.sync()
-                return
+                log.commit(block, 0, 0)
             except BlockFailed:
-                if blocks.label(block) and blocks.map(block, 1):
-                    return
+                continue
+            log.label_as_free(log.unused)
+            return log
     raise JournalError("the flash cannot be formatted: its blocks fail when written")
 
 
-def _first_header(blocks: "Blocks", block: int, store_id: int) -> bytes:
-    """The header of an empty log in `block`, when those before it have failed."""
+def _empty_log(blocks: "Blocks", block: int, store_id: int) -> Log:
+    """A log in `block`, when those before it have failed."""
     log = Log(blocks, store_id)
-    log.stamp = log.stamps[block] = log.erases[block] = 1
+    # Above whatever header a block that failed may have kept.
+    log.stamp = block
+    log.stamps[block] = block + 1
+    log.erases[block] = 1
+    log.head = Filling(blocks, block)
     log.order = [block]
     log.retired = list(range(block))
     log.unused = block + 1
-    return log.header(block, 0, -1)
+    return log
 
 
 def is_unused(blocks: "Blocks", block: int) -> bool:
-    """Whether a block is blank, or has some of a first header's zeros and no others."""
+    """Whether a block is blank, or has what a cut may leave of a first header."""
     if blocks.is_blank(block, 0, blocks.size):
         return True
     if block >= MAX_RETIRED or not blocks.is_blank(block, START, blocks.size):
         return False
-    found, whole = blocks.read(block, 0, START), _first_header(blocks, block, 0)
+    found = blocks.read(block, 0, START)
+    label = _empty_log(blocks, block, 0).label(block, 0, -1)
     return all(
-        found[at] & whole[at] == whole[at] or at % (START // 2) in _VARYING
-        for at in range(START)
+        found[copy + at] & label[at] == label[at]
+        for copy in (0, START // 2)
+        for at in _FIXED
     )

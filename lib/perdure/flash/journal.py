@@ -3,8 +3,10 @@
 import struct
 
 from perdure import codec
+from perdure.flash.caretaker import start_caretaker
+from perdure.flash.deletion import delete, mark_expendable
 from perdure.flash.layout import DETAILS, DISTANCE, GAP, OVERHEAD
-from perdure.flash.room import ORDINARY
+from perdure.flash.quota import EVENTS, room_for_events
 from perdure.flash.streams import Damaged
 from perdure.future import failed, ready
 from perdure.persistence.errors import JournalError, WriteRejected
@@ -35,7 +37,7 @@ class FlashJournal(Journal):
         self._engine = engine
 
     def attach(self, system: "ActorSystem") -> None:
-        self._engine.publish = system.event_stream.publish
+        start_caretaker(system, self._engine)
 
     def write_messages(
         self, messages: "list[PersistentRepr]", after: "int | None" = None
@@ -67,7 +69,7 @@ class FlashJournal(Journal):
                     events, size = _items(stream, messages, encoded, after)
                 except JournalError:
                     events = []  # The write under way may be what it follows.
-                if len(events) == len(messages):
+                if events and messages[0].sequence_nr == stream.highest + 1:
                     done = engine.append_at_once(stream, events, size, encoded[-1][0])
                     if done:
                         return done
@@ -76,28 +78,40 @@ class FlashJournal(Journal):
     def replay_messages(
         self, persistence_id: str, from_sequence_nr: int, to_sequence_nr: int, max: int
     ) -> "Future[list[PersistentRepr]]":
-        return self._engine.submit(
+        return self._engine.query(
             JournalError, _replay, persistence_id, from_sequence_nr, to_sequence_nr, max
         )
 
     def delete_messages_to(
         self, persistence_id: str, to_sequence_nr: int
     ) -> "Future[None]":
-        from perdure.flash.deletion import delete
-
         engine = self._engine
         return engine.submit(
             JournalError, delete, engine, persistence_id, to_sequence_nr
         )
 
+    def mark_expendable(
+        self, persistence_id: str, to_sequence_nr: int
+    ) -> "Future[None]":
+        engine = self._engine
+        return engine.submit(
+            JournalError, mark_expendable, engine, persistence_id, to_sequence_nr
+        )
+
+    def room(self, persistence_id: str) -> "int | None":
+        log = self._engine.log
+        if log is None or log.broken:
+            return None
+        return room_for_events(log, log.streams.by_name.get(persistence_id))
+
     def highest_sequence_nr(self, persistence_id: str) -> "Future[int]":
-        return self._engine.submit(JournalError, _number, persistence_id, "highest")
+        return self._engine.query(JournalError, _number, persistence_id, "highest")
 
     def deleted_to(self, persistence_id: str) -> "Future[int]":
-        return self._engine.submit(JournalError, _number, persistence_id, "deleted_to")
+        return self._engine.query(JournalError, _number, persistence_id, "deleted_to")
 
     def persistence_ids(self) -> "Future[list[str]]":
-        return self._engine.submit(JournalError, _names)
+        return self._engine.query(JournalError, _names)
 
     def _write(
         self,
@@ -108,10 +122,13 @@ class FlashJournal(Journal):
     ) -> "Steps":
         stream = log.streams.find(messages[0].persistence_id)
         items, size = _items(stream, messages, encoded, after)
-        _, number, note, _ = items[len(messages) - 1]
-        if len(items) == len(messages) and stream.name not in log.streams.by_name:
-            items.append(stream.state(number, event_bytes=stream.event_bytes + size))
-        yield self._engine.write(log, stream, items, ORDINARY)
+        _, number, note, _ = items[-1]
+
+        def state(current: "Stream") -> "Item":
+            return current.state(number, event_bytes=current.event_bytes + size)
+
+        stated = items[0][2] & GAP or stream.name not in log.streams.by_name
+        yield self._engine.write(log, stream, items, EVENTS, state if stated else None)
         stream = self._engine.mounted().streams.at(stream.tag)
         stream.writer, stream.bearer = encoded[-1][0], number - (note & DISTANCE)
 
@@ -122,7 +139,7 @@ def _items(
     encoded: "Encoded",
     after: "int | None",
 ) -> "tuple[list[Item], int]":
-    """What stores a write that may follow the id's last, and its events' size."""
+    """The events of a write that may follow the id's last, and their size."""
     first = messages[0].sequence_nr
     for number in first, messages[-1].sequence_nr:
         if not isinstance(number, int) or number > MAX_SEQUENCE_NR:
@@ -144,8 +161,6 @@ def _items(
                 note |= GAP
         items.append((stream.tag, number, note | number - bearer, body))
         size += len(body) + OVERHEAD
-    if skips:
-        items.append(stream.state(number, event_bytes=stream.event_bytes + size))
     return items, size
 
 

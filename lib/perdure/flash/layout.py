@@ -15,14 +15,18 @@ if TYPE_CHECKING:
     Steps = Generator[Any, Any, Any]
 
 MAGIC = b"PRDR"
-VERSION = 1
+VERSION = 2
 
 # A block begins with two copies of a label and a map. Records follow from START.
 START = 256
 LABEL = "<4sBBHHHIIIIIHH"
 LABEL_SIZE = 40
-MAP = "<IIIIHBB32H"
-MAP_SIZE = 88
+MAP = "<IHHIHBB32H"
+MAP_1 = "<IIIIHBB32H"
+# With its fingerprint and checksum. In version 1 it also takes the flag's byte.
+MAP_SIZE = 87
+# In each copy, the flag that says that the header was programmed to its end.
+CONFIRMED = 127
 
 # A tag is an id's number times four, plus one of these kinds.
 EVENT = 0
@@ -36,6 +40,19 @@ COMMIT = 0x0800
 MORE = 0x1000
 CONTINUED = 0x2000
 WIDE = 0x4000
+# Never stored: the flags with which a spacer is read, as if it were a mark.
+SPACER = 0x8000
+
+# An operation's first program is at most this long. A cut may leave it invisible, so
+# after a boot that many bytes are zeroed and passed over: a spacer.
+FIRST_PROGRAM = 96
+# A spacer's flags follow its zeros, and are set in this order.
+BEGUN = 96
+SETTLED = 97
+OPENED = 98
+SPACER_SIZE = 99
+# An operation begins only where a spacer would fit, with its index entry.
+SPACE_TO_BEGIN = 103
 
 # An item's note. The low bits count back to the event that bears the writer's id.
 DISTANCE = 0x1F
@@ -71,14 +88,19 @@ def pack_trailer(runs: int, end: int, salt: int) -> bytes:
     return checked(struct.pack("<HH", runs, end), salt)
 
 
-def pack_header(
-    label: "Sequence[int]",
+def pack_label(fields: "Sequence[int]") -> bytes:
+    """`fields` run from the block size to the number of ids."""
+    return checked(struct.pack(LABEL, MAGIC, VERSION, *fields), 0)
+
+
+def pack_map(
     numbers: "Sequence[int]",
     free: "list[int]",
     retired: "list[int]",
+    fingerprint: bytes,
+    stamp: int,
 ) -> bytes:
-    """`label` runs from block size to ids; `numbers` from horizon to first unused."""
+    """`numbers` run from the horizon to the first unused block."""
     slots = free + retired + [0xFFFF] * (32 - len(free) - len(retired))
     fields = list(numbers) + [len(free), len(retired)] + slots
-    first = struct.pack(LABEL, MAGIC, VERSION, *label)
-    return (checked(first, 0) + checked(struct.pack(MAP, *fields), label[5])) * 2
+    return checked(struct.pack(MAP, *fields) + fingerprint, stamp)

@@ -3,6 +3,9 @@
 Records are only ever added to the last block, the head. Every other change is made in
 a free block and takes effect with that block's header, whose map says which blocks
 are free from then on. So the newest header alone says what the log consists of.
+
+A block that may be taken next always bears a label. One that has none was being written
+when the power failed, and `settling` erases it.
 """
 
 from array import array
@@ -11,15 +14,19 @@ from perdure.flash.blocks import BlockFailed, Filling
 from perdure.flash.layout import (
     BEGIN,
     COMMIT,
+    CONFIRMED,
     CONTINUED,
     EVENT,
     MORE,
     OVERHEAD,
     PIECE,
+    SPACE_TO_BEGIN,
     START,
     STATE,
-    pack_header,
+    pack_label,
+    pack_map,
     pack_record,
+    pack_trailer,
 )
 from perdure.flash.streams import Streams
 from perdure.persistence.errors import JournalError
@@ -30,6 +37,7 @@ if TYPE_CHECKING:
 
     from perdure.flash.blocks import Blocks
     from perdure.flash.layout import Item, Record, Steps
+    from perdure.flash.settling import Tail
 
 MAX_RETIRED = 20
 WIDE_DAMAGE = (
@@ -79,10 +87,10 @@ class Log:
         self.hand = 0
         # The last record's tag times 256, plus the next record's counter.
         self.link = 0
-        # Whether the head must be replaced by a copy before it takes more, and the
-        # block that is the head according to the flash until then.
-        self.torn = False
-        self.torn_block = 0
+        # What mounting found, for `settling`; None once the log may be written.
+        self.tail: "Tail | None" = None
+        # The offset of the spacer's flag that must be set before the next record.
+        self.unopened = 0
         # Why nothing can be trusted, if the damage is that wide.
         self.broken = ""
         # Whether making room has failed, and nothing was written since.
@@ -197,6 +205,7 @@ class Log:
             yield number, note, bytes(body), False, index, end
 
     def add(self, flags: int, tag: int, note: int, number: int, body: bytes) -> None:
+        self.head.beginning |= bool(flags & BEGIN)
         self.head.add(flags, tag, self.link, note, number, body)
         self.link = tag << 8 | self.link + 1 & 0xFF
 
@@ -211,13 +220,16 @@ class Log:
                 flags |= COMMIT
             data += pack_record(flags, tag, link, note, number, body, seed + len(data))
             flags, link = 0, tag << 8 | link + 1 & 0xFF
-        self.blocks.program(head.block, head.end, data)
+        self.blocks.begin_operation(head.block, head.end, data)
         self.blocks.sync()
         self.link = link
         head.note(tag, head.end, head.end + len(data))
 
     def append(self, items: "list[Item]") -> "Steps":
         """Store items as one operation. The caller has made room."""
+        if self.unopened:
+            self.blocks.set_flag(self.head.block, self.unopened)
+            self.unopened = 0
         flags = BEGIN
         keys = []
         for at, (tag, number, note, body) in enumerate(items):
@@ -227,7 +239,7 @@ class Log:
                 size = len(body) - done
                 if not tag & STATE:
                     size = min(size, PIECE, max(space, _SMALLEST_SPLIT))
-                if size > space:
+                if size > space or flags == BEGIN and self.head.space < SPACE_TO_BEGIN:
                     self.head.flush()
                     yield self.open_head()
                     continue
@@ -257,14 +269,14 @@ class Log:
         self.ends[old.block] = old.end
         self.head = Filling(self.blocks, block)
         self.order.append(block)
-        self.commit(block, self.keys[old.block] + 1, self.link & 0xFF)
+        yield self.commit, block, self.keys[old.block] + 1, self.link & 0xFF
         # Sealed only now, so that a sealed block proves that it has a successor.
         try:
             old.seal()
             self.run_counts[old.block] = len(old.tags)
         except BlockFailed as failure:
             if not failure.args[1]:
-                self.blocks.worn.add(old.block)
+                self.blocks.worn.append(old.block)
 
     def take(self, choose: "Any" = min) -> int:
         """Erase the least (or most) worn free block. The caller then yields."""
@@ -286,10 +298,22 @@ class Log:
         else:
             block = self.unused
             self.unused += 1
+            self.label_as_free(self.unused)
+        self.erase(block)
+        return block
+
+    def erase(self, block: int) -> None:
         self.blocks.erase(block)
         self.erases[block] += 1
         self.run_counts[block] = self.live[block] = 0
-        return block
+
+    def label_as_free(self, block: int) -> None:
+        if block < self.blocks.count:
+            self.keys[block] = 0
+            try:
+                self.blocks.program(block, 0, self.label(block, 0, -1))
+            except BlockFailed:
+                pass  # Without a label, it only gets erased at each mount.
 
     def release(self, index: int) -> None:
         """Take a block out of the log. It is free once the next header says so."""
@@ -304,26 +328,59 @@ class Log:
         self.stamp += 1
         self.stamps[block] = self.stamp
         self.keys[block] = key
+        order = self.order
+        numbers = (
+            self.horizon,
+            self.keys[order[-1]] - self.horizon,
+            self.index_of(self.hand),
+            self.digest(),
+            self.unused,
+        )
+        fingerprint = self.blocks.fingerprint(block)
+        its_map = pack_map(numbers, self.free, self.retired, fingerprint, self.stamp)
         self.blocks.sync()
-        self.blocks.program(block, 0, self.header(block, counter, follower))
+        self.program_header(block, self.label(block, counter, follower) + its_map)
         self.blocks.sync()
         self.published = len(self.free)
+        self.confirm(block)
 
-    def header(self, block: int, counter: int, follower: int) -> bytes:
+    def program_header(self, block: int, copy: bytes) -> None:
+        self.blocks.program(block, 0, copy + b"\xff" + copy)
+
+    def confirm(self, block: int) -> None:
+        """Say that the newest header is firm, so that more may be built on it."""
+        if block == self.order[-1]:
+            self._seal_replaced_heads(self.keys[block])
+        for offset in CONFIRMED, START // 2 + CONFIRMED:
+            self.blocks.set_flag(block, offset)
+        self.blocks.sync()
+
+    def _seal_replaced_heads(self, key: int) -> None:
+        """Sealed as empty, they cannot pass for the head if the new header is lost."""
+        blocks = self.blocks
+        empty = pack_trailer(0, START, blocks.salt)
+        for old in self.free[: self.published] + self.retired:
+            if key <= self.keys[old] and self.erases[old]:
+                found = blocks.read(old, blocks.size - 8, 8)
+                if all(found[at] & empty[at] == empty[at] for at in range(8)):
+                    try:
+                        blocks.program(old, blocks.size - 8, empty)
+                    except BlockFailed:
+                        pass  # It holds nothing, and is tested before it is used again.
+
+    def label(self, block: int, counter: int, follower: int) -> bytes:
         skip = self.starts.get(follower, 0)
-        label = (
+        fields = (
             len(bin(self.blocks.size)) - 3,
             block,
             self.blocks.count,
             counter,
             self.store_id,
-            self.stamp,
+            self.stamps[block],
             self.keys[block],
             self.erases[block],
             skip and self.stamps[follower],
             skip,
-            self.restated_ids,
+            self.stamps[block] and self.restated_ids,
         )
-        head = self.keys[self.order[-1]]
-        numbers = self.horizon, head, self.hand, self.digest(), self.unused
-        return pack_header(label, numbers, self.free, self.retired)
+        return pack_label(fields)

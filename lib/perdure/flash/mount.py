@@ -1,23 +1,25 @@
-"""Finds the log on a device, and each id's state in it. Mounting never writes.
-
-Nothing keeps hold of this module, so that a board may unload it.
-"""
+"""Finds the log on a device, and each id's state in it. Mounting never writes."""
 
 import gc
 
 from perdure.flash.blocks import Blocks, Filling
+from perdure.flash.damage import account_for_blocks, misfit, record_lost, retire_worn
 from perdure.flash.layout import (
     BEGIN,
     COMMIT,
+    CONFIRMED,
     CONTINUED,
     EVENT,
     MORE,
     OVERHEAD,
+    SPACER,
+    SPACER_SIZE,
     START,
     STATE,
     VERSION,
 )
 from perdure.flash.log import WIDE_DAMAGE, Log
+from perdure.flash.settling import Tail
 from perdure.persistence.errors import JournalError
 
 TYPE_CHECKING = False
@@ -27,9 +29,7 @@ if TYPE_CHECKING:
 _WHOLE = BEGIN | COMMIT
 
 
-def open_log(
-    device: "Any", program_size: int, store_id: int
-) -> "tuple[Blocks, Log | None]":
+def open_log(device: "Any", program_size: int, store_id: int) -> Log:
     """Mount the log, which is first made if the device is blank."""
     if not 0 <= store_id <= 0xFFFFFFFF:
         raise ValueError("store_id must fit 32 bits, unlike %r" % store_id)
@@ -46,8 +46,8 @@ def open_log(
     if log is None:
         from perdure.flash.formatting import format_region
 
-        format_region(blocks, store_id)
-    return blocks, log or mount(blocks)
+        log = format_region(blocks, store_id)
+    return log
 
 
 def _checked_geometry(device: "Any", program_size: int) -> Blocks:
@@ -84,9 +84,7 @@ def mount(blocks: Blocks) -> "Log | None":
         log = log or Log(blocks, store_id)
         found = version, 1 << bits, position, count, store_id
         expected = VERSION, blocks.size, block, blocks.count, log.store_id
-        if found != expected or not stamp:
-            from perdure.flash.damage import misfit
-
+        if found[1:] != expected[1:] or not 1 <= version <= VERSION:
             raise misfit(found, expected)
         log.stamps[block], log.keys[block], log.erases[block] = stamp, key, erases
         if START < label[11] < blocks.size:
@@ -102,22 +100,24 @@ def mount(blocks: Blocks) -> "Log | None":
         if not stamp:
             return None
         block = list(log.stamps).index(stamp)
-        label, newest = blocks.label(block), blocks.map(block, stamp)
-        if label and newest:
+        label = blocks.label(block)
+        newest = label and blocks.map(block, label)
+        if newest:
             break
         log.stamps[block] = 0
     log.restated_ids = label[12]
     _arrange(log, newest, skips)
     if log.broken:
         return log
-    index, end, clean = _scan(log)
+    log.tail = tail = Tail(block)
+    index = _scan(log, tail)
     # Nothing more is entrusted to a header that one flipped bit could destroy.
     header = blocks.read(log.head.block, 0, START)
-    doubled = header[: START // 2] == header[START // 2 :]
-    if not (clean and doubled) or log.head.block in blocks.worn:
-        from perdure.flash.damage import cut_back
-
-        cut_back(log, index, end)
+    doubled = header[:CONFIRMED] == header[START // 2 : -1]
+    if not doubled or header[4] != VERSION or log.head.block in blocks.worn:
+        tail.torn = True
+    if tail.torn:
+        _cut_back(log, index, tail.end)
     streams = log.streams.by_tag.values()
     if sum(1 for each in streams if each.name or each.damaged) < log.restated_ids:
         log.broken = WIDE_DAMAGE % "several of its newest records"
@@ -141,10 +141,10 @@ def _refuse_filesystem(start: bytes) -> None:
 def _arrange(log: Log, newest: "Any", skips: "dict[int, Any]") -> None:
     """Put the blocks in order as the newest map says, and check that they agree."""
     blocks = log.blocks
-    log.horizon, head_key, log.hand, digest, log.unused, free, retired = newest[:7]
+    log.horizon, head_key, hand, digest, log.unused, free, retired = newest[:7]
     log.free = list(newest[7 : 7 + free])
     log.retired = list(newest[7 + free : 7 + free + retired])
-    outside = set(log.free + log.retired)
+    outside = dict.fromkeys(log.free + log.retired)
     if len(outside) != free + retired or not (
         max(outside or (0,)) < log.unused <= blocks.count
     ):
@@ -152,7 +152,7 @@ def _arrange(log: Log, newest: "Any", skips: "dict[int, Any]") -> None:
         return
     lost: "list[int]" = []
     for block in range(blocks.count):
-        if block in outside and not log.stamps[block]:
+        if block in outside and not log.erases[block]:
             # A cut took its label, and its erase count with it.
             log.erases[block] = sum(log.erases) // log.unused
         if block in outside or block >= log.unused:
@@ -161,6 +161,7 @@ def _arrange(log: Log, newest: "Any", skips: "dict[int, Any]") -> None:
             (log.order if log.stamps[block] else lost).append(block)
     order, keys = log.order, log.keys
     order.sort(key=lambda block: keys[block])
+    log.hand = keys[order[hand]] if hand < len(order) else 0
     faults = blocks.faults
     for index, block in enumerate(order[:-1]):
         trailer = blocks.trailer(block)
@@ -178,55 +179,64 @@ def _arrange(log: Log, newest: "Any", skips: "dict[int, Any]") -> None:
         and not blocks.trailer(order[-1])
     )
     if lost or not whole or (log.digest() != digest and blocks.faults == faults):
-        from perdure.flash.damage import account_for_blocks
-
         account_for_blocks(log, lost, whole)
-    if blocks.worn:
-        from perdure.flash.damage import retire_worn
-
-        retire_worn(log)
+    retire_worn(log)
     log.published = len(log.free)
 
 
-def _scan(log: Log) -> "tuple[int, int, bool]":
-    """Apply the window's whole operations.
+def _scan(log: Log, tail: Tail) -> int:
+    """Apply the window's whole operations, and say in `tail` how the last one ends.
 
-    Returns where the last of them ends, and whether nothing follows it.
+    Returns the place in `order` of the block where it does.
     """
     blocks, order = log.blocks, log.order
     first = log.index_of(log.horizon)
     counter = blocks.label(order[first])[5]
-    committed = first, START, counter
+    # The block, start and end of the last operation or spacer, and the next link.
+    committed = stored = first, START, START, counter
     changes: "list[Any]" = []
     intact = True
     flags = 0
+    spacer = None
     add_events = log.streams.add_events
     for index in range(first, len(order)):
         block = order[index]
         key = log.keys[block]
         log.head = head = Filling(blocks, block)
         faults = blocks.faults
+        began = START
         for record in blocks.records(block, START, log.ends[block] or blocks.size):
             in_item = flags & MORE
-            offset, end, flags, tag, link, _, number, body = record
+            offset, end, flags, tag, link, note, number, body = record
+            if flags == SPACER:
+                if committed[0] == index and committed[2] == offset:
+                    stored = stored if committed is spacer else committed
+                    committed = spacer = index, offset, end, committed[3]
+                    tail.flag = note
+                head.note(tag, offset, end)
+                continue
             missing = link - counter & 0xFF
-            if missing or offset != head.end:
-                single = missing == 1 and offset - head.end < 0x3FF
+            # A damaged spacer loses nothing, but 256 records that are missing do.
+            skipped = offset - head.end - 2 * SPACER_SIZE
+            if missing or skipped > 0:
+                single = missing == 1 and skipped < 0x3FF
                 changes.append((link >> 8 if single else -1, -1, in_item, key))
                 intact = False
-            # Each operation is stored before the next begins, so what is missing
-            # before a beginning is damage. After the last one, it is a torn write.
-            if flags & BEGIN and (changes or not intact):
-                _apply(log, changes)
-                committed = index, offset, link
-                intact = True
+            if flags & BEGIN:
+                began = offset
+                # Each operation is stored before the next begins, so what is missing
+                # before a beginning is damage. After the last one, it is a torn write.
+                if changes or not intact:
+                    _apply(log, changes)
+                    committed = index, -1, offset, link
+                    intact = True
             counter = link + 1 & 0xFF
             head.note(tag, offset, end)
             if tag & 3 == EVENT:
                 size = len(body) + (0 if flags & CONTINUED else OVERHEAD)
                 if flags == _WHOLE:  # The usual record, which needs no list.
                     add_events(tag, number, size)
-                    committed = index, end, tag << 8 | counter
+                    committed = index, offset, end, tag << 8 | counter
                     continue
                 if changes and changes[-1][0] == tag and changes[-1][1] >= 0:
                     size += changes.pop()[2]
@@ -235,17 +245,44 @@ def _scan(log: Log) -> "tuple[int, int, bool]":
                 changes.append((tag, number, body, key))
             if flags & COMMIT and intact:
                 _apply(log, changes)
-                committed = index, end, tag << 8 | counter
-    index, end, log.link = committed
-    clean = index == len(order) - 1 and end == head.end and faults == blocks.faults
-    return index, end, clean
+                committed = index, began, end, tag << 8 | counter
+    index, tail.start, tail.end, log.link = committed
+    tail.is_spacer = committed is spacer
+    tail.stored = log.keys[order[index]], stored[2] if tail.is_spacer else tail.end
+    whole = index == len(order) - 1 and tail.end == head.end
+    tail.torn = not whole or faults != blocks.faults
+    return index
+
+
+def _cut_back(log: Log, index: int, end: int) -> None:
+    """Let the log end at `end` in `order[index]`, in RAM for now."""
+    if index + 1 < len(log.order) and _lost_before_last_block(log, index, end) > 1:
+        log.broken = WIDE_DAMAGE % "several of its newest records"
+    while len(log.order) > index + 1:
+        log.release(index + 1)
+    block = log.order[index]
+    log.ends[block] = 0
+    log.head = head = Filling(log.blocks, block)
+    for record in log.blocks.records(block, START, end):
+        head.note(record[3], record[0], record[1])
+    head.space -= end - head.end
+    head.end = end
+
+
+def _lost_before_last_block(log: Log, index: int, start: int) -> int:
+    """A cut tears only the last block. What the others lack may have been acknowledged."""
+    counter = log.link
+    for block in log.order[index:-1]:
+        for record in log.blocks.records(block, start, log.ends[block]):
+            counter += record[2] != SPACER
+        start = START
+    label = log.blocks.label(log.order[-1])
+    return label[5] - counter & 0xFF if label else 0
 
 
 def _apply(log: Log, changes: "list[Any]") -> None:
     for tag, number, detail, key in changes:
         if number < 0:
-            from perdure.flash.damage import record_lost
-
             record_lost(log, tag, detail, key)
         elif tag & STATE:
             log.streams.add_state(tag, number, detail, key)

@@ -1,92 +1,98 @@
-"""Makes room before a write: moves the horizon, frees dead blocks, levels wear."""
+"""Makes room before a write: frees dead blocks, evicts, moves the horizon, levels wear."""
 
-from perdure.flash.layout import DISTANCE, MARK, OVERHEAD, PIECE, START
-from perdure.flash.log import ANY_TAG
+from perdure.flash.compaction import compact, free_slots, level_wear, measure
+from perdure.flash.deletion import evict
+from perdure.flash.layout import MARK, START
+from perdure.flash.quota import (
+    DELETION,
+    EVENTS,
+    LARGE_SNAPSHOT,
+    SMALL_SNAPSHOT,
+    capacity,
+    headroom,
+    held_bytes,
+    index_bytes,
+    reserve,
+    room,
+    stored_size,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from perdure.flash.layout import Item, Steps
+    from perdure.flash.layout import Steps
     from perdure.flash.log import Log
+    from perdure.flash.streams import Stream
 
-# Kinds of write, by how much room they must leave for the kinds before them.
-DELETION = 0
-SMALL_SNAPSHOT = 1
-ORDINARY = 2
-
-# A map has 32 slots for free and retired blocks. Recovering from a cut may need two.
-MAP_SLOTS = 30
 # Free blocks kept at hand where that costs nothing, to stand in for ones that fail.
 _STANDBY = 12
 
 
-def room(log: "Log") -> int:
-    """The bytes that can be appended. One block stays free, for compaction to fill."""
-    return log.head.space + (log.available() - 1) * log.usable
-
-
-def reserve(log: "Log", kind: int) -> int:
-    """The room that must be left after a write, so that a full log can be emptied."""
-    states = log.streams.state_bytes
-    # Moving the horizon may restate two blocks' states before it frees a block.
-    restating = min(3 * states, 5 * log.usable) // 2 + 128
+def admit(log: "Log", stream: "Stream", size: int, kind: int, freed: int) -> "Steps":
+    """Prepare for appending `size` bytes of an id. Returns whether they may be."""
+    left = headroom(log, stream.held_bytes()) if kind == EVENTS else 0
+    # No compaction could help, so none is tried.
+    if kind == EVENTS and held_bytes(log) + size + left > capacity(log):
+        return False
+    if (yield _make_room(log, size, kind, left)):
+        return True
     if kind == DELETION:
-        return restating + 1536
-    # Up to a block of dead records in the head, and another spread over the rest,
-    # cannot be reclaimed. All but small regions also keep a block in case one fails.
-    small = restating + log.usable * (2 if log.blocks.count < 16 else 3)
-    return small if kind == SMALL_SNAPSHOT else small + min(states, log.usable) + 2176
+        # The very last room is for a deletion that frees a block for certain.
+        return room(log) >= size + (0 if freed >= 2 * log.usable else 768)
+    if kind == EVENTS or room(log) < size + reserve(log, DELETION):
+        return False
+    events = stream.event_bytes - stream.expendable_bytes
+    if kind == LARGE_SNAPSHOT and events >= size + 2 * log.usable:
+        # It borrows the reserve, which deleting those events gives back.
+        return True
+    return (yield _lacks_only_dead_room(log, size))
 
 
-def stored_size(items: "list[Item]") -> int:
-    """At least what items take, with their index entries and ends of blocks unused."""
-    size = 0
-    for item in items:
-        size += len(item[3]) + OVERHEAD + 8
-    # A state record is never split, so it may leave its own size unused.
-    return size + size // 8 + max(288, len(items[-1][3]) if items[-1][0] & 2 else 0)
+def _make_room(log: "Log", size: int, kind: int, left: int) -> "Steps":
+    """Whether `size` bytes now fit above the reserve.
 
-
-def make_room(log: "Log", size: int, kind: int) -> "Steps":
-    """Prepare for appending `size` bytes. Returns whether they may be appended."""
+    `left` more must be free, or in expendable events.
+    """
+    streams = log.streams
     last_key = log.position()[0]
     level = size > log.head.space and log.unused == log.blocks.count
     fruitless = 0
     # A mark comes last if the last try at making room was refused, or was cut.
     tried = log.link >> 8 == MARK
     while True:
-        slots = MAP_SLOTS - len(log.free) - len(log.retired)
+        slots = free_slots(log)
         if slots > 0 and log.available() < _STANDBY:
             index = log.index_of(log.hand)
             if index < log.index_of(log.horizon) and not measure(log, index):
                 log.release(index)
                 continue
-        if log.torn:
-            from perdure.flash.damage import replace_head
-
-            yield replace_head(log)
-            continue
-        short = room(log) < size + reserve(log, kind)
+        needed = size + reserve(log, kind)
+        may_evict = streams.expendable_bytes and kind != DELETION and room(log) < needed
+        needed += max(left - streams.expendable_bytes, 0)
+        short = room(log) < needed
+        plenty = may_evict and _has_plenty_of_history(log)
         # The bound keeps records that make no sense from wearing the flash out.
         if short and slots > 0 and fruitless < 2 * log.blocks.count:
-            from perdure.flash.compaction import compact
-
             before = log.available()
-            if (yield compact(log, kind != ORDINARY)):
+            longest = 3 if plenty else 256 if kind <= SMALL_SNAPSHOT else 16
+            if (yield compact(log, longest, bool(plenty))):
                 fruitless = 0 if log.available() > before else fruitless + 1
                 continue
+        if plenty and (yield evict(log)):
+            continue
         # The more ids there are, the longer their state records are left alone.
-        window = max(min(6, log.blocks.count // 4), log.streams.state_bytes // 1024)
+        window = max(min(6, log.blocks.count // 4), streams.state_bytes // 1024)
         ahead = (size - log.head.space) // log.usable + 1
         if short:
             due = kind == DELETION or not log.exhausted
             if due and tried and kind != DELETION:
-                from perdure.flash.crowding import worth_restating
-
-                due = yield worth_restating(log, size, kind)
+                due = yield _worth_restating(log, size, kind, needed)
                 tried = not due
         else:
             due = log.position()[0] + ahead - log.horizon >= window
         if due and log.horizon < last_key and (yield _move_horizon(log)):
+            continue
+        if may_evict and (yield evict(log)):
+            log.exhausted = tried = False
             continue
         if level and not short and slots > 0 and log.published:
             level = False
@@ -94,16 +100,20 @@ def make_room(log: "Log", size: int, kind: int) -> "Steps":
             # Idle data moves to a worn block, and gives up its fresh one.
             limit = erases - min(2 + erases // 4, 64)
             if min(log.erases) <= limit:
-                from perdure.flash.compaction import level_wear
-
                 yield level_wear(log, limit)
                 continue
         log.exhausted = short and (log.exhausted or not tried)
-        if short and kind == SMALL_SNAPSHOT:
-            from perdure.flash.crowding import snapshot_fits
+        return not short
 
-            return (yield snapshot_fits(log, size))
-        return not short or kind == DELETION and room(log) >= size
+
+def _has_plenty_of_history(log: "Log") -> bool:
+    """Whether expendable events fill three quarters of the room that they could.
+
+    Dropping some is then far cheaper than squeezing out the dead records among them.
+    """
+    expendable = log.streams.expendable_bytes
+    dead = capacity(log) - held_bytes(log) - expendable - index_bytes(log)
+    return expendable > 3 * dead
 
 
 def _move_horizon(log: "Log") -> "Steps":
@@ -122,34 +132,35 @@ def _move_horizon(log: "Log") -> "Steps":
     return True
 
 
-def measure(log: "Log", index: int) -> int:
-    """The bytes that `order[index]` needs if compacted; 0 if it can simply go."""
-    block = log.order[index]
-    if not log.live[block]:
-        streams = log.streams
-        live = entries = 0
-        for tag, start, stop in log.runs(block):
-            before = live
-            stream = streams.by_tag.get(tag)
-            if stream and (stream.damaged or not stream.deleted_to):
-                live += stop - start
-            elif tag != MARK and not (stream and stream.deleted_to == stream.highest):
-                if stream and stop - start > 2 * PIECE:
-                    # Numbers rise, so one record of the next block may speak for all.
-                    later = next(log.walk(tag, index + 1, index + 2), None)
-                    if later and later[1][6] + DISTANCE <= stream.deleted_to:
-                        continue
-                for record in log.blocks.records(block, start, stop):
-                    if stream and record[6] > stream.deleted_to:
-                        live += stop - record[0]
-                        break
-                    if streams.is_live(record):
-                        live += record[1] - record[0]
-            entries += 4 * (live > before and tag != ANY_TAG)
-        # Rewriting gains nothing if nothing is dead and the next record may not fit.
-        full = (
-            live == log.ends[block] - START and live + entries + PIECE + 32 > log.usable
-        )
-        log.live[block] = 1 + (log.usable if full else live + entries)
-    # Only its header says that the next block's first records have moved.
-    return log.live[block] - 1 or int(log.order[index + 1] in log.starts)
+def _lacks_only_dead_room(log: "Log", size: int) -> "Steps":
+    """Whether a snapshot lacks only room that the reserve lent to dead records."""
+    dead = (yield _spare(log, 0)) - log.streams.state_bytes
+    for record in log.blocks.records(log.head.block, START, log.head.end):
+        if not log.streams.is_live(record):
+            dead += record[1] - record[0]
+    return room(log) + min(dead, 2 * log.usable) >= size + reserve(log, SMALL_SNAPSHOT)
+
+
+def _worth_restating(log: "Log", size: int, kind: int, needed: int) -> "Steps":
+    """Whether moving the horizon up to the head may bring the room to `needed`."""
+    urgent = kind == SMALL_SNAPSHOT
+    if urgent and room(log) < size + reserve(log, DELETION):
+        return True
+    head_key = log.position()[0]
+    restated = 0
+    for stream in log.streams.by_tag.values():
+        if stream.stated < head_key:
+            restated += stream.state_bytes()
+    # Compaction has tried every stretch that does not reach the window.
+    spare = yield _spare(log, 0 if urgent else max(log.index_of(log.horizon) - 15, 0))
+    return room(log) + spare - spare % log.usable - restated >= needed
+
+
+def _spare(log: "Log", first: int) -> "Steps":
+    """What no live event or snapshot needs, from `order[first]` up to the head."""
+    spare = 0
+    for index in range(first, len(log.order) - 1):
+        spare += log.usable - measure(log, index)
+        if index % 8 == 7:
+            yield
+    return spare

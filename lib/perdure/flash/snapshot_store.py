@@ -1,5 +1,6 @@
-"""The snapshot store of a `FlashStore`. An app without snapshots loads no more."""
+"""The snapshot store of a `FlashStore`."""
 
+from perdure.flash.snapshots import delete, load, save
 from perdure.persistence.errors import SnapshotError
 from perdure.persistence.stores import SnapshotStore
 from perdure.persistence.values import MAX_SEQUENCE_NR, SnapshotSelectionCriteria
@@ -7,8 +8,6 @@ from perdure.persistence.values import MAX_SEQUENCE_NR, SnapshotSelectionCriteri
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.flash.engine import Engine
-    from perdure.flash.layout import Steps
-    from perdure.flash.log import Log
     from perdure.future import Future
     from perdure.persistence.values import Snapshot, SnapshotMetadata
 
@@ -20,14 +19,12 @@ class FlashSnapshots(SnapshotStore):
     def save_snapshot(
         self, metadata: "SnapshotMetadata", data: object
     ) -> "Future[None]":
-        from perdure.flash.snapshots import save
-
         return save(self._engine, metadata, data)
 
     def load_snapshot(
         self, persistence_id: str, criteria: SnapshotSelectionCriteria
     ) -> "Future[Snapshot | None]":
-        return self._engine.submit(SnapshotError, _load, persistence_id, criteria)
+        return self._engine.query(SnapshotError, load, persistence_id, criteria)
 
     def delete_snapshot(self, metadata: "SnapshotMetadata") -> "Future[None]":
         number, time = metadata.sequence_nr, metadata.timestamp
@@ -39,16 +36,5 @@ class FlashSnapshots(SnapshotStore):
     def delete_snapshots(
         self, persistence_id: str, criteria: SnapshotSelectionCriteria
     ) -> "Future[None]":
-        from perdure.flash.snapshots import delete
-
         engine = self._engine
         return engine.submit(SnapshotError, delete, engine, persistence_id, criteria)
-
-
-def _load(log: "Log", name: str, criteria: SnapshotSelectionCriteria) -> "Steps | None":
-    stream = log.streams.find(name)
-    if not stream.snapshots:
-        return None
-    from perdure.flash.snapshots import load
-
-    return load(log, stream, criteria)

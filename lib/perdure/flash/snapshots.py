@@ -1,4 +1,4 @@
-"""Saves, finds and deletes the snapshots in a log. Loaded on need.
+"""Saves, finds and deletes the snapshots in a log.
 
 An id's snapshots get rising serials. Its state record says which serials are live,
 and where the top snapshot is: the one with the highest sequence number.
@@ -8,7 +8,7 @@ import struct
 
 from perdure import codec
 from perdure.flash.layout import CONTINUED, OVERHEAD, SNAPSHOT
-from perdure.flash.room import DELETION, ORDINARY, SMALL_SNAPSHOT
+from perdure.flash.quota import DELETION, snapshot_kind
 from perdure.future import failed
 from perdure.persistence.errors import CorruptSnapshot, SnapshotError
 from perdure.persistence.stores import decode_snapshot
@@ -61,11 +61,11 @@ def _save(log: "Log", engine: "Engine", name: str, number: int, body: bytes) -> 
     summary[0] += 1
     summary[1] += len(body) + OVERHEAD
     _extend(ranges, serial)
-    items = [(stream.tag | SNAPSHOT, serial, 0, body), _state(stream, summary, ranges)]
+    items = [(stream.tag | SNAPSHOT, serial, 0, body)]
+    state = _state(stream, summary, ranges)
     # Recovery starts at the next event, which then needs no earlier one's help.
     stream.writer = None
-    kind = SMALL_SNAPSHOT if len(body) <= 1024 + 128 else ORDINARY
-    yield engine.write(log, stream, items, kind)
+    yield engine.write(log, stream, items, snapshot_kind(log, stream, len(body)), state)
     if may_replace:
         engine.mounted().forget_measurements()
 
@@ -76,7 +76,9 @@ def delete(
     stream = log.streams.find(name)
     summary, ranges = yield _without(log, stream, criteria)
     if ranges != list(stream.serial_ranges()):
-        yield engine.write(log, stream, [_state(stream, summary, ranges)], DELETION)
+        state = _state(stream, summary, ranges)
+        freed = stream.snapshot_summary()[1] - summary[1]
+        yield engine.write(log, stream, [], DELETION, state, freed)
         engine.mounted().forget_measurements()
 
 
@@ -94,7 +96,7 @@ def _state(stream: "Stream", summary: "list[int]", ranges: "list[int]") -> "Any"
             "groups. Delete its oldest snapshots first." % (stream.name, MAX_RANGES)
         )
     packed = struct.pack("<IIIIQ%dI" % len(ranges), *(summary + ranges))
-    return stream.state(snapshots=packed)
+    return lambda current: current.state(snapshots=packed)
 
 
 def _catalogue(log: "Log", stream: "Stream", first: int) -> "Iterator[Any]":
@@ -106,8 +108,7 @@ def _catalogue(log: "Log", stream: "Stream", first: int) -> "Iterator[Any]":
     """
     ranges = stream.serial_ranges()
     _, _, top_serial, _, top_number = stream.snapshot_summary()
-    count = sum(ranges[at + 1] - ranges[at] + 1 for at in range(0, len(ranges), 2))
-    if count > log.blocks.count * log.usable // OVERHEAD:
+    if stream.snapshot_count() > log.blocks.count * log.usable // OVERHEAD:
         raise SnapshotError(
             "the flash is damaged where it lists the snapshots of %r" % stream.name
         )
@@ -156,8 +157,8 @@ def _without(
     return summary, ranges
 
 
-def load(log: "Log", stream: "Stream", criteria: SnapshotSelectionCriteria) -> "Steps":
-    name = stream.name
+def load(log: "Log", name: str, criteria: SnapshotSelectionCriteria) -> "Steps":
+    stream = log.streams.find(name)
     _, _, serial, key, number = stream.snapshot_summary()
     if not stream.serial_ranges() or number < criteria.min_sequence_nr:
         return None

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 MAX_IDS = 10_000
 
+# The flags in a state record's first byte. Above them is DISTANCE less the reach.
+_DAMAGED = 1
+_EXPENDABLE = 2
+
 
 class Damaged(JournalError):
     """Stored data is unreadable. What RAM holds is right, so remounting is no use."""
@@ -32,7 +36,12 @@ class Stream:
     name = ""
     highest = 0
     deleted_to = 0
+    # How many of the last deleted events may bear a writer id that live ones need.
+    reach = DISTANCE
     event_bytes = 0
+    # The events that may go when their room is needed, and their part of `event_bytes`.
+    expendable_to = 0
+    expendable_bytes = 0
     # Packed, as `snapshot_summary` reads it.
     snapshots = b""
     # Whether a state record was lost, so that none of the numbers can be trusted.
@@ -42,7 +51,7 @@ class Stream:
     # The writer id that the event numbered `bearer` carries for those after it.
     writer: "str | None" = None
     bearer = 0
-    # `highest` and `event_bytes` as the last deletion that kept any events left them.
+    # `highest` and `event_bytes` at some earlier time, which spares counting them.
     counted = (0, 0)
 
     def __init__(self, tag: int) -> None:
@@ -54,21 +63,32 @@ class Stream:
         deleted_to: "int | None" = None,
         event_bytes: "int | None" = None,
         snapshots: "bytes | None" = None,
+        expendable: "tuple[int, int] | None" = None,
+        reach: "int | None" = None,
     ) -> "Item":
         """A state record with these changes. They take effect once it is stored."""
         name = self.name.encode()
+        expendable = expendable or (self.expendable_to, self.expendable_bytes)
+        spared = DISTANCE - (self.reach if reach is None else reach)
         numbers = struct.pack(
             "<BBQI",
-            self.damaged,
+            self.damaged | (expendable[0] and _EXPENDABLE) | spared << 2,
             len(name),
             deleted_to or self.deleted_to,
             self.event_bytes if event_bytes is None else event_bytes,
         )
         body = numbers + name + (snapshots or self.snapshots)
+        if expendable[0]:
+            body += struct.pack("<QI", *expendable)
         return self.tag | STATE, highest or self.highest, 0, body
 
     def state_bytes(self) -> int:
-        return OVERHEAD + 14 + len(self.name.encode()) + len(self.snapshots)
+        size = OVERHEAD + 14 + len(self.name.encode()) + len(self.snapshots)
+        return size + (self.expendable_to and 12)
+
+    def held_bytes(self) -> int:
+        """Its events and snapshots that nobody else's write can push out."""
+        return self.event_bytes - self.expendable_bytes + self.snapshot_summary()[1]
 
     def snapshot_summary(self) -> "Sequence[int]":
         """The next serial; bytes; the top snapshot's serial, block key and number."""
@@ -81,6 +101,10 @@ class Stream:
         ranges = self.snapshots[24:]
         return struct.unpack("<%dI" % (len(ranges) // 4), ranges)
 
+    def snapshot_count(self) -> int:
+        ranges = self.serial_ranges()
+        return sum(ranges[at + 1] - ranges[at] + 1 for at in range(0, len(ranges), 2))
+
 
 class Streams:
     def __init__(self) -> None:
@@ -89,6 +113,9 @@ class Streams:
         # The bytes of all live events and snapshots, and of all state records.
         self.data_bytes = 0
         self.state_bytes = 0
+        self.expendable_bytes = 0
+        # The most that a snapshot has taken, among those live since the mount.
+        self.snapshot_bytes = 0
 
     def find(self, name: str) -> Stream:
         """The id's stream, or an empty one that storing its state will enter."""
@@ -135,20 +162,29 @@ class Streams:
     def add_state(self, tag: int, highest: int, body: bytes, key: int) -> None:
         stream = self.at(tag)
         stream.stated = key
-        if not _is_state(highest, body):
+        expendable = 0, 0
+        if len(body) >= 26 and body[0] & _EXPENDABLE:
+            expendable, body = struct.unpack("<QI", body[-12:]), body[:-12]
+        if not _is_state(highest, body, expendable):
             stream.damaged = True
             return
         self._count(stream, -1)
-        damaged, length, deleted_to, stream.event_bytes = struct.unpack_from(
+        flags, length, deleted_to, stream.event_bytes = struct.unpack_from(
             "<BBQI", body
         )
+        if expendable[0] or stream.expendable_to:
+            stream.expendable_to, stream.expendable_bytes = expendable
         stream.highest = highest
         if deleted_to:
             stream.deleted_to = deleted_to
-        if damaged or stream.damaged:
-            stream.damaged = bool(damaged)
+            stream.reach = DISTANCE - (flags >> 2 & DISTANCE)
+        if flags & _DAMAGED or stream.damaged:
+            stream.damaged = bool(flags & _DAMAGED)
         if len(body) > 14 + length:
             stream.snapshots = body[14 + length :]
+            if count := stream.snapshot_count():
+                mean = stream.snapshot_summary()[1] // count
+                self.snapshot_bytes = max(self.snapshot_bytes, mean)
         if length and not stream.name:
             stream.name = body[14 : 14 + length].decode()
             self.by_name[stream.name] = stream
@@ -157,6 +193,7 @@ class Streams:
     def _count(self, stream: Stream, sign: int) -> None:
         self.data_bytes += sign * (stream.event_bytes + stream.snapshot_summary()[1])
         self.state_bytes += sign * stream.state_bytes()
+        self.expendable_bytes += sign * stream.expendable_bytes
 
     def is_live(self, record: "Record") -> bool:
         """Whether compaction must keep a record from before the horizon."""
@@ -175,16 +212,19 @@ class Streams:
         # A deleted event stays while live ones may need the writer id that it bears.
         return number > stream.deleted_to or (
             not (flags & CONTINUED or note & DISTANCE)
-            and number + DISTANCE > stream.deleted_to
+            and number + stream.reach > stream.deleted_to
             and stream.deleted_to < stream.highest
         )
 
 
-def _is_state(highest: int, body: bytes) -> bool:
+def _is_state(highest: int, body: bytes, expendable: "Sequence[int]") -> bool:
     """Whether a state record makes sense. Its checksum cannot tell."""
     if len(body) < 14:
         return False
-    _, length, deleted_to = struct.unpack_from("<BBQ", body)
+    _, length, deleted_to, event_bytes = struct.unpack_from("<BBQI", body)
+    last, size = expendable
+    if (last or size) and not (deleted_to < last <= highest and size <= event_bytes):
+        return False
     rest = len(body) - 14 - length
     if rest:
         if rest < 24 or rest % 8:

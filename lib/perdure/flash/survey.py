@@ -12,10 +12,10 @@ release can read. The classes below say what their attributes hold.
 
 from perdure.flash.blocks import Blocks
 from perdure.flash.damage import misfit
-from perdure.flash.engine import fill
 from perdure.flash.formatting import is_unused
-from perdure.flash.layout import BEGIN, COMMIT, START, VERSION
+from perdure.flash.layout import BEGIN, COMMIT, CONFIRMED, SPACER, START, VERSION
 from perdure.flash.mount import mount
+from perdure.flash.quota import usage_of
 from perdure.flash.salvage import History, histories
 from perdure.persistence.errors import JournalError
 
@@ -57,8 +57,9 @@ class Survey:
 
     `damage` has a line for each loss, and for whatever keeps a store from mounting.
     `notes` has the flaws that cost nothing, such as what a power cut leaves.
-    `used_bytes` and `capacity_bytes` are those of `FlashStore.usage()`, or 0 if no
-    store would mount. `store_id` is None for a blank image.
+    `used_bytes`, `expendable_bytes` and `capacity_bytes` are those of
+    `FlashStore.usage()`, or 0 if no store would mount. `version` is the newest format
+    among the blocks. `store_id` is None for a blank image.
     """
 
     def __init__(self, block_size: int) -> None:
@@ -69,7 +70,7 @@ class Survey:
         self.ids: "list[History]" = []
         self.damage: "list[str]" = []
         self.notes: "list[str]" = []
-        self.used_bytes = self.capacity_bytes = 0
+        self.used_bytes = self.expendable_bytes = self.capacity_bytes = 0
 
 
 class ImageDevice:
@@ -115,7 +116,12 @@ def survey(image: bytes, names: "dict[int, str] | None" = None) -> Survey:
     if owner is None:
         raise JournalError("the image is not blank, and holds no journal")
     if log:
-        result.used_bytes, result.capacity_bytes = fill(log)
+        usage = usage_of(log)
+        result.used_bytes, result.capacity_bytes = (
+            usage.used_bytes,
+            usage.capacity_bytes,
+        )
+        result.expendable_bytes = usage.expendable_bytes
     result.store_id = owner.store_id
     blocks.salt = owner.store_id & 0x1FFFFFFF
     _read(result, blocks, log, names or {})
@@ -127,7 +133,7 @@ def _owner(image: bytes) -> "Identity | None":
     votes: "dict[tuple[int, int], list[Identity]]" = {}
     for at in range(0, len(image), 4096):
         found = identify(image[at : at + START])
-        if found and found.version != VERSION:
+        if found and not 1 <= found.version <= VERSION:
             raise misfit((found.version, 0, 0, 0, 0), (VERSION, 0, 0, 0, 0))
         if found and 4096 <= found.block_size <= 65_536 and at % found.block_size == 0:
             votes.setdefault((found.store_id, found.block_size), []).append(found)
@@ -167,11 +173,12 @@ def _sort_out(result: Survey, blocks: Blocks) -> "tuple[dict[int, Any], bool]":
     """Give each block its state. Returns the labels, and whether the head is lost."""
     every = [blocks.label(block) for block in range(blocks.count)]
     labels = {at: x for at, x in enumerate(every) if x and x[6] == result.store_id}
+    result.version = max([label[1] for label in labels.values()] or [VERSION])
     free = retired = ()
     unused = blocks.count
     sealed = False
     for block in sorted(labels, key=lambda block: -labels[block][7]):
-        newest = blocks.map(block, labels[block][7])
+        newest = blocks.map(block, labels[block])
         if newest:
             unused, free = newest[4], newest[7 : 7 + newest[5]]
             retired = newest[7 + newest[5] : 7 + newest[5] + newest[6]]
@@ -184,6 +191,8 @@ def _sort_out(result: Survey, blocks: Blocks) -> "tuple[dict[int, Any], bool]":
         outside = "free" if place in free else "unused" if place >= unused else ""
         if every[block] and not label:
             state = "foreign"
+        elif label and not label[7]:
+            state = outside or "free"
         elif label:
             state = outside or ("retired" if place in retired else "log")
         elif outside and (not sealed or blocks.is_blank(block, 0, blocks.size)):
@@ -194,7 +203,7 @@ def _sort_out(result: Survey, blocks: Blocks) -> "tuple[dict[int, Any], bool]":
             state = "damaged"
             result.notes.append("block %d has no readable header" % block)
         header = blocks.read(block, 0, START)
-        if state == "log" and header[: START // 2] != header[START // 2 :]:
+        if state == "log" and header[:CONFIRMED] != header[START // 2 : -1]:
             result.notes.append("block %d has one flawed copy of its header" % block)
         result.blocks.append(Block(block, state, label[9] if label else 0))
     return labels, sealed
@@ -209,7 +218,7 @@ def _records(
         result.notes.append("block %d has a flawed index" % block)
     if log and block == log.head.block:
         stop = log.head.end
-        went_on = log.torn and log.torn_block != block
+        went_on = len(log.free) > log.published
         if went_on or not blocks.is_blank(block, stop, blocks.size):
             result.notes.append("block %d ends in a write that was cut" % block)
     faults = blocks.faults
@@ -226,6 +235,8 @@ def _without_torn_tail(found: "list[tuple[int, Record]]") -> "list[tuple[int, Re
     counter = None
     for at, (_, record) in enumerate(found):
         flags, link = record[2], record[4]
+        if flags == SPACER:
+            continue
         if flags & BEGIN:
             keep, intact = at, True
         elif counter is not None and link - counter & 0xFF:

@@ -5,6 +5,7 @@ class Usage:
     """What `FlashStore.usage()` found.
 
     `used_bytes` counts live events and snapshots with what the log adds to them.
+    `expendable_bytes` is the part of those that goes when its room is needed.
     `erase_counts` is by block, since the region was formatted.
     """
 
@@ -14,8 +15,10 @@ class Usage:
         capacity_bytes: int,
         erase_counts: "list[int]",
         retired_blocks: "list[int]",
+        expendable_bytes: int = 0,
     ) -> None:
         self.used_bytes = used_bytes
+        self.expendable_bytes = expendable_bytes
         self.capacity_bytes = capacity_bytes
         self.percent = min(100 * used_bytes // capacity_bytes, 100)
         self.erase_counts = erase_counts
@@ -31,7 +34,7 @@ class Usage:
 
 
 class JournalNearlyFull:
-    """Published on the event stream when a write finds 80% of the capacity in use."""
+    """Published on the event stream when what is not expendable fills 80%."""
 
     def __init__(self, used_bytes: int, capacity_bytes: int) -> None:
         self.used_bytes = used_bytes

@@ -8,11 +8,17 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 TEARS = ("before", "prefix", "suffix", "random", "after")
+MARGINAL_TEARS = ("barely", "nearly", "marginal")
 
 _PAGE_SIZE = 256
 _PAGE_US = 400
 _ERASE_US = 45_000
 _EINVAL = 22
+_READINGS = ("old", "new", "mixed")
+
+
+def _number(data: bytes) -> int:
+    return int.from_bytes(data, "big")
 
 
 class PowerCut(BaseException):
@@ -62,6 +68,9 @@ class SimulatedFlash:
         self._random_carry = seed // 65_536 % 8_000 + 1
         self._fault: "tuple[int, str, BaseException | None] | None" = None
         self._stuck: "dict[int, int]" = {}
+        # For each cut: its address and length, a mask of the cells that it has left
+        # marginal, and whether it was erasing them.
+        self._marginal: "list[list[Any]]" = []
         self._file = file
         self._blocks: "list[bytearray]" = []
         if file is None:
@@ -85,6 +94,10 @@ class SimulatedFlash:
         `tear` says which of the bits that the operation would change do change: none
         ("before"), the first or last few ("prefix", "suffix"), any ("random") or all
         ("after"). Every access then raises PowerCut until `power_on()`.
+
+        Three more leave cells marginal: a few, while the rest are unchanged ("barely")
+        or changed ("nearly"), or any number up to all ("marginal"). Those read anew at
+        each `power_on()`, until they are programmed to 0 or erased.
         """
         self._arm(after_operations, tear, None)
 
@@ -94,10 +107,25 @@ class SimulatedFlash:
         """Like `cut_power`, but raise `error` once and keep the power on."""
         self._arm(after_operations, tear, error)
 
-    def power_on(self) -> None:
-        """Restore power, and forget a cut or failure that has not happened yet."""
+    def power_on(self, marginal: "str | None" = None) -> None:
+        """Restore power, and forget a cut or failure that has not happened yet.
+
+        Marginal cells now read as they did before their cut ("old"), as if it had not
+        come ("new") or some of each ("mixed"). By default chance decides for each cut.
+        """
+        if marginal is not None and marginal not in _READINGS:
+            raise ValueError(
+                "marginal must be one of %s, not %r" % (_READINGS, marginal)
+            )
         self.powered = True
         self._fault = None
+        for address, length, cells, erasing in self._marginal:
+            reading = marginal or _READINGS[self._random(3)]
+            ones = cells if (reading == "new") == erasing else 0
+            if reading == "mixed":
+                ones = cells & self._pattern(length)
+            bits = (_number(self._load(address, length)) | cells) ^ cells | ones
+            self._store(address, bits.to_bytes(length, "big"))
 
     def flip_bit(self, block: int, offset: int, bit: int = 0) -> None:
         address = block * self.block_size + offset
@@ -121,6 +149,7 @@ class SimulatedFlash:
         if len(image) != size:
             raise ValueError("the image has %d bytes, the chip %d" % (len(image), size))
         self._store(0, image)
+        self._marginal = []
 
     def readblocks(self, block: int, buffer: "Any", offset: int = 0) -> None:
         address = block * self.block_size + offset
@@ -152,11 +181,10 @@ class SimulatedFlash:
         self.pages_programmed += pages
         self.busy_us += pages * _PAGE_US
         old = self._load(address, len(data))
-        bits = int.from_bytes(old, "big") & int.from_bytes(data, "big")
-        new = bits.to_bytes(len(data), "big")
+        new = (_number(old) & _number(data)).to_bytes(len(data), "big")
         if self._stuck.get(address // self.block_size) == 1:
             new = bytes(new[i] | old[i] & 1 for i in range(len(new)))
-        self._change(address, new)
+        self._change(address, new, data)
 
     def ioctl(self, operation: int, argument: int) -> "int | None":
         if not self.powered:
@@ -184,7 +212,7 @@ class SimulatedFlash:
             new = bytes(byte | 0xFE for byte in self._load(address, self.block_size))
         else:
             new = b"\xff" * self.block_size
-        self._change(address, new)
+        self._change(address, new, None)
 
     def _admit(self, address: int, length: int) -> bool:
         """Whether an access reaches the chip; raises where this chip would."""
@@ -200,20 +228,28 @@ class SimulatedFlash:
         raise ValueError("%d bytes at %d lie outside the flash" % (length, address))
 
     def _arm(self, count: int, tear: str, error: "BaseException | None") -> None:
-        if tear not in TEARS:
-            raise ValueError("tear must be one of %s, not %r" % (TEARS, tear))
+        tears = TEARS + MARGINAL_TEARS
+        if tear not in tears:
+            raise ValueError("tear must be one of %s, not %r" % (tears, tear))
         if count < 1:
             raise ValueError("after_operations counts from 1, the next operation")
         self._fault = (count, tear, error)
 
-    def _change(self, address: int, new: bytes) -> None:
+    def _change(self, address: int, new: bytes, data: "bytes | None") -> None:
+        """`data` is what is programmed, or None in an erase."""
         fault = self._fault
         if fault is None or fault[0] > 1:
             self._fault = fault and (fault[0] - 1, fault[1], fault[2])
-            self._store(address, new)
+            self._complete(address, new, data)
             return
         self._fault = None
-        self._store(address, self._tear(self._load(address, len(new)), new, fault[1]))
+        old = self._load(address, len(new))
+        if fault[1] == "after":
+            self._complete(address, new, data)
+        elif fault[1] in TEARS:
+            self._store(address, self._tear(old, new, fault[1]))
+        else:
+            self._leave_marginal(address, old, new, fault[1], data is None)
         if fault[2] is not None:
             raise fault[2]
         self.powered = False
@@ -221,11 +257,49 @@ class SimulatedFlash:
             self.on_cut()
         raise PowerCut()
 
+    def _complete(self, address: int, new: bytes, data: "bytes | None") -> None:
+        """Store `new`, which makes the marginal cells that it drives firm."""
+        self._store(address, new)
+        if not self._marginal:
+            return
+        for cut in self._marginal:
+            first = max(address, cut[0])
+            stop = min(address + len(new), cut[0] + cut[1])
+            if first < stop:
+                driven = (1 << 8 * (stop - first)) - 1
+                if data is not None:
+                    driven ^= _number(data[first - address : stop - address])
+                cut[2] ^= cut[2] & driven << 8 * (cut[0] + cut[1] - stop)
+        self._marginal = [cut for cut in self._marginal if cut[2]]
+
+    def _leave_marginal(
+        self, address: int, old: bytes, new: bytes, tear: str, erasing: bool
+    ) -> None:
+        length = len(old)
+        changing = cells = _number(old) ^ _number(new)
+        if tear != "marginal":
+            # One of the cells that change, and perhaps a sixteenth of the rest.
+            few = self._pattern(length) * self._random(2)
+            for _ in range(3):
+                few &= self._pattern(length)
+            shift = self._random(8 * length)
+            above = changing >> shift << shift or changing
+            cells = changing & (few | above & -above)
+        elif self._random(2):
+            cells &= self._pattern(length)
+            old = self._tear(old, new, "random")
+        self._store(address, new if tear == "nearly" else old)
+        if cells:
+            self._marginal.append([address, length, cells, erasing])
+
+    def _pattern(self, length: int) -> int:
+        """Random bits, which repeat so that they are cheap."""
+        some = bytes(self._random(256) for _ in range(min(length, 23)))
+        return _number((some * (length // 23 + 1))[:length])
+
     def _tear(self, old: bytes, new: bytes, tear: str) -> bytes:
         if tear == "before" or old == new:
             return old
-        if tear == "after":
-            return new
         # Only bytes that change can tear; a cut among the others would show nothing.
         first, last = 0, len(new) - 1
         while old[first] == new[first]:

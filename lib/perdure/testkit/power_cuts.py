@@ -2,7 +2,8 @@
 
 import os
 
-from perdure.testkit.nor_flash import TEARS, PowerCut, SimulatedFlash
+from perdure.flash import FlashStore
+from perdure.testkit.nor_flash import MARGINAL_TEARS, TEARS, PowerCut, SimulatedFlash
 from perdure.testkit.rig import Rig
 
 TYPE_CHECKING = False
@@ -23,7 +24,8 @@ def sweep_power_cuts(
 
     The scenario appends to the list `acknowledged` whatever it has been promised.
     After each cut, and after one whole run, the rig reboots and
-    `check(rig, acknowledged)` asserts what must hold. Returns the number of cuts.
+    `check(rig, acknowledged)` asserts what must hold. Where the cut has left cells
+    marginal, they read differently at two boots before that. Returns the number of cuts.
     A failure gives the `seed` and `only` that repeat it.
     """
     if seed is None:
@@ -35,10 +37,11 @@ def sweep_power_cuts(
         raise AssertionError(
             "the scenario never wrote to flash; does it run the system?"
         )
+    tears = TEARS + MARGINAL_TEARS
     for operation in range(1, operations + 1):
-        for tear in TEARS:
+        for tear in tears:
             _run(scenario, check, seed, (operation, tear), block_count)
-    return operations * len(TEARS)
+    return operations * len(tears)
 
 
 def _run(
@@ -63,6 +66,10 @@ def _run(
         except PowerCut:
             pass
         operations = flash.programs + flash.erases
+        if cut and cut[1] in MARGINAL_TEARS:
+            _compare_boots(
+                flash, ("old", "new") if (seed + cut[0]) % 2 else ("new", "old")
+            )
         rig.reboot()
         check(rig, acknowledged)
     except Exception as error:
@@ -73,3 +80,17 @@ def _run(
             "after %s: %r. Repeat it with seed=%d, only=%r" % (when, error, seed, cut)
         )
     return operations
+
+
+def _compare_boots(flash: SimulatedFlash, readings: "tuple[str, str]") -> None:
+    """What one boot has found of a cut operation, the next must find too."""
+    found = []
+    for reading in readings:
+        flash.power_on(reading)
+        journal, wait = FlashStore(flash).journal, Rig().wait
+        names = wait(journal.persistence_ids())
+        found.append(
+            [(name, wait(journal.highest_sequence_nr(name))) for name in names]
+        )
+    if found[0] != found[1]:
+        raise AssertionError("one boot found %r, and the next %r" % tuple(found))
