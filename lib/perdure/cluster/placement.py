@@ -38,6 +38,7 @@ class Caller(ActorRef):
     reply: "tuple[Any, ...]" = ()
     # The sweeps since its deadline.
     overdue = 0
+    has_run = False
 
     def __init__(
         self, core: "ClusterCore", address: "str | None", request: "list[Any]"
@@ -195,14 +196,14 @@ class Placement:
                 return
         key = kind, identity
         try:
-            owner = core.member and core.identity_lookup.get(key)
-            is_elsewhere = core.member and owner and owner != core.member.name
+            owner = core.identity_lookup.get(key) if core.member else None
+            is_elsewhere = owner != core.config.member_name
             if payload:
                 if self.on_empty or not core.member:
                     caller.refuse("takes no requests now")
                     return
                 message = core.remote._decode(payload, address)
-            if is_elsewhere and not flags & FORWARDED:
+            if owner and is_elsewhere and not flags & FORWARDED:
                 # Views differ for a moment after each change, and a client may not
                 # know of homes. One more hop serves both.
                 payload = payload and core.remote._encode(message)
@@ -249,12 +250,14 @@ class Placement:
 
         def run(cell: "Cell", _: object) -> None:
             # A valve must not open after its caller was told that it timed out.
-            if caller._is_alive():
+            if caller._is_alive() and not caller.has_run:
                 self.hand_over(cell, caller, message, flags)
 
         def discard() -> None:
             error = getattr(cell._failure, "cause", None)
-            if error is None:
+            if caller.has_run:
+                pass  # A shortage of heap had it queued twice.
+            elif error is None:
                 caller.refuse("saw the actor stop first; its log may say why")
             else:
                 caller.refuse("could not start the actor: %r" % error, None)
@@ -268,6 +271,7 @@ class Placement:
         self, cell: "Cell", caller: Caller, message: object, flags: int
     ) -> None:
         """The request's turn has come, and from here on it counts as run."""
+        caller.has_run = True
         if flags & PATIENT:
             caller.deadline_ms = self.core.requests.start_clock(caller.number)
         if flags & ONE_WAY:
