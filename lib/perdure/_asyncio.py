@@ -3,6 +3,7 @@
 import asyncio
 
 from perdure._sleep import HAS_INTERRUPTS
+from perdure._streams import sleep_beside
 from perdure.future import PENDING
 from perdure.toolbox import MICROPYTHON
 
@@ -36,13 +37,19 @@ async def let_others_run() -> None:
     await asyncio.sleep(0)
 
 
+def pause(ms: int) -> "Awaitable[None]":
+    """On MicroPython this needs no heap."""
+    waiting: Awaitable[None] = (
+        _asyncio.sleep_ms(ms) if MICROPYTHON else _asyncio.sleep(ms / 1000)
+    )
+    return waiting
+
+
 def begin_sleep(
     toolbox: "Toolbox", ms: int, has_work: "Callable[[], object]"
 ) -> "Awaitable[None]":
     sleeper = toolbox._sleeper = AsyncSleeper()
     if toolbox._streams:
-        from perdure._streams import sleep_beside
-
         return sleep_beside(sleeper, ms, has_work, toolbox._streams)
     return sleeper.sleep(ms, has_work)
 

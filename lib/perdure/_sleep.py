@@ -4,7 +4,8 @@ import io
 import select
 import sys
 
-from perdure.toolbox import MICROPYTHON
+# The toolbox imports this module, so it cannot be asked.
+_MICROPYTHON = sys.implementation.name == "micropython"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from perdure.toolbox import Streams
 
 # The unix port has no interrupts, and would check a wake-up flag 1,000 times a second.
-HAS_INTERRUPTS = MICROPYTHON and sys.platform not in ("linux", "darwin", "win32")
+HAS_INTERRUPTS = _MICROPYTHON and sys.platform not in ("linux", "darwin", "win32")
 
 _STREAM_POLL = 3
 _Stream: "Any" = io.IOBase
@@ -30,7 +31,7 @@ class Sleeper(_Stream):  # type: ignore[misc]
         self.streams = streams
         self._woken = False
         self._event: Any = None
-        if MICROPYTHON:
+        if _MICROPYTHON:
             self._poller = _select.poll()
             if interrupts:
                 self._poller.register(self, _select.POLLIN)
@@ -44,10 +45,10 @@ class Sleeper(_Stream):  # type: ignore[misc]
 
     def sleep(self, ms: int, has_work: "Callable[[], object]") -> None:
         # Work is checked last, so that a wake-up just before the sleep is not lost.
-        if MICROPYTHON:
+        if _MICROPYTHON:
             self._woken = False
             if not has_work():
-                self._poller.poll(ms)
+                self._poller.ipoll(ms)  # Unlike `poll`, it needs no heap.
         else:
             self._event.clear()
             if not has_work():

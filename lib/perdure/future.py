@@ -22,8 +22,23 @@ class _Pending:
 
 PENDING: "Any" = _Pending()
 
+# Stands for a MemoryError where there is no heap for one.
+OUT_OF_HEAP = MemoryError("the heap was full")
+# With no heap, MicroPython builds every exception in one shared object.
+_shared_error: object = None
+if _MICROPYTHON:
+    _micropython: "Any" = __import__("micropython")
+    if hasattr(_micropython, "alloc_emergency_exception_buf"):
+        # Or that object would have no arguments, and a generator's result would be lost.
+        _micropython.alloc_emergency_exception_buf(128)
+    _micropython.heap_lock()
+    _shared_error = MemoryError()
+    _micropython.heap_unlock()
+
 # MicroPython sends both `await` and `yield from` to `__iter__`. This tells them apart.
 _inside_poll = False
+_decoy: "Any" = None
+_decoy_key = 0
 
 
 class Future(Generic[T]):
@@ -43,6 +58,9 @@ class Future(Generic[T]):
     _listeners: "list[Callable[[], object]] | None" = None
 
     def __init__(self, generator: "Generator[Any, None, T] | None" = None) -> None:
+        # What completing and polling set is set here, so that they need no heap.
+        self._value = PENDING
+        self._error = None
         if generator is not None:
             if not hasattr(generator, "send") or not hasattr(generator, "__next__"):
                 raise TypeError(
@@ -50,6 +68,7 @@ class Future(Generic[T]):
                     % type(generator).__name__
                 )
             self._generator = generator
+            self._awaited = None
 
     def poll(self) -> "T":
         """Return `PENDING` or the value, or raise the error."""
@@ -84,7 +103,7 @@ class Future(Generic[T]):
         if self._value is not PENDING:
             return False
         if error is not None:
-            self._error = error
+            self._error = keepable(error)
         self._value = value
         listeners = self._listeners
         while listeners:
@@ -108,8 +127,14 @@ class Future(Generic[T]):
         self._generator = self._awaited = None
         outer = _inside_poll
         _inside_poll = True
+        loop: Any = sys.modules.get("asyncio.core") if _MICROPYTHON else None
+        task = loop and getattr(loop, "cur_task", None)
         try:
+            if loop:
+                loop.cur_task = decoy = _decoy_task(loop)
             awaited = next(generator)
+            if loop and awaited is None:
+                _check_not_awaiting(decoy)
             if isinstance(awaited, Future):
                 if awaited._innermost() is self:
                     raise RuntimeError("a future is waiting for itself")
@@ -127,6 +152,8 @@ class Future(Generic[T]):
             raise
         finally:
             _inside_poll = outer
+            if loop:
+                loop.cur_task = task
 
     def _listen(self, listener: "Callable[[], object]") -> "list[Any] | None":
         """Call `listener` once, when polling this pending future again is worthwhile.
@@ -163,6 +190,37 @@ class Future(Generic[T]):
 
     if not TYPE_CHECKING and not _MICROPYTHON:
         __class_getitem__ = classmethod(lambda cls, item: cls)
+
+
+def keepable(error: "Any") -> "Any":
+    """`error`, unless MicroPython will reuse that object for the next exception."""
+    if error is _shared_error or error is OUT_OF_HEAP:
+        OUT_OF_HEAP.__traceback__ = None
+        return OUT_OF_HEAP
+    return error
+
+
+def _decoy_task(loop: "Any") -> "Any":
+    """The task that asyncio takes for the current one while a generator runs.
+
+    MicroPython cannot tell a coroutine from a generator. One that awaits asyncio parks
+    the current task, which crashes the interpreter if there is none, or if it runs on.
+    """
+    global _decoy, _decoy_key
+    if _decoy is None:
+        _decoy = loop.Task((None for _ in ()), loop.__dict__)
+        _decoy_key = _decoy.ph_key
+    return _decoy
+
+
+def _check_not_awaiting(decoy: "Any") -> None:
+    global _decoy
+    if decoy.data is not None or decoy.ph_key != _decoy_key:
+        _decoy = None  # It is parked now, and ends as soon as asyncio wakes it.
+        raise TypeError(
+            "Future() takes a generator, not a coroutine: run that with "
+            "asyncio.create_task, and have it call set_result"
+        )
 
 
 def ready(value: "T") -> "Future[T]":

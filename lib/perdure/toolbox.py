@@ -4,6 +4,8 @@ import os
 import sys
 import time
 
+from perdure._sleep import Sleeper
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Awaitable, Callable
@@ -69,8 +71,6 @@ class Toolbox:
     def sleep(self, ms: "int | None", has_work: "Callable[[], object]") -> None:
         """Block for `ms` (None: no timer is set), or until `wake` is called."""
         if getattr(self._sleeper, "streams", None) is not self._streams:
-            from perdure._sleep import Sleeper
-
             self._sleeper = Sleeper(streams=self._streams)
         self._sleeper.sleep(_capped(ms), has_work)
 

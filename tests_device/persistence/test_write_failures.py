@@ -53,14 +53,14 @@ def test_a_write_that_hangs_fails_after_10_s():
     assert was_logged(rig, "write_messages for 'p' took over 10000 ms")
 
 
-def test_a_store_that_runs_out_of_memory_is_a_failure_and_serves_on():
-    rig = new_rig()
-    ref, seen = clerk(rig)
-    rig.journal.fail("write_messages", MemoryError())
-    tell_all(rig.system, ref, persisting("a"))
-    assert seen == [("failed", MemoryError, "a")] and is_stopped(rig.system, ref)
-    tell_all(rig.system, clerk(rig)[0], persisting("b"))
-    assert rig.events("p") == ["b"]
+def test_a_write_that_runs_out_of_heap_is_stored_once_whether_or_not_it_had_been():
+    for applied in False, True:
+        rig = new_rig()
+        ref, seen = clerk(rig)
+        rig.journal.fail("write_messages", MemoryError(), applied=applied)
+        tell_all(rig.system, ref, persisting("a"), persisting("b"))
+        rig.system.run_for(10)
+        assert seen == rig.events("p") == ["a", "b"]
 
 
 def test_backoff_brings_back_an_actor_whose_acknowledgement_was_lost():

@@ -1,6 +1,9 @@
 """The class that users' actors extend."""
 
 from perdure.actor.messages import UnhandledMessage
+from perdure.actor.stash import stash, unstash_all
+from perdure.actor.timers import Timer
+from perdure.actor.watch import Terminated, unwatch, watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,8 +15,6 @@ if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
 
 _MAX_BEHAVIOURS = 1024
-
-_timer_class: "Callable[..., object] | None" = None
 
 
 class Actor:
@@ -62,10 +63,13 @@ class Actor:
         return sender.tell(message, self.ref)
 
     def unhandled(self, message: object) -> None:
-        """Publish `message` as an `UnhandledMessage`."""
+        """Publish `message` as an `UnhandledMessage`. A `Terminated` is also logged."""
+        if isinstance(message, Terminated):
+            what = "did not handle the Terminated of " + message.ref.path
+            self.system._log(self.ref, what, None)
         if not isinstance(message, UnhandledMessage):
             event = UnhandledMessage(message, self.sender, self.ref)
-            self.system.event_stream.publish(event)
+            self.system.event_stream._publish_undelivered(event)
 
     def spawn(
         self,
@@ -84,18 +88,12 @@ class Actor:
 
     def watch(self, ref: "ActorRef") -> "ActorRef":
         """Receive one `Terminated` when `ref` has stopped. Returns `ref`."""
-        from perdure.actor.watch import watch
-
         watch(cell_of(self), ref)
         return ref
 
     def unwatch(self, ref: "ActorRef") -> None:
         """Receive no `Terminated` for `ref`, even if it is already queued."""
-        cell = cell_of(self)
-        if cell._watching:
-            from perdure.actor.watch import unwatch
-
-            unwatch(cell, ref)
+        unwatch(cell_of(self), ref)
 
     def become(self, behaviour: "Callable[[Any], object]", push: bool = False) -> None:
         """Handle the next messages with `behaviour`. With `push`, `unbecome` returns
@@ -121,16 +119,12 @@ class Actor:
 
     def stash(self) -> None:
         """Set the current message aside until `unstash_all`."""
-        from perdure.actor.stash import stash
-
         stash(cell_of(self))
 
     def unstash_all(self) -> None:
         """Put the stashed messages back at the front of the mailbox, in order."""
         cell = cell_of(self)
         if cell._stash:
-            from perdure.actor.stash import unstash_all
-
             unstash_all(cell)
 
     def start_timer(
@@ -146,12 +140,7 @@ class Actor:
         With `repeat` it comes again `delay_ms` after each time. With `fixed_rate` it
         repeats on the original beat, and makes up for beats that were missed.
         """
-        global _timer_class
-        if _timer_class is None:  # An import is slow even when the module is loaded.
-            from perdure.actor.timers import Timer
-
-            _timer_class = Timer
-        _timer_class(cell_of(self), key, message, delay_ms, repeat, fixed_rate)
+        Timer(cell_of(self), key, message, delay_ms, repeat, fixed_rate)
 
     def cancel_timer(self, key: object) -> None:
         """The timer's message will not arrive, even if it is already queued."""
@@ -165,12 +154,21 @@ class Actor:
 
     def _perdure_start(self) -> None:
         """Runs after `pre_start` or `post_restart`."""
+        cell = cell_of(self)
+        if cell._starved_starts:
+            cell._starved_starts = 0
+
+    def _perdure_resume(self) -> None:
+        """Runs when its wait for heap is over. It must not raise."""
 
     def _perdure_take_pill(self) -> None:
         self.stop()
 
     def _perdure_end(self) -> None:
-        """Runs last on each instance, however it ended and whatever hooks it has."""
+        """Runs last on each instance, however it ended and whatever hooks it has.
+
+        After a `MemoryError` it runs again, so it must be safe to repeat.
+        """
 
     def _perdure_swap(
         self, behaviour: "Callable[[Any], object]"

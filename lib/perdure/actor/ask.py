@@ -33,6 +33,10 @@ class Asker(ActorRef):
         self._system._scheduler.cancel(self._alarm)
         return True
 
+    def _fail(self, error: Exception) -> None:
+        self.future.set_exception(error)
+        self._system._scheduler.cancel(self._alarm)
+
     def _is_alive(self) -> bool:
         return self.future._value is PENDING
 
@@ -43,8 +47,7 @@ class Asker(ActorRef):
             self.give_up("did not reply within %d ms" % self._timeout_ms)
 
     def give_up(self, why: str) -> None:
-        self._system._scheduler.cancel(self._alarm)
-        self.future.set_exception(AskTimeout("%s %s" % (self._target.path, why)))
+        self._fail(AskTimeout("%s %s" % (self._target.path, why)))
 
 
 def ask(target: ActorRef, message: object, timeout_ms: int) -> "Future[Any]":

@@ -12,8 +12,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-    from perdure.actor.ref import ActorRef
-
     Factory = Callable[[], Actor]
 
 _START = object()
@@ -69,43 +67,55 @@ class _Backoff(Actor):
         self._on_failure = on_failure
         self._next_delay_ms = min_ms
         self._started_ms = 0
+        self._child: Any = None
         if on_failure:
             self.supervisor_strategy = OneForOne(self._decide)
 
     def pre_start(self) -> None:
-        size = cell_of(self)._slots // 2
-        self._child: ActorRef = self.watch(self.spawn(self._factory, "child", size))
+        cell = cell_of(self)
+        # It is there already if the heap ran out further down.
+        child = (cell._children or {}).get("child")
+        size = cell._slots // 2
+        self._child = self.watch(child or self.spawn(self._factory, "child", size))
         self._started_ms = self.system.toolbox.now_ms()
         self._replace_child = not self._on_failure
 
     def receive(self, message: "Any") -> None:
-        if message is _START:
-            self.pre_start()
-        elif not isinstance(message, Terminated) or message.ref is not self._child:
-            self._forward(message)
-        elif self._replace_child and not self._poisoned:
-            self.start_timer(_START, _START, self._delay_ms())
-        else:
-            self.stop()
+        try:
+            if message is _START:
+                self.pre_start()
+            elif not isinstance(message, Terminated) or message.ref is not self._child:
+                self._forward(message)
+            elif self._replace_child and not self._poisoned:
+                self.start_timer(_START, _START, self._delay_ms())
+            else:
+                self.stop()
+        except MemoryError:
+            # Failing would stop the child, and lose the messages that it holds.
+            cell_of(self)._put_back(message)
 
     def _perdure_take_pill(self) -> None:
         # The child has messages of its own to finish first.
-        self._poisoned = True
-        child: Any = self._child
-        if child._is_alive():
+        child = self._child
+        if not child._is_alive():
+            return self.stop()
+        try:
+            self._poisoned = child._has_pill = True
             child._post(PoisonPill)
-            child._has_pill = True
-        else:
-            self.stop()
+        except MemoryError:
+            cell_of(self)._put_back(PoisonPill)
 
     def _forward(self, message: object) -> None:
         # Between children this is the old one, which makes it a dead letter.
-        child: Any = self._child
+        child = self._child
         child._post(message, self.sender)
         if child._slots and len(child._mailbox) >= child._slots:
             # The rest wait here, so that it is a sender's `tell` that gets refused.
-            cell_of(self)._state |= HELD
-            child._caught_up(child._post)._listen(self._go_on)
+            try:
+                child._caught_up(child._post)._listen(self._go_on)
+                cell_of(self)._state |= HELD
+            except MemoryError:
+                cell_of(self)._wait_for_heap()
 
     def _go_on(self) -> None:
         cell: Any = self.ref

@@ -29,7 +29,10 @@ SUSPENDED = 32  # An ancestor has failed or is restarting.
 STOPPING = 64
 CLOSED = 128  # Its children have been stopped, and it can have no more.
 DEAD = 256
-PAUSED = FAILED | STARTING | SUSPENDED | STOPPING
+WAITING = 512  # For heap. The shortage's next round lets it go on.
+STARVED = 1024  # It failed for want of heap, and starts again whatever its parent says.
+ENDING = 2048  # The instance's last hook has run.
+PAUSED = FAILED | STARTING | SUSPENDED | STOPPING | WAITING
 
 # What `_attend` did. Work that the clock cut short does not count against the turn.
 NOTHING_DONE = 0
@@ -47,12 +50,14 @@ class Cell(ActorRef):
     _escalated_by: "Cell | None" = None
     _restart_window: "tuple[int, int] | None" = None
     _watchers: "list[Cell] | None" = None
-    _watching: "set[Cell] | None" = None
+    # Not a set, which MicroPython corrupts if it runs out of heap as it grows.
+    _watching: "dict[Cell, None] | None" = None
     _behaviours: "list[Callable[[Any], object]] | None" = None
     _stash: "list[Any] | None" = None
     _timers: "dict[object, Timer] | None" = None
     _urgent: "list[Any] | None" = None
     _has_pill = False
+    _starved_starts = 0
 
     def __init__(
         self,
@@ -81,6 +86,15 @@ class Cell(ActorRef):
             self._system.event_stream._dead_letter(message, sender, self)
             return False
         # `_post` and `_schedule` again, inline: each call costs a tenth of the speed.
+        # Scheduling comes first, so that a MemoryError leaves no message unseen.
+        if self._state & IDLE:
+            system = self._system
+            system._ready.append(self)
+            self._state &= ~IDLE
+            if system._asleep:
+                system.toolbox.wake()
+        if message is PoisonPill or message is Kill:
+            self._has_pill = True
         if MICROPYTHON:
             # Nothing parts the two: interrupt handlers run only at jumps, and a list
             # of even capacity can run out of memory only on the first.
@@ -88,31 +102,42 @@ class Cell(ActorRef):
             mailbox.append(sender)
         else:
             mailbox += message, sender
-        if message is PoisonPill or message is Kill:
-            self._has_pill = True
-        if self._state & IDLE:
-            system = self._system
-            system._ready.append(self)
-            self._state &= ~IDLE
-            if system._asleep:
-                system.toolbox.wake()
         return True
 
     def _post(self, message: object, sender: "ActorRef | None" = None) -> None:
         if self._state & DEAD:
             self._drop(message, sender)
+            return
+        if MICROPYTHON:
+            self._mailbox.append(message)
+            self._mailbox.append(sender)
         else:
             self._mailbox += message, sender
-            self._schedule()
+        self._schedule()
 
     def _schedule(self) -> None:
         if self._state & IDLE:
-            self._system._ready.append(self)
+            try:
+                self._system._ready.append(self)
+            except MemoryError:
+                return self._system._shortage.note()
             self._state &= ~IDLE
             self._system._wake()
 
+    def _wait_for_heap(self) -> None:
+        """Handle nothing until `_perdure_resume` has been called, a little later."""
+        self._state |= WAITING
+        self._system._shortage.note()
+
+    def _put_back(self, message: object) -> None:
+        """Handle the current message again when there may be heap for it."""
+        # Its two slots were just given up, so this seldom needs heap itself.
+        self._mailbox.insert(0, self._actor.sender)
+        self._mailbox.insert(0, message)
+        self._wait_for_heap()
+
     def _answer(self, reply: object) -> None:
-        if self._urgent is None:
+        if self._urgent is None or self._state & DEAD:
             self._post(reply)
         else:
             self._urgent.append(reply)
@@ -130,7 +155,7 @@ class Cell(ActorRef):
         return not self._state & DEAD
 
     def _drop(self, message: "Any", sender: "ActorRef | None") -> None:
-        if type(message) is not Control or message is PoisonPill or message is Kill:
+        if type(message) is not Control or message.is_letter:
             self._system.event_stream._dead_letter(message, sender, self)
         elif message.discard:
             message.discard()
@@ -148,6 +173,9 @@ class Cell(ActorRef):
         if self._state & PAUSED:
             return NOTHING_DONE
         if self._urgent:
+            if not self._system._shortage.has_headroom():
+                self._wait_for_heap()
+                return NOTHING_DONE
             reply = self._urgent[0]
             del self._urgent[0]
             if not self._urgent:
@@ -159,7 +187,8 @@ class Cell(ActorRef):
             return DONE
         if self._state & HELD and self._has_pill:
             # As in Pekko, these two are never held back with the commands.
-            for at, message in enumerate(self._mailbox):
+            for at in range(0, len(self._mailbox), 2):
+                message = self._mailbox[at]
                 if message is PoisonPill or message is Kill:
                     del self._mailbox[at]
                     del self._mailbox[at]

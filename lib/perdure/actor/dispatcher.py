@@ -1,11 +1,14 @@
 """The one loop that runs every actor of a system, each handler to completion."""
 
 from perdure.actor.cell import IDLE, PARTLY_DONE, Queue
-from perdure.actor.messages import Control
+from perdure.actor.messages import NO_MESSAGE, Control
 from perdure.actor.ref import check_ms, check_returned
 from perdure.actor.scheduler import Scheduler
+from perdure.actor.shortage import PAUSE_MS, Shortage
+from perdure.actor.shutdown import wind_up
 from perdure.actor.supervision import fail
-from perdure.toolbox import TICKS_MASK
+from perdure.future import keepable
+from perdure.toolbox import LONGEST_SLEEP_MS, TICKS_MASK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
     from perdure.actor.ref import ActorRef
     from perdure.toolbox import Toolbox
 
-NO_MESSAGE = object()
+_ONCE = "once"
 _NOTHING: "Any" = None, None, None, None
 
 _MESSAGES_PER_TURN = 5
@@ -38,14 +41,17 @@ class Dispatcher:
     # Remoting and connections to servers. Once a slice each is asked to `_poll()`.
     _polled: "tuple[Any, ...]" = ()
     _network: "Any"  # Remoting, if there is any.
-    _wind_up: "Callable[[Any], bool]"
     _awaited = False
 
     def __init__(self, toolbox: "Toolbox") -> None:
         self.toolbox = toolbox
         self._scheduler = Scheduler(self)
         self._ready: list[Cell] = Queue()  # The first one is having its turn.
-        self._signals: list[tuple[Callable[[Any], object], Any]] = Queue()
+        # A call and its argument, then `_ONCE` unless it is safe to repeat.
+        self._signals: list[tuple[Any, ...]] = Queue()
+        self._postponed = 0  # How many of the first signals are waiting for heap.
+        self._shortage = Shortage(self)
+        self._work_check = self._has_work  # Bound once, since binding takes heap.
         self._turns = self._dispatch()
         self._message: Any = NO_MESSAGE  # What `stash` would stash.
         self._serial = self._signals_in_a_row = 0
@@ -61,15 +67,17 @@ class Dispatcher:
     def run_for(self, ms: int) -> None:
         """Run for `ms`, sleeping whenever nothing is due."""
         check_ms("ms", ms, 0)
-        end_ms = self.toolbox.now_ms() + ms
+        # By ticks, since after 12 days `now_ms` takes heap.
+        left_ms, ticks = ms, self.toolbox.ticks_ms()
         while not self._finished:
             idle_ms = self._work()
-            left_ms = end_ms - self.toolbox.now_ms()
+            earlier, ticks = ticks, self.toolbox.ticks_ms()
+            left_ms -= (ticks - earlier) & TICKS_MASK
             # A virtual clock stops exactly at the end, and what is due then still runs.
             if left_ms < 0 or (left_ms == 0 and idle_ms != 0):
                 return
             if idle_ms != 0:
-                self._sleep(min(idle_ms or left_ms, left_ms))
+                self._sleep(min(idle_ms or left_ms, left_ms, LONGEST_SLEEP_MS))
 
     def run_forever(self) -> None:
         """Run until `shutdown`, sleeping whenever nothing is due."""
@@ -80,32 +88,40 @@ class Dispatcher:
 
     async def run(self) -> None:
         """Run until `shutdown`, as one asyncio task among others."""
-        from perdure._asyncio import let_others_run
+        from perdure._asyncio import let_others_run, pause
 
         self._awaited = True
         try:
             while not self._finished:
                 idle_ms = self._work()
-                if idle_ms == 0:
-                    await let_others_run()
-                else:
-                    self._asleep = True
-                    await self.toolbox.sleep_async(idle_ms, self._has_work)
+                try:
+                    if idle_ms == 0:
+                        await let_others_run()
+                    else:
+                        self._asleep = True
+                        await self.toolbox.sleep_async(idle_ms, self._work_check)
+                except MemoryError:
+                    # Another task may hold the heap, and needs turns to give it back.
                     self._asleep = False
+                    await pause(0 if idle_ms == 0 else PAUSE_MS)
+                self._asleep = False
         finally:
             self._awaited = self._asleep = False
 
     def _sleep(self, ms: "int | None") -> None:
         try:
             self._asleep = True
-            self.toolbox.sleep(ms, self._has_work)
+            self.toolbox.sleep(ms, self._work_check)
             self._asleep = False
+        except MemoryError:
+            self._asleep = False  # A sleep may always end early.
         except BaseException:  # Not `finally`, for the same reason as in `_work`.
             self._asleep = False
             raise
 
     def _has_work(self) -> object:
-        return self._ready or self._signals or self._finished or self._interrupted
+        signalled = len(self._signals) > self._postponed
+        return self._ready or signalled or self._finished or self._interrupted
 
     def _wake(self) -> None:
         if self._asleep:
@@ -120,21 +136,18 @@ class Dispatcher:
         try:
             self._busy = True
             idle_ms = self._look_around()
-            if self._ready or self._signals:
+            if self._ready or len(self._signals) > self._postponed:
                 while not next(self._turns, False):
                     self._turns = self._dispatch()  # An exception ended the last one.
                 idle_ms = 0
-            elif self._on_idle() and self._wind_up(self):
+            elif self._on_idle() and wind_up(self):
                 idle_ms = 0
             self._end_slice()
             return idle_ms
         except MemoryError:
             self._end_slice()
-            # From the runtime's own bookkeeping, which needs very little.
-            if self._reserve is None:
-                raise
-            self._reserve = None
-            return 0
+            self._shortage.note()
+            return PAUSE_MS
         except BaseException:
             self._end_slice()
             raise
@@ -147,17 +160,26 @@ class Dispatcher:
         """Take in interrupts, timers and the network. Returns how long they can wait."""
         if self._interrupted:
             self._collect_interrupts()
-        idle_ms = self._scheduler.ring()
+        try:
+            idle_ms = self._scheduler.ring()
+        except MemoryError:
+            idle_ms = None
+            self._shortage.note()
         for source in self._polled:
-            if source._poll():
-                idle_ms = 0
-        return idle_ms
+            try:
+                if source._poll():
+                    idle_ms = 0
+            except MemoryError:
+                self._shortage.note()
+        return self._shortage.retry(idle_ms) if self._shortage.active else idle_ms
 
     def _collect_interrupts(self) -> None:
         try:
             self._interrupted = False
             for source in self._interrupt_sources:
                 source._collect()
+        except MemoryError:
+            self._shortage.note()
         except BaseException:
             self._interrupted = True
             raise
@@ -165,7 +187,7 @@ class Dispatcher:
     if TYPE_CHECKING:
 
         def _on_idle(self) -> bool:
-            """Called at each quiet moment. True if `_wind_up` is due."""
+            """Called at each quiet moment. True if `wind_up` is due."""
 
     def _dispatch(self) -> "Iterator[bool]":
         """The hot path: each `next` gives actors their turns for one slice.
@@ -227,28 +249,49 @@ class Dispatcher:
         """False if the slice ran out."""
         self._message = NO_MESSAGE
         signals, ticks_ms = self._signals, self.toolbox.ticks_ms
-        while signals and self._signals_in_a_row < _SIGNALS_PER_TURN:
+        at = self._postponed
+        while at < len(signals) and self._signals_in_a_row < _SIGNALS_PER_TURN:
             self._signals_in_a_row += 1
-            call, subject = signals[0]
-            del signals[0]
-            call(subject)
+            # It stays queued meanwhile, since putting it back could need heap.
+            signal = signals[at]
+            try:
+                signal[0](signal[1])
+            except MemoryError:
+                self._shortage.note()
+                if signal[-1] is not _ONCE:
+                    at = self._postponed = at + 1
+                    continue
+            except BaseException:
+                del signals[at]
+                raise
+            del signals[at]
             if signals and (ticks_ms() - started) & TICKS_MASK >= _SLICE_MS:
                 return False
         self._signals_in_a_row = 0
-        if self._reserve is None and not signals:
+        if (
+            self._reserve is None
+            and not signals
+            and not self._shortage.spends_reserve()
+        ):
             self._restock()
         return True
 
     def _restock(self) -> None:
         try:
-            self._reserve = bytearray(_RESERVE_BYTES)
+            self._reserve = self._reserve or bytearray(_RESERVE_BYTES)
         except MemoryError:
             pass
         while self._unlogged:
-            self._log(*self._unlogged.pop(0))
+            ref, what, error = self._unlogged.pop(0)
+            self._log(ref, what, error, False)
 
     def _signal(self, call: "Callable[[Any], object]", subject: object) -> None:
         """Have `call(subject)` made before the next actor's turn."""
+        self._signals.append((call, subject, _ONCE))
+        self._wake()
+
+    def _insist(self, call: "Callable[[Any], object]", subject: object) -> None:
+        """Like `_signal`, for a call that is safe to repeat if it runs out of heap."""
         self._signals.append((call, subject))
         self._wake()
 
@@ -256,12 +299,23 @@ class Dispatcher:
         self._serial += 1
         return self._serial
 
-    def _log(self, ref: "ActorRef", what: str, error: "BaseException | None") -> None:
+    def _log(
+        self,
+        ref: "ActorRef",
+        what: str,
+        error: "BaseException | None",
+        may_wait: bool = True,
+    ) -> None:
         try:
             starved = isinstance(error, MemoryError) and self._reserve is None
-            if starved and self._signals and len(self._unlogged) < _MAX_UNLOGGED:
+            if (
+                starved
+                and may_wait
+                and self._signals
+                and len(self._unlogged) < _MAX_UNLOGGED
+            ):
                 # Logging would use up the reserve, so it waits until the actor has gone.
-                self._unlogged.append((ref, what, error))
+                self._unlogged.append((ref, what, keepable(error)))
             else:
                 self.toolbox.log("%s %s" % (ref.path, what), error)
         except (MemoryError, OSError):

@@ -2,7 +2,8 @@
 
 A request sets a state bit at once, so that no further message is handled, and leaves
 the work to a signal. Signals run one after another from the dispatcher, so the stack
-is as shallow for a deep hierarchy as for a flat one.
+is as shallow for a deep hierarchy as for a flat one. Each is safe to repeat, and is
+repeated if it runs out of heap.
 """
 
 from perdure.actor import supervision
@@ -10,6 +11,7 @@ from perdure.actor.actor import Actor
 from perdure.actor.cell import (
     CLOSED,
     DEAD,
+    ENDING,
     FAILED,
     HELD,
     STARTING,
@@ -18,6 +20,8 @@ from perdure.actor.cell import (
     Cell,
 )
 from perdure.actor.ref import check_returned
+from perdure.actor.stash import unstash_all
+from perdure.actor.watch import announce_death
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -99,8 +103,12 @@ def start(cell: Cell, restarted_by: "BaseException | None" = None) -> None:
             check_returned(cell._actor.post_restart(restarted_by))
         actor._perdure_start()
     except BaseException as error:
-        supervision.fail(cell, supervision.ActorInitializationError(cell, error))
-        end_incarnation(cell)
+        supervision.fail_to_start(cell, error)
+        cell._state |= ENDING
+        try:
+            end_incarnation(cell)
+        except MemoryError:
+            pass  # The restart or the stop that follows does the rest.
         if not isinstance(error, Exception):
             raise
     finally:
@@ -114,24 +122,30 @@ def run_hook(cell: Cell, name: str, *arguments: object) -> "type | None":
         if cell._actor is not None:
             check_returned(getattr(cell._actor, name)(*arguments))
     except Exception as error:
-        cell._system._log(cell, "failed in " + name, error)
-        return type(error)
+        kind = type(error)
+        try:
+            cell._system._log(cell, "failed in " + name, error)
+        except MemoryError:
+            pass
+        return kind
     return None
 
 
 def end_incarnation(cell: Cell) -> None:
     """Let go of the instance, and of all that a restart resets."""
     actor = cell._actor
-    if actor is None:
-        return
-    actor.unstash_all()
-    while cell._timers:
-        cell._timers.popitem()[1].cancel()
-    if cell._behaviours:
-        cell._behaviours = None
-    cell._actor = cell._behaviour = None
-    cell._state &= ~HELD
-    actor._perdure_end()
+    if actor is not None:
+        if cell._stash:
+            unstash_all(cell)
+        if cell._timers:
+            for key in cell._timers:
+                cell._timers[key].cancel()
+            cell._timers = None
+        if cell._behaviours:
+            cell._behaviours = None
+        actor._perdure_end()
+        cell._actor = cell._behaviour = None
+    cell._state &= ~(HELD | ENDING)
 
 
 def children_of(cell: Cell) -> "list[Cell]":
@@ -147,15 +161,22 @@ def once_children_stopped(cell: Cell, step: "Callable[[Cell], None]") -> None:
         if children[key]._state & STOPPING:
             cell._after_children = step
             return
+    cell._system._insist(step, cell)
     if cell._after_children:
         cell._after_children = None
-    cell._system._signal(step, cell)
 
 
 def stop(cell: Cell) -> None:
     if not cell._state & STOPPING:
-        cell._system._signal(_stop_children, cell)
+        signal_stop(cell)
         cell._state |= STOPPING
+
+
+def signal_stop(cell: Cell) -> None:
+    try:
+        cell._system._insist(_stop_children, cell)
+    except MemoryError:
+        cell._system._shortage.note()
 
 
 def _stop_children(cell: Cell) -> None:
@@ -167,7 +188,9 @@ def _stop_children(cell: Cell) -> None:
 
 def _finish_stopping(cell: Cell) -> None:
     try:
-        run_hook(cell, "post_stop")
+        if not cell._state & ENDING:
+            cell._state |= ENDING
+            run_hook(cell, "post_stop")
     finally:
         end_incarnation(cell)
         _bury(cell)
@@ -178,23 +201,22 @@ def _bury(cell: Cell) -> None:
     cell._slots = 0
     parent: Any = cell._parent
     if parent is not None:
-        del parent._children[cell._name]
+        if parent._children.get(cell._name) is cell:
+            del parent._children[cell._name]
         if parent._after_children:
             once_children_stopped(parent, parent._after_children)
     cell._system.event_stream.unsubscribe(cell)
 
     urgent, mailbox = cell._urgent, cell._mailbox
     if urgent is not None:
+        while urgent:
+            reply = urgent[0]
+            del urgent[0]
+            cell._drop(reply, None)
         cell._urgent = None
-        for reply in urgent:
-            cell._answer(reply)
     while mailbox:
         message, sender = mailbox[0], mailbox[1]
         del mailbox[0]
         del mailbox[0]
         cell._drop(message, sender)
-
-    if cell._watchers or cell._watching:
-        from perdure.actor.watch import announce_death
-
-        announce_death(cell)
+    announce_death(cell)

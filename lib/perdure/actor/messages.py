@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from perdure.actor.cell import Cell
     from perdure.actor.ref import ActorRef
 
+# In place of the current message, when there is none.
+NO_MESSAGE = object()
+
 
 class Control:
     """Queues like a message, but on its turn runs `act(cell, subject)` instead.
@@ -16,6 +19,8 @@ class Control:
 
     # Called in place of `act` if the actor stops first.
     discard: "Callable[[], object] | None" = None
+    # Whether it is a dead letter instead.
+    is_letter = False
 
     def __init__(self, act: "Callable[[Cell, Any], object]", subject: object) -> None:
         self.act = act
@@ -37,6 +42,7 @@ def _kill(cell: "Cell", name: str) -> None:
 PoisonPill = Control(lambda cell, name: cell._actor._perdure_take_pill(), "PoisonPill")
 # Makes the actor fail with `ActorKilled`, which by default stops it.
 Kill = Control(_kill, "Kill")
+PoisonPill.is_letter = Kill.is_letter = True
 
 
 class _Undelivered:

@@ -1,6 +1,7 @@
 """Turns a future's outcome into a message."""
 
 from perdure.actor.ref import ActorRef
+from perdure.actor.shortage import Wakeup
 from perdure.future import PENDING, Future
 
 TYPE_CHECKING = False
@@ -33,23 +34,21 @@ class Pipe:
         self._future = future
         self._ref = ref
         self._sender = sender
-        self._poll_soon()
-
-    def _poll_soon(self) -> None:
-        self._system._signal(Pipe._poll, self)
+        self._wakeup = Wakeup(system, Pipe._poll, self)
+        self._wakeup()
 
     def _poll(self) -> None:
         try:
             outcome = self._future.poll()
         except Exception as error:
-            outcome = Failure(error)
+            outcome = Failure(self._future._error or error)
         except BaseException:
             if self._future._error is None or isinstance(
                 self._future._error, Exception
             ):
-                self._poll_soon()  # Ctrl-C passes through, and the pipe goes on.
+                self._wakeup()  # Ctrl-C passes through, and the pipe goes on.
             raise
         if outcome is not PENDING:
             self._ref.tell(outcome, self._sender)
-        elif self._future._listen(self._poll_soon) is None and self._ref._is_alive():
+        elif self._future._listen(self._wakeup) is None and self._ref._is_alive():
             self._system._scheduler.after(1, Pipe._poll, self)

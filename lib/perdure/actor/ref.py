@@ -47,6 +47,9 @@ class ActorRef:
         """Like `_post`, and a persistent actor gets it while its commands wait."""
         self._post(reply)
 
+    def _fail(self, error: Exception) -> None:
+        """The request that this ref sent will get no reply, because of `error`."""
+
     def _caught_up(self, send: "Callable[[object], None]") -> "Future[bool]":
         """Completes once all that went through `send`, which is `_post` or `_answer`,
         has been handled. False if it never will be."""

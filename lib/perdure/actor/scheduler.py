@@ -35,16 +35,40 @@ class Scheduler:
             del self.alarms[at]
 
     def ring(self) -> "int | None":
-        """Make the calls that are due. Returns the time until the next, if any."""
+        """Make the calls that are due. Returns the time until the next, if any.
+
+        A call that runs out of heap stays due, unless it has set its own successor.
+        """
         alarms = self.alarms
-        if alarms:
-            now_ms = self._system.toolbox.now_ms()
-            while alarms:
-                if alarms[0][0] > now_ms:
-                    return alarms[0][0] - now_ms
-                alarm = alarms.pop(0)
+        if not alarms:
+            return None
+        now_ms = self._system.toolbox.now_ms()
+        at = 0
+        while at < len(alarms):
+            alarm = alarms[at]
+            if alarm[0] > now_ms:
+                return alarm[0] - now_ms
+            try:
                 alarm[2](alarm[3])
+            except MemoryError:
+                self._system._shortage.note()
+                if not self._has_successor(alarm):
+                    at += 1
+                    continue
+            except BaseException:
+                self.cancel(alarm)
+                raise
+            if alarms and alarms[0] is alarm:
+                del alarms[0]
+            else:
+                self.cancel(alarm)
         return None
+
+    def _has_successor(self, alarm: "Alarm") -> bool:
+        for other in self.alarms:
+            if other[1] > alarm[1] and other[3] is alarm[3] and other[2] == alarm[2]:
+                return True
+        return False
 
     def _place(self, alarm: "Alarm") -> int:
         alarms = self.alarms

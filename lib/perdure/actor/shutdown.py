@@ -1,11 +1,11 @@
-"""The end of a system, which most boards never see and so need not load."""
+"""The end of a system."""
 
 from perdure.actor import lifecycle
-from perdure.actor.cell import STOPPING
+from perdure.actor.cell import DEAD, STOPPING
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterator
+    from typing import Any, Iterator
 
     from perdure.actor.system import ActorSystem
 
@@ -22,7 +22,7 @@ def waits(system: "ActorSystem") -> "Iterator[int]":
         yield 10
 
 
-def wind_up(system: "ActorSystem") -> bool:
+def wind_up(system: "Any") -> bool:
     """The next step once the app's actors are gone. False if it has to wait."""
     # Not before now, so that the stores have served what `post_stop` asked.
     if not system._library._state & STOPPING:
@@ -30,11 +30,17 @@ def wind_up(system: "ActorSystem") -> bool:
             return False
         lifecycle.stop(system._library)
         return True
-    system._finished = True
+    if not system._library._state & DEAD:
+        return False  # Its actors are waiting for heap.
     # What is left are timeouts. Nobody should wait for those now.
-    for alarm in system._scheduler.alarms[:]:
+    timeouts = system._scheduler.alarms[:]
+    system._finished = True
+    for alarm in timeouts:
         system._scheduler.cancel(alarm)
-        alarm[2](alarm[3])
+        try:
+            alarm[2](alarm[3])
+        except MemoryError:
+            pass  # The stores must still be closed.
     while system._closers:
         try:
             system._closers.pop()()

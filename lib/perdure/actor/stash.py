@@ -1,6 +1,6 @@
 """Setting messages aside, and putting them back."""
 
-from perdure.actor.dispatcher import NO_MESSAGE
+from perdure.actor.messages import NO_MESSAGE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

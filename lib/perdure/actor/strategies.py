@@ -1,5 +1,6 @@
 """How a parent decides what becomes of a child that failed."""
 
+from perdure.actor.cell import ENDING
 from perdure.actor.lifecycle import children_of
 from perdure.actor.ref import check_ms
 from perdure.actor.supervision import (
@@ -68,8 +69,8 @@ class OneForOne:
         failed: Any = cell
         while failed is not None:
             culprit = failed._escalated_by
-            if failed._actor is None:
-                restart(failed, failed._failure)  # It never started: nothing to keep.
+            if failed._actor is None or failed._state & ENDING:
+                restart(failed, failed._failure)  # It never started.
                 break
             forgive(failed)
             failed = culprit

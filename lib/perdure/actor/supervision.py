@@ -1,7 +1,9 @@
 """What happens between an actor's failure and its parent's decision taking effect."""
 
-from perdure.actor.cell import FAILED, STARTING, STOPPING, SUSPENDED
+from perdure.actor.cell import ENDING, FAILED, STARTING, STARVED, STOPPING, SUSPENDED
 from perdure.actor.messages import ActorKilled
+from perdure.actor.watch import unwatch
+from perdure.future import OUT_OF_HEAP, keepable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,6 +15,10 @@ RESUME = "resume"
 RESTART = "restart"
 STOP = "stop"
 ESCALATE = "escalate"
+
+# What runs out of heap is tried this often, after pauses that double: 20 s in all.
+MAX_ATTEMPTS = 11
+FIRST_PAUSE_MS = 10
 
 
 class ActorInitializationError(Exception):
@@ -34,16 +40,45 @@ def fail(cell: "Cell", error: BaseException, culprit: "Cell | None" = None) -> N
     system = cell._system
     cell._state |= FAILED
     system._reserve = None  # If the heap is full, this is the room to recover in.
-    cell._failure = error
-    system._signal(_decide, cell)
-    if culprit is not None:
-        cell._escalated_by = culprit
-        system._log(cell, "failed, for its child " + culprit.path, None)
-    elif isinstance(error, ActorInitializationError):
-        system._log(cell, "could not start", error.cause)
-    else:
-        system._log(cell, "failed", error)
-    _suspend_descendants(cell)
+    try:
+        cell._failure = error = keepable(error)
+        if culprit is not None:
+            cell._escalated_by = culprit
+        system._insist(_decide, cell)
+        if culprit is not None:
+            system._log(cell, "failed, for its child " + culprit.path, None)
+        elif isinstance(error, ActorInitializationError):
+            system._log(cell, "could not start", error.cause)
+        elif not cell._state & STARVED:
+            system._log(cell, "failed", error)
+        elif not cell._starved_starts:
+            system._log(cell, "ran out of heap, and starts again", error)
+        _suspend_descendants(cell)
+    except MemoryError:
+        system._shortage.note()
+
+
+def start_again(cell: "Cell", error: BaseException) -> bool:
+    """Restart an actor that lacked heap, after a pause and without asking its parent.
+
+    False if it has not got going in `MAX_ATTEMPTS`.
+    """
+    if cell._starved_starts >= MAX_ATTEMPTS:
+        return False
+    if not cell._state & STARVED:
+        cell._state |= STARVED
+        fail(cell, error)
+    return True
+
+
+def fail_to_start(cell: "Cell", error: BaseException) -> None:
+    error = keepable(error)
+    if not (isinstance(error, MemoryError) and start_again(cell, error)):
+        try:
+            fail(cell, ActorInitializationError(cell, error))
+        except MemoryError:
+            cell._state |= STARVED
+            fail(cell, error)
 
 
 def _suspend_descendants(cell: "Cell") -> None:
@@ -58,18 +93,21 @@ def _suspend_descendants(cell: "Cell") -> None:
 
 def release(cell: "Cell") -> None:
     """Let `cell` and its descendants run, but for those with troubles of their own."""
-    todo = [cell]
-    while todo:
-        cell = todo.pop()
-        if cell._state & (FAILED | STARTING | SUSPENDED):
-            continue
-        if cell._mailbox or cell._urgent:
-            cell._schedule()
-        for child in (cell._children or {}).values():
-            child._state &= ~SUSPENDED
-            if child._state & FAILED:
-                cell._system._signal(_decide, child)
-            todo.append(child)
+    try:
+        todo = [cell]
+        while todo:
+            cell = todo.pop()
+            if cell._state & (FAILED | STARTING | SUSPENDED):
+                continue
+            if cell._mailbox or cell._urgent:
+                cell._schedule()
+            for child in (cell._children or {}).values():
+                child._state &= ~SUSPENDED
+                if child._state & FAILED:
+                    cell._system._insist(_decide, child)
+                todo.append(child)
+    except MemoryError:
+        cell._system._shortage.note()
 
 
 def _decide(child: "Cell") -> None:
@@ -77,15 +115,19 @@ def _decide(child: "Cell") -> None:
     if child._state & (FAILED | STARTING | SUSPENDED | STOPPING) != FAILED:
         return
     parent: Any = child._parent
-    error: Any = child._failure
-    if parent._state & STOPPING:
+    if parent._state & (FAILED | STARTING | STOPPING):
         return
+    error = child._failure = child._failure or OUT_OF_HEAP
+    if child._state & STARVED:
+        return restart(child, error)
     strategy = parent._actor.supervisor_strategy
     try:
         if strategy is None:
             directive, affected = default_decider(error), [child]
         else:
             directive, affected = strategy._judge(child, error)
+    except MemoryError:
+        raise
     except Exception as mistake:
         child._system._log(parent, "failed in its supervisor_strategy", mistake)
         fail(parent, mistake, child)
@@ -94,53 +136,86 @@ def _decide(child: "Cell") -> None:
         strategy._resume(child)
     elif directive == ESCALATE:
         fail(parent, error, child)
+    elif directive == RESTART:
+        restart_all(affected, error)
     else:
         for cell in affected:
-            if directive == RESTART:
-                restart(cell, error)
-            else:
-                cell._system.stop(cell)
+            cell._system.stop(cell)
 
 
 def forgive(cell: "Cell") -> None:
     if cell._state & FAILED:
-        cell._state &= ~FAILED
-        cell._failure = None
+        cell._state &= ~(FAILED | STARVED)
+        if cell._failure is not None:
+            cell._failure = None
         if cell._escalated_by:
             cell._escalated_by = None
 
 
 def restart(cell: "Cell", error: BaseException) -> None:
-    if not cell._state & (STARTING | STOPPING):
-        cell._state |= STARTING
+    restart_all([cell], error)
+
+
+def restart_all(cells: "list[Cell]", error: BaseException) -> None:
+    """Restart all of these, or for want of heap none."""
+    cells = [cell for cell in cells if not cell._state & (STARTING | STOPPING)]
+    if not cells:
+        return
+    system = cells[0]._system
+    signals = [(_Restart(error).retire, cell) for cell in cells]
+    for cell in cells:
         _suspend_descendants(cell)
-        cell._system._signal(lambda cell: _retire(cell, error), cell)
+    system._signals.extend(signals)
+    for cell in cells:
+        cell._state |= STARTING
 
 
-def _retire(cell: "Cell", error: BaseException) -> None:
-    from perdure.actor import lifecycle
+class _Restart:
+    """The steps of one restart, and what they must remember if they are repeated."""
 
-    def replace(cell: "Cell") -> None:
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+        self._retired = self._started = self._orphaned = False
+        self._is_first_start = False
+        self._survivors: list[Cell] = []
+
+    def retire(self, cell: "Cell") -> None:
+        from perdure.actor import lifecycle
+
         if cell._state & STOPPING:
             return
-        survivors = lifecycle.children_of(cell)
-        forgive(cell)
-        lifecycle.start(cell, error)
-        if cell._actor is not None:
-            for child in survivors:
-                restart(child, error)
-
-    if cell._state & STOPPING:
-        return
-    orphaned = cell._actor is None
-    try:
-        orphaned |= lifecycle.run_hook(cell, "pre_restart", error) is MemoryError
-    finally:
-        lifecycle.end_incarnation(cell)
-        for child in lifecycle.children_of(cell) if orphaned else ():
-            if cell._watching:
-                from perdure.actor.watch import unwatch
-
+        try:
+            if not self._retired:
+                self._retired = True
+                self._orphaned = cell._actor is None or bool(cell._state & ENDING)
+                if self._orphaned:
+                    self._is_first_start = bool(cell._state & STARVED)
+                else:
+                    cell._state |= ENDING
+                    failure = lifecycle.run_hook(cell, "pre_restart", self._error)
+                    self._orphaned = failure is MemoryError
+        finally:
+            lifecycle.end_incarnation(cell)
+            for child in lifecycle.children_of(cell) if self._orphaned else ():
                 unwatch(cell, child)
-            lifecycle.stop(child)
-        lifecycle.once_children_stopped(cell, replace)
+                lifecycle.stop(child)
+            step = self._pause if cell._state & STARVED else self._replace
+            lifecycle.once_children_stopped(cell, step)
+
+    def _pause(self, cell: "Cell") -> None:
+        attempts = cell._starved_starts = cell._starved_starts  # Takes its heap now.
+        cell._system._scheduler.after(FIRST_PAUSE_MS << attempts, self._replace, cell)
+        cell._starved_starts = attempts + 1
+
+    def _replace(self, cell: "Cell") -> None:
+        from perdure.actor import lifecycle
+
+        if cell._state & STOPPING:
+            return
+        if not self._started:
+            self._survivors = lifecycle.children_of(cell)
+            self._started = True
+            forgive(cell)
+            lifecycle.start(cell, None if self._is_first_start else self._error)
+        if cell._actor is not None:
+            restart_all(self._survivors, self._error)

@@ -5,6 +5,9 @@ from perdure.actor.actor import Actor
 from perdure.actor.cell import DEAD, Cell
 from perdure.actor.dispatcher import Dispatcher
 from perdure.actor.event_stream import EventStream
+from perdure.actor.extension import register
+from perdure.actor.pipe import Pipe
+from perdure.actor.shutdown import waits
 from perdure.future import Future
 from perdure.toolbox import Toolbox
 
@@ -69,14 +72,10 @@ class ActorSystem(Dispatcher):
         self, future: "Future[Any]", ref: "ActorRef", sender: "ActorRef | None" = None
     ) -> None:
         """Drive `future`, then tell `ref` its value, or `Failure(error)`."""
-        from perdure.actor.pipe import Pipe
-
         Pipe(self, future, ref, sender)
 
     def register_extension(self, extension_id: "ExtensionId[E]") -> "E":
         """The extension of this kind, which is created if this is the first call."""
-        from perdure.actor.extension import register
-
         return register(self, extension_id)
 
     def extension(self, kind: "type[ExtensionId[E]]") -> "E | None":
@@ -96,9 +95,6 @@ class ActorSystem(Dispatcher):
         lifecycle.stop(self._user)
         if not self._busy:
             self.run_until_idle()
-            # Only now, when the actors have given back what may be a full heap.
-            from perdure.actor.shutdown import waits
-
             for ms in waits(self):
                 self.run_for(ms)
         return self._closed
@@ -109,10 +105,4 @@ class ActorSystem(Dispatcher):
         return cell
 
     def _on_idle(self) -> bool:
-        if self._finished or not self._user._state & DEAD:
-            return False
-        from perdure.actor.shutdown import wind_up
-
-        # For `_work` to call: from here, closers would have one frame less of stack.
-        self._wind_up = wind_up
-        return True
+        return not self._finished and bool(self._user._state & DEAD)

@@ -5,6 +5,8 @@ from perdure.actor.ref import check_ms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from perdure.actor.cell import Cell
 
 _MAX_TIMERS = 10_000
@@ -35,14 +37,19 @@ class Timer:
         self._interval_ms = delay_ms if repeat else 0
         self._fixed_rate = fixed_rate
         self._queued = 0
+        # Made now, so that it can ring in a full heap: its message may be what frees some.
+        self._tick = Control(_arrive, self)
+        self._reaction = None if repeat else cell._system.event_stream._reaction
+        self._alarm: Any = None
+        timers[key] = self  # Before the alarm, which nothing could cancel otherwise.
         self._alarm = cell._system._scheduler.after(delay_ms, Timer._ring, self)
-        timers[key] = self
 
     def cancel(self) -> None:
-        self._cell._system._scheduler.cancel(self._alarm)
+        if self._alarm is not None:
+            self._cell._system._scheduler.cancel(self._alarm)
 
     def _ring(self) -> None:
-        cell = self._cell
+        cell, rung = self._cell, self._alarm
         scheduler = cell._system._scheduler
         if self._fixed_rate:
             due_ms = self._alarm[0] + self._interval_ms
@@ -52,9 +59,15 @@ class Timer:
         # One message of each timer passes the bound: a valve must still close.
         if self._queued and len(cell._mailbox) >= cell._slots:
             cell._system.event_stream._dead_letter(self._message, None, cell)
-        else:
-            cell._post(Control(_arrive, self))
-            self._queued += 1
+            return
+        try:
+            cell._post(self._tick)
+        except MemoryError:
+            if self._alarm is not rung:  # So that the scheduler rings this beat again.
+                self.cancel()
+                self._alarm = rung
+            raise
+        self._queued += 1
 
 
 def _arrive(cell: "Cell", timer: Timer) -> None:
@@ -62,4 +75,8 @@ def _arrive(cell: "Cell", timer: Timer) -> None:
     if cell._timers and cell._timers.get(timer._key) is timer:
         if not timer._interval_ms:
             del cell._timers[timer._key]
-        cell._deliver(timer._message)
+        if timer._reaction is None:
+            cell._deliver(timer._message)
+        else:
+            with timer._reaction.following():
+                cell._deliver(timer._message)

@@ -20,38 +20,52 @@ class Terminated:
 def watch(watcher: Cell, target: "Any") -> None:
     if not isinstance(target, Cell) and not hasattr(target, "_watched"):
         raise TypeError("%s can watch an actor's ref, not %r" % (watcher.path, target))
-    watching = watcher._watching = watcher._watching or set()
+    watching = watcher._watching = watcher._watching or {}
     if target in watching or target is watcher:
         return
-    watching.add(target)
-    if not isinstance(target, Cell):  # It is in another system.
-        target._watched(watcher, True)
-    elif target._state & DEAD:
-        watcher._post(Control(_report, target), target)
-    else:
-        target._watchers = target._watchers or []
-        target._watchers.append(watcher)
+    watching[target] = None
+    try:
+        if not isinstance(target, Cell):  # It is in another system.
+            target._watched(watcher, True)
+        elif target._state & DEAD:
+            _tell_of_death(watcher, target)
+        else:
+            target._watchers = target._watchers or []
+            target._watchers.append(watcher)
+    except MemoryError:
+        del watching[target]
+        raise
 
 
 def unwatch(watcher: Cell, target: "Any") -> None:
     if watcher._watching and target in watcher._watching:
-        watcher._watching.remove(target)
+        del watcher._watching[target]
         if not isinstance(target, Cell):
             target._watched(watcher, False)
-        elif target._watchers:
+        elif target._watchers and watcher in target._watchers:
             target._watchers.remove(watcher)
 
 
 def announce_death(cell: Cell) -> None:
-    for target in list(cell._watching or ()):
-        unwatch(cell, target)
-    watchers, cell._watchers = cell._watchers, None
-    for watcher in watchers or ():
-        watcher._post(Control(_report, cell), cell)
+    """Safe to repeat."""
+    if cell._watching:
+        for target in list(cell._watching):
+            unwatch(cell, target)
+    while cell._watchers:
+        _tell_of_death(cell._watchers[0], cell)
+        del cell._watchers[0]
+
+
+def _tell_of_death(watcher: Cell, target: Cell) -> None:
+    watcher._post(Control(_report, target), target)
 
 
 def _report(watcher: Cell, target: Cell) -> None:
     # Checked on arrival, so that `unwatch` also stops a report that is queued.
     if watcher._watching and target in watcher._watching:
-        watcher._watching.remove(target)
-        watcher._deliver(Terminated(target))
+        try:
+            terminated = Terminated(target)
+        except MemoryError:
+            return watcher._put_back(watcher._system._message)
+        del watcher._watching[target]
+        watcher._deliver(terminated)

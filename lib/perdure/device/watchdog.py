@@ -2,15 +2,15 @@
 
 Progress is running out of work, or an actor storing or replaying an event that it had
 not reached before. A stuck handler never lets `_check` run; a livelock fails it, and
-so does a top-level actor that a failure has stopped.
+so do a heap that stays full and a top-level actor that a failure has stopped.
 """
 
 import os
 import sys
 
-from perdure.actor.dispatcher import NO_MESSAGE
-from perdure.actor.messages import ActorKilled
+from perdure.actor.messages import NO_MESSAGE, ActorKilled
 from perdure.actor.system import ActorSystem
+from perdure.device.clock import timestamp_ms
 from perdure.device.reset_timer import reset_timer
 from perdure.persistence.extension import extension_of
 
@@ -139,6 +139,8 @@ class WatchedSystem(ActorSystem):
             self._give_up(now_ms)
 
     def _has_progressed(self) -> bool:
+        if self._shortage.active and self._shortage.lasted_ms >= _CHECK_MS:
+            return False
         while self._lost:
             lost = self._lost[0]
             if (self._user._children or {}).get(lost._name, lost) is lost:
@@ -158,8 +160,14 @@ class WatchedSystem(ActorSystem):
 
     def _give_up(self, now_ms: int) -> None:
         self._stalled = True
-        from perdure.device.clock import timestamp_ms
+        try:
+            self._report_stall(now_ms)
+        except (MemoryError, OSError):
+            pass
+        # By the watchdog, not `machine.reset()`, so that the next boot counts it.
+        self._timer.start(100)
 
+    def _report_stall(self, now_ms: int) -> None:
         busy = sorted(set(cell.path for cell in list(self._ready)[:3]))
         what = "no progress for %d ms; busy: %s" % (
             self._limit_ms,
@@ -167,13 +175,10 @@ class WatchedSystem(ActorSystem):
         )
         if self._lost:
             what = "a failure has stopped " + self._lost[0].path
-        try:
-            self.toolbox.log(what)
-            self.toolbox._crash_log().add_now(what, timestamp_ms(self), now_ms)
-        except OSError:
-            pass
-        # By the watchdog, not `machine.reset()`, so that the next boot counts it.
-        self._timer.start(100)
+        elif self._shortage.active:
+            what = "the heap has been full for %d ms" % self._shortage.lasted_ms
+        self.toolbox.log(what)
+        self.toolbox._crash_log().add_now(what, timestamp_ms(self), now_ms)
 
     def _forget_failed_boots(self, path: str) -> None:
         self._failed_boots_file = None

@@ -11,13 +11,9 @@ from perdure.actor.actor import cell_of
 from perdure.actor.cell import HELD, PAUSED, URGENT, Queue
 from perdure.actor.lifecycle import run_hook
 from perdure.actor.ref import check_returned
-from perdure.actor.supervision import ActorInitializationError, fail
+from perdure.actor.supervision import fail_to_start, start_again
 from perdure.persistence import journal_protocol as journal
-from perdure.persistence.errors import (
-    JournalFull,
-    PersistenceError,
-    WriteRejected,
-)
+from perdure.persistence.errors import PersistenceError, WriteRejected
 from perdure.persistence.extension import check_id, extension_of
 from perdure.persistence.state import PersistentActorState
 from perdure.persistence.values import Recovery, encoded_event
@@ -57,11 +53,10 @@ _DEFERRED = "deferred"
 class PersistentActorBase:
     """`state` is one of `PersistentActorState`. It knows the stores only as refs."""
 
-    _id = ""
-    _recoverer: "Recoverer | None" = None
-    _retainer: "Retainer | None" = None
     # The newest number from each outbox, for `persist_once`.
     _received: "dict[str, int] | None" = None
+    # The size of the events since the last snapshot, for retention.
+    _event_bytes = 0
 
     def __init__(self, actor: "PersistentActor") -> None:
         system = actor.system
@@ -69,16 +64,23 @@ class PersistentActorBase:
         self.journal_actor_ref = self._extension.journal_actor
         self.snapshot_actor_ref = self._extension.snapshot_actor
         self.state = PersistentActorState.WaitingRecoveryPermit
+        self._id = ""
         self._actor = actor
         self._cell = cell = cell_of(actor)
         self._behaviour: Callable[[Any], object] = actor.receive_command
         self._instance_id = system._next_serial()
         self._writer_uuid = hexlify(system.toolbox.random_bytes(8)).decode()
         self._pending: list[Pending] = Queue()
+        # The version of each registered class among the events, by name.
+        self._event_classes: dict[str, int] = {}
         self._holding = 0  # How many of those hold back commands.
         self._batch: list[Any] = []  # The entries of the next `WriteMessages`.
         self._unsent = 0  # How many of the pending handlers wait for those.
         self._due = 0  # How many may run, since their events are stored.
+        self._recoverer: Recoverer | None = None
+        self._retainer: Retainer | None = None
+        # Set when a handler has raised, so that the state may lack a stored event.
+        self._state_in_doubt = False
         self._writing = self._handling = self._recovered = False
         # The last number given out, the journal's highest, and the last in the state.
         self._issued_nr = self._stored_nr = self._applied_nr = 0
@@ -96,29 +98,29 @@ class PersistentActorBase:
         check_id(actor.persistence_id, self._cell)
         if not isinstance(actor.recovery, Recovery):
             raise TypeError("recovery must be a Recovery, not %r" % (actor.recovery,))
-        if actor.retention is not None and not hasattr(actor.retention, "_start"):
-            raise TypeError(
-                "retention must be a Retention, not %r" % (actor.retention,)
-            )
         self._extension._claim_id(actor.persistence_id, self._cell)
         self._id = actor.persistence_id
         actor.last_sequence_nr = 0
-        if actor.retention is not None:
-            self._retainer = actor.retention._start(self)
+        self._retainer = actor._perdure_retainer()
         self._recoverer = self._extension._recover(self)
 
     def flush_batch(self) -> None:
         """Send what has been persisted, unless a write is already on its way."""
-        if self._unsent and not self._writing:
+        if not self._unsent or self._writing:
+            return
+        try:
+            next_batch: list[Any] = []
             request = journal.WriteMessages(
                 self._id, self._batch, self._cell, self._instance_id, self._stored_nr
             )
             if self._unsent <= _MAX_AT_ONCE:
                 request._handlers = self._unsent
             self.journal_actor_ref._post(request)
-            self._writing = True
-            self._unsent = 0
-            self._batch = []
+        except MemoryError:
+            return self._cell._wait_for_heap()
+        self._writing = True
+        self._unsent = 0
+        self._batch = next_batch
 
     def handle_journal_response(self, response: "Any") -> "bool | None":
         # Snapshot responses come here too: each frame beneath a handler is scarce.
@@ -141,8 +143,7 @@ class PersistentActorBase:
                         break  # Timers get their turn first.
             finally:
                 if self._due:
-                    cell._urgent.insert(0, response)  # type: ignore[union-attr]
-                    cell._state |= URGENT
+                    self._put_back(response)
             return True  # So the turn's length does not depend on that clock.
         elif response._is_command:
             self._cell._post(response)
@@ -151,7 +152,10 @@ class PersistentActorBase:
         elif not is_ours:
             pass
         elif self._recoverer is not None:
-            self._recoverer.receive(response)
+            try:
+                self._recoverer.receive(response)
+            except MemoryError as error:
+                fail_to_start(self._cell, error)
         elif kind is journal.WriteMessageSuccess or kind is journal.LoopMessageSuccess:
             self._call_handler(None)
         elif kind is journal.WriteMessageRejected:
@@ -161,6 +165,14 @@ class PersistentActorBase:
         return None
 
     handle_snapshot_response = handle_journal_response
+
+    def _put_back(self, response: object) -> None:
+        cell: Any = self._cell
+        try:
+            cell._urgent.insert(0, response)
+            cell._state |= URGENT
+        except MemoryError as error:
+            start_again(cell, error)
 
     def _send(self, store: "ActorRef", request: "Any") -> "Any":
         request.instance_id = self._instance_id
@@ -176,6 +188,8 @@ class PersistentActorBase:
         )
 
     def _receive_command(self, command: object) -> object:
+        if not self._cell._system._shortage.has_headroom():
+            return self._cell._put_back(command)
         self._handling = True
         try:
             return self._behaviour(command)
@@ -203,15 +217,40 @@ class PersistentActorBase:
         """Queue one atomic write. Nothing changes unless all of it is queued."""
         if not self._recovered:
             raise self._too_early("persist")
+        if type(events) is not tuple:
+            events = list(events)  # They may be needed again.
+        system = self._cell._system
+        if system.event_stream._reaction and callable(handler):
+            handler = system.event_stream._reaction.extend_to(handler)
+        # The command cannot be run again, so it is worth the runtime's reserve.
+        for _ in range(2):
+            try:
+                return self._queue_write(events, handler, stashing, metadata, None)
+            except MemoryError:
+                system._reserve = None
+                system._shortage.note()
+        what = "there is not enough heap to encode an event of %r" % self._id
+        self._queue_write(events, handler, stashing, metadata, WriteRejected(what))
+
+    def _queue_write(
+        self,
+        events: "Any",
+        handler: "Callable[[Any], object]",
+        stashing: bool,
+        metadata: object,
+        rejection: "Exception | None",
+    ) -> None:
         pending: list[Pending] = []
         entry: list[Any] = []
-        rejection = None
         number, sender = self._issued_nr, self._actor.sender
         for event in events:
             number += 1
             pending.append((handler, event, sender, number, stashing, entry, None))
+            if rejection is not None:
+                continue
             try:
-                data = codec.encode(event)
+                data = codec.encode(event, None, self._event_classes)
+                self._event_bytes += len(data)
                 stored = encoded_event(self._id, number, data, self._writer_uuid)
                 entry.append(stored.with_metadata(metadata) if metadata else stored)
             except codec.CodecError as error:
@@ -279,26 +318,53 @@ class PersistentActorBase:
                 if (result := handler(event)) is not None:
                     check_returned(result)
             else:
+                sender, count = actor.sender, len(pending)
                 actor.on_persist_rejected(rejection, event)
+                # Unless the hook has tried again, whoever asked need not wait.
+                if sender is not None and len(pending) == count:
+                    sender._fail(rejection)
+        except BaseException:
+            if number and rejection is None:
+                self._state_in_doubt = True
+            raise
         finally:
             del pending[0]
             self._holding -= stashing
             self._settle()
-        # Never amid an atomic write.
-        if self._retainer and number and not (pending and pending[0][5] is write):
-            if rejection is None:
+        # Never amid an atomic write, or before a defer that may complete its effect.
+        if self._retainer and not (
+            pending and (pending[0][5] is write or not pending[0][3])
+        ):
+            try:
                 self._retainer.after_event()
-            elif isinstance(rejection, JournalFull):
-                self._retainer.make_room()
+            except MemoryError as error:
+                self._skip_snapshot(error)
+
+    def _skip_snapshot(self, error: MemoryError) -> None:
+        self._cell._system._log(self._cell, "put off a snapshot", error)
 
     def _fail_write(self, error: Exception) -> None:
-        _, event, self._actor.sender, number = self._pending[0][:4]
-        what = "may not have stored event %d" % number
-        self._give_up(what, error, "on_persist_failure", event)
+        try:
+            _, event, self._actor.sender, number = self._pending[0][:4]
+            what = "may not have stored event %d" % number
+            self._give_up(what, error, "on_persist_failure", event)
+        except MemoryError as shortage:
+            start_again(self._cell, shortage)
+        for each in self._pending:
+            if each[2] is not None:
+                each[2]._fail(error)
 
     def _give_up(self, what: str, error: Exception, hook: str, *more: object) -> None:
-        """Stop, bypassing supervision: a restart would only hit the same store."""
+        """Stop, bypassing supervision: a restart would only hit the same store.
+
+        A shortage of heap passes, so after one the actor recovers again instead.
+        """
         system = self._cell._system
+        starved = isinstance(error, MemoryError) or system._shortage.active
+        if starved and start_again(self._cell, error):
+            if self._recovered:
+                run_hook(self._cell, hook, error, *more)
+            return
         system._reserve = None
         self._cell._failure = error  # So a watchdog knows that this stop is a fault.
         system.stop(self._cell)
@@ -315,10 +381,15 @@ class PersistentActorBase:
         try:
             actor._perdure_recovered()
             check_returned(actor.on_recovery_completed())  # type: ignore[func-returns-value]
+            if self._cell._starved_starts:
+                self._cell._starved_starts = 0
             if self._retainer:
-                self._retainer.tidy()
+                try:
+                    self._retainer.tidy()
+                except MemoryError as error:
+                    self._skip_snapshot(error)
         except Exception as error:
-            fail(self._cell, ActorInitializationError(self._cell, error))
+            fail_to_start(self._cell, error)
         finally:
             self._settle()
 

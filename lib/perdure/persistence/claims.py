@@ -163,11 +163,6 @@ class Claims:
             system._log(self._extension.journal_actor, what, error)
         return False
 
-    def drop_oldest(self, rejection: Exception) -> "Generator[Any, Any, bool]":
-        write = JournalMessage()
-        write.persistence_id = self._id
-        return self.make_room(rejection, write)
-
     def _delete_oldest(self) -> "Generator[Any, Any, bool]":
         if self._limits()[1] != self._mark:
             # A journal that heeds the mark knows best how many must go.

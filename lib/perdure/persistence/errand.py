@@ -2,6 +2,7 @@
 
 from perdure.actor.pipe import Failure
 from perdure.actor.ref import ActorRef
+from perdure.actor.supervision import start_again
 from perdure.future import Future, failed
 from perdure.persistence.errors import PersistenceError
 
@@ -51,7 +52,15 @@ class _Outcome(ActorRef):
     def tell(self, message: object, sender: "ActorRef | None" = None) -> bool:
         if isinstance(message, Failure):
             self._system._log(self._owner, "could not " + self._what, message.error)
+            if isinstance(message.error, MemoryError):
+                _start_over(self._owner, message.error)
         return True
+
+
+def _start_over(owner: "Any", error: MemoryError) -> None:
+    """An errand that ran out of heap may not even have arranged its next attempt."""
+    if getattr(owner._actor, "_waits_for_errands", False):
+        start_again(owner, error)
 
 
 def run(errand: "Errand", owner: ActorRef, what: str) -> "Future[None]":

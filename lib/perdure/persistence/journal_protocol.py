@@ -23,6 +23,11 @@ class WriteMessages(JournalMessage):
     # How many handlers of a persistent actor wait for this. If it says, and all is
     # stored, one response serves for all: a message costs a board more than a handler.
     _handlers = 0
+    # How far the journal actor has come, in case it runs out of heap: None or the
+    # rejection for each settled write, what failed the rest, and the answers sent.
+    _outcomes: "list[Any] | None" = None
+    _failure: "Exception | None" = None
+    _answered = 0
 
     def __init__(
         self,
@@ -41,6 +46,9 @@ class WriteMessages(JournalMessage):
 
 class ReplayMessages(JournalMessage):
     """With `whole`, fails with `EventsDeleted` rather than pass over deleted events."""
+
+    # The next number and how many may follow, in case the replay runs out of heap.
+    _rest: "tuple[int, int] | None" = None
 
     def __init__(
         self,

@@ -101,13 +101,13 @@ class PersistentActor(Eventsourced):
         self._perdure_base.handle_snapshot_response(response)
 
     def _perdure_prepare(self) -> None:
-        self._perdure_base = base = PersistentActorBase(self)
-        base._event_classes, base._event_bytes, base._state_in_doubt = {}, 0, False
+        self._perdure_base = PersistentActorBase(self)
 
     def _perdure_start(self) -> None:
-        base = self._perdure_base
-        base.start_recovery()
-        base._retainer = base._retainer or self._perdure_retainer()
+        self._perdure_base.start_recovery()
+
+    def _perdure_resume(self) -> None:
+        self._perdure_base.flush_batch()
 
     def _perdure_retainer(self) -> "Retainer | None":
         if self.retention is None and self.snapshot_fields is None:

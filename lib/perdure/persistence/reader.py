@@ -4,6 +4,7 @@ from perdure.actor.actor import Actor
 from perdure.persistence.claims import Claims
 from perdure.persistence.extension import extension_of
 from perdure.persistence.journal_protocol import (
+    JournalResponse,
     RecoverySuccess,
     ReplayedMessage,
     ReplayMessages,
@@ -26,12 +27,15 @@ class Reader(Actor):
     _batch_size: int
     _whole = False
     _may_drop = False
+    _waits_for_errands = True
 
     def __init__(self, persistence_id: str, offset: int) -> None:
         self._id = persistence_id
         self._offset = offset
         self._batch: list[PersistentRepr] = []
         self._at_end = self._written_since = False
+        self._claims: Any = None
+        self._instance_id = 0
 
     def _fetched(self) -> None:
         """`_batch` has the next events, or is empty at the end of the journal."""
@@ -42,12 +46,15 @@ class Reader(Actor):
 
     def pre_start(self) -> None:
         self._extension = extension_of(self.system)
+        self._instance_id = self.system._next_serial()
         self._claims = Claims.join(self._extension, self._id, self)
         self._claims.readers.append(self)
 
-    def post_stop(self) -> None:
-        self._claims.readers.remove(self)
-        self._claims.leave(self)
+    def _perdure_end(self) -> None:
+        if self._claims is not None:
+            if self in self._claims.readers:
+                self._claims.readers.remove(self)
+            self._claims.leave(self)
 
     def receive(self, message: "Any") -> None:
         kind = type(message)
@@ -55,6 +62,10 @@ class Reader(Actor):
             self._fetch()
         elif message is _LOOK_AGAIN:
             self._hear_of_write()
+        elif isinstance(message, JournalResponse) and (
+            message.instance_id != self._instance_id
+        ):
+            pass  # It answers an incarnation that has failed.
         elif kind is ReplayedMessage:
             self._batch.append(message.persistent)
         elif kind is ReplayMessagesFailure:
@@ -75,14 +86,14 @@ class Reader(Actor):
     def _fetch(self) -> None:
         self._written_since = False
         first, size = self._offset + 1, self._batch_size
-        self._extension.journal_actor._post(
-            ReplayMessages(
-                self._id, first, MAX_SEQUENCE_NR, size, self.ref, self._whole
-            )
+        request = ReplayMessages(
+            self._id, first, MAX_SEQUENCE_NR, size, self.ref, self._whole
         )
+        request.instance_id = self._instance_id
+        self._extension.journal_actor._post(request)
 
     def _hear_of_write(self) -> None:
         self._written_since = True
         if self._at_end:
-            self._at_end = False
             self.ref._post(FETCH)
+            self._at_end = False

@@ -3,6 +3,7 @@
 from perdure import codec
 from perdure.actor.messages import Control
 from perdure.actor.ref import ActorRef, check_returned
+from perdure.future import keepable
 from perdure.persistence import snapshot_schema
 from perdure.persistence.errors import (
     CorruptSnapshot,
@@ -45,15 +46,16 @@ class RecoveryPermits:
         self._queue: list[Recoverer] = []  # The first `limit` hold the permits.
 
     def request(self, recoverer: "Recoverer") -> None:
-        self._queue.append(recoverer)
-        if len(self._queue) <= self._limit:
+        # In both methods the queue changes last, in case the heap runs out.
+        if len(self._queue) < self._limit:
             recoverer.prompt(_PERMIT)
+        self._queue.append(recoverer)
 
     def release(self, recoverer: "Recoverer") -> None:
         place = self._queue.index(recoverer)
+        if place < self._limit < len(self._queue):
+            self._queue[self._limit].prompt(_PERMIT)
         del self._queue[place]
-        if place < self._limit <= len(self._queue):
-            self._queue[self._limit - 1].prompt(_PERMIT)
 
 
 class Recoverer:
@@ -95,6 +97,7 @@ class Recoverer:
                 self._progress_ms = self._system.toolbox.now_ms()
                 return
         except Exception as error:
+            error = keepable(error)
             self.close()
             what, cause = self._explain(error)
             return base._give_up(what, cause, "on_recovery_failure")
@@ -109,14 +112,15 @@ class Recoverer:
         extension = base._extension
         if base._recoverer is not self:
             return
-        base._recoverer = None
-        extension._permits.release(self)
         if self._alarm is not None:
             self._system._scheduler.cancel(self._alarm)
         if type(self._request) is ReplayMessages:
             extension._journal._abandon(self._request)
         elif self._request is not None:
             extension._snapshots._abandon(self._request)
+        # Last, so that this is repeated if the heap runs out.
+        extension._permits.release(self)
+        base._recoverer = None
 
     def _advance(self, message: "Any") -> None:
         kind = type(message)

@@ -103,8 +103,13 @@ class Retainer:
             self.may_delete = retention.delete_events
         self._kept: list[int] = []  # The numbers of durable snapshots, oldest first.
         self._saving: list[int] = []
-        self._claims = Claims.join(base._extension, base._id, self)
-        self._claims.adopt(self)
+        claims = Claims.join(base._extension, base._id, self)
+        try:
+            self._claims = claims
+            claims.adopt(self)
+        except MemoryError:
+            claims.leave(self)
+            raise
 
     def close(self) -> None:
         self._claims.leave(self)
@@ -145,9 +150,6 @@ class Retainer:
             self._snapshot()
         elif self._uncovered_bytes() >= self._look_at_room and self._room_is_short():
             self._snapshot(early=True)
-
-    def make_room(self) -> None:
-        pass
 
     def cover_more(self, own_write: bool) -> "Generator[Any, Any, bool]":
         """Part of the journal actor's job when the journal is full: have a snapshot
@@ -255,9 +257,10 @@ class Retainer:
             self._size = save(base, number, actor.snapshot_state(), notes, answer)
         except Exception as error:
             answer.future.set_exception(error)
-        self._saving.append(number)
         steps = self._once_saved(answer, number, keep)
+        # Noted last: if the heap runs out first, nothing would take it off again.
         self._last_save = errand.run(steps, base._cell, "save a snapshot")
+        self._saving.append(number)
 
     def _rebuild_state(self) -> None:
         """A handler raised and the actor was resumed. A snapshot of that state would
@@ -276,7 +279,8 @@ class Retainer:
             cell._answer(Control(_report_failure, error))
             return
         finally:
-            self._saving.remove(number)
+            if number in self._saving:
+                self._saving.remove(number)
         self._kept = (self._kept + [number])[-keep:]
         self._cover()
         # By itself, since a write that waits for this snapshot holds up the journal.

@@ -1,8 +1,13 @@
 """What the journal and snapshot actors share: driving a store's futures, in order
-for each persistence id and side by side for different ones."""
+for each persistence id and side by side for different ones.
 
-from perdure.actor.actor import Actor
-from perdure.future import PENDING, Future, failed
+A request whose job runs out of heap is served again from the start, after a pause. So
+a job answers last, or notes on its request how far it has come.
+"""
+
+from perdure.actor.actor import Actor, cell_of
+from perdure.actor.supervision import FIRST_PAUSE_MS, MAX_ATTEMPTS
+from perdure.future import PENDING, Future, failed, keepable
 from perdure.persistence.errors import PersistenceError
 
 TYPE_CHECKING = False
@@ -20,20 +25,26 @@ class _Lane:
     """One id's requests. The first is being served. Sent to the actor, it means
     "look at this again"."""
 
-    job: "Job | None" = None
-    future: "Future[Any] | None" = None
     call: "str | None" = None
     deadline_ms: "int | None" = None
     alarm: "Any" = None
     listening = False
+    attempts = 0  # How often the first request's job has run out of heap.
 
     def __init__(self, actor: "StoreActor", persistence_id: str) -> None:
         self.actor = actor
         self.persistence_id = persistence_id
         self.requests: list[Any] = []
+        # Set here, so that keeping a call that has been made needs no heap.
+        self.job: Job | None = None
+        self.future: Future[Any] | None = None
 
     def wake(self) -> None:
-        self.actor.ref._post(self)
+        cell: Any = self.actor.ref
+        try:
+            cell._post(self)
+        except MemoryError:
+            cell._wait_for_heap()
 
     def hear(self) -> None:
         self.listening = False
@@ -68,7 +79,10 @@ class StoreActor(Actor):
 
     def receive(self, message: "Any") -> None:
         if isinstance(message, self._request_type):
-            lane = self._admit(message)
+            try:
+                lane = self._admit(message)
+            except MemoryError:
+                return cell_of(self)._put_back(message)
         elif type(message) is _Lane:
             lane = message
         else:
@@ -76,58 +90,72 @@ class StoreActor(Actor):
         if lane is not None:
             try:
                 self._advance(lane)
+            except MemoryError:
+                cell_of(self)._wait_for_heap()
             except BaseException as error:
-                # Ctrl-C or a full heap. The outcome is unknown, and someone is waiting.
+                # Ctrl-C. The outcome is unknown, and someone is waiting.
                 lane.future = failed(self._error(lane, "was interrupted: %r" % error))
                 lane.wake()
                 raise
 
+    def _perdure_resume(self) -> None:
+        for name in self._lanes:
+            self._lanes[name].wake()
+
     def _admit(self, request: "Any") -> "_Lane | None":
         """Queue a request. Returns its lane if it is first there."""
         name = request.persistence_id
-        try:
-            lane = self._lanes.get(name) or _Lane(self, name)
-            if len(lane.requests) == _MAX_WAITING:
-                raise self._error(lane, "has %d requests waiting" % _MAX_WAITING)
-            self._lanes[name] = lane
-            lane.requests.append(request)
-        except Exception as error:
-            self.system._reserve = None
-            self._refuse(request, error)
+        lane = self._lanes.get(name) or _Lane(self, name)
+        if len(lane.requests) == _MAX_WAITING:
+            problem = "has %d requests waiting" % _MAX_WAITING
+            self._refuse(request, self._error(lane, problem))
             return None
+        lane.requests.append(request)
+        self._lanes[name] = lane
         return lane if len(lane.requests) == 1 else None
 
     def _advance(self, lane: _Lane) -> None:
+        """Serve until a call is pending. After a `MemoryError` it can be repeated."""
         if lane.alarm is not None:
             self.system._scheduler.cancel(lane.alarm)
             lane.alarm = None
         while lane.requests:
             request = lane.requests[0]
+            value = problem = None
+            if lane.future is not None:
+                try:
+                    value = lane.future.poll()
+                except Exception as error:
+                    problem = keepable(error)
+            abandoned = value is PENDING and getattr(request, "abandoned", False)
+            if value is PENDING and not abandoned:
+                if self._wait(lane, lane.future):
+                    return
+                problem = self._error(lane, "took over %d ms" % self._timeout_ms)
             try:
-                value = problem = None
-                if lane.future is not None:
-                    try:
-                        value = lane.future.poll()
-                    except Exception as error:
-                        problem = error
-                if value is PENDING:
-                    if getattr(request, "abandoned", False):
-                        raise StopIteration
-                    if self._wait(lane, lane.future):
-                        return
-                    problem = self._error(lane, "took over %d ms" % self._timeout_ms)
-                job = lane.job = lane.job or self._serve(request)
-                step = job.send(value) if problem is None else job.throw(problem)
-                lane.future = self._begin(lane, step)
-                continue
+                if not abandoned:
+                    job = lane.job = lane.job or self._serve(request)
+                    step = job.send(value) if problem is None else job.throw(problem)
+                    lane.future = self._begin(lane, step)
+                    continue
             except StopIteration:
                 pass
             except Exception as error:
-                self._refuse(request, error)
+                lane.job = lane.future = None
+                if isinstance(error, MemoryError) and lane.attempts < MAX_ATTEMPTS:
+                    return self._pause(lane)
+                self._refuse(request, keepable(error))
             lane.job = lane.future = None
+            if lane.attempts:
+                lane.attempts = 0
             del lane.requests[0]
         if self._lanes.get(lane.persistence_id) is lane:
             del self._lanes[lane.persistence_id]
+
+    def _pause(self, lane: _Lane) -> None:
+        pause_ms = FIRST_PAUSE_MS << lane.attempts
+        lane.alarm = self.system._scheduler.after(pause_ms, _Lane.wake, lane)
+        lane.attempts += 1
 
     def _begin(self, lane: _Lane, step: "Any") -> "Future[Any]":
         lane.deadline_ms = lane.call = None
@@ -137,6 +165,8 @@ class StoreActor(Actor):
         lane.call = step[0]
         try:
             future = getattr(self._store, step[0])(*step[1:])
+        except MemoryError:
+            raise
         except PersistenceError as error:
             return failed(error)
         except Exception as error:

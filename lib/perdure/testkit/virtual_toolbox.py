@@ -27,7 +27,8 @@ class VirtualToolbox(Toolbox):
         """Move the clock without running anything, as a slow handler would."""
         while ms > 0:
             step_ms = min(ms, LONGEST_SLEEP_MS)
-            self._ticks = (self._ticks + step_ms) & TICKS_MASK
+            # From below, as a sum beyond the mask would take heap.
+            self._ticks = (self._ticks - TICKS_MASK - 1 + step_ms) & TICKS_MASK
             self.now_ms()
             ms -= step_ms
 

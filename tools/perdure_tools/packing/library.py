@@ -12,7 +12,7 @@ from perdure_tools.packing.scopes import bound_in, own_nodes
 # Modules that are loaded together anyway. Each key's file takes in the siblings listed,
 # and those that any of them imports, unless an earlier key has. The rest stay apart.
 _JOINED = {
-    "perdure": "_messages actor.system",
+    "perdure": "_messages actor.system actor.ask",
     "perdure.persistence": "persistent_actor stores",
     "perdure.persistence.retention": "",
     "perdure.flash": "store",
