@@ -81,8 +81,8 @@ class PersistenceExtensionId(_Id):
         snapshot_store: "SnapshotStore",
         max_concurrent_recoveries: int = 2,
         journal_timeout_ms: "int | None" = None,
-        snapshot_timeout_ms: int = 20_000,
-        recovery_timeout_ms: int = 30_000,
+        snapshot_timeout_ms: "int | None" = None,
+        recovery_timeout_ms: "int | None" = None,
     ) -> None:
         for store, method in (journal, "write_messages"), (
             snapshot_store,
@@ -94,6 +94,10 @@ class PersistenceExtensionId(_Id):
             raise ValueError("max_concurrent_recoveries must be 1 or more")
         if journal_timeout_ms is None:
             journal_timeout_ms = getattr(journal, "_patience_ms", 10_000)
+        if snapshot_timeout_ms is None:
+            snapshot_timeout_ms = getattr(snapshot_store, "_patience_ms", 20_000)
+        if recovery_timeout_ms is None:
+            recovery_timeout_ms = max(30_000, getattr(journal, "_patience_ms", 0))
         for timeout_ms in journal_timeout_ms, snapshot_timeout_ms, recovery_timeout_ms:
             check_ms("a timeout", timeout_ms, 1)
         self._journal = journal
