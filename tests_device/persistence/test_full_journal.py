@@ -15,7 +15,7 @@ from perdure.persistence import (
     follow,
 )
 from perdure.testkit import PowerCut, SimulatedFlash
-from persistence_support import Tally, calls, new_rig, was_logged
+from persistence_support import Tally, calls, new_rig, snapshot_numbers, was_logged
 from support import raises
 
 BLOCKS = 24
@@ -122,7 +122,7 @@ def test_a_journal_that_filled_up_frees_itself_once_its_actor_takes_snapshots():
         assert rig.ask(ref, "count") == stored + 20 and held(rig) > stored * 3 // 4
 
 
-def test_so_does_one_that_release_0_2_0_left_with_no_room_for_its_snapshot():
+def test_a_journal_that_release_0_2_0_left_with_no_room_for_a_snapshot_frees_itself():
     flash = SimulatedFlash(64)
     flash.load_image(image("persistence/stuck-v1.zlib"))
     rig = new_rig(flash=flash)
@@ -183,11 +183,13 @@ def test_an_idle_actors_history_makes_way_for_another_id():
     assert rig.ask(with_retention(rig, Retention(10**6), 0, "idle"), "count") == 90
 
 
-def test_so_does_the_history_of_an_actor_that_is_not_running():
+def test_the_history_of_an_actor_that_is_not_running_makes_way_too():
     rig = small_rig()
     history_while_storing(rig, with_fields(rig), 200)
     rig.reboot()
-    assert fill(rig, with_retention(rig, None, 0, "other")) > 80
+    fill(rig, with_retention(rig, None, 0, "other"))
+    # Only those after the older of its two snapshots stay.
+    assert held(rig) == 200 - snapshot_numbers(rig)[0] < 40
     assert rig.ask(with_fields(rig), "count") == 200
 
 

@@ -145,6 +145,8 @@ def test_a_boot_with_nothing_to_delete_writes_nothing():
     rig = new_rig(flash=SimulatedFlash(16))
     feed(rig, tally(rig, 3, 2), 1, 10)
     rig.system.run_for(100)
+    rig.reboot()
+    rig.events("p")  # The store's first request settles the last write before the cut.
     image = rig.flash.image()
     rig.reboot()
     assert rig.ask(tally(rig, 3, 2), "count") == 10

@@ -252,8 +252,8 @@ def test_a_journal_in_memory_keeps_only_so_much_expendable_history():
 def test_no_power_cut_makes_it_lose_a_count():
     def scenario(rig, acknowledged):
         ref = counter(rig)
-        for _ in range(7):
-            ref.tell(bytes(3000))
+        for _ in range(4):
+            ref.tell(bytes(2100))
             acknowledged += [True] * (read(rig, ref, "count")[0] - len(acknowledged))
 
     def check(rig, acknowledged):

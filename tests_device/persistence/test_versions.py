@@ -51,6 +51,8 @@ def roll_back_and_forward(store, kind):
     for rig in rigs():
         with firmware(rig, 2) as (ref, _):
             tell_all(rig.system, ref, persisting("first"), store)
+        rig.reboot()
+        rig.events("none")  # The store's first request settles the last write.
         image = rig.flash and rig.flash.image()
         for version, text in (1, "version 2 by newer firmware"), (0, "not registered"):
             with firmware(rig, version) as (ref, seen):
@@ -67,7 +69,7 @@ def test_an_event_that_this_firmware_cannot_read_stops_recovery_and_is_kept():
     roll_back_and_forward(persisting(Reading(millilitres=5)), JournalError)
 
 
-def test_so_does_a_snapshot():
+def test_a_snapshot_that_this_firmware_cannot_read_stops_recovery_and_is_kept():
     def save(actor):
         actor.save_snapshot(Reading(millilitres=5))
 
