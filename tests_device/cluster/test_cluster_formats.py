@@ -135,14 +135,18 @@ def test_a_digest_is_answered_only_if_a_heartbeat_in_it_is_over_three_rounds_old
 
 def test_the_table_holds_64_members_and_a_silent_one_makes_room():
     def meet(number):
-        record = [1, "m%d#%08x" % (number, number), "m%d" % number, [], 1]
+        record = [1, "m%d#%08x" % (number, number), "m%d" % number, [], 5]
         a.gossip("01 00 0000000b 00 0c" + hexlify(codec.encode([record])).decode())
 
     a = Wired(SeedProvider([]))
+    a.system.run_for(4000)
     for number in range(100, 164):
         meet(number)
     assert len(a.cluster.members()) == 64 and a.cluster.member("m163") is None
     assert "no room for 'm163#000000a3' among 64" in a.toolbox.logged[-1]
+    a.sent = []
+    a.gossip("01 00 000000c8 00 0c 9801 85 01 6a7a233030303030306338 617a 80 01")
+    a.expect("01 00 0000000a 00 0c 9801 82 03 6a7a233030303030306338")
     a.system.run_for(12_000)
     assert max(map(len, a.sent)) == 8 + 64 * 12
     meet(163)

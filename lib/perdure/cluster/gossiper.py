@@ -9,7 +9,7 @@ docs/cluster-format.md has the bytes.
 from struct import pack, unpack_from
 
 from perdure import codec
-from perdure.cluster import _once
+from perdure.cluster import _once, _part
 from perdure.cluster.member_list import ClusterProvider, ClusterTopology, Member
 from perdure.future import Future
 from perdure.remote.frames import MAX_DATAGRAM
@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 
     from perdure.cluster.core import ClusterCore
 
+# In a cluster that is over half full, a member counts only from this heartbeat on. By
+# then it has heard of those that join at the same time, and knows if there is room.
+ADMISSION_BEAT = 4
+
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_MAX_MEMBERS = const(64)
 # A sender whose news of somebody is older than ours by more rounds than this is answered.
 _LAG = const(3)
 _FORMAT = const(1)
@@ -33,6 +36,7 @@ _ROUND = const(1)
 _BLOCKED = const(0)
 _MEMBER = const(1)
 _STATE = const(2)
+_NO_ROOM = const(3)
 
 
 class Peer(Member):
@@ -52,8 +56,10 @@ class Peer(Member):
 class Gossiper:
     # This member, or None on a client.
     me: "Any" = None
+    # As many as fit a digest.
+    _max_members = 64
     _round = 0
-    _changed = _running = False
+    _changed = _running = _has_arrived = False
     # The id that this member has just found itself to supersede, and the lowest ever.
     _predecessor = ousted = ""
 
@@ -84,6 +90,16 @@ class Gossiper:
         self.me.version += 1
         self.me.state[key] = self.me.version, value
 
+    def arrive(self) -> bool:
+        """It has heard of everybody, or waited long enough. True the first time."""
+        is_first, self._has_arrived = not self._has_arrived, True
+        if not self.me or self.me.beat >= ADMISSION_BEAT or not self._is_large():
+            self.joined.set_result(None)
+        return is_first
+
+    def _is_large(self) -> bool:
+        return 2 * len(self.live) > self._max_members
+
     def _gossip(self, _: None) -> None:
         if not self._running:
             return
@@ -101,6 +117,11 @@ class Gossiper:
                 self._changed = True
         if self._changed:
             self._report()
+        if me and now == ADMISSION_BEAT:
+            if self._is_large():
+                self.announce(record(me))
+            if self._has_arrived:
+                self.arrive()
 
         present = [peer.address for peer in self.live if peer is not me]
         absent = [peer.address for peer in self.peers.values() if peer.state is None]
@@ -143,13 +164,14 @@ class Gossiper:
 
     def _receive(self, data: bytes, address: str, boot_id: bytes) -> None:
         form, flags, sender, count, stride = unpack_from(">BBIBB", data)
-        if form != _FORMAT:
+        if form != _FORMAT or not self._running:
             return
         peers = self.peers
         end = _HEADER_BYTES + count * stride
         # What to send back, beside the members and state that the digest lacks.
         notes: list[Any] = []
         items = codec.decode(data[end:]) if len(data) > end else []
+        newcomer = None
         for item in items:
             if item[0] == _BLOCKED:
                 if self.me and item[1] == self.me.id:
@@ -157,9 +179,15 @@ class Gossiper:
                     return
                 self._block(item[1])
             elif item[0] == _MEMBER:
-                self._meet(item, sender, notes)
+                if self._meet(item, sender, notes) == sender:
+                    newcomer = item[1]
             elif item[0] == _STATE:
                 self._merge(item)
+            elif item[0] == _NO_ROOM and self.me and item[1] == self.me.id:
+                # One that has started may have risen since, and sees for itself.
+                if not self._core.joined:
+                    _part("member_limit").leave(self)
+                    return
         if sender in peers:
             peers[sender].address = address
 
@@ -186,7 +214,11 @@ class Gossiper:
                 differs = True
         if self._changed:
             self._report()
-        arrived = count and sender and not strangers and self.joined.set_result(None)
+        if not self._running:
+            return
+        if newcomer and sender not in peers:
+            notes.append([_NO_ROOM, newcomer])
+        arrived = count and sender and not strangers and self.arrive()
         if self._predecessor:
             self.announce([_BLOCKED, self._predecessor], record(self.me))
             self._predecessor = ""
@@ -229,12 +261,15 @@ class Gossiper:
                     since = number
 
     def _hear(self, peer: Peer, beat: int) -> None:
+        if peer.beat < ADMISSION_BEAT <= beat and self._is_large():
+            self._changed = True
         peer.beat, peer.heard = beat, self._round
         if peer.state is None:
             peer.state = {}
             self._changed = True
 
-    def _meet(self, item: "list[Any]", sender: int, notes: "list[Any]") -> None:
+    def _meet(self, item: "list[Any]", sender: int, notes: "list[Any]") -> "int | None":
+        """Returns the member's token if it is new to the table."""
         _, id, address, kinds, beat = item[:5]
         peer = Peer(id[:-9], id, address, kinds)
         peers = self.peers
@@ -242,11 +277,11 @@ class Gossiper:
         if known:
             if beat > known.beat:
                 self._hear(known, beat)
-            return
+            return None
         if id in self._core.blocked_members():
             if peer.token == sender:
                 notes.append([_BLOCKED, id])
-            return
+            return None
         for rival in list(peers.values()):
             if rival.kinds == kinds:
                 peer.kinds = rival.kinds  # Most offer the same, and one list will do.
@@ -268,21 +303,21 @@ class Gossiper:
                 elif peer.token != sender:
                     # The others hold the newer one, and would never tell it of this.
                     self._send(address, 0, False, [record(rival)])
-                return
+                return None
             if peer.token == sender:
                 notes.append(record(rival))
             if rival.state is not None:
-                return
+                return None
             del peers[rival.token]
-        if len(peers) == _MAX_MEMBERS:
+        if len(peers) >= self._max_members:
+            # If none is silent, the report that follows decides who goes.
             silent = [(p.heard, p.token) for p in peers.values() if p.state is None]
-            if not silent:
-                self._core.warn("no room for %r among %d members" % (id, _MAX_MEMBERS))
-                return
-            del peers[min(silent)[1]]
+            if silent:
+                del peers[min(silent)[1]]
         peers[peer.token] = peer
         self._hear(peer, beat)
         self._changed = True
+        return peer.token
 
     def _block(self, id: str) -> None:
         self._remote.block_list.block(id)
@@ -300,8 +335,13 @@ class Gossiper:
 
     def _report(self) -> None:
         live = [peer for peer in self.peers.values() if peer.state is not None]
+        limit = 2 * len(live) > self._max_members and _part("member_limit")
+        if limit:
+            live = limit.evict(self, live)
         self.live = sorted(live, key=lambda peer: peer.name)
-        self._core.on_topology(ClusterTopology(self.live))
+        if self._running:
+            members = limit.admitted(self) if limit else self.live
+            self._core.on_topology(ClusterTopology(members))
         self._changed = False
 
 

@@ -68,4 +68,4 @@ def knock(state: "tuple[Gossiper, int]") -> None:
             "same key and cluster name?" % unheard
         )
     if me:
-        gossiper.joined.set_result(None)
+        gossiper.arrive()
