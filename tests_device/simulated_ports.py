@@ -82,6 +82,36 @@ class _Partition(_Window):
         )
 
 
+class _SmallSectors:
+    """A partition found with `block_size=512`, as an ESP32's boot script finds "ffat".
+
+    A write reads, erases and writes again each erase block that it touches.
+    """
+
+    def __init__(self, partition):
+        self._partition = partition
+
+    def readblocks(self, sector, buffer):
+        return self._partition.readblocks(0, buffer, sector * 512)
+
+    def writeblocks(self, sector, data):
+        if self._partition.ioctl(4, 0) < 0:
+            return -_EIO  # From a finaliser, which may not allocate.
+        start, end = sector * 512, sector * 512 + len(data)
+        for block in range(start // BLOCK, (end - 1) // BLOCK + 1):
+            cache, at = bytearray(BLOCK), block * BLOCK
+            if self._partition.readblocks(block, cache):
+                return -_EIO
+            first, last = max(start, at), min(end, at + BLOCK)
+            cache[first - at : last - at] = data[first - start : last - start]
+            self._partition.writeblocks(block, cache)
+
+    def ioctl(self, operation, argument):
+        if operation == 4:
+            return self._partition.ioctl(4, 0) * 8
+        return {5: 512, 6: -22}.get(operation, 0)
+
+
 class _Rp2Module:
     def __init__(self, flash):
         self._window = flash
@@ -105,7 +135,10 @@ class _Esp32Module:
 
 
 class SimulatedBoard:
-    """A context manager. `printed` collects what is printed meanwhile."""
+    """A context manager. `printed` collects what is printed meanwhile.
+
+    `fat` is True for sectors of 4,096 bytes, or "ffat" for an ESP32's of 512.
+    """
 
     def __init__(self, port, blocks=64, partition_blocks=0, fat=False, seed=0):
         self.port = port
@@ -152,7 +185,7 @@ class SimulatedBoard:
     def format(self):
         flash = _Window(self, 0, self.blocks)
         if self._fat:
-            vfs.VfsFat.mkfs(flash)
+            vfs.VfsFat.mkfs(self._sectors_of(flash))
         else:
             vfs.VfsLfs2.mkfs(flash, progsize=256 if self.port == "rp2" else 32)
         self.restart()
@@ -161,7 +194,8 @@ class SimulatedBoard:
         """Lose RAM and mount again. Unlike a Pico, never format what fails to mount."""
         self._lose_ram()
         self.chip.power_on()
-        self.flash = _Partition(self, "vfs", 0, self.blocks)
+        label = "ffat" if self._fat == "ffat" else "vfs"
+        self.flash = _Partition(self, label, 0, self.blocks)
         if self.port == "rp2":
             self.flash = _Window(self, 0, self.blocks)
             sys.modules["rp2"] = _Rp2Module(self.flash)
@@ -172,7 +206,7 @@ class SimulatedBoard:
             table = [self.flash] + ([self.partition] if self.has_partition else [])
             sys.modules["esp32"] = _Esp32Module(table)
         if self._fat:
-            filesystem = vfs.VfsFat(self.flash)
+            filesystem = vfs.VfsFat(self._sectors_of(self.flash))
         else:
             progsize = 256 if self.port == "rp2" else 32
             filesystem = vfs.VfsLfs2(self.flash, progsize=progsize)
@@ -205,6 +239,9 @@ class SimulatedBoard:
     def writes(self):
         return self.chip.programs + self.chip.erases
 
+    def _sectors_of(self, flash):
+        return _SmallSectors(flash) if self._fat == "ffat" else flash
+
     def _open_and_remember(self, *arguments):
         file = self._open(*arguments)
         self._latest_files = self._latest_files[-3:] + [file]
@@ -222,8 +259,9 @@ class SimulatedBoard:
         if "perdure.device" in sys.modules:
             device = sys.modules["perdure.device"]
             device._booted = device._settings = None
-        if any(path == "/" for _, path in vfs.mount()):
-            vfs.umount("/")
+        for _, path in vfs.mount():
+            if path in ("/", "/perdure-state"):
+                vfs.umount(path)
 
     def _leave_host(self):
         # The library is still imported from the host, so its folders stay mounted.

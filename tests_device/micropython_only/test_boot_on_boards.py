@@ -143,14 +143,6 @@ def test_an_unknown_board_works_through_the_filesystem_and_says_it_is_slower():
         assert all("slower" in line for line in board.printed)
 
 
-def test_a_board_with_fat_works_and_says_that_it_is_not_safe():
-    with SimulatedBoard("esp32", blocks=128, fat=True) as board:
-        count_over_restarts(board, (3,))
-        assert "slower" in board.printed[0]
-        assert "on FAT, which is not safe against power cuts" in board.printed[1]
-        count_over_restarts(board, (6,))
-
-
 def test_a_board_whose_flash_is_mounted_at_flash_keeps_its_journal_there():
     with SimulatedBoard("unknown") as board:
         vfs.umount("/")

@@ -1,4 +1,4 @@
-"""Thousands of cuts under reserved files, on real LittleFS with each port's mount."""
+"""Thousands of cuts under a journal, on real LittleFS and FAT with each port's mount."""
 
 import os
 import subprocess
@@ -12,10 +12,8 @@ ROOT = Path(__file__).parents[2]
 CUTS = 400
 
 
-@pytest.mark.parametrize("seed", range(2, 12))
-@pytest.mark.parametrize("port", ["rp2", "esp32"])
-def test_no_event_is_lost_and_no_file_is_harmed(port, seed):
-    program = ["tests_device/reserved_cuts.py", port, str(seed), str(CUTS)]
+def events_after_cuts(script, board, seed):
+    program = [f"tests_device/{script}", board, str(seed), str(CUTS)]
     done = subprocess.run(
         [board_interpreter().path, *program],
         cwd=ROOT,
@@ -24,4 +22,16 @@ def test_no_event_is_lost_and_no_file_is_harmed(port, seed):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(done.stdout.split()[0]) > CUTS
+    return int(done.stdout.splitlines()[-1].split()[0])
+
+
+@pytest.mark.parametrize("seed", range(2, 12))
+@pytest.mark.parametrize("port", ["rp2", "esp32"])
+def test_no_event_is_lost_and_no_file_is_harmed(port, seed):
+    assert events_after_cuts("reserved_cuts.py", port, seed) > CUTS
+
+
+@pytest.mark.parametrize("seed", range(2, 5))
+@pytest.mark.parametrize("kind", ["rp2", "esp32", "ffat", "large-ffat"])
+def test_no_event_is_lost_on_fat_whatever_becomes_of_the_files(kind, seed):
+    assert events_after_cuts("fat_cuts.py", kind, seed) > CUTS

@@ -26,18 +26,27 @@ def open_board_region(block_count: "int | None") -> "Region":
     root = "/" if "/" in mounts else "/flash/" if "/flash" in mounts else None
     folder = None if root is None else root + FOLDER_NAME
     has_folder = folder is not None and _settle_restore(folder)
+    on_fat = (mounts.get("/") or mounts.get("/flash")) == "VfsFat"
     partition = _find_partition(PARTITION_LABEL)
     if partition is not None:
-        if not has_folder:
+        in_volume = on_fat and _has_reservation()
+        if not (has_folder or in_volume):
             return _open_partition(partition)
         if not _is_blank(partition):
             raise JournalError(
                 "this board has two journals, in %s and in partition '%s'. Remove the "
-                "folder, or erase the partition." % (folder, PARTITION_LABEL)
+                "first, or erase the partition."
+                % (folder if has_folder else "the FAT volume", PARTITION_LABEL)
             )
     if folder is None:
         raise JournalError("no filesystem is mounted at / or /flash to hold a journal")
-    if not has_folder:
+    if on_fat:
+        from perdure.device.fat import open_fat_region
+
+        direct = open_fat_region(_flash_under_root(), folder, has_folder, block_count)
+        if direct is not None:
+            return direct
+    elif not has_folder:
         reserve(folder, block_count)
     flash = _flash_under_root() if mounts.get("/") == "VfsLfs2" else None
     if flash is not None:
@@ -53,6 +62,22 @@ def open_board_region(block_count: "int | None") -> "Region":
     region = PlainFiles(folder, count_files(folder))
     warn_if_on_a_board(folder)
     return region
+
+
+def state_folder_on_fat() -> "str | None":
+    """A folder beside the journal, in which a cut write cannot harm the FAT volume."""
+    from perdure.device.fat import STATE_MOUNT, mount_state
+
+    if STATE_MOUNT in mount_points() or mount_state(_flash_under_root()):
+        return STATE_MOUNT + "/"
+    return None
+
+
+def _has_reservation() -> bool:
+    from perdure.flash.regions.reservation import find_reservation
+
+    flash = _flash_under_root()
+    return flash is not None and find_reservation(flash) is not None
 
 
 def _settle_restore(folder: str) -> bool:
@@ -94,7 +119,10 @@ def _is_blank(partition: "Any") -> bool:
 
 def _flash_under_root() -> "Any":
     """The device that this port's boot script mounts at /, if the port is known."""
-    flash = _find_partition("vfs")
+    # Boards that come with TinyUF2 or Arduino's bootloader have the second.
+    flash = _find_partition("vfs") or _find_partition("ffat")
+    if flash is not None and flash.info()[5]:
+        return None  # Encrypted.
     if "virtual_board" in sys.modules:
         flash = sys.modules["virtual_board"].flash
     elif flash is None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _gc: "Any" = gc
 _READERS = "cluster_rules mqtt_rules nats_rules settings_rules strict_json"
+_REGION_SET_UP = "block_map fat_table folder mounts reservation"
 
 
 def boot(kinds: "Any", homes: "Any", journal_kib: "int | None") -> "ActorSystem":
@@ -47,8 +48,8 @@ def unload_itself() -> None:
     unload(
         "perdure.device", "booting clustering laptop mqtt_start nats_setup placement"
     )
-    unload("perdure.device", "ports serial_line uplink")
-    unload("perdure.flash.regions", "folder mounts")
+    unload("perdure.device", "board fat ports serial_line uplink")
+    unload("perdure.flash.regions", _REGION_SET_UP)
 
 
 def _boot(kinds: "Any", homes: "Any", journal_kib: "int | None") -> "ActorSystem":
@@ -73,9 +74,10 @@ def _boot(kinds: "Any", homes: "Any", journal_kib: "int | None") -> "ActorSystem
     region = store = None
     if not nats or nats.journal == "flash":
         region = open_region(blocks_in(journal_kib))
+        state_folder = folders()[1]  # On FAT, it is made with the journal.
     del blocks_in, find_settings, folders, open_region
-    unload("perdure.device", "placement board safe_mode")
-    unload("perdure.flash.regions", "block_map folder mounts")
+    unload("perdure.device", "placement board fat safe_mode")
+    unload("perdure.flash.regions", _REGION_SET_UP)
     try:
         # Only now, so that these never share the heap with the code above.
         from perdure.actor.system import ActorSystem

@@ -17,8 +17,13 @@ def folders() -> "tuple[str, str]":
 
         return app_folder(), app_folder() + STATE_FOLDER + "/"
     has_vfs = sys.implementation.name == "micropython"
-    mounts = [path for _, path in __import__("vfs").mount()] if has_vfs else []
+    mounts = {at: each for each, at in __import__("vfs").mount()} if has_vfs else {}
     root = "/flash/" if "/flash" in mounts and "/" not in mounts else "/"
+    if type(mounts.get("/")).__name__ == "VfsFat":
+        _load_region_parts("folder mounts extent fat_table reservation")
+        from perdure.device.board import state_folder_on_fat
+
+        return root, state_folder_on_fat() or root
     return root, root
 
 
@@ -56,10 +61,14 @@ def blocks_in(journal_kib: "int | None") -> "int | None":
     return journal_kib // 4
 
 
-def open_region(block_count: "int | None") -> "Region":
+def _load_region_parts(names: str) -> None:
     # Lowest first, and not nested: a board's stack is small.
-    for name in "folder", "mounts":
+    for name in names.split():
         __import__("perdure.flash.regions." + name)
+
+
+def open_region(block_count: "int | None") -> "Region":
+    _load_region_parts("folder mounts")
     virtual_board = sys.modules.get("virtual_board")
     region: "Region"
     if virtual_board is not None and virtual_board.flash is None:

@@ -5,6 +5,8 @@ import os
 import threading
 
 import pytest
+from littlefs import LittleFS
+from littlefs.context import UserContext
 
 from board_scripts import ROOT, main_package, power_cycle
 from journal_samples import events_in, filesystem, journal_of, perdure
@@ -48,6 +50,53 @@ class esp32:
     Partition = Partition
 sys.modules["esp32"] = esp32
 """
+# A board with FAT at /, on a chip whose blocks are files of the LittleFS underneath.
+FAT = b"""
+import sys, vfs
+host = vfs.mount()[0][0]
+class Flash:
+    def readblocks(self, block, buffer, offset=0):
+        try:
+            with host.open("/chip%d" % block, "rb") as file:
+                file.seek(offset)
+                file.readinto(buffer)
+        except OSError:
+            buffer[:] = b"\\xff" * len(buffer)
+    def writeblocks(self, block, data, offset=None):
+        if offset is not None:
+            whole = bytearray(4096)
+            self.readblocks(block, whole)
+            for at, byte in enumerate(data):
+                whole[offset + at] &= byte
+            data = whole
+        with host.open("/chip%d" % block, "wb") as file:
+            file.write(data)
+    def ioctl(self, operation, argument):
+        if operation == 6:
+            self.writeblocks(argument, b"\\xff" * 4096)
+        return {4: 80, 5: 4096}.get(operation, 0)
+class port:
+    Flash = Flash
+sys.modules["PORT"] = port
+sys.modules["virtual_board"].flash = Flash()
+if "chip0" not in [entry[0] for entry in host.ilistdir("/")]:
+    vfs.VfsFat.mkfs(Flash())
+vfs.umount("/")
+vfs.mount(host, "/host")
+vfs.mount(vfs.VfsFat(Flash()), "/")
+sys.path += ["/host", "/host/lib"]
+"""
+
+
+def chip_of(board):
+    context = UserContext(buffer=bytearray(board.flash_path.read_bytes()))
+    host = LittleFS(context, block_size=4096, block_count=352)
+    blocks = [b"\xff" * 4096] * 80
+    for name in host.listdir("/"):
+        if name.startswith("chip"):
+            with host.open(name, "rb") as file:
+                blocks[int(name[4:])] = file.read()
+    return b"".join(blocks)
 
 
 def app():
@@ -200,6 +249,76 @@ def test_restore_moves_a_journal_from_files_into_a_partition_of_another_size(
     assert total(board) == 9
     shown = perdure(capsys, "inspect", board.port).out
     assert "partition 'perdure' on" in shown and "80 KiB" in shown
+
+
+def test_erase_saves_the_journal_and_the_app_starts_afresh(plug_in, capsys):
+    chip = {f"/chip/{block}": b"\xff" * 4096 for block in range(20)}
+    for name, files in (("files", {}), ("partition", chip | {"/boot.py": PARTITION})):
+        board = plug_in(None, app() | files, name)
+        assert total(board) == 3
+        assert perdure(capsys, "erase", board.port).status == 0
+        assert total(board) == 3
+    assert payloads(capsys, "erased-1.journal") == [3]
+    assert payloads(capsys, "erased-2.journal") == [3]
+
+
+def fat_board(plug_in, port="rp2"):
+    board = plug_in(None, app() | {"/boot.py": FAT.replace(b"PORT", port.encode())})
+    board.mpremote("exec", "pass")
+    return board
+
+
+def total_on_fat(board):
+    return int(board.mpremote("exec", MAIN.decode()).split()[-1])
+
+
+def test_the_tools_find_the_journal_and_the_crashes_of_a_fat_volume(plug_in, capsys):
+    board = fat_board(plug_in)
+    assert "none yet" in perdure(capsys, "doctor", "--port", board.port).out
+    crash = "\nperdure.device._booted[0].toolbox.log('it broke', ValueError(7))"
+    board.mpremote("exec", MAIN.decode() + crash)
+    before = board.flash_path.read_bytes()
+    shown = perdure(capsys, "inspect", board.port)
+    assert shown.status == 0 and "the FAT volume on" in shown.out
+    assert "it broke" in shown.out
+    assert "sound; 64 KiB" in perdure(capsys, "doctor", "--port", board.port).out
+    assert perdure(capsys, "backup", board.port, "backup").status == 0
+    assert payloads(capsys, "backup") == [3]
+    assert board.flash_path.read_bytes() == before
+
+    # A dump in which a cut has erased the boot sector, the table and the directory.
+    dump = bytes(5 * 4096) + b"\xff" * 8 * 4096 + chip_of(board)[8 * 4096 :]
+    with open("dump", "wb") as file:
+        file.write(dump)
+    shown = perdure(capsys, "inspect", "dump")
+    assert shown.status == 0 and "it broke" in shown.out
+    assert payloads(capsys, "dump") == [3]
+
+
+def test_a_journal_on_fat_is_restored_resized_and_erased(plug_in, capsys, tmp_path):
+    board = fat_board(plug_in)
+    free = "import os; print(os.statvfs('/')[4])"
+    free_at_first = board.mpremote("exec", free)
+    assert perdure(capsys, "restore", "new", board.port).status == 0
+    assert total_on_fat(board) == 603
+    (tmp_path / "larger").write_bytes(journal_of([5], blocks=24))
+    assert perdure(capsys, "restore", "larger", board.port, "--replace").status == 0
+    assert total_on_fat(board) == 8
+    assert "96 KiB" in perdure(capsys, "inspect", board.port).out
+    (tmp_path / "huge").write_bytes(journal_of([5], blocks=80))
+    refused = perdure(capsys, "restore", "huge", board.port, "--replace")
+    assert "more free space in one piece" in refused.err
+    assert perdure(capsys, "erase", board.port).status == 0
+    assert payloads(capsys, "erased-1.journal") == [5, 3]
+    assert board.mpremote("exec", free) == free_at_first
+    assert total_on_fat(board) == 3
+
+
+def test_no_journal_is_restored_to_fat_that_cannot_be_written_directly(plug_in, capsys):
+    board = fat_board(plug_in, port="unknown")
+    for command in (["restore", "new", board.port], ["doctor", "--port", board.port]):
+        refused = perdure(capsys, *command)
+        assert refused.status == 1 and "vfs.VfsLfs2.mkfs()" in refused.err
 
 
 def test_a_port_that_is_in_use_gets_one_clear_line(plug_in, capsys):

@@ -5,14 +5,13 @@ file beside the backup. If a restore is interrupted, run it again.
 """
 
 import argparse
-import itertools
 from pathlib import Path
 
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.image import Image
-from perdure_tools.journal.on_laptop import read_path, write_new_file
-from perdure_tools.journal.places import add_board_options, open_target
+from perdure_tools.journal.on_laptop import read_path, save_aside
+from perdure_tools.journal.places import add_target, open_target
 from perdure_tools.journal.rebuild import rebuild
 from perdure_tools.journal.report import contents
 from perdure_tools.terminal import printable
@@ -22,16 +21,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "backup", type=Path, help="a backup, or any file or folder that inspect reads"
     )
-    parser.add_argument(
-        "target",
-        nargs="?",
-        default="auto",
-        help="a board's port or an app's folder (default: the one attached board)",
-    )
+    add_target(parser)
     parser.add_argument(
         "--replace", action="store_true", help="replace the journal that is there"
     )
-    add_board_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -55,9 +48,7 @@ def run(args: argparse.Namespace) -> int:
                 raise CommandError(
                     f"{target.name} holds {held}. Add --replace to replace that."
                 )
-            saved = _unused_name(args.backup)
-            write_new_file(saved, old.data)
-            print(printable(f"Saved the journal that was there to {saved}"), flush=True)
+            save_aside(old, args.backup.resolve().parent, "replaced")
         target.replace(image)
     print(printable(f"Restored {contents(found)} to {target.name}"))
     return 0
@@ -74,9 +65,3 @@ def _held(image: Image) -> str:
     if found.damage:
         return f"a damaged journal with {contents(found)}"
     return contents(found) if found.ids else ""
-
-
-def _unused_name(backup: Path) -> Path:
-    folder = backup.resolve().parent
-    names = (folder / f"replaced-{number}.journal" for number in itertools.count(1))
-    return next(name for name in names if not name.exists())

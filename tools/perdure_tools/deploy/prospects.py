@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from perdure.device.board import FOLDER_NAME
+from perdure.device.fat import NEEDS_LITTLEFS, blocks_needed_on_fat
 from perdure.device.settings import (
     FILE_NAME,
     SECRETS_FILE_NAME,
@@ -49,18 +50,25 @@ def require_room_for_journal(
 ) -> None:
     """Passes if the board has a journal, or room for the one that `boot()` will make."""
     seen = link.entries(link.facts.root) or {}
-    if any(name.startswith(FOLDER_NAME) and seen[name] for name in seen):
+    if any(seen.get(FOLDER_NAME + end) for end in ("", ".old", ".tmp", ".restoring")):
         return
+    blocks = BoardBlocks(link)
     # Where CPython stands in, the virtual board keeps the journal outside its files.
-    if BoardBlocks(link).in_partition or not link.facts.mpy:
+    if blocks.in_partition or not link.facts.mpy:
         return
+    if blocks.volume and blocks.volume.reservation:
+        return
+    if blocks.on_fat and (blocks.volume is None or blocks.volume.room() is None):
+        raise CommandError(f"the app cannot boot: {NEEDS_LITTLEFS}")
     block_size, free = link.space()
-    free = (free + freed_blocks) * block_size // max(block_size, BLOCK_SIZE)
+    unit = BLOCK_SIZE if blocks.on_fat else max(block_size, BLOCK_SIZE)
+    free = (free + freed_blocks) * block_size // unit
     count = journal_kib // 4 if journal_kib else MIN_BLOCKS
-    if blocks_needed(count) > free:
+    needed = (blocks_needed_on_fat if blocks.on_fat else blocks_needed)(count)
+    if needed > free:
         raise CommandError(
             f"the app cannot boot: a journal of {count * 4} KiB needs "
-            f"{blocks_needed(count) * 4} KiB, and the app leaves {free * 4} free. "
+            f"{needed * 4} KiB, and the app leaves {free * 4} free. "
             + ("Lower journal_kib, or delete" if count > MIN_BLOCKS else "Delete")
             + " some files."
         )

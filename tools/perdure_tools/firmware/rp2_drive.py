@@ -11,10 +11,10 @@ from typing import BinaryIO
 
 from mpremote.transport import TransportError
 
-from perdure.device.board import FOLDER_NAME
 from perdure_tools.errors import CommandError
 from perdure_tools.firmware.consent import Consent
 from perdure_tools.firmware.rp2 import Rp2Firmware
+from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.link import ports
 from perdure_tools.link.connection import Connection
 from perdure_tools.link.progress import progress_bar
@@ -55,9 +55,9 @@ def _restart_as_drive(image: Rp2Firmware, port: str, consent: Consent) -> None:
         # The app runs again while the user makes up their mind.
         with connection.stopped() as link:
             _require_chip(image, link.facts.machine.rpartition(" with ")[2], where)
-            names = link.entries(link.facts.root) or {}
-        if FOLDER_NAME in names or FOLDER_NAME + ".old" in names:
-            consent.ask(f"the board {where} has a journal in /{FOLDER_NAME}")
+            has_journal = BoardJournal(link).exists()
+        if has_journal:
+            consent.ask(f"the board {where} has a journal")
         with connection.stopped(restart=False):
             # The port may go before the board has acknowledged this.
             with contextlib.suppress(TransportError, OSError):

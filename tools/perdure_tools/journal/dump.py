@@ -14,6 +14,7 @@ from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.flash.survey import identify
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import MAX_LOG_BYTES
+from perdure_tools.journal.fat_volume import volume_in_dump
 from perdure_tools.journal.image import Image, from_reserved_files
 from perdure_tools.link.profiles import known_boards
 
@@ -28,12 +29,17 @@ def from_dump(name: str, dump: bytes) -> Image | None:
     """The journal that the board would boot with, or None if none is found."""
     partitions = _partitions(dump)
     mounted = _mount(dump)
-    if mounted is None and not partitions:
+    volume = volume_in_dump(dump)
+    if mounted is None and volume is None and not partitions:
         return None
     offset = mounted[0] if mounted else 0
     boards = [board.name for board in known_boards() if board.made(dump, offset)]
     origin = f"{name}, a flash dump" + (f" ({boards[0]})" if boards else "")
     folder = _folder(origin, mounted[1]) if mounted else None
+    if volume and folder is None:
+        mounted = None  # If anything, that was the small LittleFS beside the journal.
+        data = b"".join(map(volume.block, volume.journal_blocks()))
+        folder = Image(f"the FAT volume in {origin}", data)
     partition = None
     if PARTITION_LABEL in partitions:
         start, size = partitions[PARTITION_LABEL]
@@ -45,6 +51,8 @@ def from_dump(name: str, dump: bytes) -> Image | None:
     if image and mounted:
         log = _read(mounted[1], f"/{crashes.FILE_NAME}", MAX_LOG_BYTES)
         return replace(image, crash_log=log)
+    if image and volume:
+        return replace(image, crash_log=volume.crash_log())
     return image
 
 
@@ -83,8 +91,8 @@ def choose(origin: str, folder: Image | None, partition: Image | None) -> Image 
     """The rule of `perdure.boot()`: a folder is used unless the partition is, too."""
     if folder and partition and not partition.is_blank:
         raise CommandError(
-            f"{origin} has two journals, in /{FOLDER_NAME} and in a partition. Copy "
-            "the folder off with mpremote, and remove it from the board."
+            f"{origin} has two journals, in {folder.origin} and in {partition.origin}. "
+            "Copy the folder off with mpremote, and remove it from the board."
         )
     return folder or partition
 

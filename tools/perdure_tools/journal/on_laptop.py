@@ -1,5 +1,6 @@
 """Reads and writes journals among the laptop's own files."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from perdure_tools.journal.image import (
     from_reserved_files,
     reserved_names,
 )
+from perdure_tools.terminal import printable
 
 _READ_ATTEMPTS = 50
 
@@ -44,6 +46,14 @@ def write_new_file(path: Path, data: bytes) -> None:
     except BaseException:
         path.unlink()
         raise
+
+
+def save_aside(image: Image, folder: Path, stem: str) -> None:
+    """Keeps a journal that is about to go, under the first free number."""
+    names = (folder / f"{stem}-{number}.journal" for number in itertools.count(1))
+    path = next(name for name in names if not name.exists())
+    write_new_file(path, image.data)
+    print(printable(f"Saved the journal that was there to {path}"), flush=True)
 
 
 def require_new(path: Path) -> None:
@@ -71,6 +81,9 @@ class AppJournal:
 
     def replace(self, image: Image) -> None:
         write_whole(str(self._path), [image.data])
+
+    def erase(self) -> None:
+        self._path.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -25,10 +25,20 @@ def add_source(parser: argparse.ArgumentParser) -> None:
         help="a board's port, an app's folder, a folder of reserved files, a backup "
         "or a flash dump (default: the one attached board)",
     )
-    add_board_options(parser)
+    _add_board_options(parser)
 
 
-def add_board_options(parser: argparse.ArgumentParser) -> None:
+def add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        nargs="?",
+        default="auto",
+        help="a board's port or an app's folder (default: the one attached board)",
+    )
+    _add_board_options(parser)
+
+
+def _add_board_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-restart", action="store_true", help="leave a board's app stopped"
     )

@@ -5,12 +5,16 @@ import os
 from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE
 from perdure.persistence.errors import JournalError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
 MIN_BLOCKS = 16
 MAX_BLOCKS = 999
 DEFAULT_BLOCKS = 64
 
-# Left free, so that LittleFS can still rewrite a small file such as main.py.
-_SPARE_BLOCKS = 8
+# Left free, so that a small file such as main.py can still be rewritten.
+SPARE_BLOCKS = 8
 
 
 def file_path(folder: str, index: int, count: int) -> str:
@@ -20,7 +24,7 @@ def file_path(folder: str, index: int, count: int) -> str:
 
 def blocks_needed(count: int) -> int:
     directory_blocks = 2 * (count // 24 + 1)
-    return count + directory_blocks + _SPARE_BLOCKS
+    return count + directory_blocks + SPARE_BLOCKS
 
 
 def exists(path: str) -> bool:
@@ -60,7 +64,10 @@ def reserve(folder: str, count: "int | None") -> None:
     if begun is None or count not in (None, begun):
         remove(unfinished)
         sizes = {}
-        count = _count_that_fits(folder, count)
+        status = os.statvfs(folder[: folder.rfind("/")] or "/")
+        # A file takes a whole block of the filesystem, which may be larger than ours.
+        free = status[4] * status[1] // max(status[1], BLOCK_SIZE)
+        count = count_that_fits(folder, count, free, blocks_needed)
     else:
         count = begun
     page = b"\xff" * PAGE_SIZE
@@ -73,7 +80,7 @@ def reserve(folder: str, count: "int | None") -> None:
                 with open(path, "wb") as file:
                     for _ in range(BLOCK_SIZE // PAGE_SIZE):
                         file.write(page)
-        count_files(unfinished)  # A full FAT disk shortens writes without an error.
+        count_files(unfinished)  # A full disk may shorten writes without an error.
         os.rename(unfinished, folder)
     except (OSError, JournalError) as error:
         remove(unfinished)
@@ -100,16 +107,16 @@ def _sizes(folder: str) -> "dict[str, int]":
     return sizes
 
 
-def _count_that_fits(folder: str, wanted: "int | None") -> int:
-    status = os.statvfs(folder[: folder.rfind("/")] or "/")
-    # A file takes a whole cluster, which on FAT can be larger than a block.
-    free = status[4] * status[1] // max(status[1], BLOCK_SIZE)
+def count_that_fits(
+    place: str, wanted: "int | None", free: int, needs: "Callable[[int], int]"
+) -> int:
+    """The blocks of a new journal. One of `count` takes `needs(count)` of `free`."""
     count = wanted or max(MIN_BLOCKS, min(DEFAULT_BLOCKS, free // 2))
-    needed = blocks_needed(count)
+    needed = needs(count)
     if needed > free:
         raise JournalError(
             "no room for %s: a journal of %d KiB needs %d KiB free, and there are %d. "
-            "Delete some files." % (folder, count * 4, needed * 4, free * 4)
+            "Delete some files." % (place, count * 4, needed * 4, free * 4)
         )
     if not wanted and count < DEFAULT_BLOCKS:
         print("perdure: little space is free, so the journal gets %d KiB" % (count * 4))
