@@ -2,6 +2,7 @@
 
 from perdure.actor.ref import check_ms
 from perdure.device.ports import board_module, is_rp2
+from perdure.persistence import PersistenceExtensionId
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,17 +44,32 @@ class _Bedtime:
         self._system = system
         self._ms = ms
         self._deadline_ms = system.toolbox.now_ms() + _PATIENCE_MS
+        self._replayed: dict[str, int] = {}
 
     def look(self) -> None:
         system = self._system
         if system._finished:
             return
         if any(system._unfinished) or system._has_work() or _is_talking(system):
+            if self._has_replayed_further():
+                # Cut short, a long recovery would start over at every wake.
+                self._deadline_ms = system.toolbox.now_ms() + _PATIENCE_MS
             if system.toolbox.now_ms() < self._deadline_ms:
                 system._scheduler.after(_POLL_MS, _Bedtime.look, self)
                 return
             system.toolbox.log("still busy after 30 s; going to sleep all the same")
         system.shutdown()
+
+    def _has_replayed_further(self) -> bool:
+        """Than ever in this boot, so that an actor which restarts in a loop has not."""
+        persistence = self._system.extension(PersistenceExtensionId)
+        further = False
+        for name, cell in persistence._writers.items() if persistence else ():
+            actor = cell._actor
+            if actor and actor._perdure_base._recoverer:
+                if actor.last_sequence_nr > self._replayed.get(name, 0):
+                    self._replayed[name], further = actor.last_sequence_nr, True
+        return further
 
     def __call__(self) -> None:
         machine, ms = board_module("machine"), self._ms
