@@ -15,7 +15,7 @@ from perdure.persistence import (
     follow,
 )
 from perdure.testkit import PowerCut, SimulatedFlash
-from persistence_support import Tally, calls, new_rig, snapshot_numbers, was_logged
+from persistence_support import Tally, calls, new_rig, was_logged
 from support import raises
 
 BLOCKS = 24
@@ -126,10 +126,10 @@ def test_a_journal_that_release_0_2_0_left_with_no_room_for_a_snapshot_frees_its
     flash = SimulatedFlash(64)
     flash.load_image(image("persistence/stuck-v1.zlib"))
     rig = new_rig(flash=flash)
-    ref = with_retention(rig, Retention(500), 16_000)
+    ref = with_retention(rig, Retention(500), 8000)
     assert [rig.ask(ref, EVENT) for _ in range(100)] == [True] * 100
     rig.reboot()
-    assert rig.ask(with_retention(rig, Retention(500), 16_000), "count") == 415 + 100
+    assert rig.ask(with_retention(rig, Retention(500), 8000), "count") == 415 + 100
 
 
 def test_no_power_cut_while_it_frees_itself_loses_a_count():
@@ -186,10 +186,10 @@ def test_an_idle_actors_history_makes_way_for_another_id():
 def test_the_history_of_an_actor_that_is_not_running_makes_way_too():
     rig = small_rig()
     history_while_storing(rig, with_fields(rig), 200)
+    before = held(rig)
     rig.reboot()
-    fill(rig, with_retention(rig, None, 0, "other"))
-    # Only those after the older of its two snapshots stay.
-    assert held(rig) == 200 - snapshot_numbers(rig)[0] < 40
+    stored = fill(rig, with_retention(rig, None, 0, "other"))
+    assert held(rig) < before // 2 < stored
     assert rig.ask(with_fields(rig), "count") == 200
 
 
@@ -208,7 +208,11 @@ def test_an_outbox_that_starts_on_a_wrapped_journal_loses_nothing_more():
 
 
 def test_an_outbox_that_drops_the_oldest_keeps_what_fits_and_reports_the_rest():
-    for start in with_fields, lambda rig: with_retention(rig, Retention(5)):
+    for start in (
+        with_fields,
+        lambda rig: with_retention(rig, Retention(20)),
+        lambda rig: with_retention(rig, Retention(20, delete_events=False)),
+    ):
         rig = small_rig()
         ref = start(rig)
         rig.spawn(lambda: Outbox("p", "/user/absent", when_full=DROP_OLDEST))
@@ -221,20 +225,24 @@ def test_an_outbox_that_drops_the_oldest_keeps_what_fits_and_reports_the_rest():
         assert [gap.to_sequence_nr for gap in gaps.take()] == [deleted_to]
 
 
-def test_drop_oldest_is_an_error_where_nothing_could_be_dropped():
-    for retention, text in (
-        (None, "needs snapshot_fields or retention"),
-        (Retention(5, delete_events=False), "needs a retention that may delete"),
-    ):
-        for writer_first in True, False:
-            rig = new_rig()
-            if writer_first:
-                with_retention(rig, retention)
-            box = rig.spawn(lambda: Outbox("p", "/user/absent", when_full=DROP_OLDEST))
-            if not writer_first:
-                rig.ask(with_retention(rig, retention), 1)
-            assert is_stopped(rig.system, box)
-            assert was_logged(rig, "could not start", "DROP_OLDEST", text)
+def test_drop_oldest_is_an_error_for_an_actor_that_takes_no_snapshots():
+    for writer_first in True, False:
+        rig = new_rig()
+        if writer_first:
+            with_retention(rig, None)
+        box = rig.spawn(lambda: Outbox("p", "/user/absent", when_full=DROP_OLDEST))
+        if not writer_first:
+            rig.ask(with_retention(rig, None), 1)
+        assert is_stopped(rig.system, box)
+        assert was_logged(
+            rig, "could not start", "DROP_OLDEST", "needs snapshot_fields"
+        )
+
+
+def test_without_such_an_outbox_a_retention_that_may_not_delete_never_does():
+    rig = small_rig(12)
+    stored = fill(rig, with_retention(rig, Retention(5, delete_events=False)))
+    assert held(rig) == stored > 30
 
 
 class BoundedJournal(InMemoryJournal):

@@ -161,6 +161,14 @@ def test_a_field_that_becomes_unstorable_is_reported_and_costs_no_event():
     assert after_reboot(rig, snapshot_fields=fields, extra=None) == (150, 150)
 
 
+def test_snapshots_go_on_after_many_have_failed():
+    rig, fields = new_rig(), ("count", "extra")
+    ref = counter(rig, snapshot_fields=fields, extra=None, retention=Retention(1, 1))
+    tell_all(rig.system, ref, lambda actor: setattr(actor, "extra", {1}), *range(5))
+    tell_all(rig.system, ref, lambda actor: setattr(actor, "extra", 1), 6)
+    assert snapshot_numbers(rig) == [6]
+
+
 def test_deliveries_are_kept_beside_the_fields():
     class Sender(AtLeastOnceDelivery):
         persistence_id = "p"

@@ -1,4 +1,5 @@
 import pytest
+
 from retention_workload import run_workload
 
 

@@ -43,6 +43,7 @@ class Claims:
     covered_to = 0
     # and up to here its `Retention` wants them deleted, even if there is room.
     _unwanted_to = 0
+    _may_delete = True
     # Until a recovery has completed, the mark of an earlier boot stays as it is, unless
     # a new outbox needs the events below it.
     _covered_is_known = _outbox_is_new = False
@@ -78,7 +79,7 @@ class Claims:
 
     def adopt(self, retainer: "Retainer") -> None:
         """An incarnation is about to recover, perhaps from an older snapshot."""
-        self.retainer = retainer
+        self.retainer, self._may_delete = retainer, retainer.may_delete
         self.covered_to = self._unwanted_to = 0
         self._covered_is_known = False
 
@@ -139,7 +140,7 @@ class Claims:
             yield from call(self._extension.journal_actor, _Trim(self))
 
     def is_held(self) -> bool:
-        """Whether an outbox keeps the very events that a new snapshot would free."""
+        """Whether the very events that a new snapshot would free have to stay."""
         return self._held_after() <= self.covered_to
 
     def make_room(
@@ -200,7 +201,11 @@ class Claims:
         return unneeded, expendable if expendable > unwanted else 0
 
     def _held_after(self) -> int:
+        """The events after this number stay, even if writes are refused for it."""
         saved = (self._saved or {}).values()
+        # `delete_events=False` gives way only to an outbox set to `DROP_OLDEST`.
+        if not (self._may_delete or any(entry[1] for entry in saved)):
+            return 0
         offsets: list[int] = [entry[0] for entry in saved if not entry[1]]
         return min(offsets + [MAX_SEQUENCE_NR])
 

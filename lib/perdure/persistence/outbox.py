@@ -147,15 +147,10 @@ class Outbox(Reader):
         if not self._may_drop or writer is None:
             return
         if writer.retention is None and writer.snapshot_fields is None:
-            lack = "snapshot_fields or retention"
-        elif writer.retention is not None and not writer.retention.delete_events:
-            lack = "a retention that may delete events"
-        else:
-            return
-        raise PersistenceError(
-            "DROP_OLDEST drops only events that a snapshot covers, so the actor of %r "
-            "needs %s" % (self._id, lack)
-        )
+            raise PersistenceError(
+                "DROP_OLDEST drops only events that a snapshot covers, so the actor of "
+                "%r needs snapshot_fields or retention" % self._id
+            )
 
     def _fits_writer(self) -> bool:
         """Stop, if a writer that started after this outbox rules out its setting."""

@@ -216,7 +216,7 @@ class Retainer:
         ) and self._uncovered_bytes() > _AUTO_RATIO * self._size
 
     def _would_free_events(self) -> bool:
-        return self.may_delete and self._base._recovered and not self._claims.is_held()
+        return self._base._recovered and not self._claims.is_held()
 
     def _room_is_short(self) -> bool:
         """Whether to take a snapshot early, while it still fits."""
@@ -287,9 +287,10 @@ class Retainer:
         errand.run(self._delete(), cell, "delete old events")
 
     def _cover(self) -> None:
-        oldest = self._kept[0] if self._kept and self.may_delete else 0
+        oldest = self._kept[0] if self._kept else 0
         on_schedule = len(self._kept) == self._keep_count and oldest > self._early_nr
-        self._claims.cover(self, oldest, oldest if self._every and on_schedule else 0)
+        unwanted = self._every and self.may_delete and on_schedule
+        self._claims.cover(self, oldest, oldest if unwanted else 0)
 
     def _delete(self) -> "Errand":
         yield from self._delete_snapshots()
