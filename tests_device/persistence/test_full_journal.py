@@ -1,7 +1,8 @@
 """What retention does when room runs out. No write is refused while any can be made."""
 
+import gc
+
 from actor_support import is_stopped, subscriber
-from flash_golden import image
 from perdure.future import failed
 from perdure.persistence import (
     DROP_OLDEST,
@@ -62,6 +63,31 @@ def small_rig(blocks=BLOCKS):
     return new_rig(flash=SimulatedFlash(blocks))
 
 
+def stuck_flash():
+    """Release 0.2.0 stored 415 events, and then had no room for their snapshot."""
+    flash = SimulatedFlash(64)
+    with open(__file__[: -len("test_full_journal.py")] + "stuck-v1.zlib", "rb") as file:
+        try:
+            from deflate import DeflateIO
+        except ImportError:
+            import io
+            import zlib
+
+            image = io.BytesIO(zlib.decompress(file.read()))
+        else:
+            image = DeflateIO(file)
+        for block in range(64):
+            flash.writeblocks(block, image.read(4096))
+    return flash
+
+
+def store(rig, ref, count):
+    for number in range(count):
+        assert rig.ask(ref, EVENT) is True, number
+        if number % 10 == 0 and hasattr(gc, "mem_free"):
+            gc.collect()  # Or MicroPython's heap has no hole for a large snapshot.
+
+
 def held(rig, name="p"):
     journal = rig.journal.store
     highest = rig.wait(journal.highest_sequence_nr(name))
@@ -108,7 +134,7 @@ def test_a_large_state_is_saved_while_it_still_fits():
         for count in 150, 300:
             rig.reboot()
             ref = with_retention(rig, Retention(500), ballast)
-            assert [rig.ask(ref, EVENT) for _ in range(150)] == [True] * 150
+            store(rig, ref, 150)
             assert rig.ask(ref, "count") == count
 
 
@@ -118,25 +144,27 @@ def test_a_journal_that_filled_up_frees_itself_once_its_actor_takes_snapshots():
         stored = fill(rig, with_retention(rig, None))
         rig.reboot()
         ref = start(rig)
-        assert [rig.ask(ref, EVENT) for _ in range(20)] == [True] * 20
+        store(rig, ref, 20)
         assert rig.ask(ref, "count") == stored + 20 and held(rig) > stored * 3 // 4
 
 
 def test_a_journal_that_release_0_2_0_left_with_no_room_for_a_snapshot_frees_itself():
-    flash = SimulatedFlash(64)
-    flash.load_image(image("persistence/stuck-v1.zlib"))
-    rig = new_rig(flash=flash)
+    rig = new_rig(flash=stuck_flash())
     ref = with_retention(rig, Retention(500), 8000)
-    assert [rig.ask(ref, EVENT) for _ in range(100)] == [True] * 100
+    store(rig, ref, 100)
     rig.reboot()
     assert rig.ask(with_retention(rig, Retention(500), 8000), "count") == 415 + 100
 
 
 def test_no_power_cut_while_it_frees_itself_loses_a_count():
     rig = small_rig(12)
-    stored, image = fill(rig, with_retention(rig, None)), rig.flash.image()
+    stored = fill(rig, with_retention(rig, None))
+    blocks = [bytearray(4096) for _ in range(12)]
+    for block, data in enumerate(blocks):
+        rig.flash.readblocks(block, data)
     for operation in range(1, 25):
-        rig.flash.load_image(image)
+        for block, data in enumerate(blocks):
+            rig.flash.writeblocks(block, data)
         rig.reboot()
         rig.flash.cut_power(operation)
         count = stored
@@ -147,7 +175,7 @@ def test_no_power_cut_while_it_frees_itself_loses_a_count():
         rig.reboot()
         ref = with_retention(rig, Retention(500), 900)
         assert rig.ask(ref, "count") - count in (0, 1)
-        assert [rig.ask(ref, EVENT) for _ in range(4)] == [True] * 4
+        store(rig, ref, 4)
 
 
 def test_a_small_actor_beside_a_backlog_has_no_write_refused():
@@ -177,7 +205,7 @@ def test_writes_that_a_backlog_refuses_do_not_cost_a_snapshot_each():
 def test_an_idle_actors_history_makes_way_for_another_id():
     rig = small_rig()
     idle = with_retention(rig, Retention(10**6), 0, "idle")
-    assert [rig.ask(idle, EVENT) for _ in range(90)] == [True] * 90
+    store(rig, idle, 90)
     assert fill(rig, with_retention(rig, None)) > 100
     rig.reboot()
     assert rig.ask(with_retention(rig, Retention(10**6), 0, "idle"), "count") == 90

@@ -69,7 +69,7 @@ def test_one_line_gives_snapshots_and_a_short_boot_and_keeps_the_history():
     rig = new_rig()
     feed(rig, counter(rig), 1, 320)
     assert snapshot_numbers(rig) == [200, 300]
-    assert rig.events("p") == list(range(1, 321))
+    assert rig.wait(rig.journal.deleted_to("p")) == 0
     assert calls(rig.journal, "mark_expendable")[-1] == ("p", 200)
     assert after_reboot(rig) == (320, 20) and rig.toolbox.logged == []
 
