@@ -1,4 +1,4 @@
-"""The golden image of format version 1, and what it holds. Neither may ever change."""
+"""The golden image of each format version, and what they hold. None may ever change."""
 
 import io
 
@@ -57,6 +57,8 @@ CONTENTS = {
     "emptied": (120, 120, [], []),
     "only a snapshot": (0, 0, [], [(9, "state", 5, None)]),
 }
+# In version 2, the events of "meter" up to this one are expendable.
+EXPENDABLE_TO = 200
 
 
 class registered_classes:
@@ -67,10 +69,8 @@ class registered_classes:
         codec.unregister(Reading)
 
 
-def image():
-    with open(
-        __file__[: -len("flash_golden.py")] + "flash/golden-v1.zlib", "rb"
-    ) as file:
+def image(path="flash/golden-v1.zlib"):
+    with open(__file__[: -len("flash_golden.py")] + path, "rb") as file:
         packed = file.read()
     try:
         import deflate

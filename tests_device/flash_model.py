@@ -179,7 +179,7 @@ class Traffic:
         self.model = {name: EMPTY for name in names}
         self._names = names
         self._history = history
-        self._expendable_to = 0
+        self._expendable_to = self.evictions = 0
         self._writer = "first"
 
     def _weight(self, name):
@@ -193,6 +193,8 @@ class Traffic:
         dice = self.dice
         name = self._names[min(dice.below(len(self._names)) for _ in "ab")]
         kind = dice.below(20)
+        if self._history and dice.below(3):
+            name, kind = self._names[0], dice.choice((0, 0, 0, 16))
         if sum(self._weight(each) for each in self._names) > self.budget:
             name, kind = max(self._names, key=self._weight), 16 + dice.below(4)
         top, deleted_to, stored, snapshots = self.model[name]
@@ -217,7 +219,7 @@ class Traffic:
             return name, state, lambda s: s.snapshots.save_snapshot(about, data)
         if kind < 18:
             last = dice.choice(stored + stored[-1:] * 2)[0] if stored else top
-            if self._history and name == self._names[0] and dice.below(20):
+            if self._history and name == self._names[0] and dice.below(60):
                 last = self._expendable_to = max(last, self._expendable_to)
                 state = self.model[name]
                 return name, state, lambda s: s.journal.mark_expendable(name, last)
@@ -247,6 +249,7 @@ class Traffic:
         if self._history:
             first = self._names[0]
             deleted_to = finish(store.journal.deleted_to(first))
+            self.evictions += deleted_to > self.model[first][1]
             self.model[first] = self._evicted(first, self.model[first], deleted_to)
         return True
 

@@ -19,9 +19,24 @@ from flash_model import (
     write,
 )
 from perdure.flash import FlashStore
-from perdure.persistence import CorruptSnapshot, JournalError, SnapshotError
-from perdure.testkit.nor_flash import PowerCut
+from perdure.persistence import (
+    CorruptSnapshot,
+    JournalError,
+    PersistentActor,
+    SnapshotError,
+)
+from perdure.testkit import PowerCut, Rig, SimulatedFlash
 from support import MICROPYTHON, raises
+
+
+class Recorder(PersistentActor):
+    persistence_id = "meter"
+
+    def receive_command(self, command):
+        self.persist(command, self.reply)
+
+    def receive_recover(self, event):
+        pass
 
 
 def two_ids():
@@ -107,7 +122,56 @@ def test_a_damaged_snapshot_is_reported_and_the_one_before_it_loads():
     assert load(store, "meter", 19) == (10, "older")
 
 
-def test_damage_to_the_newest_operation_reads_as_a_torn_write():
+def newest_event_after(action):
+    """The store once an actor's last event is damaged, after `action(system)`."""
+    rig = Rig(flash=SimulatedFlash(8))
+    ref = rig.spawn(Recorder)
+    for payload in b"first", b"newest":
+        rig.ask(ref, payload)
+    action(rig.system)
+    rig.flash.flip_bit(*locate(rig.flash, b"newest"))
+    return FlashStore(rig.flash)
+
+
+def test_damage_to_the_newest_event_is_reported_after_a_shutdown_or_idle_minutes():
+    for action in lambda s: s.shutdown(), lambda s: s.run_for(4 * 60_000 + 100):
+        with raises(JournalError, "event 2 of 'meter'"):
+            replay(newest_event_after(action), "meter")
+
+
+def test_an_idle_system_marks_the_end_of_its_log_only_once():
+    rig = Rig(flash=SimulatedFlash(8))
+    rig.ask(rig.spawn(Recorder), b"event")
+    rig.flash.reset_counters()
+    rig.system.run_for(3_600_000)
+    rig.system.shutdown()
+    assert rig.flash.programs == 1
+
+
+def test_damage_that_only_a_torn_write_shows_up_is_still_reported_after_it_is_cleared():
+    flash, store = two_ids()
+    write(store, "meter", b"newest")
+    flash.cut_power(2, "before")
+    with raises(PowerCut):
+        write(store, "door", *range(20))
+    flash.power_on()
+    flash.flip_bit(*locate(flash, b"newest"))
+    for _ in range(2):
+        with raises(JournalError, "event 4 of 'meter'"):
+            replay(FlashStore(flash), "meter")
+
+
+def test_damage_to_a_spacer_loses_nothing():
+    sound = two_ids()[0]
+    block, end = head_of(FlashStore(sound))
+    write(FlashStore(sound), "door", "more")
+    for at in (0, 1, 50, 96, 98):
+        flash = copy_of(sound)
+        flash.flip_bit(block, end + at)
+        assert replay(FlashStore(flash), "door") == [5, 6, 5, "more"]
+
+
+def test_damage_to_the_newest_operation_reads_as_a_torn_write_until_it_is_marked():
     flash, store = two_ids()
     write(store, "meter", b"newest", b"batch")
     flash.flip_bit(*locate(flash, b"newest"))
@@ -196,6 +260,27 @@ def test_losing_the_newest_header_is_reported_also_after_a_cut():
         overwrite(flash, head_of(store)[0], 0, bytes(256))
         with raises(JournalError, "header of one of its newest blocks"):
             replay(FlashStore(flash), "meter")
+
+
+def test_losing_the_newest_header_is_reported_wherever_a_cut_fell_before_it():
+    for start in after_a_cut(50, 1), after_a_cut(9000, 9), two_ids()[0]:
+        for operation in range(1, 100):
+            flash = copy_of(start, operation)
+            flash.cut_power(operation, ("before", "after", "nearly")[operation % 3])
+            try:
+                write(FlashStore(flash), "door", bytes(3800))
+                break
+            except PowerCut:
+                flash.power_on()
+            store = FlashStore(flash)
+            write(store, "meter", "acknowledged")
+            overwrite(
+                flash, head_of(store)[0], 0, (b"\0", b"\xff")[operation % 2] * 256
+            )
+            flash.power_on()
+            with raises(JournalError, "repair"):
+                replay(FlashStore(flash), "meter")
+        assert operation > 12
 
 
 def test_no_write_is_entrusted_to_a_header_with_one_sound_copy():

@@ -1,19 +1,38 @@
-"""Every release must open the golden image of format version 1, and write to it."""
+"""Every release must open the golden image of each format version, and write to it."""
 
 import hashlib
 from binascii import hexlify
 
-from flash_golden import BLOCK_COUNT, CONTENTS, contents, image, registered_classes
-from flash_model import WriteOnceFlash, churn, finish, replay, write
+from flash_golden import CONTENTS, EXPENDABLE_TO, contents, image, registered_classes
+from flash_model import (
+    WriteOnceFlash,
+    churn,
+    copy_of,
+    delete,
+    finish,
+    head_of,
+    highest,
+    observe,
+    replay,
+    write,
+)
+from flash_sweep import ALL_TEARS
 from perdure.flash import FlashStore
 from perdure.flash.survey import survey
+from perdure.persistence import JournalFull
+from perdure.testkit import PowerCut
+from support import MICROPYTHON
 
-SHA256 = b"4d295422afae304f09f7cf17b80a61207b0fc0362ecba4a83a3869af9cb4c8d1"
+SHA256 = {
+    "golden-v1": b"4d295422afae304f09f7cf17b80a61207b0fc0362ecba4a83a3869af9cb4c8d1",
+    "golden-v2": b"bcf72062b752cbfd22ff58c728c6ae98c823a764102f730890b553036df40b32",
+}
 
 
-def golden_flash():
-    flash = WriteOnceFlash(BLOCK_COUNT)
-    flash.load_image(image())
+def flash_with(name):
+    data = image("flash/%s.zlib" % name)
+    flash = WriteOnceFlash(len(data) // 4096)
+    flash.load_image(data)
     return flash
 
 
@@ -23,35 +42,98 @@ def assert_holds_everything(store):
             assert contents(store, name) == CONTENTS[name], name
 
 
-def test_the_image_is_the_one_that_was_released():
-    assert hexlify(hashlib.sha256(image()).digest()) == SHA256
+def test_the_images_are_those_that_were_released():
+    for name in SHA256:
+        data = image("flash/%s.zlib" % name)
+        assert hexlify(hashlib.sha256(data).digest()) == SHA256[name]
 
 
-def test_it_opens_with_all_that_it_holds():
-    store = FlashStore(golden_flash())
-    assert_holds_everything(store)
-    written = sorted(name for name in CONTENTS if CONTENTS[name][0])
-    assert finish(store.journal.persistence_ids()) == written
-    assert store.usage().retired_blocks == [5]
+def test_each_opens_with_all_that_it_holds():
+    for golden in SHA256:
+        store = FlashStore(flash_with(golden))
+        assert_holds_everything(store)
+        written = sorted(name for name in CONTENTS if CONTENTS[name][0])
+        assert finish(store.journal.persistence_ids()) == written
+        assert store.usage().retired_blocks == [5]
 
 
-def test_it_takes_writes_until_the_log_has_wrapped_again():
-    flash = golden_flash()
-    store = FlashStore(flash)
-    write(store, "new", "event")
-    churn(store, 200)
-    assert flash.erases > 2 * BLOCK_COUNT
-    store = FlashStore(flash)
-    assert_holds_everything(store)
-    write(store, "buckeroo", "more")
-    assert replay(store, "new") == ["event"]
-    assert replay(FlashStore(flash), "buckeroo") == ["for both names", "more"]
+def test_each_takes_writes_until_the_log_has_wrapped_again():
+    for golden in SHA256:
+        flash = flash_with(golden)
+        store = FlashStore(flash)
+        finish(store.journal.mark_expendable("meter", 0))
+        write(store, "new", "event")
+        churn(store, 200)
+        assert flash.erases > 2 * flash.block_count
+        store = FlashStore(flash)
+        assert_holds_everything(store)
+        write(store, "buckeroo", "more")
+        assert replay(store, "new") == ["event"]
+        assert replay(FlashStore(flash), "buckeroo") == ["for both names", "more"]
 
 
-def test_a_survey_finds_all_of_it_and_no_damage():
-    found = survey(image())
-    assert found.damage == []
-    assert {
-        each.persistence_id: (each.highest, len(each.events), len(each.snapshots))
-        for each in found.ids
-    } == {name: (x[0], len(x[2]), len(x[3])) for name, x in CONTENTS.items()}
+def test_the_expendable_events_of_version_2_go_when_their_room_is_needed():
+    store = FlashStore(flash_with("golden-v2"))
+    for number in range(40):
+        try:
+            write(store, "id %d" % number, bytes(1000))
+        except JournalFull:
+            break
+    assert finish(store.journal.deleted_to("meter")) == EXPENDABLE_TO
+
+
+def test_a_survey_finds_all_of_each_and_no_damage():
+    for golden in SHA256:
+        found = survey(image("flash/%s.zlib" % golden))
+        assert (found.version, found.damage) == (int(golden[-1]), [])
+        assert {
+            each.persistence_id: (each.highest, len(each.events), len(each.snapshots))
+            for each in found.ids
+        } == {name: (x[0], len(x[2]), len(x[3])) for name, x in CONTENTS.items()}
+
+
+def cuts_of_the_migration(start):
+    """The chip after each cut, and after a second in the next try."""
+    for operation in range(1, 1000):
+        for at, tear in enumerate(ALL_TEARS):
+            if (operation + at) % (4 if MICROPYTHON else 2):
+                continue
+            flash = copy_of(start, 8 * operation + at)
+            for when in operation, 1 + (operation + at) % 7:
+                flash.cut_power(when, tear)
+                try:
+                    store = FlashStore(flash)
+                    highest(store, "door")
+                    if when == operation:
+                        header = flash._blocks[head_of(store)[0]]
+                        assert operation > 8 and header[:5] == b"PRDR\x02"
+                        return
+                except PowerCut:
+                    pass
+                flash.power_on()
+            yield flash
+
+
+def test_version_1_is_migrated_whole_wherever_the_cut_falls():
+    for flash in cuts_of_the_migration(flash_with("golden-v1")):
+        write(FlashStore(flash), "new", "event")
+        flash.power_on()
+        store = FlashStore(flash)
+        assert_holds_everything(store)
+        assert replay(store, "new") == ["event"]
+
+
+def test_a_full_journal_of_version_1_is_migrated_whole_and_can_be_emptied():
+    # Release 0.2.0 filled it with events and then with snapshots, until it refused both.
+    payloads = [bytes((at,)) * (500 if at < 56 else 40) for at in range(5, 59)]
+    for flash in cuts_of_the_migration(flash_with("full-v1")):
+        store = FlashStore(flash)
+        assert replay(store, "door") == ["open"]
+        flash.power_on()
+        store = FlashStore(flash)
+        top, deleted_to, stored, snapshots = observe(store, "logger")
+        assert (top, deleted_to, len(snapshots)) == (59, 5, 16)
+        assert [row[2] for row in stored] == payloads
+        delete(store, "logger")
+        write(store, "logger", bytes(5000))
+        assert replay(FlashStore(flash), "logger") == [bytes(5000)]

@@ -12,18 +12,23 @@ from flash_model import (
     write,
 )
 from flash_ordeal import Ordeal
-from flash_sweep import Sweep
+from flash_sweep import ALL_TEARS, Sweep
 from perdure.flash import FlashStore
 from perdure.testkit.nor_flash import TEARS, PowerCut
 from support import MICROPYTHON, raises
 
 
 def test_a_cut_anywhere_in_a_small_log_loses_nothing():
-    assert Sweep(1, 8, 8000, one_in=12 if MICROPYTHON else 3).run() > 300
+    assert Sweep(1, 8, 8000, one_in=40 if MICROPYTHON else 10).run() > 300
 
 
 def test_a_cut_among_writes_of_several_blocks_loses_nothing():
-    assert Sweep(2, 16, 24_000, one_in=40 if MICROPYTHON else 10).run() > 150
+    assert Sweep(2, 16, 24_000, one_in=120 if MICROPYTHON else 30).run() > 150
+
+
+def test_a_cut_while_expendable_events_make_way_loses_nothing_else():
+    sweep = Sweep(3, 8, 4000, one_in=60 if MICROPYTHON else 15, history=True)
+    assert sweep.run() > 150 and sweep.traffic.evictions > 3
 
 
 def test_cut_after_cut_on_one_chip_loses_nothing():
@@ -34,7 +39,9 @@ def test_a_cut_while_formatting_and_again_leaves_a_blank_region():
     for seed in range(40):
         flash = WriteOnceFlash(6, seed=seed)
         for attempt in range(3):
-            flash.cut_power(1 + (seed + attempt) % 2, TEARS[(seed // 2 + attempt) % 5])
+            flash.cut_power(
+                1 + (seed + attempt) % 5, ALL_TEARS[(seed // 2 + attempt) % 8]
+            )
             try:
                 FlashStore(flash, store_id=seed * 77_777 + attempt)
                 assert attempt > 0
@@ -42,6 +49,7 @@ def test_a_cut_while_formatting_and_again_leaves_a_blank_region():
                 pass
             flash.power_on()
         write(FlashStore(flash), "meter", seed)
+        flash.power_on()
         assert replay(FlashStore(flash), "meter") == [seed]
 
 

@@ -134,3 +134,47 @@ def test_a_file_keeps_the_bytes_from_one_run_to_the_next():
         with open(folder + "/chip", "r+b", 0) as file:
             image = SimulatedFlash(2, file=file).image()
     assert image == b"\xff" * 4352 + b"x" * 256 + b"\xff" * 3584
+
+
+def readings(flash):
+    found = []
+    for reading in "old", "new":
+        flash.power_on(reading)
+        found.append(flash.image()[:256])
+    return found
+
+
+def test_marginal_cells_read_old_or_new_until_they_are_programmed_or_erased():
+    data = bytes(range(256))
+    for seed in range(12):
+        tear = ("barely", "nearly", "marginal")[seed % 3]
+        flash = SimulatedFlash(1, 512, seed=seed)
+        flash.cut_power(1, tear)
+        with raises(PowerCut):
+            flash.writeblocks(0, data, 0)
+        old, new = readings(flash)
+        assert old != new and all(old[at] & new[at] == new[at] for at in range(256))
+        assert tear != "barely" or old == b"\xff" * 256
+        assert tear != "nearly" or new == data
+        flash.writeblocks(0, b"\xff" * 256, 0)
+        assert readings(flash) == [old, new]
+        if seed % 2:
+            flash.ioctl(6, 0)
+        else:
+            flash.writeblocks(0, data, 0)
+        assert readings(flash) == [b"\xff" * 256 if seed % 2 else data] * 2
+
+
+def test_a_cut_erase_leaves_marginal_cells_that_chance_reads_in_many_ways():
+    flash = SimulatedFlash(1, 512, seed=3)
+    flash.writeblocks(0, bytes(256), 0)
+    flash.cut_power(1, "marginal")
+    with raises(PowerCut):
+        flash.ioctl(6, 0)
+    seen = set()
+    for _ in range(20):
+        flash.power_on()
+        seen.add(flash.image())
+    assert len(seen) > 3
+    with raises(ValueError, "'old', 'new', 'mixed'"):
+        flash.power_on("weak")

@@ -1,4 +1,4 @@
-"""Decodes the golden image by docs/flash-format.md, with none of the library's code."""
+"""Decodes the golden images by docs/flash-format.md, with none of the library's code."""
 
 import struct
 from collections import defaultdict, namedtuple
@@ -7,7 +7,7 @@ from zlib import crc32
 import cbor2
 import pytest
 
-from flash_golden import BLOCK_COUNT, CONTENTS, STORE_ID, Reading, image
+from flash_golden import BLOCK_COUNT, CONTENTS, EXPENDABLE_TO, STORE_ID, Reading, image
 
 BEGIN, COMMIT, MORE, CONTINUED, WIDE = 0x400, 0x800, 0x1000, 0x2000, 0x4000
 SALT = STORE_ID % 2**29
@@ -27,6 +27,8 @@ def holds(data, seed):
 def records_of(block):
     offset = 256
     while True:
+        while block[offset : offset + 96] == bytes(96):
+            offset += 99
         first, tag, counter, previous, note, number = struct.unpack_from(
             "<HHBHBI", block.ljust(4200), offset
         )
@@ -51,10 +53,13 @@ class Region:
         }
         position = max(self.labels, key=lambda at: self.labels[at].stamp)
         self.newest = self.labels[position]
-        its_map = self.blocks[position][40:128]
+        self.version = self.newest.version
+        its_map = self.blocks[position][40 : 128 if self.version == 1 else 127]
         assert holds(its_map, self.newest.stamp)
-        fields = struct.unpack_from("<IIIIHBB32H", its_map)
+        layout = "<IIIIHBB32H" if self.version == 1 else "<IHHIHBB32H"
+        fields = struct.unpack_from(layout, its_map)
         self.horizon, self.head_key, _, self.digest, unused, free, retired = fields[:7]
+        self.head_key += self.horizon * (self.version == 2)
         outside = fields[7 : 7 + free + retired]
         assert set(fields[7 + free + retired :]) == {0xFFFF}
         self.retired = outside[free:]
@@ -138,9 +143,9 @@ def snapshots_of(items, listing):
     return rows
 
 
-@pytest.fixture(scope="module")
-def region():
-    return Region(image())
+@pytest.fixture(scope="module", params=[1, 2])
+def region(request):
+    return Region(image(f"flash/golden-v{request.param}.zlib"))
 
 
 def test_the_page_is_enough_to_read_every_event_and_snapshot(region):
@@ -164,8 +169,15 @@ def test_the_page_is_enough_to_read_every_event_and_snapshot(region):
             highest[tag] = record.number
     found = {}
     for tag, state in states.items():
-        lost, length, deleted_to, size = struct.unpack_from("<BBQI", state)
-        name = state[14 : 14 + length]
+        flags, length, deleted_to, size = struct.unpack_from("<BBQI", state)
+        name, lost = state[14 : 14 + length], flags & 1
+        assert bool(flags & 2) == (region.version == 2 and name == b"meter")
+        if flags & 2:
+            state, (last, its_bytes) = state[:-12], struct.unpack("<QI", state[-12:])
+            kept = events_of(items[tag], last)[1]
+            assert (last, its_bytes) == (EXPENDABLE_TO, size + later_bytes[tag] - kept)
+        if deleted_to + 1 in items[tag]:
+            assert items[tag][deleted_to + 1][0] % 32 <= 31 - flags // 4
         assert not lost and tag // 4 == crc32(name) % 2**14 + (name == b"buckeroo")
         events, event_bytes = events_of(items[tag], deleted_to)
         assert event_bytes == size + later_bytes[tag]
@@ -178,13 +190,25 @@ def test_headers_indexes_and_trailers_are_as_the_page_says(region):
     ends = 0
     for at in region.log:
         block, label = region.blocks[at], region.labels[at]
-        assert label[:5] == (b"PRDR", 1, 12, at, BLOCK_COUNT)
+        assert label[:5] == (b"PRDR", region.version, 12, at, BLOCK_COUNT)
         assert label.store_id == STORE_ID and block[:128] == block[128:256]
+        if region.version == 2:
+            assert block[127] == 0
+            body = b"\xff" * 3840 if at in region.window else block[256:]
+            fingerprint = crc32(body).to_bytes(4, "little")[:3]
+            assert (
+                block[120:123] == fingerprint
+                or at not in region.window
+                and label.counter
+            )
         if at == region.log[-1]:
             assert label.key == region.head_key and block[-8:] == b"\xff" * 8
             break
-        runs = []
+        runs, end = [], 256
         for record in records_of(block):
+            if record.offset > end and runs[-1][0] != 3:
+                runs.append((3, end))
+            end = record.end
             tag = 3 if record.tag % 4 >= 2 else record.tag
             if not runs or runs[-1][0] != tag:
                 runs.append((tag, record.offset))
@@ -220,4 +244,6 @@ def test_the_image_has_every_feature_of_the_format(region):
     assert region.retired == (5,)
     assert region.newest.stamp > 2 * BLOCK_COUNT, "a log that has wrapped"
     every = [x for at in region.log for x in records_of(region.blocks[at])]
+    spaced = [b.offset > a.end for a, b in zip(every, every[1:])]
+    assert any(spaced) == (region.version == 2), "a spacer"
     assert len(every) > len(records), "a follower whose first records have moved"

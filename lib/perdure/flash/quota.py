@@ -92,7 +92,7 @@ def room_for_events(log: "Log", stream: "Stream | None") -> int:
     at_hand = room(log) + log.streams.expendable_bytes - reserve(log, EVENTS)
     free = max(at_hand, capacity(log) - held_bytes(log) * 5 // 4) * 7 // 8
     held = stream.held_bytes() if stream else 0
-    as_little = min(free - headroom(log, held), shared_room(log) - held)
+    as_little = min(free * 7 // 8 - headroom(log, held), shared_room(log) - held)
     return max(free - headroom(log, capacity(log)), as_little, 0)
 
 

@@ -14,6 +14,7 @@ from perdure.flash.quota import (
     index_bytes,
     reserve,
     room,
+    shared_room,
     stored_size,
 )
 
@@ -38,7 +39,11 @@ def admit(log: "Log", stream: "Stream", size: int, kind: int, freed: int) -> "St
     if kind == DELETION:
         # The very last room is for a deletion that frees a block for certain.
         return room(log) >= size + (0 if freed >= 2 * log.usable else 768)
-    if kind == EVENTS or room(log) < size + reserve(log, DELETION):
+    if kind == EVENTS:
+        if stream.held_bytes() > shared_room(log):
+            return False
+        size += left + reserve(log, EVENTS) - reserve(log, SMALL_SNAPSHOT)
+    if room(log) < size + reserve(log, DELETION):
         return False
     events = stream.event_bytes - stream.expendable_bytes
     if kind == LARGE_SNAPSHOT and events >= size + 2 * log.usable:
@@ -133,7 +138,7 @@ def _move_horizon(log: "Log") -> "Steps":
 
 
 def _lacks_only_dead_room(log: "Log", size: int) -> "Steps":
-    """Whether a snapshot lacks only room that the reserve lent to dead records."""
+    """Whether a write lacks only room that the reserve lent to dead records."""
     dead = (yield _spare(log, 0)) - log.streams.state_bytes
     for record in log.blocks.records(log.head.block, START, log.head.end):
         if not log.streams.is_live(record):
