@@ -171,7 +171,11 @@ class Dispatcher:
                     idle_ms = 0
             except MemoryError:
                 self._shortage.note()
-        return self._shortage.retry(idle_ms) if self._shortage.active else idle_ms
+        if self._shortage.active:
+            return self._shortage.retry(idle_ms)
+        if self._reserve is None and not self._signals:
+            self._shortage.restock_if_due()
+        return idle_ms
 
     def _collect_interrupts(self) -> None:
         try:

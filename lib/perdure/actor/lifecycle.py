@@ -92,7 +92,7 @@ def start(cell: Cell, restarted_by: "BaseException | None" = None) -> None:
             raise TypeError(
                 "the factory gave the instance that runs as " + actor._perdure_cell.path
             )
-        actor.ref = actor._perdure_cell = cell
+        actor._perdure_cell = actor.ref = cell
         actor.system = cell._system
         actor.sender = None
         cell._actor = actor

@@ -22,6 +22,8 @@ _LONGEST_PAUSE_MS = 250
 _SPEND_RESERVE_MS = 100
 # By then what waits may itself be what fills the heap, so it is let run and fail.
 _STOP_WAITING_MS = 10_000
+# Each failed attempt to set the reserve aside again costs a collection.
+_RESTOCK_MS = 5000
 # Enough for a handler to get as far as `persist` or `reply`, with the reserve behind it.
 _HEADROOM_BYTES = 96
 _HEADROOM_WITHOUT_RESERVE_BYTES = 768
@@ -77,6 +79,12 @@ class Shortage:
         else:
             self._end()
         return 0
+
+    def restock_if_due(self) -> None:
+        ticks = self._system.toolbox.ticks_ms()
+        if (ticks - self._round_ticks) & TICKS_MASK >= _RESTOCK_MS:
+            self._round_ticks = ticks
+            self._system._restock()
 
     def _take_up_work(self) -> None:
         system = self._system

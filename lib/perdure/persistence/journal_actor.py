@@ -137,13 +137,15 @@ class JournalActor(StoreActor):
         start = max(request.from_sequence_nr, 1), request.max
         first, left = request._rest = request._rest or start
         last = min(request.to_sequence_nr, highest)
+        # Smaller each time that the heap has run out.
+        batch = _REPLAY_BATCH >> self._lanes[name].attempts or 1
         while first <= last and left > 0 and not getattr(request, "abandoned", False):
             events = (
                 yield self._replay_by,
                 name,
                 first,
                 last,
-                min(left, _REPLAY_BATCH),
+                min(left, batch),
             )
             if request.whole:
                 deleted_to = yield "deleted_to", name

@@ -46,7 +46,10 @@ class Reader(Actor):
 
     def pre_start(self) -> None:
         self._extension = extension_of(self.system)
+        # A follower's instance is used again after a restart.
         self._instance_id = self.system._next_serial()
+        self._batch = []
+        self._at_end = False
         self._claims = Claims.join(self._extension, self._id, self)
         self._claims.readers.append(self)
 
@@ -70,7 +73,10 @@ class Reader(Actor):
             self._batch.append(message.persistent)
         elif kind is ReplayMessagesFailure:
             self._batch = []
-            self._fetch_failed(message.cause)
+            if isinstance(message.cause, MemoryError):
+                self._fetch()  # The journal actor has paused already.
+            else:
+                self._fetch_failed(message.cause)
         elif kind is not RecoverySuccess:
             self.unhandled(message)
         elif not self._batch and self._written_since:
