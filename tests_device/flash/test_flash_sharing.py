@@ -94,7 +94,7 @@ def test_the_longest_history_makes_way_first():
 
 
 def test_evicting_loses_nothing_else_through_faults():
-    ordeal = Ordeal(5, 12, 8000, history=True).run(400)
+    ordeal = Ordeal(5, 8, 4000, history=True).run(500)
     assert ordeal.struck > 20 and ordeal.traffic.evictions > 10
 
 

@@ -255,7 +255,8 @@ def _replay(
                 break
             for field, value in zip(DETAIL_FIELDS, values):
                 event = event._with(field, value)
-        events.append(event)
+        if payload:  # An event without one only keeps its number in use.
+            events.append(event)
         first = number + 1
         if first > last or len(events) == limit:
             if len(log.cursors) >= _MAX_CURSORS:

@@ -57,6 +57,7 @@ class History:
         self.persistence_id = name or "unnamed-%d" % self.number
         self.highest = stream.highest
         self.deleted_to = stream.deleted_to
+        self.expendable_to = stream.expendable_to
         self.events: "list[Event]" = []
         self.snapshots: "list[Snapshot]" = []
         self.damage: "list[str]" = []
@@ -142,12 +143,14 @@ def _add_events(
         lost.append((expected, previous if note & GAP else number - 1))
         expected = number + 1
         writer = writers.get(number - (note & DISTANCE))
-        if writer is None and (not history.events or history.events[-1].writer_uuid):
+        known = not history.events or history.events[-1].writer_uuid
+        if payload and writer is None and known:
             history.damage.append(
                 "the writer id of event %d of %r is lost"
                 % (number, history.persistence_id)
             )
-        history.events.append(Event(number, payload, writer or "", details))
+        if payload:
+            history.events.append(Event(number, payload, writer or "", details))
         live += [(block, record[1] - record[0]) for block, record in pieces.values()]
     for first, last in lost + [(expected, history.highest)]:
         if first <= last:

@@ -69,21 +69,34 @@ def littlefs(rename: bool, events: int) -> "Row":
 
 def boot_bytes(flash: SimulatedFlash, name: str, events: int) -> int:
     """What a mount reads, with the recovery of an actor from its snapshot."""
-    before = flash.bytes_read
-    store = FlashStore(flash)
+    # On a copy, since a boot writes and the store under test is still mounted.
+    copy = SimulatedFlash(flash.block_count)
+    block = bytearray(flash.block_size)
+    for at in range(flash.block_count):
+        flash.readblocks(at, block)
+        copy.writeblocks(at, block, 0)
+    store = FlashStore(copy)
     latest = SnapshotSelectionCriteria.latest()
     first = finish(store.snapshots.load_snapshot(name, latest)).metadata.sequence_nr + 1
     last = finish(store.journal.highest_sequence_nr(name))
     assert last - first + 1 == events
     while first <= last:
         first += len(finish(store.journal.replay_messages(name, first, last, 16)))
-    return flash.bytes_read - before
+    return copy.bytes_read
 
 
 def perdure(
-    blocks: int, events: int, idle_ids: int = 1, idle_kib: int = 0, busy_ids: int = 1
+    blocks: int,
+    events: int,
+    idle_ids: int = 1,
+    idle_kib: int = 0,
+    busy_ids: int = 1,
+    history: bool = False,
 ) -> "Row":
-    """Busy ids take turns. Each takes a snapshot and deletes, as a meter would."""
+    """Busy ids take turns. Each takes a snapshot and deletes, as a meter would.
+
+    With `history` it does so every 100 events, and only marks them as expendable.
+    """
     flash = SimulatedFlash(blocks)
     heap = heap_in_use()
     store = FlashStore(flash)
@@ -92,7 +105,7 @@ def perdure(
     for at in range(idle_kib * 1024 // 1000):
         write(store, "archive", at + 1, bytes(1000))
     # Many busy ids share the region, so each keeps fewer events.
-    every = SNAPSHOT_EVERY if busy_ids == 1 else 10
+    every = 100 if history else SNAPSHOT_EVERY if busy_ids == 1 else 10
     replayed = min(100, every - 1)
     warm_up = blocks * 100
     most_read = 0
@@ -105,7 +118,9 @@ def perdure(
             finish(store.snapshots.save_snapshot(SnapshotMetadata(name, number), EVENT))
             older = SnapshotSelectionCriteria(number - 1)
             finish(store.snapshots.delete_snapshots(name, older))
-            finish(store.journal.delete_messages_to(name, number))
+            journal = store.journal
+            let_go = journal.mark_expendable if history else journal.delete_messages_to
+            finish(let_go(name, number))
         if turn > warm_up and number % every == replayed and turn % busy_ids == 0:
             most_read = max(most_read, boot_bytes(flash, name, replayed))
     row = wear(flash, events, *start)
@@ -148,6 +163,7 @@ def main(events: int) -> None:
         ("LittleFS append", littlefs(False, events // 25)),
         ("LittleFS write and rename", littlefs(True, events // 25)),
         ("Perdure", perdure(64, events)),
+        ("keeping all the history that fits", perdure(64, events, history=True)),
         ("with 50 idle ids", perdure(64, events, idle_ids=50)),
         ("with 200 idle ids", perdure(64, events, idle_ids=200)),
         ("with 200 busy ids", perdure(64, events, busy_ids=200)),
