@@ -147,6 +147,10 @@ class MqttClient(Session):
 
         return Publisher(self, to_message, skip)
 
+    def _subscribers(self) -> "list[ActorRef]":
+        """For the cluster, which does not passivate these."""
+        return [each.ref for each in self._subscriptions]
+
     def _predecessor(self, topic_filter: str, ref: ActorRef) -> "Subscription | None":
         """The actor's own subscription, or else that of one which has stopped."""
         stopped = None
