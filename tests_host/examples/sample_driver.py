@@ -12,6 +12,7 @@ from sample_uses import USES
 import perdure
 import perdure.device
 from mqtt_support import ScriptedClient
+from perdure.device import deep_sleep
 from perdure.mqtt import MqttMessage
 from perdure.persistence import PersistentActor
 from perdure.testkit import Rig, SimulatedFlash
@@ -34,6 +35,10 @@ BAD_COMMANDS = (
     + [[1], (), (1,), (1, 2), {}, {"litres": 1}, ("dose", -1), ("dose", None), object()]
     + [MqttMessage("farm/valve/set", junk, False) for junk in (b"", b"7.5", b"\xff")]
 )
+
+
+def stay_awake(system, ms):
+    pass
 
 
 class Hardware:
@@ -64,7 +69,7 @@ class Board:
         sys.path.append(sample["folder"])
         perdure.boot = lambda **options: self.rig.system
         perdure.ActorSystem.run_forever = lambda system: None
-        perdure.device.deep_sleep = lambda system, ms: None
+        perdure.device.deep_sleep = stay_awake
 
     def boot(self, broker=False):
         """After a power cut. Returns the events replayed and the bytes read."""
@@ -183,6 +188,36 @@ def live(board, journals, broker=False):
     return {"holds": holds, "steps": board.steps, "boots": boots, "laps": laps}
 
 
+def wake(board, journals, most_wakes):
+    """Each wake stores one reading, and ends in the real `deep_sleep`.
+
+    Of each journal's worth, the readings beyond `most_wakes` are stored in one boot.
+    """
+    holds, worst = events_that_fit(board.flash.block_count), []
+    for lap in range(1, journals + 1):
+        perdure.device.deep_sleep = deep_sleep
+        costs = [wake_once(board) for _ in range(min(holds, most_wakes))]
+        worst.append([max(column) for column in zip(*costs)])
+        perdure.device.deep_sleep = stay_awake
+        board.steps += 1
+        board.boot()
+        while board.steps < lap * holds:
+            board.step()
+    return worst
+
+
+def wake_once(board):
+    """Returns the events replayed and the bytes read."""
+    board.flash.reset_counters()
+    board.steps += 1
+    board.boot()
+    board.rig.system.run_for(100)
+    assert board.actor.last_sequence_nr == board.steps
+    logged = board.log()
+    assert len(logged) == 1 and "no deep sleep here" in logged[0], logged
+    return board.replayed, board.flash.bytes_read
+
+
 def record(board, steps, path, broker=False):
     """Stops early if the journal is full. Returns the steps stored, and the state."""
     board.boot(broker)
@@ -217,7 +252,7 @@ def main():
         job = json.load(file)
     options = job["options"]
     board = Board(job["name"], job["sample"], options.pop("block_count"))
-    task = {"live": live, "record": record, "resume": resume}[job["task"]]
+    task = {"live": live, "wake": wake, "record": record, "resume": resume}[job["task"]]
     print(json.dumps(task(board, **options)))
 
 

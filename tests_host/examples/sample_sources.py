@@ -92,6 +92,20 @@ def assert_outlasts_its_journal(interpreter, name, sample, folder, blocks, **opt
         journals=10,
         **options,
     )
-    assert life["steps"] >= 10 * life["holds"] > 1000
-    assert life["laps"] >= 2 and len(life["boots"]) >= 20
-    assert max(replayed for replayed, _ in life["boots"]) <= 500
+    assert life["steps"] >= 10 * life["holds"] > 1000, life
+    assert life["laps"] >= 2 and len(life["boots"]) >= 20, life
+    assert max(replayed for replayed, _ in life["boots"]) <= 500, life
+
+
+def assert_wakes_at_a_steady_cost(interpreter, folder, blocks, journals, most_wakes):
+    """The manual's logger, at one reading a boot. Returns what its wakes cost at most."""
+    name = "device:Logger"
+    options = {"block_count": blocks, "journals": journals, "most_wakes": most_wakes}
+    worst = drive(
+        interpreter, "wake", name, persistent_samples()[name], folder, **options
+    )
+    assert len(worst) == journals
+    assert max(replayed for replayed, _ in worst) <= 110, worst
+    # The first journal's worth is cheaper, as there is less to mount.
+    assert max(read for _, read in worst) <= 1.25 * worst[1][1], worst
+    return f"events replayed and bytes read at most, in each journal's worth: {worst}"

@@ -3,7 +3,11 @@
 import dataclasses
 
 import pytest
-from sample_sources import assert_outlasts_its_journal, persistent_samples
+from sample_sources import (
+    assert_outlasts_its_journal,
+    assert_wakes_at_a_steady_cost,
+    persistent_samples,
+)
 from sample_uses import USES
 
 SAMPLES = persistent_samples()
@@ -24,6 +28,12 @@ def test_the_water_meter_counts_on_while_its_broker_is_away(micropython32, tmp_p
     name = "water_meter:WaterMeter"
     assert_outlasts_its_journal(
         micropython32, name, SAMPLES[name], tmp_path, SMALL, broker=True
+    )
+
+
+def test_the_sleeping_logger_has_a_steady_cost_at_each_wake(micropython32, tmp_path):
+    assert_wakes_at_a_steady_cost(
+        micropython32, tmp_path, 8, journals=3, most_wakes=110
     )
 
 

@@ -5,9 +5,10 @@ import shutil
 import subprocess
 import sys
 
-from board_scripts import ROOT, power_cycle, put
+import pytest
+from first_meter_trial import EXAMPLE, assert_counts_through_cuts
 
-EXAMPLE = ROOT / "firmware/examples/first_meter/main.py"
+from board_scripts import ROOT, power_cycle, put
 
 # The example prints nothing, so this runs before it and reads its meter once it is up.
 READER = """
@@ -39,6 +40,20 @@ def test_on_cpython_it_counts_on_after_each_kill(tmp_path):
                 assert app.stdout.readline() == f"litres: {litres}\n"
             finally:
                 app.kill()
+
+
+def test_it_counts_through_cuts_for_several_journals(micropython32, tmp_path):
+    # The soak has a million events, on the default journal.
+    assert_counts_through_cuts(micropython32, tmp_path, 9000, 24, journal_kib=64)
+
+
+def test_a_meter_that_counts_before_it_stores_is_caught(micropython32, tmp_path):
+    sound = "self.persist(command, self.receive_recover)"
+    hasty = "self.litres += command; self.persist(command, int)"
+    main = tmp_path / "main.py"
+    main.write_text(EXAMPLE.read_text().replace(sound, hasty))
+    with pytest.raises(AssertionError, match=r"after cut \d+ it has \d+ litres, not"):
+        assert_counts_through_cuts(micropython32, tmp_path, 240, 24, 64, main)
 
 
 def test_deployed_with_mpremote_it_counts_on_after_each_cut(blank_board, monkeypatch):
