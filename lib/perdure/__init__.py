@@ -1,6 +1,6 @@
 """Actors whose state outlives power cuts, for MicroPython boards and laptops."""
 
-from perdure._lazy import load
+from perdure._lazy import load, refuse_star_import
 
 __version__ = "0.2.0"
 
@@ -23,6 +23,7 @@ _EXPORTS = (
     "future PENDING Future failed ready ",
     "toolbox Toolbox ",
 )
+refuse_star_import(globals())
 
 
 def __getattr__(name: str) -> object:

@@ -7,6 +7,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_NotAName = type("import * is not possible here: name what you need", (), {})
+
 
 def load(package: str, name: str, exports: "tuple[str, ...]") -> "Any":
     """Serve a package's `__getattr__` from its `exports`.
@@ -36,6 +38,16 @@ def load(package: str, name: str, exports: "tuple[str, ...]") -> "Any":
             if package + "." + name not in str(error):
                 raise
     raise AttributeError("module '%s' has no attribute '%s'" % (package, name))
+
+
+def refuse_star_import(package_globals: "dict[Any, Any]") -> None:
+    """Make `from package import *` fail where it would define nothing.
+
+    MicroPython 1.25 takes the names from the module's globals, and calls no hook. A key
+    that is not text makes it raise a TypeError, which quotes the name of the key's class.
+    """
+    if sys.implementation.name == "micropython":
+        package_globals[_NotAName()] = None
 
 
 def unload(package: str, names: str) -> None:
