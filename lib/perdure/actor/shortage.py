@@ -35,15 +35,21 @@ class Shortage:
         self.active = self._noted = False
         self.lasted_ms = 0
         self._round_ticks = 0
+        # Changes whenever work is put off, so that a timeout can tell what caused it.
+        self.delays = 0
         self.missed: Wakeup | None = None  # Linked, since a list could need heap.
 
     def note(self) -> None:
         self._noted = True
+        self.count_delay()
         if not self.active:
             self.active = True
             self.lasted_ms = 0
             self._round_ticks = self._system.toolbox.ticks_ms()
             self._system._wake()
+
+    def count_delay(self) -> None:
+        self.delays = (self.delays + 1) & 0xFFFFFF
 
     def spends_reserve(self) -> bool:
         return self.active and self.lasted_ms >= _SPEND_RESERVE_MS

@@ -77,6 +77,8 @@ class PersistentActorBase:
         self._batch: list[Any] = []  # The entries of the next `WriteMessages`.
         self._unsent = 0  # How many of the pending handlers wait for those.
         self._due = 0  # How many may run, since their events are stored.
+        # As of the start of the recovery, or of the write that is under way.
+        self._delays = system._shortage.delays
         self._recoverer: Recoverer | None = None
         self._retainer: Retainer | None = None
         # Set when a handler has raised, so that the state may lack a stored event.
@@ -118,6 +120,7 @@ class PersistentActorBase:
             self.journal_actor_ref._post(request)
         except MemoryError:
             return self._cell._wait_for_heap()
+        self._delays = self._cell._system._shortage.delays
         self._writing = True
         self._unsent = 0
         self._batch = next_batch
@@ -357,10 +360,12 @@ class PersistentActorBase:
     def _give_up(self, what: str, error: Exception, hook: str, *more: object) -> None:
         """Stop, bypassing supervision: a restart would only hit the same store.
 
-        A shortage of heap passes, so after one the actor recovers again instead.
+        If a shortage of heap may be the cause, the actor recovers again instead.
         """
         system = self._cell._system
-        starved = isinstance(error, MemoryError) or system._shortage.active
+        starved = (
+            isinstance(error, MemoryError) or system._shortage.delays != self._delays
+        )
         if starved and start_again(self._cell, error):
             if self._recovered:
                 run_hook(self._cell, hook, error, *more)

@@ -156,6 +156,7 @@ class StoreActor(Actor):
         pause_ms = FIRST_PAUSE_MS << lane.attempts
         lane.alarm = self.system._scheduler.after(pause_ms, _Lane.wake, lane)
         lane.attempts += 1
+        self.system._shortage.count_delay()
 
     def _begin(self, lane: _Lane, step: "Any") -> "Future[Any]":
         lane.deadline_ms = lane.call = None
