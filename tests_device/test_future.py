@@ -145,3 +145,47 @@ def test_a_cancelled_await_leaves_no_listener_behind():
 
     asyncio.run(main())
     assert promise._listeners == []
+
+
+def test_a_coroutine_that_awaits_asyncio_is_a_type_error_and_asyncio_goes_on():
+    async def sleeping():
+        await asyncio.sleep(0)
+
+    async def waiting():
+        await event.wait()
+
+    def refused(function):
+        coroutine = function()
+        with raises(TypeError, "takes a generator, not"):
+            Future(coroutine).poll()
+        coroutine.close()
+
+    async def main():
+        for function in sleeping, waiting, sleeping:
+            refused(function)
+        event.set()
+        await asyncio.sleep(0.002)
+        return "went on"
+
+    event = asyncio.Event()
+    for function in sleeping, waiting:
+        refused(function)
+    assert asyncio.run(main()) == "went on"
+
+
+def test_a_generator_may_start_an_asyncio_task_and_wait_for_it():
+    def steps():
+        done = Future()
+
+        async def work():
+            await asyncio.sleep(0)
+            done.set_result(7)
+
+        asyncio.create_task(work())
+        yield
+        return (yield from done)
+
+    async def main():
+        return await Future(steps())
+
+    assert asyncio.run(main()) == 7

@@ -1,5 +1,5 @@
-from actor_support import Puppet, new_system, puppet, subscriber, tell_all
-from perdure import Actor, DeadLetter, ExtensionId, PoisonPill
+from actor_support import Puppet, is_stopped, new_system, puppet, subscriber, tell_all
+from perdure import Actor, DeadLetter, ExtensionId, PoisonPill, UnhandledMessage
 from support import raises
 
 
@@ -101,3 +101,71 @@ def test_an_extension_that_needs_itself_is_refused_and_leaves_no_trace():
     assert system._extensions == {}
     with raises(TypeError, "not an instance"):
         system.register_extension(Counter)
+
+
+class Relay(Actor):
+    """Passes a note on for whatever it gets, in one of three ways."""
+
+    def __init__(self, target, how):
+        self.target, self.how = target, how
+
+    def receive(self, message):
+        if self.how == "later" and message != "due":
+            self.start_timer("note", "due", 100)
+        else:
+            for _ in range(2 if self.how == "twice" else 1):
+                self.target.tell("note")
+
+
+def chain(system, target, *ways):
+    for how in ways:
+        target = system.spawn(lambda target=target, how=how: Relay(target, how))
+    return target
+
+
+def test_a_dead_letter_reported_through_helpers_to_a_stopped_actor_dies_out():
+    for ways, count in (("once", "once"), 2), (("twice", "later", "once", "once"), 3):
+        system = new_system()
+        gone, letters = puppet(system)[0], subscriber(system, DeadLetter)
+        system.stop(gone)
+        system.event_stream.subscribe(chain(system, gone, *ways), DeadLetter)
+        system.run_until_idle()
+        gone.tell("first")
+        system.run_for(10_000)
+        assert system.event_stream.dead_letter_count == count
+        assert [letter.message for letter in letters.take()] == ["first"]
+
+
+def test_a_helpers_other_dead_letters_are_still_published():
+    system = new_system()
+    gone, letters = puppet(system)[0], subscriber(system, DeadLetter)
+    system.stop(gone)
+    helper = chain(system, gone, "once")
+    system.event_stream.subscribe(chain(system, helper, "once"), DeadLetter)
+    tell_all(system, helper, *range(100))
+    assert len(letters.take()) == 100
+    assert system.event_stream.dead_letter_count == 200
+
+
+def test_an_unhandled_message_reported_to_an_actor_that_handles_nothing_dies_out():
+    system = new_system()
+    deaf, unhandled = system.spawn(Actor), subscriber(system, UnhandledMessage)
+    system.event_stream.subscribe(chain(system, deaf, "once", "once"), UnhandledMessage)
+    tell_all(system, deaf, "first")
+    assert [event.message for event in unhandled.take()] == ["first"]
+
+
+def test_a_terminated_that_is_left_unhandled_is_logged_and_the_watcher_goes_on():
+    class Careless(Actor):
+        def pre_start(self):
+            self.watch(target)
+
+    system = new_system()
+    target = puppet(system, "target")[0]
+    watcher = system.spawn(Careless, "watcher")
+    system.run_until_idle()
+    system.stop(target)
+    assert not is_stopped(system, watcher)
+    assert system.toolbox.logged == [
+        "/user/watcher did not handle the Terminated of /user/target"
+    ]
