@@ -19,6 +19,12 @@ LITRES_AT_BOOT = 3  # The example sends itself these.
 NEVER = 1 << 29
 
 
+def fail(why):
+    """Not an Exception, which the actor's supervisor would catch."""
+    print(why, file=sys.stderr)
+    sys.exit(1)
+
+
 class Trial:
     def __init__(self, board, source, events_per_cut, seed):
         self.board, self.chip = board, board.chip
@@ -96,7 +102,7 @@ class Trial:
         def on_recovery_completed(actor):
             kind.receive_recover = receive
             if actor.litres not in self.possible:
-                sys.exit(
+                fail(
                     "after cut %d it has %d litres, not one of %r"
                     % (self.cuts, actor.litres, self.possible)
                 )
@@ -124,7 +130,7 @@ class Trial:
             if self._is_acknowledged():
                 return
             system.run_for(1)
-        sys.exit("the meter stopped counting after %d events" % self.events)
+        fail("the meter stopped counting after %d events" % self.events)
 
     def _is_acknowledged(self):
         if self.actor is None or self.actor.litres != self.wanted:

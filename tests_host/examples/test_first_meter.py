@@ -53,7 +53,7 @@ def test_a_meter_that_counts_before_it_stores_is_caught(micropython32, tmp_path)
     main = tmp_path / "main.py"
     main.write_text(EXAMPLE.read_text().replace(sound, hasty))
     with pytest.raises(AssertionError, match=r"after cut \d+ it has \d+ litres, not"):
-        assert_counts_through_cuts(micropython32, tmp_path, 240, 24, 64, main)
+        assert_counts_through_cuts(micropython32, tmp_path, 120, 12, 64, main)
 
 
 def test_deployed_with_mpremote_it_counts_on_after_each_cut(blank_board, monkeypatch):
