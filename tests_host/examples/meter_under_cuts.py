@@ -21,7 +21,7 @@ NEVER = 1 << 29
 
 def fail(why):
     """Not an Exception, which the actor's supervisor would catch."""
-    print(why, file=sys.stderr)
+    sys.stderr.write(why)  # The simulated board keeps what is printed.
     sys.exit(1)
 
 
