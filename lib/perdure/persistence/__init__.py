@@ -1,6 +1,6 @@
 """Event-sourced actors, with Apache Pekko's semantics."""
 
-from perdure._lazy import load
+from perdure._lazy import load, refuse_star_import
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
@@ -42,6 +42,7 @@ _EXPORTS = (
     "query CaughtUp follow persistence_ids ",
     "outbox DROP_OLDEST REFUSE_WRITES Outbox OutboxGap ",
 )
+refuse_star_import(globals())
 
 
 def __getattr__(name: str) -> object:
