@@ -9,6 +9,7 @@ from littlefs import LittleFS
 from littlefs.context import UserContext
 
 from board_scripts import ROOT, main_package, power_cycle
+from flash_golden import image as golden_image
 from journal_samples import events_in, filesystem, journal_of, perdure
 from perdure_tools.board import VirtualBoard
 from perdure_tools.errors import CommandError
@@ -249,6 +250,26 @@ def test_restore_moves_a_journal_from_files_into_a_partition_of_another_size(
     assert total(board) == 9
     shown = perdure(capsys, "inspect", board.port).out
     assert "partition 'perdure' on" in shown and "80 KiB" in shown
+
+
+def test_a_board_recovers_again_once_an_event_is_skipped(plug_in, capsys):
+    board = plug_in(journal_of([1, 2, "Read"]), app())
+    board.wait_for("--skip counter:3`")
+    done = perdure(capsys, "repair", board.port, "fixed", "--skip", "counter:3")
+    assert "Left out event 3 of 'counter': 'Read'" in done.out
+    assert perdure(capsys, "restore", "fixed", board.port, "--replace").status == 0
+    assert total(board) == 6
+    assert events_in(capsys, board.port)[-1] == ("counter", 4, 3)
+
+
+def test_a_board_with_a_journal_of_version_1_is_only_read(plug_in, capsys, tmp_path):
+    board = plug_in(golden_image())
+    before = board.flash_path.read_bytes()
+    assert "format 1:" in perdure(capsys, "inspect", board.port).out
+    assert "sound;" in perdure(capsys, "doctor", "--port", board.port).out
+    assert perdure(capsys, "backup", board.port, "backup").status == 0
+    assert (tmp_path / "backup").read_bytes() == golden_image()
+    assert board.flash_path.read_bytes() == before
 
 
 def test_erase_saves_the_journal_and_the_app_starts_afresh(plug_in, capsys):

@@ -17,6 +17,7 @@ from perdure_tools.journal.crashes import crash_lines
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.journal.report import contents
+from perdure_tools.journal.wear import held_bytes
 from perdure_tools.link.board_link import BoardLink
 from perdure_tools.link.connection import connect
 from perdure_tools.link.ports import add_port_option
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _show_journal(image: Image) -> None:
     found = image.survey()
-    share = found.used_bytes / max(1, found.capacity_bytes)
+    share = held_bytes(found) / max(1, found.capacity_bytes)
     state = "damaged" if found.damage else "sound"
     size_kib = len(image.data) // 1024
     _row("Journal", f"{state}; {size_kib} KiB, {share:.0%} in use; {contents(found)}")

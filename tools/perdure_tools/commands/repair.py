@@ -1,19 +1,21 @@
 """Salvage what can be read of a journal into a new file, and list what cannot.
 
 The source is left as it is; `perdure restore` puts the new file in its place.
-With --kib this also resizes a sound journal.
+With --kib this also resizes a sound journal, and with --skip it leaves out an event
+that its actor cannot apply.
 """
 
 import argparse
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from perdure.flash.regions.folder import MAX_BLOCKS, MIN_BLOCKS
 from perdure.flash.survey import Survey, identify
+from perdure.persistence.claims import OFFSETS_PREFIX
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_laptop import require_new, write_new_file
+from perdure_tools.journal.payloads import as_text, decode
 from perdure_tools.journal.places import add_source, read_source
 from perdure_tools.journal.rebuild import rebuild
 from perdure_tools.journal.report import contents
@@ -40,6 +42,13 @@ def _naming(text: str) -> tuple[str, str]:
     )
 
 
+def _event(text: str) -> tuple[str, int]:
+    # The last colon, since an id may hold others.
+    if match := re.fullmatch("(.+):([0-9]{1,20})", text, re.DOTALL):
+        return match[1], int(match[2])
+    raise argparse.ArgumentTypeError("expected ID:NUMBER, such as meter:42")
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     add_source(parser)
     parser.add_argument("file", type=Path, help="the new journal to make")
@@ -54,6 +63,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="unnamed-N=ID",
         help="give an id its lost name back; may be repeated",
     )
+    parser.add_argument(
+        "--skip",
+        type=_event,
+        action="append",
+        default=[],
+        metavar="ID:NUMBER",
+        help="leave out this event, and keep all numbers; may be repeated",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -62,12 +79,17 @@ def run(args: argparse.Namespace) -> int:
     found = image.survey()
     for old, new in args.name:
         _rename(found, old, new)
+    skipped = [_skip(found, *event) for event in dict.fromkeys(args.skip)]
+    _keep_forwarded_numbers(found)
     original_count = _original_block_count(image, found)
     block_count = args.kib // 4 if args.kib else original_count
-    write_new_file(args.file, rebuild(found, block_count))
-    print(printable(f"Wrote {contents(found)} to {args.file} ({block_count * 4} KiB)"))
+    rebuilt = Image(str(args.file), rebuild(found, block_count))
+    write_new_file(args.file, rebuilt.data)
+    kept = contents(rebuilt.survey())
+    for line in (f"Wrote {kept} to {args.file} ({block_count * 4} KiB)", *skipped):
+        print(printable(line))
     print("Damage:" if found.damage else "No damage was found.")
-    for line in (*found.damage, *_reused_numbers(found)):
+    for line in found.damage:
         print("  " + printable(line))
     incomplete = image.flaws or image.block_count < original_count
     if found.damage and (incomplete or not found.capacity_bytes):
@@ -104,10 +126,31 @@ def _original_block_count(image: Image, found: Survey) -> int:
     return image.block_count
 
 
-def _reused_numbers(found: Survey) -> Iterator[str]:
-    for each in found.ids:
-        kept = [item.sequence_nr for item in each.events]
-        kept += [item.sequence_nr for item in each.snapshots]
-        last = max([each.deleted_to, *kept])
-        if last < each.highest:
-            yield f"{each.persistence_id!r} will use the numbers after {last} again"
+def _skip(found: Survey, name: str, number: int) -> str:
+    """Takes an event out of `found`, and describes it."""
+    history = next((each for each in found.ids if each.persistence_id == name), None)
+    if history is None:
+        raise CommandError(f"the journal has no id {name!r}")
+    event = next((each for each in history.events if each.sequence_nr == number), None)
+    if event is None:
+        raise CommandError(
+            f"the journal has no event {number} of {name!r}. "
+            "`perdure inspect --all` lists those that it has."
+        )
+    history.events.remove(event)
+    covered = any(each.sequence_nr >= number for each in history.snapshots)
+    return (
+        f"Left out event {number} of {name!r}: {as_text(decode(event.payload)):.200}"
+        + " (a later snapshot still has its effect)" * covered
+    )
+
+
+def _keep_forwarded_numbers(found: Survey) -> None:
+    """An outbox's offset may be all that is left to show how far an id had come."""
+    by_name = {each.persistence_id: each for each in found.ids}
+    for name, history in by_name.items():
+        outboxes = by_name.get(OFFSETS_PREFIX + name)
+        for snapshot in outboxes.snapshots[-1:] if outboxes else ():
+            offsets = decode(snapshot.data)
+            for offset, *_ in offsets.values() if isinstance(offsets, dict) else ():
+                history.highest = max(history.highest, offset)

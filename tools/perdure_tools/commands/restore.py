@@ -41,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
         block_count = target.fixed_blocks or image.block_count
         if (block_count, BLOCK_SIZE) != (image.block_count, found.block_size):
             image = Image(image.origin, rebuild(found, block_count))
+            found = image.survey()
         # An interrupted restore had saved the journal before it began.
         old = None if target.interrupted else target.read()
         if old is not None and old.data != image.data and (held := _held(old)):

@@ -10,7 +10,7 @@ from perdure.flash.salvage import History
 from perdure.flash.survey import Block, Survey
 from perdure_tools.journal.crashes import crash_lines, moment
 from perdure_tools.journal.payloads import as_text, decode
-from perdure_tools.journal.wear import duration, outlook
+from perdure_tools.journal.wear import duration, held_bytes, outlook
 from perdure_tools.terminal import printable
 
 _BLOCKS_PER_ROW = 64
@@ -41,11 +41,16 @@ class Report:
         if found.store_id is None:
             self._line(f"{size}, blank")
         elif found.capacity_bytes:
-            share = found.used_bytes / found.capacity_bytes
+            held = held_bytes(found)
             self._line(
-                f"{size}, format {found.version}: {found.used_bytes:,} of "
-                f"{found.capacity_bytes:,} bytes in use ({share:.0%})"
+                f"{size}, format {found.version}: {held:,} of {found.capacity_bytes:,} "
+                f"bytes in use ({held / found.capacity_bytes:.0%})"
             )
+            if found.expendable_bytes:
+                self._line(
+                    f"{found.expendable_bytes:,} more hold old events, which go when "
+                    "their room is needed"
+                )
         else:
             self._line(f"{size}, format {found.version}: a board would not mount it")
 

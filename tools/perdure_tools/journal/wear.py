@@ -17,13 +17,18 @@ class Outlook:
     events_until_full: float
 
 
+def held_bytes(found: Survey) -> int:
+    """What no write can push out. A journal that is full of history is not full."""
+    return found.used_bytes - found.expendable_bytes
+
+
 def outlook(found: Survey, cycles: int) -> Outlook:
     sizes = [len(event.payload) for each in found.ids for event in each.events]
     event_bytes = OVERHEAD + (
         sum(sizes) / len(sizes) if sizes else _TYPICAL_PAYLOAD_BYTES
     )
     # Compaction copies what is live, so a fuller region gains less from each erase.
-    free_share = max(0.1, 1 - found.used_bytes / max(1, found.capacity_bytes))
+    free_share = max(0.1, 1 - held_bytes(found) / max(1, found.capacity_bytes))
     per_event = event_bytes / (found.block_size - START) / free_share
     erases = [block.erase_count for block in found.blocks]
     events = sum(each.highest for each in found.ids)
@@ -32,7 +37,7 @@ def outlook(found: Survey, cycles: int) -> Outlook:
         per_event = max(per_event, sum(erases) / events)
     working = sum(block.state != "retired" for block in found.blocks)
     erases_left = max(0, cycles - max(erases)) * working / _UNEVENNESS
-    room = max(0, found.capacity_bytes - found.used_bytes)
+    room = max(0, found.capacity_bytes - held_bytes(found))
     return Outlook(per_event, erases_left / per_event, room / event_bytes)
 
 
