@@ -1,6 +1,6 @@
 """`boot()`, and what an app needs to be left in a field; see docs/device.md."""
 
-from perdure._lazy import load
+from perdure._lazy import load, refuse_star_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ _EXPORTS = (
 # The system, its region and its store. A journal on JetStream has neither of those.
 _booted: "tuple[ActorSystem, Any, Any] | None" = None
 _settings: "Settings | None" = None
+refuse_star_import(globals())
 
 
 def __getattr__(name: str) -> object:

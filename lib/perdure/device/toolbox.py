@@ -1,12 +1,14 @@
 """The toolbox of a booted system: its log hides secrets, and keeps crashes."""
 
 from perdure._lazy import tidily
+from perdure.device.clock import timestamp_ms
+from perdure.device.crashes import CrashLog
+from perdure.device.tracebacks import traceback_of
 from perdure.toolbox import Toolbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
-    from perdure.device.crashes import CrashLog
 
 
 class DeviceToolbox(Toolbox):
@@ -27,8 +29,6 @@ class DeviceToolbox(Toolbox):
             return
         try:
             if self._secrets:
-                from perdure.device.tracebacks import traceback_of
-
                 super().log(text + "\n" + traceback_of(error, self._secrets))
             else:
                 super().log(text, error)
@@ -38,17 +38,12 @@ class DeviceToolbox(Toolbox):
                 self._system._scheduler.after(1000, self._keep_at_last, (text, error))
                 self._postponed = True
 
-    def _crash_log(self) -> "CrashLog":
-        from perdure.device.crashes import CrashLog
-
+    def _crash_log(self) -> CrashLog:
         self._crashes = self._crashes or CrashLog(self._state_folder)
         return self._crashes
 
     def _keep(self, crash: "tuple[str, BaseException]") -> bool:
         try:
-            from perdure.device.clock import timestamp_ms
-            from perdure.device.tracebacks import traceback_of
-
             traceback = traceback_of(crash[1], self._secrets)
             self._crash_log().add(
                 crash[0], traceback, timestamp_ms(self._system), self.now_ms()
