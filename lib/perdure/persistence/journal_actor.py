@@ -41,8 +41,8 @@ class JournalActor(StoreActor):
 
     def _refuse(self, request: "Any", error: Exception) -> None:
         if type(request) is protocol.WriteMessages:
-            if request._outcomes and len(request._outcomes) == len(_writes(request)):
-                raise error  # Only the answers lack heap, and they can wait for it.
+            if isinstance(error, MemoryError):
+                raise error  # It waits on: recovering again would need more heap still.
             request._failure = request._failure or error
             self._report(request, 0)
         elif hasattr(request, "_refusal"):
@@ -115,11 +115,13 @@ class JournalActor(StoreActor):
                 if found and found[0].writer_uuid == writer_uuid:
                     outcomes += [None] * count
                     return int(highest)
-        elif lane.attempts >= MAX_ATTEMPTS and not getattr(
-            self._store, "shared", False
-        ):
-            what = "there is not enough heap to write event %d of %r"
-            outcomes.append(WriteRejected(what % (unsettled[0][0].sequence_nr, name)))
+        elif lane.attempts >= MAX_ATTEMPTS:
+            number = unsettled[0][0].sequence_nr
+            what = "there is not enough heap to write event %d of %r" % (number, name)
+            if getattr(self._store, "shared", False):
+                request._failure = MemoryError(what)  # It may still be on its way.
+            else:
+                outcomes.append(WriteRejected(what))
             lane.attempts = 0
         return after
 

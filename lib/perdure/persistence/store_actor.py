@@ -100,7 +100,8 @@ class StoreActor(Actor):
 
     def _perdure_resume(self) -> None:
         for name in self._lanes:
-            self._lanes[name].wake()
+            if self._lanes[name] not in cell_of(self)._mailbox:
+                self._lanes[name].wake()
 
     def _admit(self, request: "Any") -> "_Lane | None":
         """Queue a request. Returns its lane if it is first there."""
