@@ -42,6 +42,8 @@ class Dispatcher:
     _polled: "tuple[Any, ...]" = ()
     _network: "Any"  # Remoting, if there is any.
     _awaited = False
+    # An exception such as Ctrl-C has left a slice, perhaps between two related steps.
+    _cut_short = False
 
     def __init__(self, toolbox: "Toolbox") -> None:
         self.toolbox = toolbox
@@ -150,6 +152,7 @@ class Dispatcher:
             return PAUSE_MS
         except BaseException:
             self._end_slice()
+            self._cut_short = True
             raise
 
     def _end_slice(self) -> None:

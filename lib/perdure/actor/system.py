@@ -7,7 +7,7 @@ from perdure.actor.dispatcher import Dispatcher
 from perdure.actor.event_stream import EventStream
 from perdure.actor.extension import register
 from perdure.actor.pipe import Pipe
-from perdure.actor.shutdown import waits
+from perdure.actor.shutdown import salvage, waits
 from perdure.future import Future
 from perdure.toolbox import Toolbox
 
@@ -93,7 +93,9 @@ class ActorSystem(Dispatcher):
         does that waiting; otherwise this does.
         """
         lifecycle.stop(self._user)
-        if not self._busy:
+        if self._cut_short and not self._busy:
+            salvage(self)
+        elif not self._busy:
             self.run_until_idle()
             for ms in waits(self):
                 self.run_for(ms)
