@@ -1,6 +1,8 @@
 """Shows stored values without the app's classes, as Python text or as JSON."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,8 +32,14 @@ class _AsStored:
         return [instance.name, instance.version, instance.fields]
 
 
-# So that `perdure repair` stores an Instance as the class that it stands for.
-codec._registered[Instance] = _AsStored
+@contextmanager
+def instances_as_stored() -> Iterator[None]:
+    """Meanwhile an Instance is encoded as the class that it stands for."""
+    codec._registered[Instance] = _AsStored
+    try:
+        yield
+    finally:
+        del codec._registered[Instance]
 
 
 def decode(data: bytes) -> Any:

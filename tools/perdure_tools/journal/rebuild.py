@@ -16,7 +16,7 @@ from perdure.persistence.errors import JournalFull, PersistenceError
 from perdure.persistence.values import PersistentRepr, SnapshotMetadata
 from perdure.testkit.nor_flash import SimulatedFlash
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.payloads import decode
+from perdure_tools.journal.payloads import decode, instances_as_stored
 
 
 class _WithoutQuotas(Engine):
@@ -36,6 +36,7 @@ class _Placeholder(PersistentRepr):
         return b""
 
 
+@instances_as_stored()
 def rebuild(found: Survey, block_count: int) -> bytes:
     """Expendable events are left out only as far as a smaller size needs that."""
     flash = SimulatedFlash(block_count)
