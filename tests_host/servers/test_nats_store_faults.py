@@ -65,7 +65,7 @@ def test_a_writer_in_doubt_learns_the_truth_after_a_takeover(
 
 def test_a_write_that_may_be_stored_is_never_called_rejected(tmp_path):
     with NatsServer(tmp_path) as server, Relay(server) as relay:
-        with Member(url=relay.url) as member:
+        with Member(url=relay.url, stores={"timeout_ms": 15_000}) as member:
             make_stream(member, max_msgs=2, discard="new")
             member.wait(member.journal.write_messages(events(1)))
             member.journal._stream.timeout_ms = 500

@@ -91,7 +91,7 @@ class Backlog:
                 try:
                     core.remote._send(address, "cluster", message)
                 except Exception as error:
-                    if getattr(error, "transient", False):
+                    if getattr(error, "transient", type(error) is MemoryError):
                         break
                     core.warn("cannot send to %r: %s" % (address, error))
             elif message[0] == REQUEST and message[5]:

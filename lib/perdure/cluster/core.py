@@ -118,7 +118,7 @@ class ClusterCore:
     def on_unsent(self, message: "list[Any]") -> None:
         """`message` never left this node, and never will."""
         if message[0] == REQUEST:
-            self.system._signal(lambda _: _part("unsent").refuse(self, message), None)
+            self.system._insist(lambda _: _part("unsent").refuse(self, message), None)
 
     def address_of(self, name: str) -> "str | None":
         """None stands for this node."""
@@ -133,13 +133,15 @@ class ClusterCore:
     def send(self, address: "str | None", message: "list[Any]", left_ms: int) -> None:
         """Send in order, waiting up to `left_ms` if remoting's buffer is full."""
         if address is None:
-            self.system._signal(self.receive, message)
+            self.system._insist(self.receive, message)
             return
         backlog = self.backlog
         if backlog is None or address not in backlog.queues:
             try:
                 self.remote._send(address, "cluster", message)
                 return
+            except MemoryError:
+                pass  # The backlog tries again.
             except Exception as error:
                 if not getattr(error, "transient", False):
                     self.warn("cannot send to %r: %s" % (address, error))

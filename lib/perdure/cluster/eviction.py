@@ -45,7 +45,7 @@ class Eviction:
 
     def look_again(self, _: None = None) -> None:
         if self.waiting and not self._is_due:
-            self._placement.core.system._signal(self._admit, None)
+            self._placement.core.system._insist(self._admit, None)
             self._is_due = True
 
     def _admit(self, _: None) -> None:

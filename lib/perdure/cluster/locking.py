@@ -104,8 +104,12 @@ class LockedPlacement(Placement):
             self._release(key)
 
     def stopped(self, activation: "Activation") -> None:
-        if activation.key[0] not in self.core.config.homes:
-            self._release(activation.key)
+        key = activation.key
+        if (
+            key[0] not in self.core.config.homes
+            and self.activations.get(key) is activation
+        ):
+            self._release(key)
         super().stopped(activation)
 
     def _release(self, key: "Key") -> None:

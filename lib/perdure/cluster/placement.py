@@ -84,6 +84,10 @@ class Caller(ActorRef):
             core.placement.eviction.look_again()  # The actor may be idle now.
         core.send(self.address, message, left_ms)
 
+    def drop(self) -> None:
+        """Never run it. This needs no heap, so an inquiry learns it if nothing else."""
+        self.deadline_ms = 0
+
     def _fail(self, error: Exception) -> None:
         if self._is_alive():
             self.refuse("ran it, and met %s: %s" % (type(error).__name__, error), False)
@@ -189,7 +193,11 @@ class Placement:
             return
         if earlier is not None and earlier.number >= number:
             reply = earlier.reply
-            if earlier.number > number or not reply:
+            if earlier.number > number:
+                return
+            if not reply:
+                if not (earlier.has_run or earlier._is_alive()):
+                    caller.refuse("dropped it before it had run")
                 return
             if reply[0] is not True or not payload:
                 caller.answer(reply)
@@ -230,7 +238,10 @@ class Placement:
         except Exception as error:
             # An inquiry cannot tell. A shortage of heap may well pass.
             retry = isinstance(error, MemoryError) or None if payload else False
-            caller.refuse("could not take it: %r" % error, retry)
+            try:
+                caller.refuse("could not take it: %r" % error, retry)
+            except MemoryError:
+                caller.drop()
 
     def deliver(self, key: "Key", message: object, caller: Caller, flags: int) -> None:
         activation = self.activations.get(key)
@@ -251,16 +262,24 @@ class Placement:
         def run(cell: "Cell", _: object) -> None:
             # A valve must not open after its caller was told that it timed out.
             if caller._is_alive() and not caller.has_run:
-                self.hand_over(cell, caller, message, flags)
+                try:
+                    self.hand_over(cell, caller, message, flags)
+                finally:
+                    if not caller.has_run:
+                        caller.drop()
 
         def discard() -> None:
-            error = getattr(cell._failure, "cause", None)
             if caller.has_run:
-                pass  # A shortage of heap had it queued twice.
-            elif error is None:
-                caller.refuse("saw the actor stop first; its log may say why")
-            else:
-                caller.refuse("could not start the actor: %r" % error, None)
+                return  # A shortage of heap had it queued twice.
+            try:
+                error = getattr(cell._failure, "cause", None)
+                if error is None:
+                    caller.refuse("saw the actor stop first; its log may say why")
+                else:
+                    retry = isinstance(error, MemoryError) or None
+                    caller.refuse("could not start the actor: %r" % error, retry)
+            except MemoryError:
+                caller.drop()
 
         control = Control(run, "a request")
         control.discard = discard
@@ -271,9 +290,9 @@ class Placement:
         self, cell: "Cell", caller: Caller, message: object, flags: int
     ) -> None:
         """The request's turn has come, and from here on it counts as run."""
-        caller.has_run = True
         if flags & PATIENT:
             caller.deadline_ms = self.core.requests.start_clock(caller.number)
+        caller.has_run = True
         if flags & ONE_WAY:
             caller.tell(None)
             cell._actor.sender = None
@@ -285,18 +304,23 @@ class Placement:
         if not lifecycle._is_valid(name) or name in (self._parent._children or ()):
             name = None
         cell = lifecycle.spawn(self._parent, activation.make, name, 1024)
-        activation.cell = cell
-        watcher: Any = activation
-        cell._watchers = [watcher]
-        self.activations[key] = activation
+        try:
+            watcher: Any = activation
+            activation.cell, cell._watchers = cell, [watcher]
+            self.activations[key] = activation
+        except MemoryError:
+            lifecycle.stop(cell)  # Unlisted, it would bar its own identity.
+            raise
         self._count(key, 1)
         return activation
 
     def stopped(self, activation: Activation) -> None:
         core, key = self.core, activation.key
-        del self.activations[key]
+        # A full heap can have this called again.
+        if self.activations.get(key) is activation:
+            del self.activations[key]
+            self._count(key, -1)
         core.identity_lookup.cache.remove(key, core.config.member_name)
-        self._count(key, -1)
         core.emit("ActivationTerminated", *key)
         if self.eviction:
             self.eviction.look_again()

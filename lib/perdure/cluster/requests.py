@@ -78,19 +78,26 @@ class Requests:
         ):
             _part("reasons").reject(core, request, timeout_ms, attempts)
             return request
-        self._serial += 1
-        slot = self._free_slots.pop() if self._free_slots else len(self.pending)
-        number = request.number = self._serial << 10 | slot
-        self.pending[number] = request
+        request.flags, request.attempts = flags, attempts
+        request.deadline_ms = core.system.toolbox.now_ms() + timeout_ms
         try:
             request.payload = core.remote._encode(message)
         except Exception as error:
-            self.fail(request, "RequestFailed", str(error))
+            _part("reasons").fail(core, request, "RequestFailed", str(error))
             return request
-        request.flags = flags
-        request.attempts = attempts
-        request.deadline_ms = core.system.toolbox.now_ms() + timeout_ms
-        self._attempt(request)
+        self._serial += 1
+        slot = self._free_slots[-1] if self._free_slots else len(self.pending)
+        request.number = self._serial << 10 | slot
+        self.pending[request.number] = request
+        if self._free_slots:
+            self._free_slots.pop()
+        try:
+            self._attempt(request)
+        except MemoryError:
+            # Nothing has been sent, and no alarm would ever end it.
+            if request.number in self.pending:
+                self._finish(request)
+            raise
         return request
 
     def answered(self, number: int, payload: bytes, address: "str | None") -> None:
@@ -110,7 +117,6 @@ class Requests:
         if request is None or request.owner is None:
             return
         if retry:
-            self._core.system._scheduler.cancel(request.alarm)
             request.attempt = request.sent_at_attempt
             self._retry(request, why)
             return
@@ -123,7 +129,6 @@ class Requests:
         for number in sorted(self.pending):
             request = self.pending.get(number)
             if request and request.owner and request.address == address:
-                self._core.system._scheduler.cancel(request.alarm)
                 self._attempt(request)
 
     def start_clock(self, number: int) -> int:
@@ -132,8 +137,8 @@ class Requests:
         timeout_ms = core.config.request_timeout_ms
         deadline_ms = core.system.toolbox.now_ms() + timeout_ms
         if request:
+            self._set_alarm(request, timeout_ms, self._retry)
             request.deadline_ms = deadline_ms
-            request.alarm = core.after(timeout_ms, self._retry, request)
         return deadline_ms
 
     def fail(self, request: Request, error: str, why: str) -> None:
@@ -163,18 +168,27 @@ class Requests:
         else:
             # Until it has joined, a member would take itself for the owner of all. The
             # join sends those that wait, in order. This is for the deadline.
-            request.alarm = core.after(min(left_ms, 50), self._attempt, request)
+            self._set_alarm(request, min(left_ms, 50), self._attempt)
             return
         request.attempt += 1
         if owner and request.attempt > 1 and key[0] not in core.kind_registry.kinds:
             owner = _part("relays").choose(core, key[0], owner, request.attempt)
         if request.owner and owner and owner != request.owner:
             _part("unsent").withdraw(core, request)
-        payload = b""
-        if request.owner is None:
-            if owner is None:
-                self._retry(request, _part("reasons").unowned(core, key))
-                return
+        if request.owner is None and owner is None:
+            self._retry(request, _part("reasons").unowned(core, key))
+            return
+        # A patient one is inquired after too, lest a full heap have lost its refusal.
+        wait_ms = core.config.request_timeout_ms
+        if not request.flags & PATIENT:
+            wait_ms = left_ms // max(request.attempts - request.attempt + 1, 1)
+        self._set_alarm(request, wait_ms, self._retry)
+        self._send(request, owner, left_ms)
+
+    def _send(self, request: Request, owner: "Any", left_ms: int) -> None:
+        """Send an inquiry if some node may have the request, and else the request."""
+        core, is_inquiry = self._core, request.owner is not None
+        if not is_inquiry:
             if request.sent_at_attempt:
                 # A late refusal of the last attempt must not pass for one of this.
                 self._serial += 1
@@ -182,32 +196,41 @@ class Requests:
                 self.pending[number] = request
                 del self.pending[request.number]
                 request.number = number
-            request.owner, request.address = owner, core.address_of(owner)
-            request.sent_at_attempt, payload = request.attempt, request.payload
-        if not request.flags & PATIENT:
-            wait_ms = left_ms // max(request.attempts - request.attempt + 1, 1)
-            request.alarm = core.after(wait_ms, self._retry, request)
-        message = [
-            REQUEST,
-            core.token,
-            request.number,
-            key[0],
-            key[1],
-            payload,
-            left_ms,
-            request.flags,
-            None,
-            min(self.pending),
-        ]
-        core.send(request.address, message, left_ms)
+            request.sent_at_attempt = request.attempt
+            request.address = core.address_of(owner)
+            request.owner = owner
+        try:
+            message = [
+                REQUEST,
+                core.token,
+                request.number,
+                request.key[0],
+                request.key[1],
+                b"" if is_inquiry else request.payload,
+                left_ms,
+                request.flags,
+                None,
+                min(self.pending),
+            ]
+            core.send(request.address, message, left_ms)
+        except MemoryError:
+            if not is_inquiry:
+                request.owner = None  # The alarm brings the next attempt.
+                request.why = "the heap was full"
+
+    def _set_alarm(self, request: Request, ms: int, call: "Any") -> None:
+        # The old one goes last, so that a full heap leaves no request without any.
+        old, request.alarm = request.alarm, self._core.after(ms, call, request)
+        self._core.system._scheduler.cancel(old)
 
     def _retry(self, request: Request, why: "str | None" = None) -> None:
         """With `why`, it has certainly not run. Without, nothing has been heard."""
         core = self._core
         core.identity_lookup.cache.remove(request.key, request.owner)
-        request.why = why or "no reply from %r" % request.owner
         if why:
-            request.owner = None
+            request.why, request.owner = why, None
+        elif request.owner:
+            request.why = "no reply from %r" % request.owner
         left_ms = request.deadline_ms - core.system.toolbox.now_ms()
         if left_ms <= 0 or core.system._finished:
             self.fail(request, "RequestTimeout", request.why)
@@ -215,13 +238,14 @@ class Requests:
             self.fail(request, "AttemptsExhausted", request.why)
         else:
             wait_ms = min(50 * min(request.attempt, 10) ** 2, left_ms)
-            request.alarm = core.after(wait_ms, self._attempt, request)
+            self._set_alarm(request, wait_ms, self._attempt)
 
     def _finish(self, request: Request) -> None:
-        self._core.system._scheduler.cancel(request.alarm)
-        del self.pending[request.number]
-        if self.pending:
+        # First what needs heap, so that a failure changes nothing.
+        if len(self.pending) > 1:
             self._free_slots.append(request.number & 1023)
         elif self._free_slots:
             # MicroPython would never shrink what a burst has grown.
             self.pending, self._free_slots = {}, []
+        self.pending.pop(request.number, None)
+        self._core.system._scheduler.cancel(request.alarm)

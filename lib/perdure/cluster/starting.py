@@ -67,7 +67,6 @@ def _send_waiting(core: "ClusterCore") -> None:
     for number in sorted(requests.pending):
         request = requests.pending.get(number)
         if request and not request.attempt:
-            core.system._scheduler.cancel(request.alarm)
             requests._attempt(request)
 
 

@@ -2,6 +2,7 @@
 
 import struct
 
+from perdure.actor.shortage import Wakeup
 from perdure.future import PENDING, Future
 from perdure.nats.errors import JetStreamError, MessageTooLarge, NatsError
 from perdure.nats.jetstream import Stream, token
@@ -62,7 +63,7 @@ class StoreStream(Stream):
         """A future that advances whether or not it is polled."""
         future = Future(self._translated(steps))
         # Not at once, since the caller may be deep in a board's small stack.
-        self.client._system._signal(self._drive, future)
+        self.client._system._insist(self._drive, future)
         return future
 
     def add(
@@ -101,9 +102,10 @@ class StoreStream(Stream):
     def _drive(self, future: "Future[Any]") -> None:
         try:
             if future.poll() is PENDING:
-                future._listen(lambda: self.client._system._signal(self._drive, future))
-        except Exception:
-            pass  # It is the future's outcome.
+                future._listen(Wakeup(self.client._system, self._drive, future))
+        except Exception as error:
+            if error is not future._error:
+                raise  # The heap is full, and this will be called again.
 
     def _check(self, config: "Any") -> None:
         super()._check(config)

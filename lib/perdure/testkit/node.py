@@ -134,6 +134,7 @@ class Node:
             self._due_ms = self._stalled_until_ms
             return
         self._set_clock()
+        self._fleet._request_log.expire(now_ms)
         placement = self.cluster._core.placement  # New at each start of the member.
         if placement is not self._placement:
             self._placement = placement

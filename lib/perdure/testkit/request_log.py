@@ -8,8 +8,8 @@ if TYPE_CHECKING:
 
     from perdure.cluster.placement import Caller
 
-# At least this many of the newest attempts are followed, and at most twice as many.
-_ATTEMPTS_KEPT = 1024
+# An attempt is followed for at least this long, and at most twice as long.
+_KEPT_MS = 30_000
 
 
 class _Entry:
@@ -26,11 +26,16 @@ class _Entry:
 class RequestLog:
     # The first thing that went wrong.
     violation = ""
+    _turned_ms = 0
 
     def __init__(self) -> None:
         # By the caller's token and the attempt's number.
         self._newer: dict[tuple[int, int], _Entry] = {}
         self._older: dict[tuple[int, int], _Entry] = {}
+
+    def expire(self, now_ms: int) -> None:
+        if now_ms - self._turned_ms >= _KEPT_MS:
+            self._older, self._newer, self._turned_ms = self._newer, {}, now_ms
 
     def watch_requests(self, core: "Any") -> None:
         send = core.send
@@ -48,10 +53,12 @@ class RequestLog:
         def note_and_hand_over(cell: object, caller: "Caller", *rest: object) -> None:
             attempt = caller.origin, caller.number
             entry = self._newer.get(attempt) or self._older.get(attempt)
-            if entry:
-                entry.runs += 1
-                self._judge(entry)
-            hand_over(cell, caller, *rest)
+            try:
+                hand_over(cell, caller, *rest)
+            finally:
+                if entry and caller.has_run:
+                    entry.runs += 1
+                    self._judge(entry)
 
         placement.hand_over = note_and_hand_over
 
@@ -61,8 +68,6 @@ class RequestLog:
         if not hasattr(request, "log_entry"):
             request.log_entry = _Entry(request.key)
             request._listen(lambda: self._note_outcome(request))
-        if len(self._newer) == _ATTEMPTS_KEPT:
-            self._older, self._newer = self._newer, {}
         self._newer[token, request.number] = request.log_entry
 
     def _note_outcome(self, request: "Any") -> None:
