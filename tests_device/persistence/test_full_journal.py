@@ -123,7 +123,7 @@ def test_a_retention_that_the_journal_is_too_small_for_loses_few_events_at_a_tim
     for retention in Retention(10**6), Retention(10**6, 1), Retention(20, 16):
         rig = small_rig()
         fewest, most = history_while_storing(rig, with_retention(rig, retention), 330)
-        assert fewest > most * 3 // 4 and most > 100
+        assert fewest > most * 3 // 4 and most > 100 and rig.toolbox.logged == []
         rig.reboot()
         assert rig.ask(with_retention(rig, retention), "count") == 330
 

@@ -84,7 +84,7 @@ def test_a_large_state_is_saved_less_often_also_across_reboots():
     rig, fields = new_rig(), ("count", "ballast")
     for _ in range(10):
         rig.reboot()
-        feed(rig, counter(rig, snapshot_fields=fields, ballast=bytes(3000)), 1, 70)
+        feed(rig, counter(rig, snapshot_fields=fields, ballast=bytes(1800)), 1, 70)
     first, second = snapshot_numbers(rig)
     assert first == 100 and 500 < second - first < 600
 
@@ -255,6 +255,13 @@ def test_a_journal_in_memory_keeps_only_so_much_expendable_history():
     journal.mark_expendable("big", 300)
     assert rig.wait(journal.deleted_to("small")) == 0
     assert 219 <= rig.wait(journal.deleted_to("big")) <= 223
+
+
+def test_it_runs_on_in_a_journal_in_memory_without_filling_it():
+    rig = new_rig()
+    rig.journal.store = InMemoryJournal(history_bytes=2000)
+    feed(rig, counter(rig), 1, 450)
+    assert 265 < rig.wait(rig.journal.deleted_to("p")) < 300
 
 
 def test_no_power_cut_makes_it_lose_a_count():

@@ -29,8 +29,9 @@ _MAX_SAVING = 3
 # Without a `Retention`, a snapshot is due after so many events or bytes of them,
 _AUTO_EVENTS = 100
 _AUTO_BYTES = 8192
-# once they take so many times its size. That bounds its share of the wear and the room.
-_AUTO_RATIO = 3
+# once they take five times its size, which bounds its share of the wear and the room.
+# Where that is over so many bytes, three times will do, to keep replays short.
+_AUTO_LONG_REPLAY = 49_152
 # What a store adds to an event, roughly.
 _EVENT_OVERHEAD = 16
 # With less room than this beside two snapshots, one is taken early.
@@ -209,11 +210,11 @@ class Retainer:
         return base._event_bytes + count * _EVENT_OVERHEAD if count > 0 else 0
 
     def _is_due(self) -> bool:
-        base = self._base
-        return (
-            base._applied_nr - self._attempted_nr >= _AUTO_EVENTS
-            or base._event_bytes >= _AUTO_BYTES
-        ) and self._uncovered_bytes() > _AUTO_RATIO * self._size
+        base, size = self._base, self._size
+        count = base._applied_nr - self._attempted_nr
+        if count < _AUTO_EVENTS and base._event_bytes < _AUTO_BYTES:
+            return False
+        return self._uncovered_bytes() > min(5 * size, max(3 * size, _AUTO_LONG_REPLAY))
 
     def _would_free_events(self) -> bool:
         return self._base._recovered and not self._claims.is_held()
@@ -223,16 +224,23 @@ class Retainer:
         base, uncovered = self._base, self._uncovered_bytes()
         journal = base._extension._journal._store
         room = journal.room(base._id) if hasattr(journal, "room") else None
-        step = _AMPLE_ROOM if room is None else room
-        self._look_at_room = uncovered + max(step // 4, 128)
-        if step >= _AMPLE_ROOM or self._saving or not self._would_free_events():
+        if room is None:
+            self._look_at_room = uncovered + _AMPLE_ROOM
             return False
-        if uncovered and not self._size:
+        self._look_at_room = uncovered + max(room // 16, 128)
+        if uncovered < 1024 or self._saving or not self._would_free_events():
+            return False
+        if room < _AMPLE_ROOM and not self._size:
             try:
                 self._size = len(codec.encode(base._actor.snapshot_state()))
             except codec.CodecError:
                 pass  # The snapshot will fail, and say so.
-        return step < 2 * self._size + _LOW_ROOM and uncovered > self._size + 1024
+        each = uncovered // (base._applied_nr - self._attempted_nr)
+        held = each * (base._applied_nr - self._claims.covered_to)
+        held += len(self._kept) * self._size
+        # At about 70% full, which is before a store warns that it is filling.
+        low = max(2 * self._size + _LOW_ROOM, held * 2 // 5)
+        return room < low and uncovered > self._size + 1024
 
     def _snapshot(self, early: bool = False) -> None:
         """`early`: room is short, so one snapshot is worth more than spare ones."""
