@@ -128,6 +128,11 @@ def _boot(kinds: "Any", homes: "Any", journal_kib: "int | None") -> "ActorSystem
 def _end_earlier_system() -> None:
     if device._booted is not None:
         system, region, _ = device._booted
+        # The app is starting again, so a deep sleep that it had asked for is off.
+        closers = system._closers
+        closers[:] = [each for each in closers if not hasattr(each, "ends_in_sleep")]
+        # Ctrl-C passes by the tasks of asyncio, and no loop will run this one again.
+        system._cut_short = system._cut_short or system._awaited
         try:
             system.shutdown()
         finally:

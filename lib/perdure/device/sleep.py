@@ -40,6 +40,8 @@ def _is_talking(system: "ActorSystem") -> bool:
 
 
 class _Bedtime:
+    ends_in_sleep = True
+
     def __init__(self, system: "ActorSystem", ms: "int | None") -> None:
         self._system = system
         self._ms = ms
