@@ -190,6 +190,8 @@ def test_the_heap_does_not_grow_with_the_number_of_events():
 
     write(store, "meter", 0)
     when_empty = heap_kept_by(mount_ten)
+    store = FlashStore(flash)
+    write(store, "meter", 0)
     # A list of the events would take four bytes for each, at the least.
     assert heap_kept_by(write_more) < 3000
     assert heap_kept_by(mount_ten) < when_empty + 10 * 1000

@@ -162,8 +162,8 @@ def test_damage_that_only_a_torn_write_shows_up_is_still_reported_after_it_is_cl
 
 
 def test_damage_to_a_spacer_loses_nothing():
-    sound = two_ids()[0]
-    block, end = head_of(FlashStore(sound))
+    sound, store = two_ids()
+    block, end = head_of(store)
     write(FlashStore(sound), "door", "more")
     for at in (0, 1, 50, 96, 98):
         flash = copy_of(sound)

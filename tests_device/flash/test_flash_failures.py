@@ -139,3 +139,12 @@ def test_a_device_that_fails_for_a_while_costs_no_blocks():
         del flash.writeblocks
         write(store, "meter", 2)
         assert (replay(store, "meter"), store.usage().retired_blocks) == ([1, 2], [])
+
+
+def test_a_second_mount_that_only_reads_costs_the_first_no_block():
+    flash = SimulatedFlash(8)
+    store = FlashStore(flash)
+    for turn in range(30):
+        write(store, "meter", bytes(10 * turn))
+        assert len(replay(FlashStore(flash), "meter")) == turn + 1
+    assert FlashStore(flash).usage().retired_blocks == []

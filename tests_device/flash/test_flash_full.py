@@ -158,7 +158,7 @@ def test_usage_follows_writes_and_deletions_and_outlives_a_reboot():
     write(store, "meter", *[bytes(997)] * 10)
     assert store.usage().used_bytes == empty + 10 * (1000 + 16)
     churn(store, 200)
-    before, after = store.usage(), FlashStore(flash).usage()
+    before, after = store.usage(), FlashStore(copy_of(flash)).usage()
     assert before.used_bytes == after.used_bytes < empty + 10_300
     assert before.percent == 100 * before.used_bytes // before.capacity_bytes
     assert before.erase_counts == after.erase_counts == flash.erase_counts

@@ -81,16 +81,14 @@ def test_sixteen_kib_are_whole_or_absent_wherever_the_cut_falls():
         assert cuts > 25 and read(FlashStore(flash), "meter") == outcomes[1]
 
 
-def test_clearing_up_after_a_cut_takes_one_erase_and_waits_for_a_request():
+def test_clearing_up_after_a_cut_takes_one_erase():
     flash, store = fresh()
     flash.cut_power(2, "prefix")
     with raises(PowerCut):
         write(store, "meter", bytes(9000))
     flash.power_on()
     flash.reset_counters()
-    store = FlashStore(flash)
-    assert store.usage().used_bytes == flash.programs == flash.erases == 0
-    assert replay(store, "meter") == [] and flash.erases == 1
+    assert replay(FlashStore(flash), "meter") == [] and flash.erases == 1
 
 
 def test_one_stray_bit_after_the_tail_is_never_programmed_over():

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
     from perdure.flash.layout import Record
 
+EIO = 5
 _CHUNK = 256
 
 
@@ -72,8 +73,10 @@ class Blocks:
 
     def program(self, block: int, offset: int, data: bytes) -> None:
         self.program_blindly(block, offset, data)
-        if self.read(block, offset, len(data)) != data:
-            raise BlockFailed(block, None)
+        found = self.read(block, offset, len(data))
+        if found != data:
+            # Zeros are not wear, but the spacer of a second mount.
+            raise BlockFailed(block, None if any(found[:2]) else OSError(EIO))
 
     def program_blindly(self, block: int, offset: int, data: bytes) -> None:
         # A chip programs whole pages; 0xFF leaves the other bytes as they are.

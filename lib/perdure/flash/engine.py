@@ -71,6 +71,15 @@ class Engine:
             raise Damaged(log.broken)
         return log
 
+    def settle(self) -> None:
+        """Do now what the first request would have to. That reports any failure."""
+        settling = self._queue(JournalError, self._settled(), _HARMLESS)
+        try:
+            while settling.poll() is PENDING:
+                pass
+        except JournalError:
+            pass
+
     def _settled(self, start: "tuple[int, int] | None" = None) -> "Steps":
         """The log, settled unless the device refuses that.
 

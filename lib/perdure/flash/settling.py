@@ -6,7 +6,7 @@ makes it a firm 0, and erasing a firm 1. So what counts is programmed again, and
 does not is erased or zeroed. docs/flash-format.md says why each step may itself be cut.
 """
 
-from perdure.flash.blocks import BlockFailed, Filling
+from perdure.flash.blocks import EIO, BlockFailed, Filling
 from perdure.flash.layout import (
     BEGIN,
     BEGUN,
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 
     from perdure.flash.layout import Record, Steps
     from perdure.flash.log import Log
-
-_EIO = 5
 
 
 class Tail:
@@ -85,7 +83,7 @@ def settle(log: "Log", tail: Tail) -> "Steps":
 def _steady(found: "Any", block: int) -> "Any":
     """`found`, unless a second reading differs from the mount's. That takes another."""
     if not found:
-        raise BlockFailed(block, OSError(_EIO))
+        raise BlockFailed(block, OSError(EIO))
     return found
 
 

@@ -23,6 +23,7 @@ class FlashStore:
     to, and a multiple of, `program_size`. `store_id` is used when formatting: give
     each store a random one, so that blocks of two stores are never taken for one.
 
+    Mounting makes firm what a power cut has left, which may erase a block or two.
     Raises `JournalError`, and changes nothing, if the device holds something else.
     """
 
@@ -34,6 +35,7 @@ class FlashStore:
         except OSError as error:
             raise JournalError(_UNREADABLE % error)
         self._engine = Engine(log)
+        self._engine.settle()
         self.journal = FlashJournal(self._engine)
         self.snapshots = FlashSnapshots(self._engine)
 

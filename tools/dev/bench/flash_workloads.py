@@ -168,7 +168,7 @@ def main(events: int) -> None:
         ("with 200 idle ids", perdure(64, events, idle_ids=200)),
         ("with 200 busy ids", perdure(64, events, busy_ids=200)),
         ("with 128 KiB of idle data", perdure(64, events, idle_kib=128)),
-        ("with 168 KiB of idle data", perdure(64, events, idle_kib=168)),
+        ("with 152 KiB of idle data", perdure(64, events, idle_kib=152)),
         ("in 2,560 KiB", perdure(640, 2 * events)),
         ("in 2,560 KiB, half idle", perdure(640, 2 * events, idle_kib=1280)),
     ]
