@@ -1,6 +1,6 @@
 """A journal and a snapshot store in one log on raw flash; see docs/flash.md."""
 
-from perdure._lazy import load
+from perdure._lazy import load, refuse_star_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ _EXPORTS = (
     "*journal ",
     "store FlashStore ",
 )
+refuse_star_import(globals())
 
 
 def __getattr__(name: str) -> object:

@@ -1,6 +1,6 @@
 """For testing actors and stores, on a laptop or a board; see docs/testing.md."""
 
-from perdure._lazy import load
+from perdure._lazy import load, refuse_star_import
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
@@ -15,6 +15,7 @@ _EXPORTS = (
     "snapshot_suite check_snapshot_store ",
     "virtual_toolbox VirtualToolbox ",
 )
+refuse_star_import(globals())
 
 
 def __getattr__(name: str) -> object:
