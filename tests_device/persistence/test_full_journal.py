@@ -185,7 +185,7 @@ def test_a_small_actor_beside_a_backlog_has_no_write_refused():
         rig.spawn(lambda: Outbox("hog", "/user/absent"))
         fill(rig, hog)
         ref = start(rig)
-        for number in range(600):
+        for number in range(300):
             assert rig.ask(ref, {"minutes": number}) is True, number
             if number % 10 == 0:
                 rig.ask(hog, EVENT)

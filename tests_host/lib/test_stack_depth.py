@@ -20,11 +20,13 @@ HOOKS = {
 }
 # Its handlers call each other through the library, as deep as they like.
 RECURSIVE = {"test_against_a_model"}
+# Too long to run under a profiler. test_retention and test_outbox fill a journal too.
+LONG = {"test_full_journal", "test_retention_at_random"}
 MODULES = sorted(
     f"{path.parent.name}/{path.stem}"
     for layer in ("actor", "persistence")
     for path in (BEHAVIOUR_TESTS / layer).glob("test_*.py")
-    if path.stem not in RECURSIVE
+    if path.stem not in RECURSIVE | LONG
 ) + ["remote/test_remote_refs"]
 MODULES += [
     "cluster/test_cluster_" + name
