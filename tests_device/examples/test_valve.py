@@ -35,9 +35,7 @@ def test_no_power_cut_sets_it_back_behind_what_it_did():
     def check(rig, moves):
         order = [("open", 3000), ("open", 2000), ("open", 1000)]
         order += [("shut", 5000), ("shut", 4000)]
-        later_moves = start(rig, [])
-        rig.system.run_for(100)
-        (resumed,) = later_moves
+        (resumed,) = start(rig, [])
         assert order.index(resumed) - order.index(moves[-1]) in (0, 1)
 
     assert sweep_power_cuts(scenario, check, seed=1) >= 20

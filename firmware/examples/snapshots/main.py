@@ -2,6 +2,8 @@
 
 from perdure import ActorSystem
 from perdure.persistence import (
+    DeleteMessagesSuccess,
+    DeleteSnapshotsSuccess,
     InMemoryJournal,
     InMemorySnapshotStore,
     PersistenceExtensionId,
@@ -50,8 +52,8 @@ class ByHand(PersistentActor):
             covered = command.metadata.sequence_nr
             self.delete_messages(covered)
             self.delete_snapshots(SnapshotSelectionCriteria(covered - 1))
-        else:
-            self.unhandled(command)  # The stores' other answers come here too.
+        elif not isinstance(command, (DeleteMessagesSuccess, DeleteSnapshotsSuccess)):
+            self.unhandled(command)  # After a failure, the next snapshot tries again.
 
     def add(self, amount: int) -> None:
         self.total += amount
