@@ -2,7 +2,7 @@
 
 import gc
 
-from perdure._lazy import load, unload
+from perdure._lazy import load, refuse_star_import, unload
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
@@ -23,6 +23,7 @@ _EXPORTS = (
     "locking PlacementLock ",
     "pub_sub ClusterIdentity PubSubCore ",
 )
+refuse_star_import(globals())
 
 
 def __getattr__(name: str) -> object:

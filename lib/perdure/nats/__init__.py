@@ -1,6 +1,6 @@
 """Journals, snapshots and clusters on a NATS server with JetStream."""
 
-from perdure._lazy import load
+from perdure._lazy import load, refuse_star_import
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
@@ -15,6 +15,7 @@ _EXPORTS = (
     "provider NatsProvider ",
     "lock NatsPlacementLock ",
 )
+refuse_star_import(globals())
 
 
 def __getattr__(name: str) -> object:

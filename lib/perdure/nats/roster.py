@@ -61,7 +61,13 @@ class Roster(Session):
     def not_renewed(self, error: Exception) -> None:
         if "maximum messages" in str(error):
             full = "the namespace has %d members, so join as a client" % _MAX_MEMBERS
-            if self.joined.set_exception(ValueError(full)):
+            error = ValueError(full)
+            if self.joined.set_exception(error):
+                return
+            # Its place was taken during a pause. Only a lock would keep it from hosting.
+            if not self.core.config.placement_lock and self.running:
+                self.core.log("leaves, as " + full)
+                self.core.system._signal(self.core.shutdown, False)
                 return
         self.note(error)
 

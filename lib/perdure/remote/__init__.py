@@ -1,6 +1,6 @@
 """Actors on other boards and laptops, reached over authenticated links."""
 
-from perdure._lazy import load
+from perdure._lazy import load, refuse_star_import
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
@@ -12,6 +12,7 @@ _EXPORTS = (
     "*node ",
     "extension RemoteExtension RemoteExtensionId ",
 )
+refuse_star_import(globals())
 
 
 def __getattr__(name: str) -> object:
