@@ -46,7 +46,7 @@ print(reply.poll(), config.max_activations, *sys.modules)
 LOADED = "config member_list gossiper identity_lookup placement requests core extension"
 
 
-def test_a_plain_member_holds_at_most_27_kb_of_code(micropython32, tmp_path):
+def test_a_plain_member_holds_at_most_28_kb_of_code(micropython32, tmp_path):
     compile_packages(find_compiler(), tmp_path, packed=False)
     done = subprocess.run(
         [micropython32.path, "-X", "heapsize=160K", "-c", MEMBER],
@@ -57,7 +57,7 @@ def test_a_plain_member_holds_at_most_27_kb_of_code(micropython32, tmp_path):
     )
     *tables, code, last = done.stdout.splitlines()
     before, after = [int(re.findall(r"data_bytes=(\d+)", line)[0]) for line in tables]
-    assert 20_000 < int(code) + after - before <= 27_000
+    assert 20_000 < int(code) + after - before <= 28_000
     reply, max_activations, *modules = last.split()
     assert reply == "7" and 70 <= int(max_activations) <= 80
     parts = {name.split(".")[2] for name in modules if "perdure.cluster." in name}

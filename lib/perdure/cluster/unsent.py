@@ -1,6 +1,7 @@
 """Requests that never left this node. They have not run, so they can go elsewhere."""
 
 from perdure.cluster.placement import FORWARDED, REQUEST, Caller
+from perdure.remote.withdrawal import withdraw_message
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ def withdraw(core: "ClusterCore", request: "Request") -> None:
         return message[:3] == start and message[5]
 
     if address and (
-        core.remote._withdraw(address, "cluster", is_it)
+        withdraw_message(core.remote, address, "cluster", is_it)
         or (core.backlog and core.backlog.withdraw(address, is_it))
     ):
         request.owner = None

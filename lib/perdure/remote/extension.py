@@ -90,25 +90,6 @@ class RemoteExtension(Node):
         key = b"$" + name.encode()
         self._post(address, _TELL, key, message, sender, _MAX_FOR_ENDPOINTS)
 
-    def _withdraw(
-        self, address: str, name: str, is_it: "Callable[[Any], object]"
-    ) -> bool:
-        """Take back a message for an endpoint, unless it has set out."""
-        link = self._links.get(address)
-        if link is None:
-            return False
-        for index in range(1 if link.offset >= 0 else 0, len(link.queue)):
-            batch, end = link.queue[index], 0
-            while end < len(batch):
-                start = end
-                _, key_size, origin_size, size = struct.unpack_from(">BBBH", batch, end)
-                end += 5 + key_size + origin_size + size
-                if batch[start + 5 : start + 5 + key_size] == b"$" + name.encode():
-                    if is_it(self._decode(bytes(batch[end - size : end]), None)):
-                        link.cut(index, start, end)
-                        return True
-        return False
-
     def _without_secrets(self, text: str) -> str:
         """For an error's text that a peer is sent, since frames are not encrypted."""
         for secret in getattr(self._system.toolbox, "_secrets", ()):

@@ -68,14 +68,6 @@ class Link:
         node._room -= size
         return True
 
-    def cut(self, index: int, start: int, end: int) -> None:
-        """Remove a message from a batch that has not set out."""
-        queue = self.queue
-        rest = queue[index][:start] + queue[index][end:]
-        self.queue = queue[:index] + ((rest,) if rest else ()) + queue[index + 1 :]
-        self.queued -= end - start
-        self.node._room += end - start
-
     def send_datagram(self, data: bytes) -> None:
         self.used_ms = self.node._now_ms()
         if self.theirs:
