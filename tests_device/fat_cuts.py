@@ -9,10 +9,11 @@ import sys
 
 from perdure.device.board import open_board_region
 from perdure.flash import FlashStore
-from perdure.testkit.nor_flash import TEARS, PowerCut
+from perdure.testkit.nor_flash import MARGINAL_TEARS, TEARS, PowerCut
 from reserved_cuts import Model
 from simulated_ports import SimulatedBoard, read_file, write_file
 
+ALL_TEARS = TEARS + MARGINAL_TEARS
 # The last has clusters of two sectors, none of which begins an erase block.
 BOARDS = {
     "rp2": ("rp2", 96, 0, True),
@@ -45,7 +46,7 @@ def sweep(kind, seed, cuts):
             board.chip.power_on()
             mounted = restart_or_format(board)
             if cut < cuts:
-                board.chip.cut_power(random.randint(1, 60), random.choice(TEARS))
+                board.chip.cut_power(random.randint(1, 60), random.choice(ALL_TEARS))
             try:
                 if in_file:
                     # The journal must open beside what the cut left of the volume...

@@ -190,10 +190,10 @@ class SimulatedBoard:
             vfs.VfsLfs2.mkfs(flash, progsize=256 if self.port == "rp2" else 32)
         self.restart()
 
-    def restart(self):
+    def restart(self, marginal=None):
         """Lose RAM and mount again. Unlike a Pico, never format what fails to mount."""
         self._lose_ram()
-        self.chip.power_on()
+        self.chip.power_on(marginal)
         label = "ffat" if self._fat == "ffat" else "vfs"
         self.flash = _Partition(self, label, 0, self.blocks)
         if self.port == "rp2":
@@ -234,6 +234,7 @@ class SimulatedBoard:
     def go_back(self):
         """Restart with the flash as it was at `save()`."""
         _copy(self._saved, self._file)
+        self.chip._marginal = []
         self.restart()
 
     def writes(self):

@@ -210,6 +210,31 @@ def test_booting_after_ctrl_c_inside_a_flash_write_loses_nothing():
         assert stored_payloads() == [payload(number) for number in range(1, 4)]
 
 
+def test_after_a_shutdown_or_a_sleep_a_flipped_bit_in_the_newest_event_is_reported():
+    from perdure.device import deep_sleep
+
+    endings = (
+        lambda system: system.shutdown(),
+        lambda system: deep_sleep(system, 1000),
+        lambda system: boot(),
+    )
+    with SimulatedBoard("rp2") as board:
+        board.make_journal()
+        board.save()
+        for end in endings:
+            board.go_back()
+            system = boot()
+            store_events((1, 2))
+            block = sys.modules["perdure.device"]._booted[1]._blocks[0]
+            end(system)
+            offset = read_file(FOLDER + "/000-of-016").index(payload(2))
+            board.chip.flip_bit(block, offset)
+            board.restart()
+            boot()
+            with raises(JournalError, "damaged where it holds event 2"):
+                stored_payloads()
+
+
 def test_files_copied_off_restore_the_journal_on_another_kind_of_board():
     with SimulatedBoard("rp2") as board:
         board.make_journal()

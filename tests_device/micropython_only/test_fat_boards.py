@@ -7,14 +7,14 @@ import vfs
 import perdure
 import perdure.persistence.extension  # First, as 32-bit MicroPython limits nested imports.
 from counting_app import add
-from fat_cuts import BOARDS, restart_or_format, sweep
+from fat_cuts import ALL_TEARS, BOARDS, restart_or_format, sweep
 from flash_golden import image as golden_image
 from perdure.device import flash_store
 from perdure.device.board import open_board_region as open_region
 from perdure.flash.regions.extent import Extent
 from perdure.flash.regions.reservation import find_reservation
 from perdure.persistence import JournalError
-from perdure.testkit.nor_flash import TEARS, PowerCut
+from perdure.testkit.nor_flash import PowerCut
 from simulated_ports import BLOCK, FOLDER, SimulatedBoard, read_file, write_file
 from support import raises
 
@@ -243,7 +243,7 @@ def test_a_cut_anywhere_in_that_move_loses_nothing():
             total = board.writes()
             for cut in [1, 3, 5] + list(range(total - 15, total + 1)):
                 board.go_back()
-                board.chip.cut_power(cut, TEARS[cut % len(TEARS)])
+                board.chip.cut_power(cut, ALL_TEARS[cut % len(ALL_TEARS)])
                 with raises(PowerCut):
                     open_region(None)
                 for _ in range(2):

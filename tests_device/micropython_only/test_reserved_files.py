@@ -298,6 +298,26 @@ def test_a_cut_while_reserving_harms_no_file_and_the_next_boot_finishes():
                 assert "perdure-journal.tmp" not in os.listdir("/")
 
 
+def test_a_cut_that_leaves_the_directory_marginal_cannot_take_the_files_later():
+    # Where the folder is made, where its last files are closed, and at the rename.
+    for port, early, late in (("rp2", (3,), (111, 118)), ("esp32", (3, 4), (38, 563))):
+        with SimulatedBoard(port, blocks=40) as board:
+            write_file("/main.py", b"m" * 300)
+            board.save()
+            board.chip.reset_counters()
+            reserved()
+            for cut in early + late + (board.writes() - 1,):
+                for tear, readings in (("nearly", "new old"), ("barely", "old new")):
+                    board.go_back()
+                    board.chip.cut_power(cut, tear)
+                    with raises(PowerCut):
+                        open_board_region(COUNT)
+                    board.restart(readings[:3])
+                    stamp(reserved())
+                    board.restart(readings[4:])
+                    assert_stamped(reserved(20))
+
+
 def test_reserving_ends_even_if_no_boot_lasts_long_enough_for_all_of_it():
     with SimulatedBoard("rp2") as board:
         region = None

@@ -16,6 +16,12 @@ DEFAULT_BLOCKS = 64
 # Left free, so that a small file such as main.py can still be rewritten.
 SPARE_BLOCKS = 8
 
+# So many renames of a file with so long a name overflow a block of its directory.
+_SCRATCH = "~" * 232
+_RENAMES = 16
+# LittleFS splits a directory into pairs of blocks, each with more names than this.
+_NAMES_PER_PAIR = 16
+
 
 def file_path(folder: str, index: int, count: int) -> str:
     # Each name tells the size of the set, so that missing last files are noticed.
@@ -59,9 +65,11 @@ def reserve(folder: str, count: "int | None") -> None:
     It takes seconds, so it goes on from where a power cut or a watchdog stopped it.
     """
     unfinished = folder + ".tmp"
-    sizes = _sizes(unfinished) if exists(unfinished) else {}
+    was_cut = exists(unfinished)
+    sizes = _sizes(unfinished) if was_cut else {}
     begun = int(min(sizes)[7:]) if sizes else None
-    if begun is None or count not in (None, begun):
+    # A whole set may be in use already, if the cut fell in the rename that ends this.
+    if begun is None or (count not in (None, begun) and len(sizes) < begun):
         remove(unfinished)
         sizes = {}
         status = os.statvfs(folder[: folder.rfind("/")] or "/")
@@ -81,12 +89,47 @@ def reserve(folder: str, count: "int | None") -> None:
                     for _ in range(BLOCK_SIZE // PAGE_SIZE):
                         file.write(page)
         count_files(unfinished)  # A full disk may shorten writes without an error.
+        # Tried only once, or boots that are too short for it would never get past it.
+        if was_cut and not _remove_scratch_files(unfinished):
+            _settle(unfinished, count)
         os.rename(unfinished, folder)
     except (OSError, JournalError) as error:
-        remove(unfinished)
+        if len(sizes) < count:
+            remove(unfinished)
         raise JournalError(
             "cannot make %s (%r). Is the filesystem full?" % (folder, error)
         )
+
+
+def _settle(folder: str, count: int) -> None:
+    """Have LittleFS write the directory entries that lead to the files anew.
+
+    A cut can leave an entry in marginal cells. If it read as absent at some later boot,
+    so would all that followed it in its block.
+    """
+    beside_folder = folder + _SCRATCH
+    open(beside_folder + "0", "wb").close()
+    for index in list(range(0, count, _NAMES_PER_PAIR)) + [count - 1]:
+        _overflow_block(file_path(folder, index, count) + _SCRATCH)
+    _overflow_block(beside_folder)
+
+
+def _overflow_block(scratch: str) -> None:
+    open(scratch + "0", "wb").close()
+    for turn in range(_RENAMES):
+        os.rename(scratch + "01"[turn % 2], scratch + "10"[turn % 2])
+    os.remove(scratch + "0")
+
+
+def _remove_scratch_files(folder: str) -> bool:
+    """Whether a cut in `_settle` had left any."""
+    found = False
+    for place in folder + "/", folder[: folder.rfind("/") + 1]:
+        for name in os.listdir(place):
+            if _SCRATCH in name:
+                os.remove(place + name)
+                found = True
+    return found
 
 
 def remove(folder: str) -> None:
