@@ -63,10 +63,13 @@ class Actor:
         return sender.tell(message, self.ref)
 
     def unhandled(self, message: object) -> None:
-        """Publish `message` as an `UnhandledMessage`. A `Terminated` is also logged."""
+        """Publish `message` as an `UnhandledMessage`, and log its type."""
         if isinstance(message, Terminated):
             what = "did not handle the Terminated of " + message.ref.path
             self.system._log(self.ref, what, None)
+        else:
+            what = "did not handle a message"
+            self.system.event_stream._log_sparingly(self.ref, what, message)
         if not isinstance(message, UnhandledMessage):
             event = UnhandledMessage(message, self.sender, self.ref)
             self.system.event_stream._publish_undelivered(event)

@@ -155,7 +155,8 @@ class Cell(ActorRef):
         return not self._state & DEAD
 
     def _drop(self, message: "Any", sender: "ActorRef | None") -> None:
-        if type(message) is not Control or message.is_letter:
+        is_letter = type(message) is not Control or message.reaction is not None
+        if is_letter or message is PoisonPill or message is Kill:
             self._system.event_stream._dead_letter(message, sender, self)
         elif message.discard:
             message.discard()

@@ -19,8 +19,8 @@ class Control:
 
     # Called in place of `act` if the actor stops first.
     discard: "Callable[[], object] | None" = None
-    # Whether it is a dead letter instead.
-    is_letter = False
+    # Set if it only carries an ordinary message, as a step of this reaction.
+    reaction: "Any" = None
 
     def __init__(self, act: "Callable[[Cell, Any], object]", subject: object) -> None:
         self.act = act
@@ -42,7 +42,6 @@ def _kill(cell: "Cell", name: str) -> None:
 PoisonPill = Control(lambda cell, name: cell._actor._perdure_take_pill(), "PoisonPill")
 # Makes the actor fail with `ActorKilled`, which by default stops it.
 Kill = Control(_kill, "Kill")
-PoisonPill.is_letter = Kill.is_letter = True
 
 
 class _Undelivered:

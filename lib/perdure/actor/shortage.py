@@ -26,7 +26,7 @@ _STOP_WAITING_MS = 10_000
 _RESTOCK_MS = 5000
 # Enough for a handler to get as far as `persist` or `reply`, with the reserve behind it.
 _HEADROOM_BYTES = 96
-_HEADROOM_WITHOUT_RESERVE_BYTES = 768
+_PIECE_BYTES = 240
 
 
 class Shortage:
@@ -58,7 +58,8 @@ class Shortage:
         """Whether to begin work that a `MemoryError` would lose."""
         try:
             if self._system._reserve is None:
-                bytes(_HEADROOM_WITHOUT_RESERVE_BYTES)
+                # In pieces, since a heap in small holes is no reason to wait.
+                _ = bytes(_PIECE_BYTES), bytes(_PIECE_BYTES), bytes(_PIECE_BYTES)
             else:
                 bytes(_HEADROOM_BYTES)
         except MemoryError:
@@ -106,12 +107,14 @@ class Shortage:
 
     def _end(self) -> None:
         system = self._system
-        self.active = False
-        system._restock()
         try:
             system.toolbox.log("the heap was full for about %d ms" % self.lasted_ms)
-        except (MemoryError, OSError):
+        except MemoryError:
+            return self.note()  # So it still is.
+        except OSError:
             pass
+        self.active = False
+        system._restock()
 
 
 class Wakeup:

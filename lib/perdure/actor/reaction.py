@@ -1,0 +1,80 @@
+"""Following what comes of a dead letter or an unhandled message, so that it cannot loop.
+
+It loads when an actor subscribes to one of those.
+"""
+
+from perdure.actor.messages import Control
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.cell import Cell
+    from perdure.actor.system import ActorSystem
+
+# A reaction is followed through so many messages, timers and persist handlers.
+_MAX_HOPS = 32
+
+
+class Reaction:
+    """One step of what a subscriber does about a dead letter or an unhandled message.
+
+    Messages have no envelope to carry their cause. So the step runs inside `with`, which
+    afterwards wraps whatever has arrived in mailboxes meanwhile as its next steps.
+    """
+
+    message: "Any" = None
+
+    def __init__(
+        self, system: "ActorSystem", kinds: "tuple[type, ...]", hops: int
+    ) -> None:
+        self._system = system
+        self.kinds = kinds  # The classes of the events that it reacts to.
+        self._hops = hops
+        self._lengths: dict[Cell, int] = {}
+
+    def following(self) -> "Reaction":
+        hops = self._hops + 1
+        return Reaction(self._system, self.kinds if hops < _MAX_HOPS else (), hops)
+
+    def carry(self, message: object) -> Control:
+        self.message = message
+        carrier = Control(_react, self)
+        carrier.reaction = self
+        return carrier
+
+    def extend_to(
+        self, handler: "Callable[[Any], object]"
+    ) -> "Callable[[Any], object]":
+        def extended(event: object) -> object:
+            with self.following():
+                return handler(event)
+
+        return extended
+
+    def __enter__(self) -> None:
+        if self.kinds:
+            self._lengths = {cell: len(cell._mailbox) for cell in self._system._ready}
+            self._system.event_stream._reaction = self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._system.event_stream._reaction = None
+        if not self.kinds:
+            return
+        try:
+            # Each actor that was told anything is among the ready ones.
+            for cell in list(self._system._ready):
+                mailbox = cell._mailbox
+                # One that was held up had older messages too: take only its last.
+                first = max(0, len(mailbox) - 2) if cell._state else 0
+                for at in range(self._lengths.get(cell, first), len(mailbox), 2):
+                    if type(mailbox[at]) is not Control:
+                        mailbox[at] = self.following().carry(mailbox[at])
+        except MemoryError:
+            pass  # At worst, one more is published.
+        self._lengths.clear()
+
+
+def _react(cell: "Cell", reaction: Reaction) -> None:
+    with reaction:
+        cell._deliver(reaction.message)
