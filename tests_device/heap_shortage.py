@@ -34,7 +34,8 @@ class Hog:
     """Takes all the heap there is, but for `spare` bytes."""
 
     def __init__(self):
-        self._chain = None
+        self._chain = self._crumbs = None
+        self._wanted = False
 
     def take(self, spare):
         try:
@@ -47,6 +48,11 @@ class Hog:
                     self._chain = [self._chain, bytes(size) if size else None]
             except MemoryError:
                 pass
+        try:
+            while True:
+                self._crumbs = self._crumbs, None  # The smallest that there is.
+        except MemoryError:
+            pass
         for at in range(len(kept)):
             kept[at] = None
 
@@ -64,6 +70,7 @@ class Hog:
 
     def give_back(self):
         self._wanted = False
+        self._crumbs = None
         # Link by link, since a stale word on the C stack may point at any of them.
         chain, self._chain = self._chain, None
         while chain:
@@ -203,7 +210,7 @@ class Thief(Actor):
             self.hog.give_back()
 
 
-def trial(seed):
+def trial(seed, longest_ms=40_000):
     """Returns whether the shortage was felt, and how many commands were not stored."""
     random = Random(seed)
     app, hog = App(random), Hog()
@@ -222,6 +229,7 @@ def trial(seed):
         turns = 1 + random.below(4)
         system.spawn(lambda: Thief(hog, spare, turns)).tell(5 * random.below(10))
     length_ms = (3, 60, 1000)[random.below(3)] if random.below(20) else 40_000
+    length_ms = min(length_ms, longest_ms)
     try:
         if not between_turns:
             hog.take_after(random.below(1 << 6 + random.below(9)), spare)
@@ -262,12 +270,12 @@ def _check(app):
     return sum(app.sent.values()) - sum(counts)
 
 
-def run(first, last):
+def run(first, last, longest_ms=40_000):
     """Returns in how many trials the shortage was felt, and the commands not stored."""
     felt = missing = 0
     for seed in range(first, last):
         gc.collect()
-        outcome = trial(seed)
+        outcome = trial(seed, longest_ms)
         felt, missing = felt + outcome[0], missing + outcome[1]
     return felt, missing
 

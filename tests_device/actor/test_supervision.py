@@ -241,3 +241,32 @@ def test_a_decider_that_raises_is_asked_once_even_if_its_actor_is_resumed():
     tell_all(system, child, ValueError(), "on")
     assert len(asked) == 1 and seen == ["on"]
     assert any("IndexError" in line for line in system.toolbox.logged)
+
+
+def hungry(seen, failures):
+    class Hungry(Puppet):
+        def pre_start(self):
+            self.spawn(Actor, "child")
+            seen.append(self.system.toolbox.now_ms())
+            if len(seen) <= failures:
+                raise MemoryError
+
+        def post_restart(self, error):
+            seen.append("post_restart")
+
+    return lambda: Hungry(seen)
+
+
+def test_a_start_that_runs_out_of_heap_is_begun_again_after_longer_and_longer():
+    system, seen = new_system(), []
+    system.spawn(hungry(seen, 3)).tell("kept")
+    system.run_for(1000)
+    assert seen == [0, 10, 30, 70, "kept"] and len(system.toolbox.logged) == 1
+
+
+def test_a_start_that_never_finds_heap_fails_like_any_other_after_20_seconds():
+    system, seen = new_system(), []
+    ref = system.spawn(hungry(seen, 100))
+    system.run_for(60_000)
+    assert (len(seen), seen[-1]) == (12, 20_470) and is_stopped(system, ref)
+    assert "could not start: MemoryError" in system.toolbox.logged[-1]

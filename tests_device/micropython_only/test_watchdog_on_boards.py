@@ -64,6 +64,21 @@ def test_idle_and_slow_actors_are_left_alone_and_a_stuck_one_resets_the_board():
             assert whats(board) == [RESET + culprit]
 
 
+def test_a_heap_that_stays_full_resets_the_board_and_a_short_shortage_does_not():
+    def starve(until_ms):
+        if board.uptime_ms < until_ms:
+            raise MemoryError
+
+    with RunningBoard("rp2", watchdog_ms=5000) as board:
+        system = perdure.boot()
+        system._insist(starve, 3000)
+        system.run_for(MINUTE_MS)
+        system._insist(starve, 60 * MINUTE_MS)
+        cause, uptime_ms = board.until_reset(system.run_forever)
+        assert cause == "watchdog" and 5000 <= uptime_ms - MINUTE_MS <= 8000
+        assert whats(board)[0].startswith("the heap has been full for")
+
+
 def test_an_actor_that_only_keeps_itself_busy_resets_the_board_and_is_named():
     def spin(actor):
         board.pass_time(50)

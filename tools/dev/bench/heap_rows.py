@@ -7,23 +7,24 @@ from dev.bench.row import Figures, Limit, Row
 from dev.loopback import free_ports
 
 _WORKLOADS = Path(__file__).with_name("heap_workloads.py")
-_LAYERS = {
-    "actors": ("actors", 22),
-    "persistence": ("with persistence and flash", 68),
-    "member": ("a cluster member with both", 115),
+LAYERS = {
+    "actors": ("actors", 33),
+    "persistence": ("with persistence and flash", 110),
+    "member": ("a cluster member with both", 145),
 }
 _IDLE = "an idle actor"
 
 
 def held_bytes(layers: str) -> tuple[int, int]:
     """By a running system, and by its code alone."""
-    running, code = on_micropython(_WORKLOADS, "held", layers, *free_ports(1))
+    (port,) = free_ports(1)
+    running, code = on_micropython(_WORKLOADS, "held", layers, port, heap_kib=256)
     return running, code
 
 
 def _measure(size: int, with_code: bool) -> Figures:
     figures = {_IDLE: on_micropython(_WORKLOADS, "idle_actor", size, heap_kib=400)}
-    for layers, (name, _) in _LAYERS.items() if with_code else ():
+    for layers, (name, _) in LAYERS.items() if with_code else ():
         running, code = held_bytes(layers)
         figures |= {name: code / 1024, f"{name}, running": running / 1024}
     return figures
@@ -37,9 +38,9 @@ ROWS = [
         _measure,
         100,
         (
-            *(Limit(name, "KiB", kib) for name, kib in _LAYERS.values()),
+            *(Limit(name, "KiB", kib) for name, kib in LAYERS.values()),
             Limit(_IDLE, "bytes", 256),
-            *(Limit(f"{name}, running", "KiB") for name, _ in _LAYERS.values()),
+            *(Limit(f"{name}, running", "KiB") for name, _ in LAYERS.values()),
         ),
         scales=_IDLE,
     )

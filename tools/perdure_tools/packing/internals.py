@@ -12,9 +12,10 @@ from collections.abc import Iterator, Mapping
 from perdure_tools.packing.scopes import bound_by, own_nodes
 
 _INTERNAL = tuple(f"perdure/{name}.py" for name in """
-    actor/scheduler cluster/placement cluster/requests flash/blocks flash/engine
-    flash/log flash/room flash/streams persistence/claims persistence/recovery
-    remote/link remote/refs remote/watch
+    actor/scheduler actor/shortage cluster/placement cluster/requests flash/blocks
+    flash/caretaker flash/compaction flash/deletion flash/engine flash/log flash/mount
+    flash/quota flash/room flash/settling flash/streams persistence/claims
+    persistence/recovery persistence/store_actor remote/link remote/refs remote/watch
     """.split())
 # A name that is used here may be a driver's, a socket's or a file's.
 _OUTWARD = tuple(

@@ -10,6 +10,7 @@ _READER = "perdure/_messages.py"
 # These speak when the heap is full or the board is about to reset.
 _URGENT = (
     "perdure/actor/dispatcher.py",
+    "perdure/actor/shortage.py",
     "perdure/actor/supervision.py",
     "perdure/device/crashes.py",
     "perdure/device/watchdog.py",
