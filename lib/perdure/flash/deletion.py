@@ -1,7 +1,7 @@
 """Deletes an id's oldest events: on request, or expendable ones when room is needed."""
 
-from perdure.flash.layout import CONTINUED, DISTANCE, MORE, OVERHEAD
-from perdure.flash.quota import DELETION, capacity, room, stored_size
+from perdure.flash.layout import CONTINUED, DISTANCE, OVERHEAD, PIECE
+from perdure.flash.quota import DELETION, room, stored_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,22 +39,28 @@ def mark_expendable(log: "Log", engine: "Engine", name: str, last: int) -> "Step
 
 
 def evict(log: "Log") -> "Steps":
-    """Delete about a block of the longest expendable history. False if there is none."""
+    """Delete the oldest block of the longest expendable history. False if there is none."""
     stream = max(log.streams.by_tag.values(), key=_evictable_bytes)
     if not _evictable_bytes(stream) or room(log) < stored_size([stream.state()]):
         return False
-    step = min(log.usable, capacity(log) // 8)
     first = log.locate(stream.tag, stream.deleted_to + 1)
     last, gone = stream.expendable_to, 0
-    for _, record in log.walk(stream.tag, first, len(log.order)):
-        number = record[6]
+    # The block that is to be emptied, and how much had gone at its end.
+    emptied = enough = -1
+    for index, record in log.walk(stream.tag, first, len(log.order)):
+        _, _, flags, _, _, note, number, body = record
         if number > last:
             break
         if number > stream.deleted_to:
-            gone += len(record[7]) + (0 if record[2] & CONTINUED else OVERHEAD)
-            if gone >= step and not record[2] & MORE:
-                last = number
-                break
+            if gone < PIECE:
+                emptied = index
+            elif index > emptied and not flags & CONTINUED:
+                enough = gone if enough < 0 else enough
+                # Up to a bearer of the writer id, if one is near.
+                if not note & DISTANCE or gone > enough + PIECE:
+                    last = number - 1
+                    break
+            gone += len(body) + (0 if flags & CONTINUED else OVERHEAD)
     if last == stream.expendable_to:
         gone = stream.expendable_bytes
     state = yield _without, log, stream, last, gone

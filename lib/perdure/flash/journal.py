@@ -128,9 +128,14 @@ class FlashJournal(Journal):
             return current.state(number, event_bytes=current.event_bytes + size)
 
         stated = items[0][2] & GAP or stream.name not in log.streams.by_name
+        key = log.position()[0]
         yield self._engine.write(log, stream, items, EVENTS, state if stated else None)
-        stream = self._engine.mounted().streams.at(stream.tag)
+        log = self._engine.mounted()
+        stream = log.streams.at(stream.tag)
         stream.writer, stream.bearer = encoded[-1][0], number - (note & DISTANCE)
+        if log.position()[0] != key:
+            # The next event bears the writer id, so the block before can go on its own.
+            stream.bearer = number - DISTANCE
 
 
 def _items(
