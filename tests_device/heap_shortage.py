@@ -35,26 +35,37 @@ class Hog:
 
     def __init__(self):
         self._chain = self._crumbs = None
+        self._spare = []
         self._wanted = False
 
     def take(self, spare):
+        # In small functions: a large one's frame is heap that is freed as it returns.
+        self._set_aside(spare)
+        self._take_blocks()
+        self._take_crumbs()
+        self._spare.clear()
+
+    def _set_aside(self, spare):
         try:
-            kept = [bytes(16 * SCALE - 1) for _ in range(spare // 32)]
+            for _ in range(spare // 32):
+                self._spare.append(bytes(16 * SCALE - 1))
         except MemoryError:
-            kept = ()
+            pass
+
+    def _take_blocks(self):
         for size in 65_536, 4096, 256, 0:
             try:
                 while True:
                     self._chain = [self._chain, bytes(size) if size else None]
             except MemoryError:
                 pass
+
+    def _take_crumbs(self):
         try:
             while True:
-                self._crumbs = self._crumbs, None  # The smallest that there is.
+                self._crumbs = self._crumbs, None
         except MemoryError:
             pass
-        for at in range(len(kept)):
-            kept[at] = None
 
     def take_after(self, jumps, spare):
         """At any point of the code that runs next: callbacks run at each jump."""
@@ -184,7 +195,7 @@ class App:
         self.sent[name] += 1
         event = self.sent[name], PADDING
         if ask:
-            self.asked.append((name, event[0], self.meters[name].ask(event, 50_000)))
+            self.asked.append((event[0], self.meters[name].ask(event, 50_000)))
         else:
             self.meters[name].tell(event)
 
@@ -253,7 +264,7 @@ def _check(app):
     system.run_for(20)
     counts = app.counts()
     assert counts == [count + 1 for count in before], "an actor stores nothing more"
-    for name, number, reply in app.asked:
+    for number, reply in app.asked:
         try:
             assert reply.poll() is not PENDING and reply.poll() == number
         except (AskTimeout, WriteRejected, MemoryError):

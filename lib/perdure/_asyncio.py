@@ -64,14 +64,22 @@ class AsyncSleeper:
     async def sleep(self, ms: int, has_work: "Callable[[], object]") -> None:
         if has_work():
             return
+        # Not `wait_for`: if that runs out of heap, it cancels the task that waits.
+        if MICROPYTHON:
+            timer = _asyncio.create_task(self._wake_after(ms))
+        else:
+            timer = self._loop.call_later(ms / 1000, self._flag.set)
         try:
-            if MICROPYTHON:
-                await _asyncio.wait_for_ms(self._flag.wait(), ms)
-            else:
-                async with _asyncio.timeout(ms / 1000):
-                    await self._flag.wait()
-        except asyncio.TimeoutError:
-            pass
+            await self._flag.wait()
+        finally:
+            timer.cancel()
+
+    async def _wake_after(self, ms: int) -> None:
+        try:
+            await _asyncio.sleep_ms(ms)
+        except MemoryError:
+            pass  # That is how being cancelled looks in a full heap.
+        self._flag.set()
 
     def wake(self) -> None:
         if MICROPYTHON:

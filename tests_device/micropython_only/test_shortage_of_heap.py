@@ -14,8 +14,8 @@ def test_a_shortage_at_any_moment_hangs_no_actor_and_loses_no_event():
 
 def run_in_a_full_heap(system, ms, meanwhile=int):
     hog = Hog()
-    hog.take(0)
     try:
+        hog.take(0)
         meanwhile()
         system.run_for(ms)
     finally:

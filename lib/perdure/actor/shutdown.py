@@ -40,24 +40,19 @@ def salvage(system: "Any") -> None:
             system._log(system._library, "failed to stop", error)
             break
     if system._closed.poll() is PENDING:
-        _close(system)
+        wind_up(system, True)
 
 
-def wind_up(system: "Any") -> bool:
+def wind_up(system: "Any", by_force: bool = False) -> bool:
     """The next step once the app's actors are gone. False if it has to wait."""
     # Not before now, so that the stores have served what `post_stop` asked.
-    if not system._library._state & STOPPING:
+    if not (by_force or system._library._state & STOPPING):
         if any(system._unfinished):
             return False
         lifecycle.stop(system._library)
         return True
-    if not system._library._state & DEAD:
+    if not (by_force or system._library._state & DEAD):
         return False  # Its actors are waiting for heap.
-    _close(system)
-    return True
-
-
-def _close(system: "Any") -> None:
     # What is left are timeouts. Nobody should wait for those now.
     timeouts = system._scheduler.alarms[:]
     system._finished = True
@@ -74,3 +69,4 @@ def _close(system: "Any") -> None:
             system._log(system._library, "failed in a shutdown callback", error)
     system._closed.set_result(None)
     system._wake()
+    return True

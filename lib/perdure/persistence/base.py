@@ -192,7 +192,8 @@ class PersistentActorBase:
 
     def _receive_command(self, command: object) -> object:
         if not self._cell._system._shortage.has_headroom():
-            return self._cell._put_back(command)
+            self._cell._put_back(command)
+            return None
         self._handling = True
         try:
             return self._behaviour(command)
