@@ -106,6 +106,12 @@ class Meter(PersistentActor):
         elif type(command) is tuple:
             self.store(command, self.stored)
 
+    def on_persist_rejected(self, error, event):
+        self.app.rejected += 1
+
+    def pre_restart(self, error):
+        self.app.failures += self.base._recovered
+
     def stored(self, event):
         self.receive_recover(event)
         self.app.acknowledged[self.persistence_id] = self.count
@@ -169,7 +175,7 @@ class App:
         self.acknowledged = {name: 0 for name in NAMES}
         self.sent = {name: 0 for name in NAMES}
         self.read = {"outbox": [0, 0], "follower": [0, 0]}
-        self.ticks = 0
+        self.ticks = self.rejected = self.failures = 0
         self.asked = []
 
     def boot(self):
@@ -222,7 +228,8 @@ class Thief(Actor):
 
 
 def trial(seed, longest_ms=40_000):
-    """Returns whether the shortage was felt, and how many commands were not stored."""
+    """Returns whether the shortage was felt, and how many commands a failure of the
+    app's own handlers dropped."""
     random = Random(seed)
     app, hog = App(random), Hog()
     app.boot()
@@ -278,11 +285,13 @@ def _check(app):
     acknowledged = [app.acknowledged[name] for name in NAMES]
     app.boot()
     assert app.counts() == counts == acknowledged, "the journal differs"
-    return sum(app.sent.values()) - sum(counts)
+    dropped = sum(app.sent.values()) - sum(counts) - app.rejected
+    assert dropped == 0 or dropped > 0 and app.failures, "a command has vanished"
+    return dropped
 
 
 def run(first, last, longest_ms=40_000):
-    """Returns in how many trials the shortage was felt, and the commands not stored."""
+    """Returns in how many trials the shortage was felt, and the commands dropped."""
     felt = missing = 0
     for seed in range(first, last):
         gc.collect()

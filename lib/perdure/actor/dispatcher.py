@@ -28,7 +28,7 @@ _SIGNALS_PER_TURN = 64
 # turns to wake a sleeping task, and all three should fit in 10 ms.
 _SLICE_MS = 2
 # Room enough to stop or restart an actor that has filled the heap.
-_RESERVE_BYTES = 2048
+_RESERVE_WORDS = 512
 _MAX_UNLOGGED = 8
 
 
@@ -58,7 +58,7 @@ class Dispatcher:
         self._message: Any = NO_MESSAGE  # What `stash` would stash.
         self._serial = self._signals_in_a_row = 0
         self._busy = self._asleep = self._finished = self._interrupted = False
-        self._reserve: bytearray | None = None
+        self._reserve: list[None] | None = None
         self._unlogged: list[tuple[ActorRef, str, BaseException | None]] = []
 
     def run_until_idle(self) -> None:
@@ -283,9 +283,15 @@ class Dispatcher:
             self._restock()
         return True
 
+    def _spend_reserve(self) -> None:
+        if self._reserve:
+            # Emptied as well, since a stale word on the C stack may keep the list.
+            self._reserve.clear()
+            self._reserve = None
+
     def _restock(self) -> None:
         try:
-            self._reserve = self._reserve or bytearray(_RESERVE_BYTES)
+            self._reserve = self._reserve or [None] * _RESERVE_WORDS
         except MemoryError:
             pass
         while self._unlogged:

@@ -21,7 +21,7 @@ _LONGEST_PAUSE_MS = 250
 # By then nobody else is about to give heap back, so the runtime's reserve is used.
 _SPEND_RESERVE_MS = 100
 # By then what waits may itself be what fills the heap, so it is let run and fail.
-_STOP_WAITING_MS = 10_000
+_STOP_WAITING_MS = 60_000
 # Each failed attempt to set the reserve aside again costs a collection.
 _RESTOCK_MS = 5000
 # Enough for a handler to get as far as `persist` or `reply`, with the reserve behind it.
@@ -96,7 +96,7 @@ class Shortage:
     def _take_up_work(self) -> None:
         system = self._system
         if self.spends_reserve():
-            system._reserve = None
+            system._spend_reserve()
         system._postponed = 0
         if system._interrupt_sources:
             system._interrupted = True

@@ -39,7 +39,7 @@ def fail(cell: "Cell", error: BaseException, culprit: "Cell | None" = None) -> N
     """Suspend `cell` and its descendants, and have its parent decide."""
     system = cell._system
     cell._state |= FAILED
-    system._reserve = None  # If the heap is full, this is the room to recover in.
+    system._spend_reserve()  # If the heap is full, this is the room to recover in.
     try:
         cell._failure = error = keepable(error)
         if culprit is not None:

@@ -231,7 +231,7 @@ class PersistentActorBase:
             try:
                 return self._queue_write(events, handler, stashing, metadata, None)
             except MemoryError:
-                system._reserve = None
+                system._spend_reserve()
                 system._shortage.note()
         what = "there is not enough heap to encode an event of %r" % self._id
         self._queue_write(events, handler, stashing, metadata, WriteRejected(what))
@@ -371,7 +371,7 @@ class PersistentActorBase:
             if self._recovered:
                 run_hook(self._cell, hook, error, *more)
             return
-        system._reserve = None
+        system._spend_reserve()
         self._cell._failure = error  # So a watchdog knows that this stop is a fault.
         system.stop(self._cell)
         system._log(self._cell, what + ", and stops", error)
