@@ -15,6 +15,7 @@ from perdure.flash.layout import (
     MARK,
     OPENED,
     OVERHEAD,
+    PIECE,
     SETTLED,
     SOUND,
     SPACER,
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 EIO = 5
 _CHUNK = 256
+# The longest record of an event or a snapshot.
+_BUFFER = PIECE + OVERHEAD + 4
 
 
 class BlockFailed(Exception):
@@ -72,11 +75,16 @@ class Blocks:
         return True
 
     def program(self, block: int, offset: int, data: bytes) -> None:
-        self.program_blindly(block, offset, data)
-        found = self.read(block, offset, len(data))
-        if found != data:
-            # Zeros are not wear, but the spacer of a second mount.
-            raise BlockFailed(block, None if any(found[:2]) else OSError(EIO))
+        while data:
+            # A page at a time, since a used heap may have no hole for more.
+            size = _CHUNK - offset % _CHUNK if len(data) > _CHUNK else _CHUNK
+            piece, data = data[:size], data[size:]
+            self.program_blindly(block, offset, piece)
+            found = self.read(block, offset, len(piece))
+            if found != piece:
+                # Zeros are not wear, but the spacer of a second mount.
+                raise BlockFailed(block, None if any(found[:2]) else OSError(EIO))
+            offset += size
 
     def program_blindly(self, block: int, offset: int, data: bytes) -> None:
         # A chip programs whole pages; 0xFF leaves the other bytes as they are.
@@ -234,16 +242,24 @@ class Blocks:
 
     def _next_record(self, block: int, offset: int, stop: int) -> int:
         """The offset of the first sound record from `offset` on, or `stop`."""
-        for base in range(offset, stop, 512):
-            data = self.read(block, base, min(512 + 0x3FF, stop - base))
+        for base in range(offset, stop, _CHUNK):
+            data = self.read(block, base, min(_CHUNK + _BUFFER, stop - base))
             if min(data) == 0xFF:
                 continue
             view = memoryview(data)
-            for at in range(min(512, len(data) - 1)):
+            for at in range(min(_CHUNK, len(data) - 2)):
                 size = data[at] | (data[at + 1] & 3) << 8
-                if OVERHEAD <= size < 0x3FF and at + size <= len(data):
-                    if crc32(view[at : at + size], self.salt + base + at) == SOUND:
-                        return base + at
+                if not (OVERHEAD <= size < 0x3FF and base + at + size <= stop):
+                    continue
+                record = view[at : at + size]
+                # Only a state record can be longer than what was read.
+                if size > len(record) and data[at + 2] & 3 == STATE:
+                    record = self.read(block, base + at, size)
+                if (
+                    len(record) == size
+                    and crc32(record, self.salt + base + at) == SOUND
+                ):
+                    return base + at
         return stop
 
 
@@ -280,13 +296,15 @@ class Filling:
         record = pack_record(
             flags, tag, link, note, number, body, self.blocks.salt + end
         )
+        if len(self._unwritten) + len(record) > _BUFFER:
+            self.flush()
         self._unwritten += record
         self.note(tag, end, end + len(record))
 
-    def flush(self, above: int = 0) -> None:
-        """Program what was added, if that is more than `above` bytes."""
+    def flush(self) -> None:
+        """Program what was added."""
         data = self._unwritten
-        if len(data) > above:
+        if data:
             self._unwritten = b""
             blocks = self.blocks
             program = blocks.begin_operation if self.beginning else blocks.program

@@ -146,6 +146,5 @@ def _copy(log: "Log", source: int, target: Filling) -> bool:
                     log.starts[source] = offset
                     log.live[source] = 0
                 return False
-            target.flush(PIECE)
             target.add(flags, tag, link, note, number, body)
     return True

@@ -249,7 +249,6 @@ class Log:
                     flags |= MORE
                 elif at == len(items) - 1:
                     flags |= COMMIT
-                self.head.flush(PIECE)
                 self.add(flags, tag, pieces or note, number, piece)
                 flags = CONTINUED if flags & MORE else 0
                 pieces += 1

@@ -131,7 +131,6 @@ def _program_again(log: "Log", tail: Tail) -> None:
         if flags == SPACER:
             log.blocks.set_flag(block, offset + OPENED)
         else:
-            again.flush(PIECE)
             again.add(flags, tag, link, note, number, body)
     again.flush()
 

@@ -1,5 +1,6 @@
 """`FlashStore`: a journal and a snapshot store that share one log on a block device."""
 
+from perdure._lazy import unload
 from perdure.flash.engine import Engine
 from perdure.flash.journal import FlashJournal
 from perdure.flash.mount import open_log
@@ -34,6 +35,7 @@ class FlashStore:
             log = open_log(block_device, program_size, store_id)
         except OSError as error:
             raise JournalError(_UNREADABLE % error)
+        unload("perdure.flash", "formatting")
         self._engine = Engine(log)
         self._engine.settle()
         self.journal = FlashJournal(self._engine)
