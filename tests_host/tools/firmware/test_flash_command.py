@@ -20,6 +20,7 @@ from firmware_samples import (
     rp2_firmware,
     table_bytes,
 )
+from flash_golden import image as golden_image
 from journal_samples import journal_of, perdure
 from perdure_tools import cli
 from perdure_tools.link import ports
@@ -149,6 +150,25 @@ def test_a_journal_in_the_same_partition_outlives_even_an_interrupted_write(
     assert esp32.flash == expected
     assert perdure(capsys, *arguments, "--erase-journal").status == 0
     assert esp32.flash == flashed(images / "ESP32")
+
+
+def test_a_journal_of_version_1_is_found_in_its_partition_and_kept(
+    esp32, tmp_path, capsys
+):
+    journal = golden_image()
+    app = app_with(tmp_path / "app")
+    (app / "perdure.json").write_text(f'{{"journal_kib": {len(journal) // 1024}}}')
+    firmware, image = tmp_path / "firmware.bin", tmp_path / "image.bin"
+    firmware.write_bytes(esp_firmware("ESP32", TABLE_1_25))
+    assert (
+        perdure(capsys, "image", app, "--firmware", firmware, "-o", image).status == 0
+    )
+    expected = flashed(image)[: -len(journal)] + journal
+    esp32.flash[:] = expected
+    esp32.flash[0x8000:0x8C00] = b"\xff" * 0xC00  # So only its headers can show it.
+    done = perdure(capsys, "flash", image, "--port", esp32.port)
+    assert "the board keeps its journal" in done.out
+    assert esp32.flash == expected
 
 
 @pytest.mark.parametrize("table", [TABLE_1_25, TABLE_1_26], ids=["1.25", "1.26"])

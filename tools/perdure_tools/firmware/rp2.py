@@ -31,6 +31,8 @@ _INFO_HEADER = struct.Struct("<4xII8x")
 _BLOCK_DEVICE = struct.Struct("<8xII4xH")
 _MICROPYTHONS_BLOCK_DEVICE = b"\x07\x00MP"
 _WRITABLE = 2  # Later releases declare a ROMFS too, which is not.
+# The name of the USB interface, in firmware that formats its flash as FAT to offer it.
+_USB_DRIVE = b"Board MSC\0"
 
 
 class Rp2Firmware:
@@ -62,6 +64,11 @@ class Rp2Firmware:
         """The image, and the bytes that its filesystem has to spare."""
         if flash_mib is not None:
             raise CommandError("--flash-mib is for an ESP32; RP2 firmware fixes that")
+        if _USB_DRIVE in self.code:
+            raise CommandError(
+                f"{self.path} uses FAT, and would format an image's files away. Install "
+                "it as it is, and use `perdure deploy`."
+            )
         volume = make_volume(files, self._filesystem_size, PAGE_SIZE)
         spare_blocks = volume.free_blocks
         if journal_kib:
