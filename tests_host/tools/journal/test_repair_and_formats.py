@@ -152,6 +152,23 @@ def test_numbers_that_an_outbox_has_sent_are_not_used_again(capsys):
     assert forward(rig) == [(10, 5)]
 
 
+def test_going_back_to_a_backup_does_not_reuse_numbers_that_an_outbox_sent(capsys):
+    rig = Rig(flash=SimulatedFlash(16), quiet=True)
+    meter = rig.spawn(CarelessMeter)
+    for name in ("early", "late"):
+        meter.tell(1)
+        forward(rig)
+        put(name, rig.flash.image())
+    os.mkdir("app")
+    assert "give it a new `source`" in perdure(capsys, "restore", "late", "app").out
+    assert "Warning" not in perdure(capsys, "restore", "early", "app", "--replace").out
+    rig = rig_on(Path("app/perdure-state/journal.bin").read_bytes())
+    meter = rig.spawn(CarelessMeter)
+    meter.tell(5)
+    assert forward(rig) == [(3, 5)]
+    assert rig.ask(meter, "total?") == (6, 3)
+
+
 def journal_full_of_history():
     rig = Rig(flash=SimulatedFlash(32), quiet=True)
     meter = rig.spawn(CarelessMeter)

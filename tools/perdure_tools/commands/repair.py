@@ -11,10 +11,10 @@ from pathlib import Path
 
 from perdure.flash.regions.folder import MAX_BLOCKS, MIN_BLOCKS
 from perdure.flash.survey import Survey, identify
-from perdure.persistence.claims import OFFSETS_PREFIX
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_laptop import require_new, write_new_file
+from perdure_tools.journal.outboxes import with_outboxes
 from perdure_tools.journal.payloads import as_text, decode
 from perdure_tools.journal.places import add_source, read_source
 from perdure_tools.journal.rebuild import rebuild
@@ -80,7 +80,9 @@ def run(args: argparse.Namespace) -> int:
     for old, new in args.name:
         _rename(found, old, new)
     skipped = [_skip(found, *event) for event in dict.fromkeys(args.skip)]
-    _keep_forwarded_numbers(found)
+    for history, offset in with_outboxes(found):
+        # It may be all that is left to show how far the id had come.
+        history.highest = max(history.highest, offset)
     original_count = _original_block_count(image, found)
     block_count = args.kib // 4 if args.kib else original_count
     rebuilt = Image(str(args.file), rebuild(found, block_count))
@@ -143,14 +145,3 @@ def _skip(found: Survey, name: str, number: int) -> str:
         f"Left out event {number} of {name!r}: {as_text(decode(event.payload)):.200}"
         + " (a later snapshot still has its effect)" * covered
     )
-
-
-def _keep_forwarded_numbers(found: Survey) -> None:
-    """An outbox's offset may be all that is left to show how far an id had come."""
-    by_name = {each.persistence_id: each for each in found.ids}
-    for name, history in by_name.items():
-        outboxes = by_name.get(OFFSETS_PREFIX + name)
-        for snapshot in outboxes.snapshots[-1:] if outboxes else ():
-            offsets = decode(snapshot.data)
-            for offset, *_ in offsets.values() if isinstance(offsets, dict) else ():
-                history.highest = max(history.highest, offset)

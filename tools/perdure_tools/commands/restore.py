@@ -11,6 +11,7 @@ from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_laptop import read_path, save_aside
+from perdure_tools.journal.outboxes import with_outboxes
 from perdure_tools.journal.places import add_target, open_target
 from perdure_tools.journal.rebuild import rebuild
 from perdure_tools.journal.report import contents
@@ -38,12 +39,18 @@ def run(args: argparse.Namespace) -> int:
             "`perdure repair` makes of it."
         )
     with open_target(args.target, restart=not args.no_restart) as target:
-        block_count = target.fixed_blocks or image.block_count
-        if (block_count, BLOCK_SIZE) != (image.block_count, found.block_size):
-            image = Image(image.origin, rebuild(found, block_count))
-            found = image.survey()
         # An interrupted restore had saved the journal before it began.
         old = None if target.interrupted else target.read()
+        reached = _highest_numbers(old)
+        forwarding = [history for history, _ in with_outboxes(found)]
+        behind = [x for x in forwarding if x.highest < reached.get(x.persistence_id, 0)]
+        for history in behind:
+            # A receiver has seen these numbers, and would drop new events as repeats.
+            history.highest = reached[history.persistence_id]
+        block_count = target.fixed_blocks or image.block_count
+        if behind or (block_count, BLOCK_SIZE) != (image.block_count, found.block_size):
+            image = Image(image.origin, rebuild(found, block_count))
+            found = image.survey()
         if old is not None and old.data != image.data and (held := _held(old)):
             if not args.replace:
                 raise CommandError(
@@ -52,7 +59,22 @@ def run(args: argparse.Namespace) -> int:
             save_aside(old, args.backup.resolve().parent, "replaced")
         target.replace(image)
     print(printable(f"Restored {contents(found)} to {target.name}"))
+    for history in forwarding:
+        if reached.get(history.persistence_id, 0) < history.highest:
+            print(
+                f"Warning: if the outbox of {history.persistence_id!r} has sent events "
+                "since this backup, give it a new `source`. Otherwise its receiver takes "
+                "the next events for repeats."
+            )
     return 0
+
+
+def _highest_numbers(image: Image | None) -> dict[str, int]:
+    try:
+        histories = image.survey().ids if image else []
+    except CommandError:
+        return {}
+    return {each.persistence_id: each.highest for each in histories}
 
 
 def _held(image: Image) -> str:

@@ -107,7 +107,7 @@ class BoardJournal:
     def _replace_on_fat(self, image: Image, has_folder: bool) -> bool:
         """False if the journal is in files, and the new one has to be too."""
         volume = self._blocks.volume
-        room = volume and volume.room()
+        room = volume.room() if volume else None
         if volume is None or room is None or room < image.block_count:
             if has_folder:
                 return False

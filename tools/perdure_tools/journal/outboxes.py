@@ -1,0 +1,18 @@
+"""Finds the ids whose sequence numbers are known outside their journal."""
+
+from collections.abc import Iterator
+
+from perdure.flash.salvage import History
+from perdure.flash.survey import Survey
+from perdure.persistence.claims import OFFSETS_PREFIX
+from perdure_tools.journal.payloads import decode
+
+
+def with_outboxes(found: Survey) -> Iterator[tuple[History, int]]:
+    """Each id that has an outbox, with the highest offset that any has saved."""
+    by_name = {each.persistence_id: each for each in found.ids}
+    for name, history in by_name.items():
+        saved = by_name.get(OFFSETS_PREFIX + name)
+        offsets = decode(saved.snapshots[-1].data) if saved and saved.snapshots else {}
+        if offsets and isinstance(offsets, dict):
+            yield history, max(entry[0] for entry in offsets.values())
