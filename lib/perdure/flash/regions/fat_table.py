@@ -74,7 +74,8 @@ class FatTable:
 
     def own_byte(self, cluster: int) -> "tuple[int, int]":
         """The block and offset of a byte that belongs to this cluster's entry alone."""
-        return divmod(self._tables[0] + (cluster * self._bits + 7) // 8, BLOCK_SIZE)
+        address: int = self._tables[0] + (cluster * self._bits + 7) // 8
+        return divmod(address, BLOCK_SIZE)
 
     def gaps(self) -> "Iterator[tuple[int, int]]":
         """Each run of whole erase blocks that no file touches, the highest first.

@@ -51,9 +51,9 @@ class ReservedFiles(Region):
         # Asking LittleFS who owns a block takes too long to do for every event. So
         # the answer stands until one of three places on the flash changes: the
         # block's header, and the two where the file's directory can record a change.
-        # Two blocks are watched, as the log ends one while it begins the next.
+        # Two blocks are watched: the one being filled, and one whose header changes.
         self._watches: "dict[int, Watch]" = {}
-        self._newest = -1
+        self._filling = -1
         self._now = bytearray(_HEADER_SIZE + 4 + PAGE_SIZE + 8)
         view = memoryview(self._now)
         self._header = view[:_HEADER_SIZE]
@@ -73,7 +73,9 @@ class ReservedFiles(Region):
         if watch is None or self._look(block, watch) != watch[0]:
             self._claim(block)
         self._flash.writeblocks(self._blocks[block], data, offset)
-        if offset == 0:
+        if offset:
+            self._filling = block
+        else:
             self._note_header(block)
 
     def _erase(self, block: int) -> None:
@@ -97,7 +99,7 @@ class ReservedFiles(Region):
     def _claim(self, block: int) -> None:
         """Ask LittleFS whether the block is still its file's, and begin to watch it."""
         for watched in list(self._watches):
-            if watched == block or watched != self._newest:
+            if watched == block or watched != self._filling:
                 del self._watches[watched]
         path = "%s/%03d-of-%03d" % (self.name, block, self.block_count)
         probe = Probe(self._flash)
@@ -129,4 +131,3 @@ class ReservedFiles(Region):
         watch = bytearray(), spare, active, offset
         watch[0].extend(self._look(block, watch))
         self._watches[block] = watch
-        self._newest = block
