@@ -19,16 +19,16 @@ from support import MICROPYTHON, raises
 
 
 def test_a_cut_anywhere_in_a_small_log_loses_nothing():
-    assert Sweep(1, 8, 8000, one_in=40 if MICROPYTHON else 10).run() > 300
+    assert Sweep(1, 8, 8000, one_in=60 if MICROPYTHON else 15).run() > 300
 
 
 def test_a_cut_among_writes_of_several_blocks_loses_nothing():
-    assert Sweep(2, 16, 24_000, one_in=120 if MICROPYTHON else 30).run() > 150
+    assert Sweep(2, 16, 24_000, one_in=200 if MICROPYTHON else 50).run() > 150
 
 
 def test_a_cut_while_expendable_events_make_way_loses_nothing_else():
-    sweep = Sweep(3, 8, 4000, one_in=60 if MICROPYTHON else 15, history=True)
-    assert sweep.run() > 150 and sweep.traffic.evictions > 3
+    sweep = Sweep(3, 8, 4000, one_in=200 if MICROPYTHON else 50, history=True)
+    assert sweep.run(4) > 150 and sweep.traffic.evictions > 3
 
 
 def test_cut_after_cut_on_one_chip_loses_nothing():

@@ -67,9 +67,9 @@ def seals_a_block_before_it_has_a_successor(patch):
         log.head.seal()
         return open_head(log)
 
-    def once(blocks, block, offset, data):
+    def once(blocks, block, offset, data, begins=False):
         if blocks.read(block, offset, len(data)) != data:
-            program(blocks, block, offset, data)
+            program(blocks, block, offset, data, begins)
 
     patch.setattr(Log, "open_head", hasty)
     patch.setattr(Blocks, "program", once)
@@ -102,7 +102,8 @@ def takes_a_blank_tail_for_blank(patch):
 
 
 def begins_with_a_long_program(patch):
-    patch.setattr(Blocks, "begin_operation", Blocks.program)
+    program = Blocks.program
+    patch.setattr(Blocks, "program", lambda *arguments: program(*arguments[:4]))
 
 
 def never_opens_its_spacer(patch):

@@ -74,10 +74,15 @@ class Blocks:
                 return False
         return True
 
-    def program(self, block: int, offset: int, data: bytes) -> None:
+    def program(
+        self, block: int, offset: int, data: bytes, begins: bool = False
+    ) -> None:
+        """If `data` begins an operation, a cut hides no more than a spacer covers."""
         while data:
             # A page at a time, since a used heap may have no hole for more.
             size = _CHUNK - offset % _CHUNK if len(data) > _CHUNK else _CHUNK
+            if begins:
+                size, begins = FIRST_PROGRAM, False
             piece, data = data[:size], data[size:]
             self.program_blindly(block, offset, piece)
             found = self.read(block, offset, len(piece))
@@ -98,13 +103,6 @@ class Blocks:
             self.device.writeblocks(block, pages, offset - before)
         except OSError as error:
             raise BlockFailed(block, error)
-
-    def begin_operation(self, block: int, offset: int, data: bytes) -> None:
-        """Program `data` so that a cut hides no more of it than a spacer covers."""
-        if len(data) > FIRST_PROGRAM:
-            self.program(block, offset, data[:FIRST_PROGRAM])
-            offset, data = offset + FIRST_PROGRAM, data[FIRST_PROGRAM:]
-        self.program(block, offset, data)
 
     def set_flag(self, block: int, offset: int) -> None:
         """A flag is a byte, and any zero bit sets it."""
@@ -306,10 +304,8 @@ class Filling:
         data = self._unwritten
         if data:
             self._unwritten = b""
-            blocks = self.blocks
-            program = blocks.begin_operation if self.beginning else blocks.program
-            self.beginning = False
-            program(self.block, self.end - len(data), data)
+            begins, self.beginning = self.beginning, False
+            self.blocks.program(self.block, self.end - len(data), data, begins)
 
     def seal(self) -> None:
         salt, count = self.blocks.salt, len(self.tags)

@@ -220,7 +220,7 @@ class Log:
                 flags |= COMMIT
             data += pack_record(flags, tag, link, note, number, body, seed + len(data))
             flags, link = 0, tag << 8 | link + 1 & 0xFF
-        self.blocks.begin_operation(head.block, head.end, data)
+        self.blocks.program(head.block, head.end, data, True)
         self.blocks.sync()
         self.link = link
         head.note(tag, head.end, head.end + len(data))
