@@ -19,7 +19,7 @@ from support import MICROPYTHON, raises
 
 
 def test_a_cut_anywhere_in_a_small_log_loses_nothing():
-    assert Sweep(1, 8, 8000, one_in=60 if MICROPYTHON else 15).run() > 300
+    assert Sweep(1, 8, 8000, one_in=40 if MICROPYTHON else 15).run() > 300
 
 
 def test_a_cut_among_writes_of_several_blocks_loses_nothing():
