@@ -337,4 +337,4 @@ def test_the_code_that_sets_a_region_up_does_not_stay_loaded():
 
 def test_cuts_beside_ordinary_file_traffic_lose_no_event_and_harm_no_file():
     for port in PORTS:
-        assert sweep(port, seed=1, cuts=55) > 150  # More than the 64 KiB can hold.
+        assert sweep(port, seed=1, cuts=90) > 150  # More than the 64 KiB can hold.

@@ -287,5 +287,5 @@ def test_a_new_blank_partition_does_not_hide_the_journal_in_the_volume():
 
 def test_cuts_that_destroy_the_files_lose_no_event():
     for kind in SMALL:
-        events, damaged = sweep(kind, seed=1, cuts=60)
+        events, damaged = sweep(kind, seed=1, cuts=80)
         assert events > 150 and damaged > 0

@@ -208,7 +208,9 @@ def test_an_app_without_settings_loads_nothing_optional(python, app):
         name.split(".")[-1] for name in run(python, "-c", program, cwd=app).split()
     }
     set_up = {"booting", "laptop", "placement", "ports"}
-    assert loaded <= {"3", "toolbox"} | (set_up if python == sys.executable else set())
+    # A crash may come when the heap has no room for the code that keeps it.
+    always = {"3", "toolbox", "clock", "crashes", "tracebacks"}
+    assert loaded <= always | (set_up if python == sys.executable else set())
 
 
 def test_kinds_without_a_cluster_are_refused_before_anything_is_made(app):
