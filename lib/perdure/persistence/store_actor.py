@@ -154,6 +154,8 @@ class StoreActor(Actor):
             del self._lanes[lane.persistence_id]
 
     def _pause(self, lane: _Lane) -> None:
+        # It may be all that is missing, and is set aside again if it is not needed.
+        self.system._spend_reserve()
         pause_ms = FIRST_PAUSE_MS << lane.attempts
         lane.alarm = self.system._scheduler.after(pause_ms, _Lane.wake, lane)
         lane.attempts += 1
