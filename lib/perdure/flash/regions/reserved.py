@@ -29,7 +29,8 @@ class Probe:
 
     def mount(self: "Any") -> "Any":
         """A second mount. It is not told of changes, so each question needs a new one."""
-        return vfs.VfsLfs2(self, readsize=128)
+        # Its three caches are four times `readsize` each, and must fit a used heap.
+        return vfs.VfsLfs2(self, readsize=32)
 
     def readblocks(self, block: int, buffer: "Any", offset: int) -> None:
         if block != self.block:
