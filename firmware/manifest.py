@@ -1,6 +1,8 @@
 """Freezes Perdure into MicroPython, beside whatever the board freezes anyway.
 
 make -C ports/rp2 BOARD=RPI_PICO_W FROZEN_MANIFEST=/path/to/firmware/manifest.py
+
+PERDURE_LEAVE_OUT in the environment names layers that the app does not use: "nats mqtt".
 """
 
 # This runs on CPython, though it is checked against the boards' stubs.
@@ -13,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     # MicroPython's build provides these.
     def include(path: str) -> None: ...
-    def module(path: str, base_path: str) -> None: ...
+    def module(path: str, base_path: str, opt: int = 0) -> None: ...
 
 
 # Naming a manifest replaces the default one, which holds the port's boot script.
@@ -31,12 +33,17 @@ for default in (
         if not str(absent).endswith("manifest.py"):
             raise
 
+# An RP2 has only about 320 KiB between stock MicroPython and its filesystem.
+left_out = ["__pycache__", "testkit", "survey.py", "salvage.py"]
+left_out += os.getenv("PERDURE_LEAVE_OUT", "").split()  # type: ignore[attr-defined]
 folders = ["perdure"]
 for folder in folders:
     for name in sorted(os.listdir("../lib/" + folder)):
+        if name in left_out:
+            continue
         if name.endswith(".py"):
-            module(folder + "/" + name, base_path="../lib")
-        elif "." not in name and name not in ("__pycache__", "testkit"):
+            module(folder + "/" + name, base_path="../lib", opt=3)  # No line numbers.
+        elif "." not in name:
             folders.append(folder + "/" + name)
 
 # An empty module, by whose name `perdure image` tells which release is frozen in.

@@ -42,7 +42,14 @@ def test_it_adds_the_library_to_what_the_board_freezes(port, board, default):
     assert usual and usual <= ours
     assert {name for name in ours - usual if not name.startswith("_perdure_")} == {
         name for name in library if not name.startswith("perdure/testkit/")
-    }
+    } - {"perdure/flash/survey.py", "perdure/flash/salvage.py"}
+
+
+def test_a_layer_can_be_left_out(monkeypatch):
+    whole = frozen_by(MANIFEST, "rp2", "RPI_PICO_W")
+    monkeypatch.setenv("PERDURE_LEAVE_OUT", "nats")
+    missing = whole - frozen_by(MANIFEST, "rp2", "RPI_PICO_W")
+    assert missing == {name for name in whole if "/nats/" in name} != set()
 
 
 def test_an_error_in_the_boards_own_manifest_is_not_hidden():

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from dev.environment import ROOT, VENV
 from perdure_tools.errors import CommandError
+from perdure_tools.firmware.rp2 import Rp2Firmware
 from perdure_tools.toolchain import debian
 
 MANIFEST = ROOT / "firmware/manifest.py"
@@ -62,6 +63,7 @@ def _fetch() -> None:
 def _run(*command: str | Path) -> None:
     environment = {
         **os.environ,
+        "PERDURE_LEAVE_OUT": "mqtt nats",  # A plain Pico has no network.
         "PICO_TOOLCHAIN_PATH": str(_PACKAGES / "usr"),
         # Otherwise the banner, on which every object depends, would carry this
         # checkout's commit and today's date.
@@ -119,6 +121,11 @@ def build(output: Path, manifest: Path) -> None:
         convert = [sys.executable, str(SOURCE / "tools/uf2conv.py"), "--convert"]
         convert += ["--family", "RP2040", "--base", "0x10000000"]
         _run(*convert, "--output", output.absolute(), _OBJECTS / "firmware.bin")
+    try:
+        Rp2Firmware(output, output.read_bytes())
+    except CommandError:
+        output.unlink()
+        raise
 
 
 def main() -> None:

@@ -231,6 +231,7 @@ REFUSALS = {
     "old": (esp_firmware("ESP32", version="1.24.1"), "1.24, and Perdure needs 1.25"),
     "fat": (esp_firmware("ESP32", TABLE_1_26 | {"ffat": TABLE_1_25["vfs"]}), "FAT"),
     "usb drive": (PICO.replace(b"U" * 10, b"Board MSC\0", 1), "uses FAT"),
+    "too large": (rp2_firmware(RP2040, 0x11000, 0x10000), "1 KiB into its own"),
 }
 
 

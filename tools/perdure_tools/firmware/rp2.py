@@ -51,6 +51,13 @@ class Rp2Firmware:
         self._filesystem_offset, self._filesystem_size = self._find_filesystem(flash)
         self.code = flash[: self._filesystem_offset]
         self.has_app = is_volume(flash[self._filesystem_offset :])
+        excess = len(flash) - self._filesystem_offset
+        if excess > 0 and not self.has_app:
+            # The port's build does not check this.
+            raise CommandError(
+                f"{path} runs {-(-excess // 1024):,} KiB into its own filesystem, and "
+                "would not start. Freeze less into it."
+            )
         known = [board.name for board in known_boards() if self.suits(board)]
         self.board_name = known[0] if known else f"{self.chip} board"
 
