@@ -71,6 +71,16 @@ def test_a_thousand_boots_of_one_event_cost_at_most_100_erases():
     assert flash.erases <= 100
 
 
+def test_boots_of_one_event_each_stay_short():
+    flash, most = SimulatedFlash(64), 0
+    for _ in range(400):
+        flash.reset_counters()
+        store = FlashStore(flash)
+        most = max(most, flash.bytes_read)
+        write(store, "meter", EVENT, writer="0123456789abcdef")
+    assert most <= 9 * 4096
+
+
 def test_a_boot_programs_nothing_if_the_one_before_it_stored_nothing():
     flash, store = fresh()
     write(store, "meter", EVENT)

@@ -59,6 +59,7 @@ class Blocks:
         self.worn: "list[int]" = []
         # Not bytes, since a board hashes each new slice of those.
         self._blank = bytearray(b"\xff" * max(_CHUNK, program_size))
+        self._pages = bytearray(2 * max(_CHUNK, program_size))
 
     def read(self, block: int, offset: int, length: int) -> "Any":
         data = bytearray(length)
@@ -95,10 +96,14 @@ class Blocks:
         # A chip programs whole pages; 0xFF leaves the other bytes as they are.
         before = offset % self.program_size
         end = before + len(data)
-        pages = self._blank[: self.program_size]
+        size = end + -end % self.program_size
+        # The same buffer each time, since a used heap may have no hole for two pages.
+        if size > len(self._pages):
+            self._pages = bytearray(size)
+        pages, blank = memoryview(self._pages)[:size], memoryview(self._blank)
+        pages[:before] = blank[:before]
         pages[before:end] = data
-        if end > self.program_size:
-            pages += self._blank[: -end % self.program_size]
+        pages[end:] = blank[: size - end]
         try:
             self.device.writeblocks(block, pages, offset - before)
         except OSError as error:

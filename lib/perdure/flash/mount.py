@@ -10,6 +10,7 @@ from perdure.flash.layout import (
     CONFIRMED,
     CONTINUED,
     EVENT,
+    MARK,
     MORE,
     OVERHEAD,
     SPACER,
@@ -243,6 +244,8 @@ def _scan(log: Log, tail: Tail) -> int:
                 changes.append((tag, number, size, key))
             elif tag & 3 == STATE:
                 changes.append((tag, number, body, key))
+            elif tag == MARK and log.horizon < number <= key:
+                log.horizon = number
             if flags & COMMIT and intact:
                 _apply(log, changes)
                 committed = index, began, end, tag << 8 | counter

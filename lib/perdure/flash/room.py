@@ -126,7 +126,8 @@ def _move_horizon(log: "Log") -> "Steps":
     streams = log.streams.by_tag.values()
     states = [stream.state() for stream in streams if stream.stated <= log.horizon]
     # The newest operation counts as torn if it is damaged. A mark takes that place.
-    mark = [(MARK, 0, 0, b"")]
+    # It also tells the next boot of the move, if no header has by then.
+    mark = [(MARK, log.horizon + 1, 0, b"")]
     if stored_size(states + mark) + 1024 * bool(states) > room(log):
         return False
     if states:
