@@ -72,7 +72,7 @@ def test_a_thousand_boots_of_one_event_cost_at_most_100_erases():
 
 
 def test_boots_of_one_event_each_stay_short():
-    flash, most = SimulatedFlash(64), 0
+    flash, most = fresh(64)[0], 0
     for _ in range(400):
         flash.reset_counters()
         store = FlashStore(flash)
