@@ -35,7 +35,7 @@ for default in (
 
 # An RP2 has only about 320 KiB between stock MicroPython and its filesystem.
 left_out = ["__pycache__", "testkit", "survey.py", "salvage.py"]
-left_out += os.getenv("PERDURE_LEAVE_OUT", "").split()  # type: ignore[attr-defined]
+left_out += os.getenv("PERDURE_LEAVE_OUT", "").split()
 folders = ["perdure"]
 for folder in folders:
     for name in sorted(os.listdir("../lib/" + folder)):

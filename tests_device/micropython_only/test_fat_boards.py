@@ -153,6 +153,18 @@ def test_no_journal_is_made_on_flash_that_cannot_be_written_directly():
             assert board.writes() == 0
 
 
+def test_a_volume_that_does_not_span_its_flash_is_not_taken_at_its_word():
+    with board_of("rp2") as board:
+        sector = bytearray(BLOCK)
+        board.flash.readblocks(0, sector)
+        sector[11:13] = b"\0\2"  # As RP2 firmware without a USB drive formats it.
+        board.flash.writeblocks(0, sector)
+        board.chip.reset_counters()
+        with raises(JournalError, "vfs.VfsLfs2.mkfs()"):
+            open_region(16)
+        assert board.writes() == 0
+
+
 def test_a_crash_is_kept_without_a_write_to_the_volume():
     for kind in SMALL:
         with board_of(kind) as board:

@@ -49,8 +49,10 @@ class FatTable:
         end = start + (few or many) * sector
         clusters = (end - self._data) // self._cluster_size
         self._bits = 12 if clusters <= _MAX_FAT12_CLUSTERS else 16
+        # A driver that knows only small sectors puts each in an erase block of its own.
+        # Its volume then seems to be an eighth of the flash, and is laid out otherwise.
         if not (
-            end <= self._size
+            self._size // 2 < end <= self._size
             and 0 < clusters <= _MAX_FAT16_CLUSTERS
             and (clusters + 2) * self._bits <= per_table * sector * 8
         ):
