@@ -1,7 +1,7 @@
 import asyncio
 
 import heap_shortage
-from actor_support import new_system, puppet, tell_all
+from actor_support import Puppet, new_system, puppet, tell_all
 from heap_shortage import Hog
 from perdure import Actor, ActorSystem, Future
 from perdure.toolbox import Toolbox
@@ -36,6 +36,13 @@ def test_a_stop_a_watch_and_a_pipe_in_a_full_heap_take_effect_after_it():
     run_in_a_full_heap(system, 50, stop_and_complete)
     assert sorted(seen) == ["piped", "terminated /user/target"]
     assert system.toolbox.logged[-1].startswith("the heap was full for about")
+
+
+def test_a_system_whose_first_run_is_in_a_full_heap_starts_its_actors_after_it():
+    system, seen = new_system(), []
+    system.spawn(lambda: Puppet(seen)).tell("kept")
+    run_in_a_full_heap(system, 50)
+    assert seen == ["kept"]
 
 
 def test_a_timer_of_fixed_rate_makes_up_for_each_beat_that_a_full_heap_delayed():

@@ -203,8 +203,9 @@ class Dispatcher:
         its large frame would be taken from MicroPython's heap and freed in each slice,
         after which the allocator searches all the garbage anew.
         """
-        # A global costs a search, and a built-in two.
-        ready, signals, type_of, control = self._ready, self._signals, type, Control
+        # A global costs a search, and a built-in two. In pairs, which build no tuple.
+        ready, signals = self._ready, self._signals
+        type_of, control = type, Control
         ticks_ms = self.toolbox.ticks_ms
         started = ticks = ticks_ms()
         cell: Any
