@@ -29,6 +29,7 @@ def restart_or_format(board):
         board.restart()
         return True
     except OSError:
+        board.chip.ioctl(6, 0)  # Even `mkfs` would try to follow a torn boot sector.
         board.format()
         return False
 

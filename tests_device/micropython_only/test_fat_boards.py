@@ -165,6 +165,13 @@ def test_a_volume_that_does_not_span_its_flash_is_not_taken_at_its_word():
         assert board.writes() == 0
 
 
+def test_the_journal_opens_beside_a_boot_sector_that_a_cut_has_changed():
+    with board_of("ffat") as board:
+        assert count(board) == 3
+        board.chip.flip_bit(0, 19, 0)  # The volume now seems larger than its flash.
+        assert count(board) == 6
+
+
 def test_a_crash_is_kept_without_a_write_to_the_volume():
     for kind in SMALL:
         with board_of(kind) as board:

@@ -39,12 +39,12 @@ def open_fat_region(
 ) -> "Region | None":
     """None if the journal is in `folder`, and has to stay there."""
     table = _table_of(flash)
-    if table is None:
-        if has_folder:
-            return None
-        raise JournalError(NEEDS_LITTLEFS)
-    reservation = find_reservation(flash)
+    reservation = flash and find_reservation(flash)
     if reservation is None:
+        if table is None:
+            if has_folder:
+                return None
+            raise JournalError(NEEDS_LITTLEFS)
         if has_folder:
             reservation = _copy_folder(flash, table, folder)
             if reservation is None:
@@ -69,12 +69,11 @@ def open_fat_region(
 
 def mount_state(flash: "Any") -> bool:
     """Mount STATE_MOUNT, if an earlier boot has made room for it."""
-    table = _table_of(flash)
     try:
-        reservation = table and find_reservation(flash)
-        if not (table and reservation):
+        reservation = flash and find_reservation(flash)
+        if reservation is None:
             return False
-        _mount(reservation.claim(table)[1])
+        _mount(reservation.claim(_table_of(flash))[1])
     except JournalError:
         return False  # Opening the journal reports it.
     return True

@@ -64,10 +64,8 @@ class FatTable:
     def clusters(self, first: int, count: int) -> "range":
         """Those that overlap `count` erase blocks from the block `first` on."""
         start = first * BLOCK_SIZE - self._data
-        if start < 0:
-            raise ValueError("the blocks overlap the volume's own tables")
         last = (start + count * BLOCK_SIZE - 1) // self._cluster_size
-        return range(start // self._cluster_size + 2, min(last + 3, self._end))
+        return range(max(start, 0) // self._cluster_size + 2, min(last + 3, self._end))
 
     def entry(self, cluster: int) -> int:
         at, shift = divmod(cluster * self._bits, 8)

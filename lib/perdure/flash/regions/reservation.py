@@ -51,19 +51,32 @@ class Reservation:
     def finish(self) -> None:
         self._flash.writeblocks(self.block, bytes(PAGE_SIZE), PAGE_SIZE)
 
-    def claim(self, table: FatTable) -> "tuple[Extent, Extent]":
-        """The blocks of the journal and of the state, once no file can get them."""
-        clusters = table.clusters(self.block, self.count + EXTRA_BLOCKS)
-        finished = self.is_finished()
-        if not finished:
+    def claim(self, table: "FatTable | None") -> "tuple[Extent, Extent]":
+        """The blocks of the journal and of the state, once no file can get them.
+
+        `table` is None if a cut has damaged the boot sector. The journal still opens.
+        """
+        if not self.is_finished():
             # Also a second time, since a cut may have left its cells marginal.
             self._describe()
+        watched = [(0, 0, 4), (self.block, 0, 4)]
+        clusters = table and table.clusters(self.block, self.count + EXTRA_BLOCKS)
+        if table and clusters:
+            self._mark(table, clusters)
+            watched.append(table.own_byte(clusters[len(clusters) // 2]) + (1,))
+        first = self.block + 1
+        return (
+            Extent(self._flash, first, self.count, watched),
+            Extent(self._flash, first + self.count, STATE_BLOCKS, watched),
+        )
+
+    def _mark(self, table: FatTable, clusters: "range") -> None:
         unmarked = False
         for cluster in clusters:
             entry = table.entry(cluster)
             # A cut in a write of the table can only have set more bits of a mark.
             if entry & table.bad != table.bad:
-                if entry != FREE and finished:
+                if entry != FREE and self.is_finished():
                     raise JournalError(
                         "a file has taken part of the journal's flash. Save the "
                         "journal with `perdure repair`, then run `perdure erase` and "
@@ -72,13 +85,6 @@ class Reservation:
                 unmarked = True
         if unmarked:
             table.mark_bad(clusters)
-        mark = table.own_byte(clusters[len(clusters) // 2])
-        watched = (0, 0, 4), (self.block, 0, 4), mark + (1,)
-        first = self.block + 1
-        return (
-            Extent(self._flash, first, self.count, watched),
-            Extent(self._flash, first + self.count, STATE_BLOCKS, watched),
-        )
 
     def _describe(self) -> None:
         fields = MAGIC, _VERSION, self.is_copy, self.block, self.count
