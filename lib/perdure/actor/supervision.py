@@ -61,9 +61,9 @@ def fail(cell: "Cell", error: BaseException, culprit: "Cell | None" = None) -> N
 def start_again(cell: "Cell", error: BaseException) -> bool:
     """Restart an actor that lacked heap, after a pause and without asking its parent.
 
-    False if it has not got going in `MAX_ATTEMPTS`.
+    False if it has not got going in `MAX_ATTEMPTS`, and nothing else lacks heap.
     """
-    if cell._starved_starts >= MAX_ATTEMPTS:
+    if cell._starved_starts >= MAX_ATTEMPTS and not cell._system._shortage.active:
         return False
     if not cell._state & STARVED:
         cell._state |= STARVED
@@ -204,7 +204,8 @@ class _Restart:
 
     def _pause(self, cell: "Cell") -> None:
         attempts = cell._starved_starts = cell._starved_starts  # Takes its heap now.
-        cell._system._scheduler.after(FIRST_PAUSE_MS << attempts, self._replace, cell)
+        pause_ms = FIRST_PAUSE_MS << min(attempts, MAX_ATTEMPTS - 1)
+        cell._system._scheduler.after(pause_ms, self._replace, cell)
         cell._starved_starts = attempts + 1
 
     def _replace(self, cell: "Cell") -> None:
