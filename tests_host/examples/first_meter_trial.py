@@ -25,7 +25,9 @@ def assert_counts_through_cuts(
     replayed, read = zip(*boots)
     # What one boot replays depends on how long ago the last snapshot was taken.
     assert max(replayed) <= 250, boots
-    assert max(read[9:]) <= 2 * read[9], boots
+    # What it reads depends on what the cut tore, so no single boot is the yardstick.
+    assert max(read[10:]) <= 2 * max(read[:10]), boots
+    assert mean(read[-10:]) <= 1.25 * mean(read[9:19]), boots
     return (
         f"{life}; (events replayed, bytes read) in the tenth boot {boots[9]}, the last "
         f"{boots[-1]}, at most {max(replayed), max(read[1:])}; on average in boots 10 "

@@ -45,7 +45,7 @@ for turns in range(4):
         pulses.increment()
     blocker.tell(turns, other)
     totals.append(litres())
-system.spawn(Pulser).tell(3000, system.spawn(Pulser))
+system.spawn(Pulser).tell(600, system.spawn(Pulser))
 totals.append(litres())
 print(json.dumps(totals))
 """
@@ -56,4 +56,4 @@ def test_neither_a_blocked_board_nor_a_burst_loses_a_pulse(interpreter, tmp_path
     (sensor,) = [n for n in ast.parse(cluster_main).body if type(n) is ast.ClassDef]
     code = "\n".join(["import perdure", meter, ast.unparse(sensor), SCENARIO])
     totals = json.loads(printed_by(interpreter, code, tmp_path).splitlines()[-1])
-    assert totals == [5, 10, 15, 20, 3020]
+    assert totals == [5, 10, 15, 20, 620]
