@@ -66,6 +66,7 @@ class _Follower(Reader):
         self._subscriber = subscriber
         self._live = live
         self._caught_up = False
+        self._told_nr = offset  # Ahead of `_offset`, from which a restart reads again.
 
     def pre_start(self) -> None:
         self.watch(self._subscriber)
@@ -81,15 +82,17 @@ class _Follower(Reader):
     def _fetched(self) -> None:
         batch, self._batch = self._batch, []
         for event in batch:
-            self._subscriber._post(event, self.ref)
+            if event.sequence_nr > self._told_nr:
+                self._subscriber._post(event, self.ref)
+                self._told_nr = event.sequence_nr
         if batch:
             # A full journal does not wait for a follower, which must then be told.
             self._whole = True
             steps = self._once_handled(batch[-1].sequence_nr)
             errand.run(steps, self.ref, "follow " + repr(self._id))
         elif not self._caught_up:
-            self._caught_up = True
             self._subscriber._post(CaughtUp(self._id, self._offset), self.ref)
+            self._caught_up = True
             if not self._live:
                 self.stop()
 
