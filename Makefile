@@ -12,7 +12,11 @@ endif
 .NOTPARALLEL:
 
 test: lint types toolchain
-	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 240
+	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 240 -m "not slow"
+
+.PHONY: test-slow
+test-slow: toolchain
+	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 240 -m slow
 
 demo: toolchain
 	@$(RUN) dev.demo $(if $(SEED),--seed $(SEED))

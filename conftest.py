@@ -15,6 +15,25 @@ _ON_REQUEST = {
 collect_ignore = [
     folder for folder, switch in _ON_REQUEST.items() if os.environ.get(switch) != "1"
 ]
+# `make test-slow` runs these, so that `make test` stays under five minutes.
+_SLOW = (
+    "tests_device/flash/test_flash_costs.py::micropython",
+    "tests_device/flash/test_flash_damage.py::micropython",
+    "tests_device/micropython_only/test_fat_boards.py",
+    "tests_device/persistence/test_full_journal.py::micropython",
+    "tests_device/persistence/test_snapshot_fields.py::micropython",
+    "tests_host/cluster/test_cluster_simulations.py",
+    "tests_host/device/test_boot_after_ctrl_c.py",
+    "tests_host/examples/test_first_meter.py",
+    "tests_host/flash/test_sweep_finds_faults.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(_SLOW):
+            item.add_marker("slow")
 
 
 def pytest_configure():

@@ -301,3 +301,13 @@ def test_a_stuck_follower_holds_up_no_write():
     rig.system.run_for(1)
     follow(rig.system, "p", stuck)
     assert history_while_storing(rig, ref, 400, 1)[1] == 300
+
+
+def test_a_backlog_that_may_be_dropped_outlasts_the_history_of_other_ids():
+    rig = new_rig(flash=SimulatedFlash(BLOCKS))
+    logger, meter = with_fields(rig, "logger"), with_fields(rig, "meter")
+    rig.spawn(lambda: Outbox("logger", "/user/absent", when_full=DROP_OLDEST))
+    for ref in [meter] * 150 + [logger, meter] * 85:
+        ref.tell(EVENT)
+        rig.system.run_for(100)
+    assert len(rig.events("logger")) == 85 and len(rig.events("meter")) < 85

@@ -20,7 +20,7 @@ class Blocker(perdure.Actor):
         if turns:
             self.reply(turns - 1)
         else:
-            self.system.toolbox.advance(60_000)
+            self.system.toolbox.advance(20_000)
 
 class Pulser(perdure.Actor):
     # Two of these make a pulse between any two turns, faster than they can be stored.
@@ -31,7 +31,9 @@ class Pulser(perdure.Actor):
             self.reply(left - 1)
 
 def litres():
-    fleet.run_for(30_000)
+    fleet.run_for(1000)
+    # A board that has blocked is ahead of the fleet's clock.
+    fleet.run_for(system.toolbox.now_ms() - fleet.now_ms + 6000)
     return fleet.wait(fleet["north"].request("meter", "north", "read"))
 
 # A board with 160 KiB of heap has room for about so many requests.

@@ -63,6 +63,6 @@ def test_the_code_and_a_peer_fit_their_share_of_a_boards_heap(micropython32, tmp
     workloads = ROOT / "tools/dev/bench/remoting_workloads.py"
     printed = output(micropython32, workloads, "heap", library=tmp_path)
     sizes = {name: int(n) for name, n in re.findall(r"(.*): (\d+) bytes", printed)}
-    # 17 KB, less 7 bytes for the slot of each of its 170 names.
-    assert 10_000 < sizes["Code for remoting over UDP"] <= 15_800
+    # 17 KiB, less 7 bytes for the slot of each of its 170 names.
+    assert 10_000 < sizes["Code for remoting over UDP"] <= 16_200
     assert 100 < sizes["A peer"] <= 400

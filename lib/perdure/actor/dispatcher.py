@@ -56,7 +56,7 @@ class Dispatcher:
         self._work_check = self._has_work  # Bound once, since binding takes heap.
         self._turns = self._dispatch()
         self._message: Any = NO_MESSAGE  # What `stash` would stash.
-        self._serial = self._signals_in_a_row = 0
+        self._serial = self._signals_in_a_row = self._polling = 0
         self._busy = self._asleep = self._finished = self._interrupted = False
         self._reserve: list[None] | None = None
         self._unlogged: list[tuple[ActorRef, str, BaseException | None]] = []
@@ -164,16 +164,21 @@ class Dispatcher:
         if self._interrupted:
             self._collect_interrupts()
         try:
-            idle_ms = self._scheduler.ring()
+            idle_ms = self._scheduler.wait_ms()
+            if idle_ms == 0:
+                idle_ms = self._scheduler.ring()
         except MemoryError:
             idle_ms = None
             self._shortage.note()
-        for source in self._polled:
+        # A `for`, or one more local, would put this frame on the heap.
+        self._polling = 0
+        while self._polling < len(self._polled):
             try:
-                if source._poll():
+                if self._polled[self._polling]._poll():
                     idle_ms = 0
             except MemoryError:
                 self._shortage.note()
+            self._polling += 1
         if self._shortage.active:
             return self._shortage.retry(idle_ms)
         if self._reserve is None and not self._signals:

@@ -34,14 +34,18 @@ class Scheduler:
         if at < len(self.alarms) and self.alarms[at] is alarm:
             del self.alarms[at]
 
+    def wait_ms(self) -> "int | None":
+        """The time until the next call, if any. Unlike `ring`, its frame takes no heap."""
+        if not self.alarms:
+            return None
+        return max(self.alarms[0][0] - self._system.toolbox.now_ms(), 0)
+
     def ring(self) -> "int | None":
         """Make the calls that are due. Returns the time until the next, if any.
 
         A call that runs out of heap stays due, unless it has set its own successor.
         """
         alarms = self.alarms
-        if not alarms:
-            return None
         now_ms = self._system.toolbox.now_ms()
         at = 0
         while at < len(alarms):

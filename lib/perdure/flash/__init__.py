@@ -16,6 +16,7 @@ _EXPORTS = (
     "*mount ",
     "*room ",
     "*engine ",
+    "*caretaker ",
     "*journal ",
     "store FlashStore ",
 )

@@ -1,6 +1,7 @@
 """The block device, with every change read back and every record checked."""
 
 import struct
+from array import array
 from binascii import crc32
 
 from perdure.flash.layout import (
@@ -30,7 +31,7 @@ from perdure.flash.layout import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterator, Sequence
+    from typing import Any, Iterator
 
     from perdure.flash.layout import Record
 
@@ -183,13 +184,14 @@ class Blocks:
             return count, end
         return None
 
-    def index(self, block: int, count: int, end: int) -> "Sequence[int] | None":
-        """A sealed block's tags, then their offsets; None if they are damaged."""
-        data = self.read(block, self.size - 12 - 4 * count, 4 * count + 4)
-        if crc32(data, self.salt) != SOUND:
+    def index(self, block: int, count: int) -> "Any":
+        """A sealed block's tags and their offsets, as bytes; None if they are damaged."""
+        start = self.size - 12 - 4 * count
+        tags = self.read(block, start, 2 * count)
+        offsets = self.read(block, start + 2 * count, 2 * count + 4)
+        if crc32(offsets, crc32(tags, self.salt)) != SOUND:
             return None
-        fields = struct.unpack_from("<%dH" % (2 * count), data)
-        return fields if max(fields[count:]) < end else None
+        return tags, offsets
 
     def records(self, block: int, offset: int, stop: int) -> "Iterator[Record]":
         """The sound records between two offsets. Damage shows as their absence.
@@ -275,8 +277,9 @@ class Filling:
         self.end = START
         # The largest record that still fits, leaving room for one more index entry.
         self.space = blocks.size - START - 16
-        self.tags: "list[int]" = []
-        self.offsets: "list[int]" = []
+        # Arrays, since a block can have 200 runs and a used heap no hole for such lists.
+        self.tags = array("H")
+        self.offsets = array("H")
         # Whether the next program is the first of an operation.
         self.beginning = False
         self._unwritten = b""
@@ -314,6 +317,12 @@ class Filling:
 
     def seal(self) -> None:
         salt, count = self.blocks.salt, len(self.tags)
-        index = struct.pack("<%dH" % (2 * count), *(self.tags + self.offsets))
-        footer = checked(index, salt) + pack_trailer(count, self.end, salt)
-        self.blocks.program(self.block, self.blocks.size - len(footer), footer)
+        tags = bytes(self.tags)  # Every port is little-endian.
+        rest = checked(bytes(self.offsets), crc32(tags, salt))
+        rest += pack_trailer(count, self.end, salt)
+        start = self.blocks.size - len(rest)
+        if len(tags) < _CHUNK // 2:
+            self.blocks.program(self.block, start - len(tags), tags + rest)
+        else:
+            self.blocks.program(self.block, start - len(tags), tags)
+            self.blocks.program(self.block, start, rest)

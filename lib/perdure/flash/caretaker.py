@@ -54,7 +54,7 @@ class Caretaker(Actor):
     def _warn(self, warning: "JournalNearlyFull", largest: str) -> None:
         what = (
             "is nearly full: %d of %d bytes cannot be deleted, and %r holds the most. "
-            "Give its actor snapshot_fields, let its outbox catch up, or enlarge the "
+            "Let its outbox catch up, give its actor snapshot_fields, or enlarge the "
             "journal." % (warning.used_bytes, warning.capacity_bytes, largest)
         )
         self.system._log(self.ref, what, None)

@@ -140,7 +140,7 @@ def _copy(log: "Log", source: int, target: Filling) -> bool:
     for record in log.blocks.records(source, start, log.ends[source]):
         if log.streams.is_live(record):
             offset, end, flags, tag, link, note, number, body = record
-            continues = target.tags[-1:] == [tag]
+            continues = len(target.tags) > 0 and target.tags[-1] == tag
             if end - offset > target.space + 4 * continues:
                 if offset > START:
                     log.starts[source] = offset

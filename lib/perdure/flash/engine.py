@@ -342,7 +342,7 @@ class Engine:
             streams = log.streams.by_tag.values()
             largest = max(streams, key=Stream.held_bytes).name if streams else ""
             self._warned = True
-            self.warn(JournalNearlyFull(held, limit), largest)
+            self.warn(JournalNearlyFull(held, max(held, limit)), largest)
 
 
 def _size_of(items: "list[Item]") -> int:
@@ -355,7 +355,8 @@ def _needs_mark(log: "Log") -> bool:
 
 def _full(log: "Log", stream: "Stream", size: int) -> JournalFull:
     return JournalFull(
-        "no room for %d bytes of %r (it holds %d of the %d bytes that are live). Save a "
-        "snapshot and delete old events, or enlarge the region."
+        "no room for %d bytes of %r (it holds %d of the %d bytes that are live). If an "
+        "outbox is behind, let it catch up. If not, save a snapshot and delete old "
+        "events, as snapshot_fields does, or enlarge the region."
         % (size, stream.name, stream.held_bytes(), quota.held_bytes(log))
     )

@@ -8,6 +8,7 @@ A block that may be taken next always bears a label. One that has none was being
 when the power failed, and `settling` erases it.
 """
 
+import struct
 from array import array
 
 from perdure.flash.blocks import BlockFailed, Filling
@@ -33,7 +34,7 @@ from perdure.persistence.errors import JournalError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterator, Sequence
+    from typing import Any, Iterator
 
     from perdure.flash.blocks import Blocks
     from perdure.flash.layout import Item, Record, Steps
@@ -124,25 +125,24 @@ class Log:
 
     def runs(self, block: int, wanted: int = ANY_TAG) -> "list[tuple[int, int, int]]":
         """The tag, start and stop of a block's runs of records, or of those wanted."""
-        tags: "Sequence[int]"
-        offsets: "Sequence[int]"
         first = self.starts.get(block, START)
         if block == self.head.block:
             tags, offsets, end = self.head.tags, self.head.offsets, self.head.end
         else:
             count, end = self.run_counts[block], self.ends[block]
-            index = self.blocks.index(block, count, end) if count else None
+            index = self.blocks.index(block, count) if count else None
             if not index:
                 return [(ANY_TAG, first, end)]
-            tags, offsets = index[:count], index[count:]
+            if wanted != ANY_TAG and struct.pack("<H", wanted) not in index[0]:
+                return []
+            tags, offsets = array("H", index[0]), array("H", index[1])
         runs = []
-        if wanted == ANY_TAG or wanted in tags:
-            for at, tag in enumerate(tags):
-                if tag == wanted or wanted == ANY_TAG:
-                    stop = offsets[at + 1] if at + 1 < len(tags) else end
-                    start = max(offsets[at], first)
-                    if start < stop:
-                        runs.append((tag, start, stop))
+        for at, tag in enumerate(tags):
+            if tag == wanted or wanted == ANY_TAG:
+                stop = min(offsets[at + 1], end) if at + 1 < len(tags) else end
+                start = max(offsets[at], first)
+                if start < stop:
+                    runs.append((tag, start, stop))
         return runs
 
     def walk(

@@ -214,7 +214,7 @@ def _records(
 ) -> "list[tuple[int, Record]]":
     trailer = blocks.trailer(block)
     stop = trailer[1] if trailer else blocks.size
-    if trailer and trailer[0] and not blocks.index(block, *trailer):
+    if trailer and trailer[0] and not blocks.index(block, trailer[0]):
         result.notes.append("block %d has a flawed index" % block)
     if log and block == log.head.block:
         stop = log.head.end

@@ -194,7 +194,8 @@ class Claims:
         offsets = [entry[0] for entry in (self._saved or {}).values()]
         unwanted = min(offsets + [self._unwanted_to])
         unneeded = min([reader._offset for reader in self.readers] + [unwanted])
-        expendable = min(self.covered_to, self._held_after())
+        # A backlog that may be dropped is not marked: mere history must go before it.
+        expendable = min(offsets + [self.covered_to, self._held_after()])
         if not (self._covered_is_known or self._outbox_is_new):
             return unneeded, self._mark
         # Where deleting keeps pace, a mark would only cost a write for each snapshot.

@@ -29,6 +29,7 @@ with FlashedBoard("esp32", int(sys.argv[2]), int(sys.argv[3])) as board:
             exec(main.read(), {"__name__": "__main__"})
     # The system, its region and its store, under whatever name packing gave them.
     held = sys.modules["perdure.device"].__dict__.values()
-    print(*[each[1].name for each in held if type(each) is tuple and len(each) == 3])
+    triples = [each for each in held if type(each) is tuple and len(each) == 3]
+    print(*[each[1].name for each in triples if hasattr(each[0], "spawn")])
     print(sys.modules["perdure"].__file__, "perdure-journal" in os.listdir("/"))
 print("\n".join(board.printed))
