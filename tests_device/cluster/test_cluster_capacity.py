@@ -1,9 +1,12 @@
 """A member keeps within its limits and its free heap, and idle actors make way."""
 
+import gc
+import sys
+
 from cluster_simulation import Ledger, shared_stores
 from cluster_support import Tally, ask, new_fleet
 from perdure import PENDING
-from perdure.cluster import AttemptsExhausted, RequestFailed, eviction, placement
+from perdure.cluster import AttemptsExhausted, RequestFailed
 from perdure.device import InterruptCounter
 from perdure.testkit import ScriptedStore
 from support import raises
@@ -26,14 +29,16 @@ class Heap:
     """Within a `with`, the cluster sees `free()` bytes free."""
 
     def __init__(self, free):
-        self.free = free
+        self.mem_free = free
+
+    def collect(self):
+        pass
 
     def __enter__(self):
-        self.real = placement._has_heap
-        placement._has_heap = eviction._has_heap = lambda size: self.free() >= size
+        sys.modules["perdure.cluster"].gc = self
 
     def __exit__(self, *exception):
-        placement._has_heap = eviction._has_heap = self.real
+        sys.modules["perdure.cluster"].gc = gc
 
 
 def test_31_the_persistent_actor_that_has_been_idle_longest_makes_way():

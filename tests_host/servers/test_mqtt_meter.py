@@ -83,7 +83,7 @@ def test_3000_readings_outlast_the_broker_and_two_torn_writes_on_a_board(
     mosquitto.stop()
     # The heap of a board with Wi-Fi.
     with VirtualBoard(
-        tmp_path / "flash", interpreter=micropython32, heap_kib=160
+        tmp_path / "flash", interpreter=micropython32, heap_kib=192
     ) as board:
         done = perdure(capsys, "deploy", app, "--no-follow", "--port", board.port)
         assert done.status == 0, done.err

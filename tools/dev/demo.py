@@ -57,6 +57,8 @@ class Tally:
         line = board.read_line(timeout_s)
         if line is None:
             return False
+        if line.startswith("perdure: little space is free"):
+            return self.read(board, timeout_s)  # The library's source takes much flash.
         reading = _READING.fullmatch(line)
         if reading is None:
             rest = iter(lambda: board.read_line(0.5), None)
