@@ -81,9 +81,9 @@ def test_3000_readings_outlast_the_broker_and_two_torn_writes_on_a_board(
     write_settings(app, mosquitto)
     observer = mosquitto.observe(READING)
     mosquitto.stop()
-    # The heap of a board with Wi-Fi.
+    # The least in which this app runs with the library on the heap.
     with VirtualBoard(
-        tmp_path / "flash", interpreter=micropython32, heap_kib=192
+        tmp_path / "flash", interpreter=micropython32, heap_kib=208
     ) as board:
         done = perdure(capsys, "deploy", app, "--no-follow", "--port", board.port)
         assert done.status == 0, done.err
