@@ -108,7 +108,7 @@ def test_flash_asks_about_a_journal_and_then_hands_the_board_to_its_boot_rom(
         pico.mpremote("mkdir", "perdure-journal")
         arguments = "flash", image, "--port", pico.port, "--drive", drive
         refused = perdure(capsys, *arguments)
-        assert "has a journal in /perdure-journal" in refused.err
+        assert "has a journal, which this would erase" in refused.err
         assert (refused.status, pico.resets) == (1, 0)
         threading.Thread(target=show_drive_after_the_reset, daemon=True).start()
         written = perdure(capsys, *arguments, "--erase-journal")

@@ -1,9 +1,9 @@
 """Takes the library down its deepest paths at the first boot, and recovers later."""
 
 import os
-import sys
 
 import perdure
+from perdure.device import flash_store
 from perdure.persistence import PersistentActor, Retention
 
 EVENTS = 40
@@ -61,5 +61,6 @@ if "perdure-crashes.jsonl" not in os.listdir():
         system.run_until_idle()
     hoarder.tell("fail")
     system.run_until_idle()
-    print("has compacted:", "perdure.flash.compaction" in sys.modules)
+    # Each block has held events of the keeper, so only compaction can have freed it.
+    print("has compacted:", sum(flash_store().usage().erase_counts) > 16)
 print("done")
