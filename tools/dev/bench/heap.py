@@ -119,7 +119,7 @@ def main() -> int:
     for form in ".mpy", ".py":
         with tempfile.TemporaryDirectory() as folder:
             installed = install(build, Path(folder), form == ".mpy")
-            heap_kib = 200
+            heap_kib = 240
             while (left_kib := free_kib(build, installed, heap_kib)) is not None:
                 print(f"From {form} in {heap_kib} KiB: {left_kib} free", flush=True)
                 heap_kib -= 8
