@@ -59,8 +59,9 @@ class Blocks:
         # Not a set, which MicroPython corrupts if the heap runs out as it grows.
         self.worn: "list[int]" = []
         # Not bytes, since a board hashes each new slice of those.
-        self._blank = bytearray(b"\xff" * max(_CHUNK, program_size))
-        self._pages = bytearray(2 * max(_CHUNK, program_size))
+        self._blank = bytearray(b"\xff" * 2 * max(_CHUNK, program_size))
+        # One buffer for all programs, since a used heap may have no hole for two pages.
+        self._pages = memoryview(bytearray(self._blank))
 
     def read(self, block: int, offset: int, length: int) -> "Any":
         data = bytearray(length)
@@ -80,31 +81,26 @@ class Blocks:
         self, block: int, offset: int, data: bytes, begins: bool = False
     ) -> None:
         """If `data` begins an operation, a cut hides no more than a spacer covers."""
-        while data:
-            # A page at a time, since a used heap may have no hole for more.
-            size = _CHUNK - offset % _CHUNK if len(data) > _CHUNK else _CHUNK
-            if begins:
-                size, begins = FIRST_PROGRAM, False
-            piece, data = data[:size], data[size:]
+        while True:
+            size = FIRST_PROGRAM if begins else 2 * _CHUNK - offset % _CHUNK
+            piece = data[:size] if len(data) > size else data
             self.program_blindly(block, offset, piece)
             found = self.read(block, offset, len(piece))
             if found != piece:
                 # Zeros are not wear, but the spacer of a second mount.
                 raise BlockFailed(block, None if any(found[:2]) else OSError(EIO))
-            offset += size
+            if piece is data:
+                return
+            data, offset, begins = data[size:], offset + size, False
 
     def program_blindly(self, block: int, offset: int, data: bytes) -> None:
+        """`data` lies within two chunks."""
         # A chip programs whole pages; 0xFF leaves the other bytes as they are.
         before = offset % self.program_size
         end = before + len(data)
-        size = end + -end % self.program_size
-        # The same buffer each time, since a used heap may have no hole for two pages.
-        if size > len(self._pages):
-            self._pages = bytearray(size)
-        pages, blank = memoryview(self._pages)[:size], memoryview(self._blank)
-        pages[:before] = blank[:before]
+        pages = self._pages[: end + -end % self.program_size]
+        self._pages[:] = self._blank
         pages[before:end] = data
-        pages[end:] = blank[: size - end]
         try:
             self.device.writeblocks(block, pages, offset - before)
         except OSError as error:
