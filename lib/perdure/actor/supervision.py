@@ -1,5 +1,7 @@
 """What happens between an actor's failure and its parent's decision taking effect."""
 
+import gc
+
 from perdure.actor.cell import ENDING, FAILED, STARTING, STARVED, STOPPING, SUSPENDED
 from perdure.actor.messages import ActorKilled
 from perdure.actor.watch import unwatch
@@ -19,6 +21,7 @@ ESCALATE = "escalate"
 # What runs out of heap is tried this often, after pauses that double: 20 s in all.
 MAX_ATTEMPTS = 11
 FIRST_PAUSE_MS = 10
+_FULL_BELOW_BYTES = 8192
 
 
 class ActorInitializationError(Exception):
@@ -69,6 +72,11 @@ def start_again(cell: "Cell", error: BaseException) -> bool:
         cell._state |= STARVED
         fail(cell, error)
     return True
+
+
+def _heap_is_full() -> bool:
+    gc.collect()
+    return hasattr(gc, "mem_free") and gc.mem_free() < _FULL_BELOW_BYTES
 
 
 def fail_to_start(cell: "Cell", error: BaseException) -> None:
@@ -205,8 +213,10 @@ class _Restart:
     def _pause(self, cell: "Cell") -> None:
         attempts = cell._starved_starts = cell._starved_starts  # Takes its heap now.
         pause_ms = FIRST_PAUSE_MS << min(attempts, MAX_ATTEMPTS - 1)
+        # The last attempt is kept for a heap that is not full even without this actor.
+        counts = attempts < MAX_ATTEMPTS - 1 or not _heap_is_full()
         cell._system._scheduler.after(pause_ms, self._replace, cell)
-        cell._starved_starts = attempts + 1
+        cell._starved_starts = attempts + counts
 
     def _replace(self, cell: "Cell") -> None:
         from perdure.actor import lifecycle
