@@ -196,8 +196,8 @@ def main() -> int | str:
     print(build)
     with tempfile.TemporaryDirectory() as folder:
         library = loopback.compile_library(Path(folder))
-        on_heap = loopback.MicroPython(build, library, 140)
-        in_rom = loopback.MicroPython(build, library, 92, in_rom=True)
+        on_heap = loopback.MicroPython(build, library, 180)
+        in_rom = loopback.MicroPython(build, library, 100, in_rom=True)
         try:
             for way, board, retention in (
                 ("Code on the heap, from .mpy, with retention", on_heap, True),
