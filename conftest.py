@@ -19,13 +19,17 @@ collect_ignore = [
 _SLOW = (
     "tests_device/flash/test_flash_costs.py::micropython",
     "tests_device/flash/test_flash_damage.py::micropython",
+    "tests_device/flash/test_flash_failures.py::micropython",
     "tests_device/micropython_only/test_fat_boards.py",
+    "tests_device/micropython_only/test_reserved_files.py",
     "tests_device/persistence/test_full_journal.py::micropython",
     "tests_device/persistence/test_snapshot_fields.py::micropython",
     "tests_host/cluster/test_cluster_simulations.py",
     "tests_host/device/test_boot_after_ctrl_c.py",
     "tests_host/examples/test_first_meter.py",
     "tests_host/flash/test_sweep_finds_faults.py",
+    "tests_host/lib/test_stack_depth.py",
+    "tests_host/tools/deploy/test_deploy_interrupted.py",
 )
 
 

@@ -23,7 +23,7 @@ def test_a_cut_anywhere_in_a_small_log_loses_nothing():
 
 
 def test_a_cut_among_writes_of_several_blocks_loses_nothing():
-    assert Sweep(2, 16, 24_000, one_in=200 if MICROPYTHON else 50).run() > 150
+    assert Sweep(2, 16, 24_000, one_in=130 if MICROPYTHON else 50).run() > 150
 
 
 def test_a_cut_while_expendable_events_make_way_loses_nothing_else():
