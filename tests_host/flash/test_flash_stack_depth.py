@@ -1,5 +1,6 @@
 """A flash store beneath a real actor keeps within 16 library frames."""
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -48,7 +49,9 @@ def gauge():
         package = importlib.import_module("perdure." + layer)
         for found in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
             importlib.import_module(found.name)
+    gc.disable()  # It would close old generators on top of whatever is running.
     yield Gauge()
+    gc.enable()
     sys.setprofile(None)
 
 

@@ -1,5 +1,6 @@
 """A Pico's stack holds about 31 frames, and users' code needs its share of them."""
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -77,10 +78,13 @@ def test_at_most_16_library_frames_and_8_beneath_a_hook(name, monkeypatch):
         name for name in dir(module) if name[:5] == "test_" and "power" not in name
     ]
     for test in [getattr(module, name) for name in names]:
+        # A collection closes old systems' generators, on top of whatever is running.
+        gc.disable()
         sys.setprofile(gauge)
         try:
             test()
         finally:
             sys.setprofile(None)
+            gc.enable()
     assert 0 < len(gauge.deepest) <= 16, " ".join(gauge.deepest)
     assert len(gauge.beneath_a_hook) <= 8, " ".join(gauge.beneath_a_hook)
