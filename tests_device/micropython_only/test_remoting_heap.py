@@ -31,9 +31,13 @@ def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
         return min([heap_after(1) for _ in range(boots)])
 
     heap_after(10)
-    early = lowest_heap(12)
-    heap_after(70)
-    assert lowest_heap(36) - early < 1100  # One 16-byte block a boot would be more.
+    # A leak shows in both spans. A word that looks like a pointer keeps one host, once.
+    lows = [lowest_heap(12)]
+    for _ in range(2):
+        heap_after(70)
+        lows.append(lowest_heap(36))
+    # One 16-byte block a boot would be more.
+    assert min(lows[1] - lows[0], lows[2] - lows[1]) < 1100
 
 
 def test_sending_a_datagram_copies_it_once():

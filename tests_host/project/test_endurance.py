@@ -14,7 +14,8 @@ def test_100_000_messages_across_two_tick_wraps_lose_no_heap(micropython32):
 
 
 def test_a_leak_shows_in_both_figures(micropython32):
-    life = live(20_000, leak_every=18)
+    # With room for the leak, which would otherwise end the run.
+    life = live(20_000, leak_every=12, heap_kib=200)
     assert lost(life.free) > MOST_LOST_BYTES
     assert lost(life.largest_block) > MOST_LOST_BYTES
 

@@ -23,10 +23,12 @@ class Life:
     largest_block: list[int]
 
 
-def live(messages: int, leak_every: int = 0) -> Life:
+def live(messages: int, leak_every: int = 0, heap_kib: int = 160) -> Life:
     with tempfile.TemporaryDirectory() as folder:
         flash = str(Path(folder, "flash"))
-        printed = printed_on_micropython(_APP, "live", messages, flash, leak_every)
+        printed = printed_on_micropython(
+            _APP, "live", messages, flash, leak_every, heap_kib=heap_kib
+        )
     counts = result_in(printed)
     blocks = re.findall(r"max free sz: (\d+)", printed)
     return Life(

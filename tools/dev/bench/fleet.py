@@ -260,6 +260,8 @@ def _works(board: loopback.MicroPython, main: Path, rounds: int = 10) -> bool:
                     crowd.kill(asker)
                     kinds = {"far": _Echo}
                     (peers[batch % 7],) = crowd.members([asker.name], kinds=kinds)
+                    # A request to the peer that was killed would fail as in doubt.
+                    crowd.run_for(1.2)
             site.check_board()
         except (Failed, ClusterError, TimeoutError) as error:
             print(f"  {board.heap_kib} KiB: {error}", flush=True)
