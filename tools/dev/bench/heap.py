@@ -1,132 +1,124 @@
-"""The smallest heap in which an app runs, and what each service of a board adds."""
+"""Finds the smallest heap in which an app lives its whole life.
 
-import json
-import shutil
+`perdure deploy` puts the app on the 32-bit virtual board, and `boot()` starts it.
+"""
+
+import argparse
+import contextlib
+import functools
 import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from dev.environment import ROOT
-from dev.mip_package import compile_packages, find_compiler
-from perdure_tools.board import VirtualBoard
+from dev.bench import heap_lives
+from dev.bench.heap_board import Deployed, LifeFailed, deploy
+from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import Interpreter, find_builds
 
-# Enough events to wrap its journal, and a failure, so that late modules load too.
-_APP = """
-import gc, perdure
-from perdure.persistence import PersistentActor, Retention
+# The tests hold each life to its budget, and the search starts from it.
+HEAP_BUDGET_KIB = {"meter": 144, "mqtt": 196, "member": 196}
+# What `perdure deploy` may put on a Pico's filesystem for the meter.
+FILES_BUDGET_KIB = 516
 
-class Logger(PersistentActor):
-    persistence_id = "logger"
-    retention = Retention(snapshot_every=100)
-    count = 0
-
-    def receive_command(self, command):
-        if command == "fail":
-            raise ValueError("on purpose")
-        self.persist(bytes(200), self.on_stored)
-
-    def on_stored(self, event):
-        self.count += 1
-        self.reply(self.count)
-
-    def receive_recover(self, event):
-        self.count += 1
-
-    def snapshot_state(self):
-        return self.count
-
-    def receive_snapshot(self, snapshot):
-        self.count = snapshot.data
-
-system = perdure.boot(journal_kib=96)
-logger = system.spawn(Logger)
-for number in range(1, 601):
-    if number == 300:
-        logger.tell("fail")
-    reply = logger.ask("log", 60_000)
-    while reply.poll() is perdure.PENDING:
-        system.run_for(0)
-    assert reply.poll() == number
-gc.collect()
-print("free", gc.mem_free())
-"""
-_BOOT = """
-import gc, perdure
-from perdure.persistence import PersistentActor
-# The table of names grows in steps of several KiB. One is taken first.
-for number in range(700):
-    hasattr(gc, "name %%d" %% number)
-gc.collect()
-before = gc.mem_alloc()
-system = perdure.boot(journal_kib=96)
-%s
-system.run_for(5)
-gc.collect()
-print("held", gc.mem_alloc() - before)
-"""
-# The settings, or None for no file, and what the app does.
-_SERVICES: dict[str, tuple[dict[str, int] | None, str]] = {
-    "boot()": (None, ""),
-    "and settings": ({}, ""),
-    "and settings with a watchdog": ({"watchdog_ms": 8000}, ""),
-    "and an InterruptCounter's code": (None, "perdure.device.InterruptCounter"),
-    "and the crash log": (None, "system.toolbox.log('a crash', ValueError())"),
+_LIVES: dict[str, type[heap_lives.Life]] = {
+    "meter": heap_lives.Meter,
+    "mqtt": heap_lives.MqttMeter,
+    "member": heap_lives.Member,
 }
+_STEP_KIB = 4
+_LEAST_KIB, _MOST_KIB = 32, 512
+# Fragmentation can fail a heap that is larger than one that passed.
+_PASSES_IN_A_ROW = 3
 
 
-def install(build: Interpreter, folder: Path, compiled: bool) -> Path:
-    """A flash file with the library and the app on it."""
-    package = ROOT / "package.json"
-    if compiled:
-        compile_packages(find_compiler() or "mpy-cross", folder)
-        package = folder / "package.json"
-    (folder / "main.py").write_text(_APP)
-    with VirtualBoard(folder / "installed.flash", interpreter=build) as board:
-        board.mpremote("mip", "install", package.as_posix())
-        board.mpremote("cp", folder / "main.py", ":")
-        return board.flash_path
+@dataclass(frozen=True)
+class Trial:
+    """An app that is deployed, and can live any number of lives from its first boot."""
+
+    life: heap_lives.Life
+    deployed: Deployed
+
+    def live(self, heap_kib: int, show_log: bool = False) -> None:
+        """Raises `LifeFailed` unless the whole life passes."""
+        with self.deployed.boot(heap_kib) as app:
+            try:
+                self.life.live(app)
+            finally:
+                if show_log:
+                    print(*app.log, sep="\n")
 
 
-def free_kib(build: Interpreter, installed: Path, heap_kib: int) -> int | None:
-    """What the app leaves of this heap, or None if it runs out."""
-    flash = shutil.copy(installed, installed.with_name("running.flash"))
-    with VirtualBoard(flash, interpreter=build, heap_kib=heap_kib) as board:
-        found = board.wait_for(r"^free (\d+)|^(?!ValueError)\w+(Error|Timeout)", 200)
-    return int(found[1]) // 1024 if found[1] else None
+@contextlib.contextmanager
+def trial_of(name: str, build: Interpreter) -> Iterator[Trial]:
+    with contextlib.ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), name)
+        folder.mkdir()
+        life = _LIVES[name](folder, cleanup)
+        yield Trial(life, deploy(build, folder, folder.with_suffix(".flash")))
 
 
-def _print_services(build: Interpreter, installed: Path) -> None:
-    main, settings_file = map(installed.with_name, ("main.py", "perdure.json"))
-    for service, (settings, code) in _SERVICES.items():
-        main.write_text(_BOOT % code)
-        settings_file.write_text(json.dumps(settings))
-        files = [main] if settings is None else [main, settings_file]
-        flash = shutil.copy(installed, installed.with_name("running.flash"))
-        with VirtualBoard(flash, interpreter=build) as board:
-            board.mpremote("cp", *files, ":")
-            board.cut_power()
-            board.power_on()
-            held = int(board.wait_for(r"held (\d+)")[1])
-        print(f"{held / 1024:.1f} KiB: {service}", flush=True)
+def smallest_kib(passes: Callable[[int], bool], hint_kib: int) -> int:
+    """A size that passes, as do the next two, while the one below it fails."""
+    passes = functools.cache(passes)
+    kib, stride = hint_kib - hint_kib % _STEP_KIB, _STEP_KIB
+    # Strides double until a size fails, and then the gap is halved.
+    while kib - stride >= _LEAST_KIB and passes(kib - stride):
+        kib, stride = kib - stride, stride * 2
+    while (stride := stride // 2) >= _STEP_KIB:
+        if kib - stride >= _LEAST_KIB and passes(kib - stride):
+            kib -= stride
+    while not all(passes(kib + n * _STEP_KIB) for n in range(_PASSES_IN_A_ROW)):
+        kib += _STEP_KIB
+        if kib > _MOST_KIB:
+            raise CommandError(f"the life fails even in {_MOST_KIB} KiB")
+    return kib
 
 
-def main() -> int:
-    build = find_builds().get(32)
+def _passes(name: str, trial: Trial, show_log: bool, heap_kib: int) -> bool:
+    began, failure = time.monotonic(), None
+    try:
+        trial.live(heap_kib, show_log)
+    except LifeFailed as error:
+        failure = f"fails: {error}"
+    took_s = time.monotonic() - began
+    print(f"  {name} in {heap_kib} KiB, {took_s:.0f} s: {failure or 'ok'}", flush=True)
+    return failure is None
+
+
+def _measure(name: str, build: Interpreter, args: argparse.Namespace) -> bool:
+    with trial_of(name, build) as trial:
+        print(f"{name}: deploy takes {trial.deployed.files_kib} KiB of the filesystem")
+        passes = functools.partial(_passes, name, trial, args.log)
+        if args.heap:
+            return all([passes(kib) for kib in args.heap])
+        kib = smallest_kib(passes, args.start or HEAP_BUDGET_KIB[name])
+        print(f"{name}: the smallest heap is {kib} KiB", flush=True)
+        return True
+
+
+def main() -> int | str:
+    parser = argparse.ArgumentParser(prog="make bench-heap", description=__doc__)
+    parser.add_argument("apps", nargs="*", help=f"some of: {', '.join(_LIVES)}")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument(
+        "--heap", metavar="KIB", type=int, nargs="+", help="try only these sizes"
+    )
+    size.add_argument("--start", metavar="KIB", type=int, help="search from this size")
+    parser.add_argument("--log", action="store_true", help="show the board's log")
+    args, build = parser.parse_args(), find_builds().get(32)
+    if unknown := set(args.apps) - set(_LIVES):
+        parser.error(f"there is no app {min(unknown)!r}. Try {', '.join(_LIVES)}")
     if build is None:
-        sys.exit("This benchmark needs 32-bit MicroPython.")
+        return "This benchmark needs 32-bit MicroPython: run `perdure setup`."
     print(f"The virtual board, on {build}")
-    for form in ".mpy", ".py":
-        with tempfile.TemporaryDirectory() as folder:
-            installed = install(build, Path(folder), form == ".mpy")
-            heap_kib = 240
-            while (left_kib := free_kib(build, installed, heap_kib)) is not None:
-                print(f"From {form} in {heap_kib} KiB: {left_kib} free", flush=True)
-                heap_kib -= 8
-            print(f"From {form} in {heap_kib} KiB: out of memory")
-            if form == ".mpy":
-                _print_services(build, installed)
-    return 0
+    try:
+        passed = [_measure(name, build, args) for name in args.apps or _LIVES]
+    except CommandError as error:
+        return str(error)
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":

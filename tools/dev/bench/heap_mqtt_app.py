@@ -1,0 +1,49 @@
+"""The water meter example, with a topic on which it is told to fail and to stop.
+
+It is the main.py of `heap_lives.MqttMeter`, and the example's own is water_meter.py.
+"""
+
+import water_meter as example  # type: ignore[import-not-found]
+from machine import Pin  # type: ignore[import-not-found]
+
+import perdure
+
+failures: "list[Exception]" = []
+
+
+def show(litres: int, leak: bool) -> None:
+    if failures:
+        raise failures.pop()
+    print("litres", litres)
+
+
+class Operator(perdure.Actor):
+    def pre_start(self) -> None:
+        self.system.mqtt.subscribe("operator", self.ref, qos=0)
+
+    def receive(self, message: "perdure.mqtt.MqttMessage") -> None:
+        if message.payload == b"stop":
+            self.system.shutdown()
+        else:
+            failures.append(ValueError("on purpose"))
+            print("will fail")
+
+
+def main() -> None:
+    """The example's `main`, in its order, with the `Operator` added."""
+    system = perdure.boot()
+    supervised = perdure.backoff_on_stop(lambda: example.WaterMeter(show), 1000, 60_000)
+    meter = system.spawn(supervised, "meter", mailbox_size=4)
+    from perdure.device import InterruptCounter
+
+    pin = Pin(example.PULSE_PIN, Pin.IN, Pin.PULL_UP)
+    InterruptCounter(meter).attach(pin, Pin.IRQ_FALLING)
+    from home_assistant import report  # type: ignore[import-not-found]
+
+    report(system, example.WaterMeter.persistence_id, example.LEAK_LITRES)
+    system.spawn(Operator)
+    system.run_forever()
+    print("stopped")
+
+
+main()
