@@ -1,32 +1,11 @@
-"""What can go wrong between an actor and its storage."""
+"""The errors of recovery. `perdure.errors` has those that any store raises."""
 
-
-class PersistenceError(Exception):
-    """The root of every persistence error."""
-
-
-class JournalError(PersistenceError):
-    """The journal broke, or the outcome of a write is unknown."""
-
-
-class SequenceMismatch(JournalError):
-    """A write does not follow what is stored. Nothing of it was stored."""
-
-
-class WriteRejected(JournalError):
-    """A write was certainly not stored, and the journal is otherwise well."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-
-class JournalFull(WriteRejected):
-    """There is no room. Deleting events or snapshots makes some."""
-
-
-class SnapshotError(PersistenceError):
-    """A snapshot could not be saved, loaded or deleted."""
+from perdure.errors import JournalError as JournalError  # SHIM
+from perdure.errors import JournalFull as JournalFull  # SHIM
+from perdure.errors import PersistenceError as PersistenceError  # SHIM
+from perdure.errors import SequenceMismatch as SequenceMismatch  # SHIM
+from perdure.errors import SnapshotError as SnapshotError  # SHIM
+from perdure.errors import WriteRejected as WriteRejected  # SHIM
 
 
 class CorruptSnapshot(SnapshotError):
