@@ -4,7 +4,7 @@ from collections import OrderedDict, namedtuple
 from perdure import codec
 from perdure.codec import CodecError, UnknownClass, decode, encode
 from perdure.testkit.virtual_toolbox import Random
-from support import raises
+from support.checks import raises
 
 # The stored format. Every interpreter and every release reads and writes these.
 GOLDEN = [

@@ -10,13 +10,13 @@ from perdure.cluster import (
 from perdure.nats import NatsClient, NatsPlacementLock, NatsProvider, NatsTransport
 from perdure.remote import RemoteExtensionId
 from perdure.testkit import VirtualToolbox
-from support import raises
+from support.checks import raises
 
 
 def offline(servers="127.0.0.1"):
     system = ActorSystem(VirtualToolbox(quiet=True))
     client = NatsClient(system, servers)
-    client._link_up = lambda: False
+    client.link_up = lambda: False
     return system, client
 
 

@@ -1,7 +1,7 @@
 import asyncio
 
 from perdure import PENDING, Future, failed, ready
-from support import raises
+from support.checks import raises
 
 
 def test_ready_and_failed_futures_give_their_outcome_at_every_poll():

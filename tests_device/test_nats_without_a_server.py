@@ -1,10 +1,10 @@
 from perdure import ActorSystem
-from perdure._tcp import parse_url
+from perdure._io.tcp import parse_url
 from perdure.nats import NatsClient, NatsJournal, NatsOutbox, NatsUnavailable
 from perdure.nats.jetstream import token, untoken
 from perdure.persistence import JournalError
 from perdure.testkit import VirtualToolbox
-from support import raises
+from support.checks import raises
 
 SCHEMES = ("nats", 4222), ("tls", 4443)
 
@@ -14,7 +14,7 @@ def offline_client(**options):
     system = ActorSystem(VirtualToolbox(quiet=True))
     client = NatsClient(system, "127.0.0.1", **options)
     client.attempts = []
-    client._link_up = lambda: client.attempts.append(system.toolbox.now_ms())
+    client.link_up = lambda: client.attempts.append(system.toolbox.now_ms())
     return system, client
 
 
@@ -145,7 +145,7 @@ def test_bytes_are_framed_alike_however_they_are_cut():
         _, client = offline_client(max_message_bytes=2048)
         seen = []
         client.subscribe("a", seen.append)
-        stream = client._stream = Stream()
+        stream = client.stream = Stream()
         stream.left, stream.size, client._talk = sent, size, client._converse()
         client._need = next(client._talk)
         while client._read():

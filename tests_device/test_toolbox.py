@@ -3,7 +3,7 @@ import time
 from perdure import Toolbox
 from perdure.testkit import VirtualToolbox
 from perdure.toolbox import TICKS_MASK
-from support import raises
+from support.checks import raises
 
 
 def test_the_clock_runs_on_when_ticks_wrap():

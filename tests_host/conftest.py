@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from board_scripts import ROOT
 from perdure_tools.board import VirtualBoard
 from perdure_tools.toolchain.interpreters import CPYTHON, find_builds
+from support.board_scripts import ROOT
 
 _builds = functools.cache(find_builds)
 

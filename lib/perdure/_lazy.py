@@ -59,10 +59,12 @@ def unload(package: str, names: str) -> None:
 
 
 def _module(package: str, name: str) -> "Any":
-    return tidily(__import__, package + "." + name, None, None, ("__name__",))
+    return with_gc_threshold(
+        __import__, package + "." + name, None, None, ("__name__",)
+    )
 
 
-def tidily(function: "Any", *arguments: object) -> "Any":
+def with_gc_threshold(function: "Any", *arguments: object) -> "Any":
     """Call `function` with frequent collections, so that what it keeps lies together.
 
     MicroPython collects only when the heap is full, and never moves anything. Modules

@@ -19,8 +19,11 @@ MAX_DEPTH = 32
 _OBJECT = b"\xd8\x1b"
 _TUPLE = b"\xd9\xf4\x70"
 
-# Class or name -> perdure._classes.Registration. Most apps never need that module.
-_registered: "dict[object, Any]" = {}
+_MAX_NAME = 64
+_BUILT_IN = (int, float, str, bytes, bytearray, list, tuple, dict, set, BaseException)
+
+# Each registration stands here twice: by its class, and by its name.
+_registered: "dict[object, Registration]" = {}
 
 
 class CodecError(ValueError):
@@ -29,6 +32,98 @@ class CodecError(ValueError):
 
 class UnknownClass(CodecError):
     """The bytes are sound, but name a class or version that this program lacks."""
+
+
+class Registration:
+    """How one registered class is taken apart, upgraded and rebuilt."""
+
+    def __init__(
+        self,
+        cls: type,
+        name: "str | None",
+        version: int,
+        upgrades: "Upgrades | None",
+        fields: "tuple[str, ...] | None",
+    ) -> None:
+        if not isinstance(cls, type):
+            raise TypeError("register() takes a class, not %r" % (cls,))
+        if name is None:
+            name = cls.__name__
+        if type(name) is not str or not 0 < len(name) <= _MAX_NAME:
+            raise ValueError("a class's name is 1 to %d characters" % _MAX_NAME)
+        if type(version) is not int or version < 1:
+            raise ValueError("the version of %r must be 1 or more" % name)
+        if fields is None and (issubclass(cls, _BUILT_IN) or hasattr(cls, "__slots__")):
+            raise ValueError(
+                "%r keeps values outside its attribute dict; "
+                "name them with fields=(...)" % name
+            )
+        self.name = name
+        self._cls = cls
+        self.version = version
+        self._upgrades = upgrades or {}
+        self._fields = fields
+
+    def enter(self) -> None:
+        cls, registered = self._cls, _registered
+        if cls in registered and registered[cls].name != self.name:
+            raise ValueError(
+                "%s is already registered as %r" % (cls.__name__, registered[cls].name)
+            )
+        if self.name in registered:
+            rival = registered[self.name]._cls
+            # The same definition run again, as from the REPL, replaces its old self.
+            if _full_name(rival) != _full_name(cls):
+                raise ValueError("%r already names %s" % (self.name, _full_name(rival)))
+            del registered[rival]
+        registered[cls] = registered[self.name] = self
+
+    def take_apart(self, instance: object) -> "list[Any]":
+        try:
+            if self._fields is None:
+                # MicroPython's __dict__ is a read-only view, hence the copy.
+                fields = dict(instance.__dict__)
+            else:
+                fields = {name: getattr(instance, name) for name in self._fields}
+                # Checked now, or only a recovery would find it.
+                twin = self._cls(**fields)
+                for name, value in fields.items():
+                    if [getattr(twin, name)] != [value]:
+                        raise ValueError("its constructor changes %r" % name)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise CodecError("cannot store a %r: %s" % (self.name, error))
+        return [self.name, self.version, fields]
+
+    def rebuild(self, version: int, fields: "dict[str, Any]") -> object:
+        if version > self.version:
+            raise UnknownClass(
+                "%r was stored as version %d by newer firmware; this knows up to %d"
+                % (self.name, version, self.version)
+            )
+        try:
+            while version < self.version:
+                if version not in self._upgrades:
+                    raise LookupError("no upgrade is registered")
+                fields = self._upgrades[version](fields)
+                version += 1
+            if self._fields is not None:
+                return self._cls(**fields)
+            instance: object = object.__new__(self._cls)
+            for name, value in fields.items():
+                object.__setattr__(instance, name, value)
+            return instance
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise UnknownClass(
+                "cannot restore %r from version %d: %r" % (self.name, version, error)
+            )
+
+
+def _full_name(cls: type) -> str:
+    return "%s.%s" % (getattr(cls, "__module__", ""), cls.__name__)
 
 
 def register(
@@ -44,9 +139,7 @@ def register(
     An instance's attributes are stored and restored without calling `__init__`,
     unless `fields` names the ones to store and to pass back to the constructor.
     """
-    from perdure._classes import Registration
-
-    Registration(cls, name, version, upgrades, fields).enter(_registered)
+    Registration(cls, name, version, upgrades, fields).enter()
 
 
 def unregister(cls: type) -> None:
@@ -55,12 +148,21 @@ def unregister(cls: type) -> None:
         del _registered[_registered.pop(cls).name]
 
 
+def registered_version(name: str) -> "int | None":
+    """The current version of the class that is registered under `name`, if any."""
+    return _registered[name].version if name in _registered else None
+
+
 def encode(
     value: object,
-    _take_apart: "Callable[[Any], Any] | None" = None,
-    _versions: "dict[str, int] | None" = None,
+    take_apart: "Callable[[Any], Any] | None" = None,
+    versions: "dict[str, int] | None" = None,
 ) -> bytes:
-    """The bytes of `value`, or `CodecError` if it would not come back the same."""
+    """The bytes of `value`, or `CodecError` if it would not come back the same.
+
+    `take_apart` may give [name, version, fields] for an object of an unregistered class.
+    `versions` is given the version of each registered class that is met, by name.
+    """
     out = bytearray()
     # The rest of the current container, and of those that it lies in.
     todo: Any = iter((value,))
@@ -108,10 +210,11 @@ def encode(
             else:
                 if kind in _registered:
                     items = _registered[kind].take_apart(item)
-                    if _versions is not None:  # Persistence's, to date its snapshots.
-                        _versions[items[0]] = items[1]
-                elif _take_apart:  # Remoting's, for refs.
-                    items = _take_apart(item)
+                    if versions is not None:
+                        name, version, _ = items
+                        versions[name] = version
+                elif take_apart:
+                    items = take_apart(item)
                 if not items:
                     raise CodecError(
                         "cannot store a value of type %s; use None, bool, int, float, "
@@ -165,12 +268,8 @@ def _shortest_float(value: float) -> bytes:
     return struct.pack(">d", value)
 
 
-def decode(data: bytes) -> "Any":
-    """The value in `data`, or `CodecError`."""
-    return _decode(data, _rebuild)
-
-
-def _rebuild(name: str, version: int, fields: "dict[str, Any]") -> object:
+def rebuild(name: str, version: int, fields: "dict[str, Any]") -> object:
+    """An instance of a registered class, upgraded from `version`."""
     if name not in _registered:
         raise UnknownClass(
             "class %r is not registered; give it to codec.register()" % name
@@ -178,7 +277,10 @@ def _rebuild(name: str, version: int, fields: "dict[str, Any]") -> object:
     return _registered[name].rebuild(version, fields)
 
 
-def _decode(data: bytes, rebuild: "Callable[[str, int, Any], object]") -> "Any":
+def decode(
+    data: bytes, rebuild: "Callable[[str, int, Any], object]" = rebuild
+) -> "Any":
+    """The value in `data`, or `CodecError`. `rebuild` makes each object in it."""
     size = len(data)
     if size > MAX_SIZE:
         raise _too_large("read")

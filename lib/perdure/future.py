@@ -85,6 +85,14 @@ class Future(Generic[T]):
         value: T = self._value
         return value
 
+    def done(self) -> bool:
+        """Whether it has its outcome. Unlike `poll`, this runs no generator."""
+        return self._value is not PENDING
+
+    def exception(self) -> "BaseException | None":
+        """The error with which it has failed, if it has."""
+        return self._error
+
     def set_result(self, value: "T") -> bool:
         """Complete with `value`. False if already complete: the first outcome stays."""
         if value is PENDING:
@@ -155,7 +163,7 @@ class Future(Generic[T]):
             if loop:
                 loop.cur_task = task
 
-    def _listen(self, listener: "Callable[[], object]") -> "list[Any] | None":
+    def listen(self, listener: "Callable[[], object]") -> "list[Any] | None":
         """Call `listener` once, when polling this pending future again is worthwhile.
 
         Returns the list to remove it from in order to cancel. Returns None if a
@@ -180,7 +188,7 @@ class Future(Generic[T]):
         return self._wait()
 
     def __await__(self) -> "Generator[Any, None, T]":
-        from perdure._asyncio import outcome_of
+        from perdure._io.asyncio_bridge import outcome_of
 
         waiting: Any = outcome_of(self)
         steps: Generator[Any, None, T] = (

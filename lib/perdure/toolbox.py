@@ -1,10 +1,10 @@
-"""Everything that actors get from the outside: time, chance, sleep and the console."""
+"""Everything that actors get from the outside: time, randomness, sleep and the console."""
 
 import os
 import sys
 import time
 
-from perdure._sleep import Sleeper
+from perdure._io.sleep import Sleeper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,6 +59,10 @@ class Toolbox:
     def random_bytes(self, count: int) -> bytes:
         return bytes(os.urandom(count))
 
+    def redact(self, text: str) -> str:
+        """`text` without the secrets of the settings. Only `boot()`'s toolbox has any."""
+        return text
+
     def log(self, text: str, error: "BaseException | None" = None) -> None:
         """Print one line, and the error's traceback if there is one."""
         print("perdure:", text, file=_sys.stderr)
@@ -78,7 +82,7 @@ class Toolbox:
         self, ms: "int | None", has_work: "Callable[[], object]"
     ) -> "Awaitable[None]":
         """The same as `sleep`, while other asyncio tasks run."""
-        from perdure._asyncio import begin_sleep
+        from perdure._io.asyncio_bridge import begin_sleep
 
         return begin_sleep(self, _capped(ms), has_work)
 

@@ -1,7 +1,7 @@
-from actor_support import new_system, puppet, subscriber, tell_all
 from perdure import PENDING, AskTimeout, DeadLetter, Failure, Future, PoisonPill, failed
 from perdure.testkit import Probe
-from support import raises
+from support.actors import new_system, puppet, subscriber, tell_all
+from support.checks import raises
 
 
 def test_ask_gives_the_first_reply_and_later_ones_are_dead_letters():
@@ -10,7 +10,7 @@ def test_ask_gives_the_first_reply_and_later_ones_are_dead_letters():
     future = ref.ask(lambda actor: (actor.reply(None), actor.reply(2)))
     assert future.poll() is PENDING
     assert [letter.message for letter in dead.take()] == [2]
-    assert future.poll() is None and system._scheduler.alarms == []
+    assert future.poll() is None and system.scheduler.alarms == []
 
 
 def test_ask_times_out_even_if_the_receiver_raised():
@@ -59,7 +59,7 @@ def test_a_waiting_future_is_not_polled():
 
     system.pipe(Future(steps()), probe.ref)
     probe.expect()
-    assert system._work() is None
+    assert system.run_slice() is None
     promise.set_result("done")
     probe.expect("done")
 

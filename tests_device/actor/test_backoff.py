@@ -1,7 +1,7 @@
-from actor_support import Puppet, is_stopped, new_system, subscriber, tell_all
 from perdure import DeadLetter, PoisonPill, backoff_on_failure, backoff_on_stop
 from perdure.testkit import Probe
-from support import raises
+from support.actors import Puppet, is_stopped, new_system, subscriber, tell_all
+from support.checks import raises
 
 
 def supervised(backoff, random_factor=0, seed=0):

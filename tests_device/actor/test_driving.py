@@ -1,7 +1,7 @@
 import asyncio
 
-from actor_support import Puppet, new_system, puppet
 from perdure import ActorSystem, Toolbox
+from support.actors import Puppet, new_system, puppet
 
 
 def run_beside(system, task):

@@ -1,6 +1,6 @@
-from actor_support import Puppet, is_stopped, new_system, puppet, subscriber, tell_all
 from perdure import Actor, DeadLetter, ExtensionId, PoisonPill, UnhandledMessage
-from support import raises
+from support.actors import Puppet, is_stopped, new_system, puppet, subscriber, tell_all
+from support.checks import raises
 
 
 class Alarm:

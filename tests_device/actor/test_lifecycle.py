@@ -1,4 +1,5 @@
-from actor_support import (
+from perdure import Actor, AskTimeout, DeadLetter, PoisonPill, Terminated
+from support.actors import (
     Puppet,
     Traced,
     child_of,
@@ -10,8 +11,7 @@ from actor_support import (
     subscriber,
     tell_all,
 )
-from perdure import Actor, AskTimeout, DeadLetter, PoisonPill, Terminated
-from support import raises
+from support.checks import raises
 
 
 def test_stopping_goes_message_children_hook_mailbox_watchers():
@@ -110,7 +110,7 @@ def test_a_hierarchy_200_deep_starts_restarts_and_stops():
     tell_all(system, top, ValueError())
     assert len(refs) == 400
     tell_all(system, top, PoisonPill)
-    assert not any(ref._is_alive() for ref in refs)
+    assert not any(ref.is_alive() for ref in refs)
 
 
 def test_shutdown_stops_everything_and_fails_what_is_still_asked():

@@ -1,14 +1,3 @@
-from actor_support import (
-    Puppet,
-    child_of,
-    drain,
-    inside,
-    is_stopped,
-    new_system,
-    puppet,
-    subscriber,
-    tell_all,
-)
 from perdure import (
     RESUME,
     Actor,
@@ -19,7 +8,18 @@ from perdure import (
     UnhandledMessage,
 )
 from perdure.testkit import Probe
-from support import raises
+from support.actors import (
+    Puppet,
+    child_of,
+    drain,
+    inside,
+    is_stopped,
+    new_system,
+    puppet,
+    subscriber,
+    tell_all,
+)
+from support.checks import raises
 
 
 def test_tell_never_runs_the_receiver_inline_and_keeps_the_order():

@@ -1,4 +1,6 @@
-from actor_support import (
+from perdure import DeadLetter, PoisonPill, StashError
+from perdure.testkit import Probe
+from support.actors import (
     Puppet,
     inside,
     new_system,
@@ -6,9 +8,7 @@ from actor_support import (
     subscriber,
     tell_all,
 )
-from perdure import DeadLetter, PoisonPill, StashError
-from perdure.testkit import Probe
-from support import raises
+from support.checks import raises
 
 
 class Gate(Puppet):

@@ -1,14 +1,3 @@
-from actor_support import (
-    Puppet,
-    Traced,
-    child_of,
-    drain,
-    inside,
-    is_stopped,
-    new_system,
-    puppet,
-    tell_all,
-)
 from perdure import (
     ESCALATE,
     RESTART,
@@ -19,7 +8,18 @@ from perdure import (
     AllForOne,
     OneForOne,
 )
-from support import raises
+from support.actors import (
+    Puppet,
+    Traced,
+    child_of,
+    drain,
+    inside,
+    is_stopped,
+    new_system,
+    puppet,
+    tell_all,
+)
+from support.checks import raises
 
 
 def family(strategy, *names):
@@ -128,7 +128,7 @@ def test_an_actor_that_cannot_start_is_stopped():
     for factory in Broken, lambda: 1 // 0, lambda: "no actor":
         assert is_stopped(system, system.spawn(factory, "b"))
     assert seen == ["c new", "c pre_start", "c post_stop"]
-    assert system._scheduler.alarms == []
+    assert system.scheduler.alarms == []
     assert system.toolbox.logged[0] == "/user/b could not start: OSError: no sensor"
     assert "not an Actor" in system.toolbox.logged[2]
 

@@ -1,6 +1,6 @@
-from actor_support import inside, new_system, puppet, subscriber, tell_all
 from perdure import DeadLetter, PoisonPill
-from support import raises
+from support.actors import inside, new_system, puppet, subscriber, tell_all
+from support.checks import raises
 
 DAY_MS = 86_400_000
 
@@ -67,7 +67,7 @@ def test_restart_and_stop_cancel_timers():
         ref.tell(ending)
         system.toolbox.advance(10)
         system.run_for(100)
-        assert seen == [] and system._scheduler.alarms == []
+        assert seen == [] and system.scheduler.alarms == []
         assert system.event_stream.dead_letter_count == 0
 
 

@@ -1,4 +1,13 @@
-from cluster_support import (
+from perdure import PENDING, Actor
+from perdure.cluster import (
+    ActivationTerminated,
+    AttemptsExhausted,
+    PidCache,
+    RequestFailed,
+)
+from perdure.cluster.identity_lookup import rendezvous
+from support.checks import raises
+from support.clusters import (
     Solo,
     Tally,
     ask,
@@ -8,15 +17,6 @@ from cluster_support import (
     new_fleet,
     owned_by,
 )
-from perdure import PENDING, Actor
-from perdure.cluster import (
-    ActivationTerminated,
-    AttemptsExhausted,
-    PidCache,
-    RequestFailed,
-)
-from perdure.cluster.identity_lookup import rendezvous
-from support import raises
 
 
 def test_28_kind_and_identity_name_one_actor_until_it_stops():

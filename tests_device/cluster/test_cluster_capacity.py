@@ -3,13 +3,13 @@
 import gc
 import sys
 
-from cluster_simulation import Ledger, shared_stores
-from cluster_support import Tally, ask, new_fleet
 from perdure import PENDING
 from perdure.cluster import AttemptsExhausted, RequestFailed
 from perdure.device import InterruptCounter
 from perdure.testkit import ScriptedStore
-from support import raises
+from support.checks import raises
+from support.cluster_simulation import Ledger, shared_stores
+from support.clusters import Tally, ask, new_fleet
 
 
 def ledgers(kind=Ledger, **options):

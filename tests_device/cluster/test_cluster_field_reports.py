@@ -2,9 +2,9 @@
 
 import errno
 
-from cluster_support import ask, hosts, listen, new_fleet, owned_by
 from perdure.cluster import TOPIC_KIND, Topology
 from perdure.testkit import Probe
+from support.clusters import ask, hosts, listen, new_fleet, owned_by
 
 
 def test_protoactor_go_799_a_join_amid_requests_leaves_one_activation_each():

@@ -5,12 +5,12 @@ The owners and the hash were worked out with hashlib alone, and the CBOR with cb
 
 from binascii import hexlify, unhexlify
 
-from cluster_support import Solo, member
 from perdure import codec
 from perdure.cluster import MemberList, RequestFailed, SeedProvider
 from perdure.cluster.identity_lookup import rendezvous
 from perdure.testkit import Probe
-from support import raises
+from support.checks import raises
+from support.clusters import Solo, member
 
 OWNERS = (
     ("tally", "2027", "board-1"),

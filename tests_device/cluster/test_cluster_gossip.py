@@ -1,9 +1,9 @@
 from struct import unpack_from
 
-from cluster_support import listen, new_fleet
 from perdure import codec
 from perdure.cluster import GossipUpdate
-from support import raises
+from support.checks import raises
+from support.clusters import listen, new_fleet
 
 
 def datagrams_of(node):

@@ -1,4 +1,3 @@
-from cluster_support import KEY, HandProvider, Part, Solo, Tally, new_fleet, raiser
 from perdure import PENDING, Extension, ExtensionId, Future, failed
 from perdure.cluster import (
     TOPIC_KIND,
@@ -27,7 +26,8 @@ from perdure.cluster import (
 )
 from perdure.remote import RemoteExtensionId
 from perdure.testkit import SimulatedNetwork
-from support import raises
+from support.checks import raises
+from support.clusters import KEY, HandProvider, Part, Solo, Tally, new_fleet, raiser
 
 
 def with_parts(gossip=None, pub_sub=None, **cues):

@@ -1,7 +1,7 @@
-from cluster_support import ask, hosts, new_fleet, owned_by
 from perdure import PENDING, Future, failed, ready
 from perdure.cluster import AttemptsExhausted, PlacementLock
-from support import raises
+from support.checks import raises
+from support.clusters import ask, hosts, new_fleet, owned_by
 
 LEASE_MS = 20_000
 

@@ -1,9 +1,9 @@
 """The limit is lowered to 8 here, as 64 members take seconds. The soak has all 64."""
 
-from cluster_support import logged
-from member_limit_simulation import Overfull
 from perdure.cluster import Gossiper, RequestFailed
-from support import raises
+from support.checks import raises
+from support.clusters import logged
+from support.member_limit_simulation import Overfull
 
 
 class limit_of:

@@ -1,8 +1,8 @@
-from cluster_support import ask, hosts, listen, logged, new_fleet, owned_by
 from perdure import PENDING, Terminated
 from perdure.cluster import TOPIC_KIND, Topology
 from perdure.remote import RemoteExtensionId
 from perdure.testkit import Probe
+from support.clusters import ask, hosts, listen, logged, new_fleet, owned_by
 
 
 def views(fleet):

@@ -1,7 +1,7 @@
 """Members that were given one name."""
 
-import namesake_simulation
-from cluster_support import logged, new_fleet
+from support import namesake_simulation
+from support.clusters import logged, new_fleet
 
 
 def test_23_the_newer_namesake_stays_whichever_seed_it_asks():

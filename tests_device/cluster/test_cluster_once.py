@@ -1,12 +1,12 @@
 """A request runs once at most, whoever reboots, and its error says whether it may have."""
 
-from cluster_simulation import Ledger, shared_stores
-from cluster_support import ask, logged, new_fleet, owned_by
 from perdure import PENDING, Actor, AskTimeout
 from perdure.cluster import ClusterError
 from perdure.device import InterruptCounter
 from perdure.testkit import ScriptedStore
-from support import raises
+from support.checks import raises
+from support.cluster_simulation import Ledger, shared_stores
+from support.clusters import ask, logged, new_fleet, owned_by
 
 KINDS, AT_A = {"tally": Ledger}, {"tally": lambda _: "a"}
 

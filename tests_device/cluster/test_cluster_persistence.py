@@ -1,9 +1,9 @@
-from cluster_simulation import Ledger, shared_stores
-from cluster_support import ask, hosts, logged, new_fleet, owned_by
 from perdure.cluster import ClusterError, RequestFailed
 from perdure.persistence import MAX_SEQUENCE_NR
 from perdure.testkit import ScriptedStore
-from support import raises
+from support.checks import raises
+from support.cluster_simulation import Ledger, shared_stores
+from support.clusters import ask, hosts, logged, new_fleet, owned_by
 
 KINDS = {"tally": Ledger}
 

@@ -1,4 +1,3 @@
-from cluster_support import Solo, hosts, logged, new_fleet, owned_by
 from perdure import Actor
 from perdure.actor.cell import HELD
 from perdure.cluster import (
@@ -9,7 +8,8 @@ from perdure.cluster import (
     RequestFailed,
 )
 from perdure.testkit import Probe
-from support import raises
+from support.checks import raises
+from support.clusters import Solo, hosts, logged, new_fleet, owned_by
 
 ON_A = owned_by("a", kind=TOPIC_KIND)
 
@@ -26,7 +26,7 @@ def publish(fleet, message, topic=ON_A, name="b"):
 
 
 def topic_actor(fleet):
-    return fleet["a"].system.find("/user/virtual/%s:%s" % (TOPIC_KIND, ON_A))._actor
+    return fleet["a"].system.find("/user/virtual/%s:%s" % (TOPIC_KIND, ON_A)).actor
 
 
 def test_44_every_subscriber_gets_each_message_once_and_in_order():

@@ -1,11 +1,11 @@
 """Nothing runs or arrives twice or out of turn, and what is remembered stays bounded."""
 
-from cluster_support import logged, new_fleet, owned_by
 from perdure import Actor
 from perdure.cluster import TOPIC_KIND, ClusterIdentity, RequestFailed
 from perdure.cluster.backlog import Backlog
 from perdure.testkit import Probe
-from support import raises
+from support.checks import raises
+from support.clusters import logged, new_fleet, owned_by
 
 AT_A = {"tally": lambda _: "a"}
 TOPIC = owned_by("a", "ab", TOPIC_KIND)

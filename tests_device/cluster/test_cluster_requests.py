@@ -1,4 +1,3 @@
-from cluster_support import Tally, ask, logged, new_fleet, owned_by
 from perdure import PENDING, Actor, codec
 from perdure.cluster import (
     AttemptsExhausted,
@@ -8,7 +7,8 @@ from perdure.cluster import (
     identity_lookup,
 )
 from perdure.testkit import Probe
-from support import raises
+from support.checks import raises
+from support.clusters import Tally, ask, logged, new_fleet, owned_by
 
 ON_A, ON_B = owned_by("a", "ab"), owned_by("b", "ab")
 

@@ -1,4 +1,3 @@
-from cluster_support import HandProvider, Part, Solo, member, owned_by, raiser
 from perdure.cluster import (
     ClusterError,
     ClusterEvent,
@@ -7,7 +6,8 @@ from perdure.cluster import (
     StartupMode,
 )
 from perdure.remote import BlockListProvider
-from support import raises
+from support.checks import raises
+from support.clusters import HandProvider, Part, Solo, member, owned_by, raiser
 
 B, C = member("b"), member("c")
 

@@ -1,7 +1,7 @@
 import json
 
 from perdure.device.settings import SettingsError, load
-from support import raises, temporary_folder
+from support.checks import raises, temporary_folder
 
 KEY = "a key of 16 bytes"
 

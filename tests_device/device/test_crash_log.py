@@ -3,7 +3,7 @@ import os
 from perdure import Actor, ActorSystem
 from perdure.device.crashes import FILE_NAME, CrashLog, parse
 from perdure.device.toolbox import DeviceToolbox
-from support import temporary_folder
+from support.checks import temporary_folder
 
 HOUR_MS = 3_600_000
 

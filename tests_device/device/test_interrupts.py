@@ -1,8 +1,8 @@
-from counting_app import Counter
 from perdure import Actor, Kill
 from perdure.device import InterruptCounter, InterruptOverflow, InterruptQueue
 from perdure.testkit import Rig
-from support import raises
+from support.checks import raises
+from support.counting_app import Counter
 
 
 def listener(rig, on_message=lambda actor, message: None):

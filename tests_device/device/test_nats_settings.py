@@ -1,7 +1,7 @@
 import json
 
 from perdure.device.settings import SettingsError, load
-from support import raises, temporary_folder
+from support.checks import raises, temporary_folder
 
 SECRET = "a secret of 20 bytes"
 SERVERS = ["nats://10.0.0.5:4222", "nats://Barn.local"]

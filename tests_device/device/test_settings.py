@@ -1,5 +1,5 @@
 from perdure.device.settings import SettingsError, load
-from support import raises, temporary_folder
+from support.checks import raises, temporary_folder
 
 FULL = """{
   "board": "pico_w",

@@ -1,9 +1,9 @@
 """Ctrl-C can part any two steps of the library. A shutdown must end all the same."""
 
-from counting_app import Counter, add
 from perdure.persistence.store_actor import StoreActor
 from perdure.testkit import Rig
-from support import raises
+from support.checks import raises
+from support.counting_app import Counter, add
 
 
 def test_a_request_that_was_queued_and_never_begun_does_not_hold_up_a_shutdown():

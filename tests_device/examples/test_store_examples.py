@@ -1,7 +1,7 @@
-from example_support import load_example
 from perdure import PENDING
 from perdure.testkit import check_journal
-from persistence_support import records
+from support.examples import load_example
+from support.persistence import records
 
 
 def test_the_store_with_ready_futures_conforms():

@@ -1,6 +1,6 @@
-from example_support import load_example
 from perdure.persistence import JournalError, JournalFull
 from perdure.testkit import Rig, sweep_power_cuts
+from support.examples import load_example
 
 Valve = load_example("valve")["Valve"]
 

@@ -1,7 +1,7 @@
-from example_support import load_example
 from perdure.device import InterruptCounter
 from perdure.persistence import WriteRejected
 from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
+from support.examples import load_example
 
 example = load_example("water_meter")
 PAUSE_MS = example["PAUSE_MS"]

@@ -1,6 +1,17 @@
 """The store contracts, every kind of device, and the stated limits."""
 
-from flash_model import (
+from perdure import PENDING
+from perdure.flash import FlashStore, engine
+from perdure.persistence import (
+    JournalError,
+    PersistentRepr,
+    SnapshotError,
+    SnapshotMetadata,
+    WriteRejected,
+)
+from perdure.testkit import SimulatedFlash, check_journal, check_snapshot_store
+from support.checks import raises
+from support.flash_model import (
     MAX,
     Traffic,
     WriteOnceFlash,
@@ -16,17 +27,6 @@ from flash_model import (
     save,
     write,
 )
-from perdure import PENDING
-from perdure.flash import FlashStore, engine
-from perdure.persistence import (
-    JournalError,
-    PersistentRepr,
-    SnapshotError,
-    SnapshotMetadata,
-    WriteRejected,
-)
-from perdure.testkit import SimulatedFlash, check_journal, check_snapshot_store
-from support import raises
 
 
 class Rebooting:

@@ -2,7 +2,11 @@
 
 import gc
 
-from flash_model import (
+from perdure import PENDING
+from perdure.flash import FlashStore
+from perdure.testkit import SimulatedFlash
+from support.checks import MICROPYTHON, temporary_folder
+from support.flash_model import (
     LATEST,
     MAX,
     Traffic,
@@ -16,10 +20,6 @@ from flash_model import (
     save,
     write,
 )
-from perdure import PENDING
-from perdure.flash import FlashStore
-from perdure.testkit import SimulatedFlash
-from support import MICROPYTHON, temporary_folder
 
 EVENT = bytes(range(32))
 

@@ -1,6 +1,15 @@
 """Damage to acknowledged data is reported, and harms no other id."""
 
-from flash_model import (
+from perdure.flash import FlashStore
+from perdure.persistence import (
+    CorruptSnapshot,
+    JournalError,
+    PersistentActor,
+    SnapshotError,
+)
+from perdure.testkit import PowerCut, Rig, SimulatedFlash
+from support.checks import MICROPYTHON, raises
+from support.flash_model import (
     Dice,
     Traffic,
     churn,
@@ -18,15 +27,6 @@ from flash_model import (
     save,
     write,
 )
-from perdure.flash import FlashStore
-from perdure.persistence import (
-    CorruptSnapshot,
-    JournalError,
-    PersistentActor,
-    SnapshotError,
-)
-from perdure.testkit import PowerCut, Rig, SimulatedFlash
-from support import MICROPYTHON, raises
 
 
 class Recorder(PersistentActor):

@@ -1,11 +1,20 @@
 """Errors and Ctrl-C inside the device, and blocks that wear out."""
 
-from flash_model import Traffic, churn, copy_of, fresh, head_of, observe, replay, write
-from flash_ordeal import Ordeal
 from perdure.flash import FlashStore
 from perdure.persistence import JournalError, SnapshotError, WriteRejected
 from perdure.testkit import SimulatedFlash
-from support import raises
+from support.checks import raises
+from support.flash_model import (
+    Traffic,
+    churn,
+    copy_of,
+    fresh,
+    head_of,
+    observe,
+    replay,
+    write,
+)
+from support.flash_ordeal import Ordeal
 
 
 def test_a_write_outlasts_a_passing_error_from_the_device():

@@ -3,11 +3,11 @@
 import struct
 from binascii import crc32
 
-from flash_model import Dice, churn, copy_of, fresh, overwrite, replay, write
 from perdure.flash import FlashStore
 from perdure.persistence import JournalError
 from perdure.testkit import SimulatedFlash
-from support import raises
+from support.checks import raises
+from support.flash_model import Dice, churn, copy_of, fresh, overwrite, replay, write
 
 
 def assert_refused(flash, reason):

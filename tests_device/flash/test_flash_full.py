@@ -1,6 +1,11 @@
 """A full region, and the warning before it."""
 
-from flash_model import (
+from perdure.flash import FlashStore, JournalNearlyFull
+from perdure.flash.layout import BEGIN, COMMIT, MARK
+from perdure.persistence import JournalFull, PersistentActor, SnapshotError
+from perdure.testkit import Rig, SimulatedFlash
+from support.checks import raises
+from support.flash_model import (
     LATEST,
     churn,
     copy_of,
@@ -14,12 +19,7 @@ from flash_model import (
     save,
     write,
 )
-from flash_ordeal import Ordeal
-from perdure.flash import FlashStore, JournalNearlyFull
-from perdure.flash.layout import BEGIN, COMMIT, MARK
-from perdure.persistence import JournalFull, PersistentActor, SnapshotError
-from perdure.testkit import Rig, SimulatedFlash
-from support import raises
+from support.flash_ordeal import Ordeal
 
 
 def test_190_events_of_1000_bytes_fit_and_stay_readable():

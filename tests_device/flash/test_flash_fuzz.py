@@ -2,8 +2,13 @@
 
 import struct
 
-from flash_fuzz import Fuzzer
-from flash_model import (
+from perdure.flash import FlashStore, layout
+from perdure.flash.survey import survey
+from perdure.persistence import JournalError, PersistentRepr, SnapshotError
+from perdure.testkit import SimulatedFlash
+from support.checks import MICROPYTHON, raises
+from support.flash_fuzz import Fuzzer
+from support.flash_model import (
     Dice,
     finish,
     fresh,
@@ -14,11 +19,6 @@ from flash_model import (
     save,
     write,
 )
-from perdure.flash import FlashStore, layout
-from perdure.flash.survey import survey
-from perdure.persistence import JournalError, PersistentRepr, SnapshotError
-from perdure.testkit import SimulatedFlash
-from support import MICROPYTHON, raises
 
 
 def fuzz(seed, how, rounds):

@@ -3,8 +3,19 @@
 import hashlib
 from binascii import hexlify
 
-from flash_golden import CONTENTS, EXPENDABLE_TO, contents, image, registered_classes
-from flash_model import (
+from perdure.flash import FlashStore
+from perdure.flash.survey import survey
+from perdure.persistence import JournalFull
+from perdure.testkit import PowerCut
+from support.checks import MICROPYTHON
+from support.flash_golden import (
+    CONTENTS,
+    EXPENDABLE_TO,
+    contents,
+    image,
+    registered_classes,
+)
+from support.flash_model import (
     WriteOnceFlash,
     churn,
     copy_of,
@@ -16,12 +27,7 @@ from flash_model import (
     replay,
     write,
 )
-from flash_sweep import ALL_TEARS
-from perdure.flash import FlashStore
-from perdure.flash.survey import survey
-from perdure.persistence import JournalFull
-from perdure.testkit import PowerCut
-from support import MICROPYTHON
+from support.flash_sweep import ALL_TEARS
 
 SHA256 = {
     "golden-v1": b"4d295422afae304f09f7cf17b80a61207b0fc0362ecba4a83a3869af9cb4c8d1",

@@ -1,10 +1,10 @@
 """Cells that a cut leaves half programmed or half erased read anew at each boot."""
 
-from flash_model import Dice, churn, copy_of, fresh, replay, write
 from perdure.flash import FlashStore
 from perdure.testkit import PowerCut
 from perdure.testkit.nor_flash import MARGINAL_TEARS
-from support import MICROPYTHON
+from support.checks import MICROPYTHON
+from support.flash_model import Dice, churn, copy_of, fresh, replay, write
 
 
 def is_cut(flash, when, tear, action):

@@ -1,6 +1,9 @@
 """Power cuts. `make soak` runs the same sweep without thinning it out."""
 
-from flash_model import (
+from perdure.flash import FlashStore
+from perdure.testkit.nor_flash import TEARS, PowerCut
+from support.checks import MICROPYTHON, raises
+from support.flash_model import (
     WriteOnceFlash,
     copy_of,
     fresh,
@@ -11,11 +14,8 @@ from flash_model import (
     save,
     write,
 )
-from flash_ordeal import Ordeal
-from flash_sweep import ALL_TEARS, Sweep
-from perdure.flash import FlashStore
-from perdure.testkit.nor_flash import TEARS, PowerCut
-from support import MICROPYTHON, raises
+from support.flash_ordeal import Ordeal
+from support.flash_sweep import ALL_TEARS, Sweep
 
 
 def test_a_cut_anywhere_in_a_small_log_loses_nothing():

@@ -1,6 +1,9 @@
 """Expendable events, and the room that is kept for snapshots and for small ids."""
 
-from flash_model import (
+from perdure.flash import FlashStore
+from perdure.persistence import JournalFull, SnapshotError
+from support.checks import raises
+from support.flash_model import (
     LATEST,
     MAX,
     delete,
@@ -13,10 +16,7 @@ from flash_model import (
     save,
     write,
 )
-from flash_ordeal import Ordeal
-from perdure.flash import FlashStore
-from perdure.persistence import JournalFull, SnapshotError
-from support import raises
+from support.flash_ordeal import Ordeal
 
 
 def mark(store, name, last=MAX):

@@ -1,8 +1,8 @@
 """What spares the log work must leave the same result as doing that work."""
 
-from flash_model import finish, fresh
 from perdure.flash import FlashStore
 from perdure.persistence import PersistentRepr
+from support.flash_model import finish, fresh
 
 
 def add(store, first, count, size):

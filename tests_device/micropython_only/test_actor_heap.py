@@ -2,10 +2,10 @@ import gc
 import micropython
 import sys
 
-from actor_support import new_system, puppet, tell_all
 from perdure import Actor, ActorSystem, failed
-from perdure._sleep import Sleeper
-from support import raises
+from perdure._io.sleep import Sleeper
+from support.actors import new_system, puppet, tell_all
+from support.checks import raises
 
 # Objects are twice the size on the 64-bit unix port.
 SCALE = 2 if sys.maxsize > 2**32 else 1
@@ -99,7 +99,6 @@ def test_an_actor_that_has_filled_the_heap_can_shut_the_system_down():
             spare.clear()
         closed[0] = actor.system.shutdown()
 
-    sys.modules.pop("perdure.actor.shutdown", None)
     system, closed = new_system(), [None]
     tell_all(system, puppet(system)[0], give_up)
     assert not system.toolbox.logged and closed[0].poll() is None

@@ -6,11 +6,12 @@ import vfs
 
 import perdure
 import perdure.persistence.extension  # First, as 32-bit MicroPython limits nested imports.
-from counting_app import add
 from perdure.device import flash_store
 from perdure.persistence import JournalError, PersistentRepr
-from reserved_cuts import finish, payload, sweep
-from simulated_ports import (
+from support.checks import raises
+from support.counting_app import add
+from support.reserved_cuts import finish, payload, sweep
+from support.simulated_ports import (
     FOLDER,
     PORTS,
     SimulatedBoard,
@@ -18,7 +19,6 @@ from simulated_ports import (
     read_file,
     write_file,
 )
-from support import raises
 
 
 def boot():

@@ -1,9 +1,9 @@
 import gc
 import sys
 
-from cluster_support import new_fleet
 from perdure import Actor
 from perdure.testkit import Probe
+from support.clusters import new_fleet
 
 # Objects are twice the size on the 64-bit unix port.
 SCALE = 2 if sys.maxsize > 2**32 else 1

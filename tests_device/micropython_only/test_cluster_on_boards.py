@@ -5,9 +5,9 @@ from perdure import PENDING, Actor
 from perdure.device import current_settings
 from perdure.remote import RemoteError
 from perdure.testkit import SimulatedNetwork
-from simulated_machine import RunningBoard
-from simulated_ports import PORTS, write_file
-from support import raises
+from support.checks import raises
+from support.simulated_machine import RunningBoard
+from support.simulated_ports import PORTS, write_file
 
 KEY = "a key of 16 bytes"
 WIFI = {"ssid": "Café", "password": "hunter22"}

@@ -6,17 +6,17 @@ import vfs
 
 import perdure
 import perdure.persistence.extension  # First, as 32-bit MicroPython limits nested imports.
-from counting_app import add
-from fat_cuts import ALL_TEARS, BOARDS, restart_or_format, sweep
-from flash_golden import image as golden_image
 from perdure.device import flash_store
 from perdure.device.board import open_board_region as open_region
 from perdure.flash.regions.extent import Extent
 from perdure.flash.regions.reservation import find_reservation
 from perdure.persistence import JournalError
 from perdure.testkit.nor_flash import PowerCut
-from simulated_ports import BLOCK, FOLDER, SimulatedBoard, read_file, write_file
-from support import raises
+from support.checks import raises
+from support.counting_app import add
+from support.fat_cuts import ALL_TEARS, BOARDS, restart_or_format, sweep
+from support.flash_golden import image as golden_image
+from support.simulated_ports import BLOCK, FOLDER, SimulatedBoard, read_file, write_file
 
 SMALL = ("rp2", "esp32", "ffat")
 _COUNTED = []

@@ -4,7 +4,6 @@ import os
 import sys
 
 import perdure
-from counting_app import Counter, add
 from perdure import Actor
 from perdure.device import (
     SettingsError,
@@ -15,9 +14,10 @@ from perdure.device import (
     timestamp_ms,
     wifi_address,
 )
-from simulated_machine import RunningBoard
-from simulated_ports import FOLDER, PORTS, read_file, write_file
-from support import raises
+from support.checks import raises
+from support.counting_app import Counter, add
+from support.simulated_machine import RunningBoard
+from support.simulated_ports import FOLDER, PORTS, read_file, write_file
 
 WIFI = {"ssid": "Café", "password": "hunter22", "country": "DE"}
 ROUTER = ("Café", "hunter22")

@@ -5,8 +5,8 @@ import micropython
 import time
 
 from perdure import Actor, ActorSystem, Toolbox
-from perdure._asyncio import AsyncSleeper
-from perdure._sleep import Sleeper
+from perdure._io.asyncio_bridge import AsyncSleeper
+from perdure._io.sleep import Sleeper
 from perdure.device import InterruptCounter, InterruptOverflow, InterruptQueue
 
 LONG_SLEEP_MS = 20_000
@@ -74,9 +74,9 @@ def test_an_interrupt_just_before_a_sleep_prevents_it():
     system, interrupt, heard = start(Toolbox(), ())
     system.run_until_idle()
     interrupt()
-    assert system._has_work()
+    assert system.has_work()
     system.run_until_idle()
-    assert heard == [2, "a", 7, 1] and not system._has_work()
+    assert heard == [2, "a", 7, 1] and not system.has_work()
 
 
 def test_the_wrap_of_a_count_allocates_nothing():

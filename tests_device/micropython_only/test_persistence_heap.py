@@ -4,8 +4,8 @@ import sys
 from perdure.flash.regions import FileRegion
 from perdure.persistence import Outbox
 from perdure.testkit import SimulatedFlash
-from persistence_support import Tally, new_rig, records, tally
-from support import temporary_folder
+from support.checks import temporary_folder
+from support.persistence import Tally, new_rig, records, tally
 
 # Objects are twice the size on the 64-bit unix port.
 SCALE = 2 if sys.maxsize > 2**32 else 1

@@ -1,6 +1,6 @@
 import gc
 
-from remote_support import Lab
+from support.remoting import Lab
 
 
 def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():

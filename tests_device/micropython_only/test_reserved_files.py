@@ -9,7 +9,8 @@ from perdure.flash.regions.plain_files import PlainFiles
 from perdure.flash.regions.reserved import ReservedFiles
 from perdure.persistence import JournalError
 from perdure.testkit.nor_flash import TEARS, PowerCut, SimulatedFlash
-from simulated_ports import (
+from support.checks import raises
+from support.simulated_ports import (
     BLOCK,
     FOLDER,
     PORTS,
@@ -18,7 +19,6 @@ from simulated_ports import (
     read_file,
     write_file,
 )
-from support import raises
 
 COUNT = 16
 

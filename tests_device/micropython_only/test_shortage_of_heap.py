@@ -1,10 +1,10 @@
 import asyncio
 
-import heap_shortage
-from actor_support import Puppet, new_system, puppet, tell_all
-from heap_shortage import Hog
 from perdure import Actor, ActorSystem, Future
 from perdure.toolbox import Toolbox
+from support import heap_shortage
+from support.actors import Puppet, new_system, puppet, tell_all
+from support.heap_shortage import Hog
 
 
 def test_a_shortage_at_any_moment_hangs_no_actor_and_loses_no_event():

@@ -3,15 +3,15 @@
 import os
 
 import perdure
-from counting_app import Counter, add
 from perdure import Actor, Kill, backoff_on_failure, backoff_on_stop
 from perdure.device import pause_watchdog
 from perdure.device.crashes import CrashLog, parse
 from perdure.persistence import JournalError
 from perdure.testkit.nor_flash import PowerCut
-from simulated_machine import RunningBoard
-from simulated_ports import PORTS, SimulatedBoard, fill_filesystem, read_file
-from support import raises
+from support.checks import raises
+from support.counting_app import Counter, add
+from support.simulated_machine import RunningBoard
+from support.simulated_ports import PORTS, SimulatedBoard, fill_filesystem, read_file
 
 MINUTE_MS = 60_000
 RESET = "the watchdog reset the board"
@@ -71,9 +71,9 @@ def test_a_heap_that_stays_full_resets_the_board_and_a_short_shortage_does_not()
 
     with RunningBoard("rp2", watchdog_ms=5000) as board:
         system = perdure.boot()
-        system._insist(starve, 3000)
+        system.call_with_retry(starve, 3000)
         system.run_for(MINUTE_MS)
-        system._insist(starve, 60 * MINUTE_MS)
+        system.call_with_retry(starve, 60 * MINUTE_MS)
         cause, uptime_ms = board.until_reset(system.run_forever)
         assert cause == "watchdog" and 5000 <= uptime_ms - MINUTE_MS <= 8000
         assert whats(board)[0].startswith("the heap has been full for")
@@ -235,7 +235,7 @@ def test_a_pause_lasts_until_the_actors_run_again_and_a_shutdown_is_one():
 def test_an_error_that_ends_the_run_is_kept_and_the_watchdog_restarts_the_app():
     with RunningBoard("esp32", watchdog_ms=2000) as board:
         system = perdure.boot()
-        system._scheduler.after(10, int, "no number")
+        system.scheduler.after(10, int, "no number")
         with raises(ValueError):
             system.run_forever()
         assert "ValueError" in board.crashes()[0]["traceback"]

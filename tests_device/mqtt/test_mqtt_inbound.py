@@ -1,4 +1,9 @@
-from mqtt_support import (
+from perdure import Actor
+from perdure.mqtt import MqttError
+from perdure.persistence import PersistentActor
+from perdure.testkit import Probe
+from perdure.testkit.virtual_toolbox import Random
+from support.mqtt import (
     CONNACK,
     PINGREQ,
     PINGRESP,
@@ -9,11 +14,6 @@ from mqtt_support import (
     subscribed,
     text,
 )
-from perdure import Actor
-from perdure.mqtt import MqttError
-from perdure.persistence import PersistentActor
-from perdure.testkit import Probe
-from perdure.testkit.virtual_toolbox import Random
 
 
 def seen(probe):
@@ -80,7 +80,7 @@ def test_a_full_mailbox_holds_the_broker_back_and_loses_nothing():
 def test_no_acknowledgement_of_a_lost_connection_goes_on_the_next():
     bench, release = busy_valve()
     bench.say(publish(b"a", b"1", 1) + publish(b"a", b"2", 2) + publish(b"a", b"3"))
-    bench.client._drop(OSError("reset"))
+    bench.client.reconnect(OSError("reset"))
     bench.accept()
     release()
     assert bench.take() == b"" and bench.client.dropped == 1
@@ -126,7 +126,7 @@ def test_a_broker_that_reads_nothing_cannot_pile_up_acknowledgements():
     wire = bench.client.wire
     wire.is_full, wire.piece = True, 70
     bench.say(publish(b"a", b"", 1) * 200)
-    assert bench.client._unsent < 400 and wire.incoming
+    assert bench.client.unsent_bytes < 400 and wire.incoming
     wire.is_full = False
     assert bench.say(b"") == puback(1) * 200
 

@@ -1,8 +1,8 @@
 import json
 
-from mqtt_support import Bench, puback, publish
 from perdure.device import deep_sleep
 from perdure.persistence import Outbox, PersistentActor
+from support.mqtt import Bench, puback, publish
 
 REJECTED = b"perdure/north/rejected"
 
@@ -202,7 +202,7 @@ def test_a_missing_name_or_module_is_no_fault_of_the_event_and_costs_none():
 
 def going_to_sleep(events):
     bench = start(events)
-    bench.system._scheduler.after(0, deep_sleep, bench.system)
+    bench.system.scheduler.after(0, deep_sleep, bench.system)
     bench.system.run_for(100)
     assert not bench.logged("no deep sleep here")
     return bench
@@ -210,11 +210,11 @@ def going_to_sleep(events):
 
 def test_deep_sleep_waits_for_the_network_and_then_for_the_whole_backlog():
     bench = going_to_sleep([("a", b"1"), ("a", b"2")])
-    bench.client._link_up = lambda: False
+    bench.client.link_up = lambda: False
     for _ in range(5):
         bench.hang_up()
         bench.await_connect()
-    bench.client._link_up = lambda: True
+    bench.client.link_up = lambda: True
     assert bench.accept() == publish(b"a", b"1", 2)
     bench.system.run_for(500)
     assert bench.say(puback(2)) == publish(b"a", b"2", 3)

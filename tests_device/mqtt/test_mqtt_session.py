@@ -1,4 +1,7 @@
-from mqtt_support import (
+from perdure import PENDING, Actor
+from perdure.mqtt import MqttConnected, MqttDisconnected, MqttError, MqttRefused
+from support.checks import raises
+from support.mqtt import (
     CONNACK,
     PINGREQ,
     PINGRESP,
@@ -9,9 +12,6 @@ from mqtt_support import (
     subscribed,
     text,
 )
-from perdure import PENDING, Actor
-from perdure.mqtt import MqttConnected, MqttDisconnected, MqttError, MqttRefused
-from support import raises
 
 STATUS = b"perdure/north/status"
 
@@ -54,7 +54,7 @@ def test_a_full_socket_leaves_requests_uncopied_until_it_has_room():
     bench.client.wire.is_full = True
     for _ in range(5):
         bench.client.publish("a", bytes(1000))
-    assert bench.take() == b"" and bench.client._unsent < 1100
+    assert bench.take() == b"" and bench.client.unsent_bytes < 1100
     bench.client.wire.is_full = False
     wanted = [publish(b"a", bytes(1000), number) for number in range(3, 8)]
     assert bench.say(puback(3)) == b"".join(wanted)

@@ -1,6 +1,8 @@
 """Retained messages, and those that the broker queued while the board was away."""
 
-from mqtt_support import (
+from perdure import Actor, backoff_on_failure
+from perdure.testkit import Probe
+from support.mqtt import (
     PINGREQ,
     PINGRESP,
     SESSION_PRESENT,
@@ -9,8 +11,6 @@ from mqtt_support import (
     publish,
     subscribed,
 )
-from perdure import Actor, backoff_on_failure
-from perdure.testkit import Probe
 
 
 class Broker(Bench):

@@ -1,7 +1,7 @@
-from mqtt_support import Bench, ScriptedClient
 from perdure.mqtt import MqttError, topic_level
 from perdure.mqtt.topics import matches
-from support import raises
+from support.checks import raises
+from support.mqtt import Bench, ScriptedClient
 
 
 def test_filters_match_as_the_standard_says():

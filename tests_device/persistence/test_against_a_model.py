@@ -5,12 +5,12 @@ model keeps one list of pending calls. Timing is free, so it follows the actor's
 and asserts at each entry that the rules allow exactly that.
 """
 
-from actor_support import child_of, puppet
 from perdure import RESTART, RESUME, OneForOne, failed
 from perdure.persistence import PersistentActor, WriteRejected
 from perdure.testkit.virtual_toolbox import Random
-from persistence_support import new_rig
-from support import raises
+from support.actors import child_of, puppet
+from support.checks import raises
+from support.persistence import new_rig
 
 CALLS = ("persist", "persist_all", "defer")
 CALLS += tuple(call + "_async" for call in CALLS)

@@ -1,8 +1,8 @@
-from actor_support import subscriber
 from perdure import DeadLetter, backoff_on_stop
 from perdure.persistence import JournalError, JournalFull, WriteRejected
-from persistence_support import Clerk, clerk, new_rig, persisting
-from support import raises
+from support.actors import subscriber
+from support.checks import raises
+from support.persistence import Clerk, clerk, new_rig, persisting
 
 
 def outcome(rig, ref, command):
@@ -20,7 +20,7 @@ def test_an_ask_whose_write_is_rejected_fails_at_once_with_the_rejection():
         outcome(rig, ref, persisting("a"))
     with raises(WriteRejected, "event 2 of 'p'"):
         outcome(rig, ref, persisting(object()))
-    assert rig.system._scheduler.alarms == []
+    assert rig.system.scheduler.alarms == []
 
 
 def test_the_hook_may_reply_or_try_again_instead():

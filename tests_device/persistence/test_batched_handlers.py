@@ -1,8 +1,8 @@
 """The handlers of one small write run in one step, which nobody can tell."""
 
-from actor_support import tell_all
 from perdure import RESUME, Actor, OneForOne
-from persistence_support import Clerk, clerk, new_rig
+from support.actors import tell_all
+from support.persistence import Clerk, clerk, new_rig
 
 
 def all_of(events, handler):
@@ -56,7 +56,7 @@ def test_timers_ring_between_slow_handlers_and_the_order_is_that_of_quick_ones()
         def slow(actor, event):
             actor.note(event)
             other.tell("heard " + event)
-            rig.system._scheduler.after(1, actor.note, "rang")
+            rig.system.scheduler.after(1, actor.note, "rang")
             rig.toolbox.advance(handler_ms)
 
         rig = new_rig()

@@ -1,4 +1,3 @@
-from actor_support import subscriber, tell_all
 from perdure import DeadLetter
 from perdure.persistence import (
     AtLeastOnceDelivery,
@@ -6,8 +5,9 @@ from perdure.persistence import (
     Retention,
     UnconfirmedWarning,
 )
-from persistence_support import clerk, new_rig
-from support import raises
+from support.actors import subscriber, tell_all
+from support.checks import raises
+from support.persistence import clerk, new_rig
 
 
 class Courier(AtLeastOnceDelivery):
@@ -195,7 +195,7 @@ def test_retention_keeps_the_deliveries_by_itself():
 def test_the_timer_runs_only_while_something_is_unconfirmed():
     def timers():
         rig.system.run_until_idle()
-        return len(rig.system._scheduler.alarms)
+        return len(rig.system.scheduler.alarms)
 
     rig, valve, ref, _ = sending(1)
     assert timers() == 1

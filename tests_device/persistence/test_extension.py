@@ -1,6 +1,5 @@
 import asyncio
 
-from actor_support import is_stopped, new_system, tell_all
 from perdure import PENDING, ActorRef, ActorSystem, Extension, Future, ready
 from perdure.persistence import (
     InMemoryJournal,
@@ -10,7 +9,9 @@ from perdure.persistence import (
     persistence_ids,
 )
 from perdure.testkit import ScriptedStore
-from persistence_support import (
+from support.actors import is_stopped, new_system, tell_all
+from support.checks import raises
+from support.persistence import (
     Clerk,
     clerk,
     new_rig,
@@ -18,7 +19,6 @@ from persistence_support import (
     replayed,
     was_logged,
 )
-from support import raises
 
 
 def in_memory(**settings):
@@ -46,12 +46,12 @@ def test_the_extension_makes_the_two_store_actors_once():
 
 def test_only_the_store_actors_call_the_stores_and_poll_their_futures():
     def highest(name):
-        turns.append(rig.system._ready[0].path)
+        turns.append(rig.system.ready[0].path)
         return 0
         yield
 
     def load(name, criteria):
-        turns.append(rig.system._ready[0].path)
+        turns.append(rig.system.ready[0].path)
         return ready(None)
 
     rig, turns = new_rig(), []

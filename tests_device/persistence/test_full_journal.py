@@ -2,7 +2,6 @@
 
 import gc
 
-from actor_support import is_stopped, subscriber
 from perdure.future import failed
 from perdure.persistence import (
     DROP_OLDEST,
@@ -16,8 +15,9 @@ from perdure.persistence import (
     follow,
 )
 from perdure.testkit import PowerCut, SimulatedFlash
-from persistence_support import Tally, calls, new_rig, was_logged
-from support import raises
+from support.actors import is_stopped, subscriber
+from support.checks import raises
+from support.persistence import Tally, calls, new_rig, was_logged
 
 BLOCKS = 24
 EVENT = bytes(500)

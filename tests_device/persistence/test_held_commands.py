@@ -1,6 +1,6 @@
-from actor_support import drain, is_stopped, subscriber, tell_all
 from perdure import DeadLetter, PoisonPill, StashError, backoff_on_stop
-from persistence_support import (
+from support.actors import drain, is_stopped, subscriber, tell_all
+from support.persistence import (
     Clerk,
     clerk,
     new_rig,

@@ -23,8 +23,8 @@ from perdure.persistence import (
     WriteMessageSuccess,
     WriteRejected,
 )
-from persistence_support import calls, new_rig, records, store_events, written
-from support import raises
+from support.checks import raises
+from support.persistence import calls, new_rig, records, store_events, written
 
 
 class Bench:

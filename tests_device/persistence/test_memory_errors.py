@@ -1,10 +1,10 @@
 """What follows a MemoryError in a store or a hook. A real full heap is tested in
 micropython_only/test_shortage_of_heap.py."""
 
-from actor_support import is_stopped, tell_all
 from perdure import backoff_on_stop, codec
 from perdure.persistence import PersistentRepr, SequenceMismatch, WriteRejected
-from persistence_support import (
+from support.actors import is_stopped, tell_all
+from support.persistence import (
     Clerk,
     calls,
     clerk,

@@ -1,11 +1,11 @@
-from actor_support import drain, tell_all
 from perdure.persistence import (
     DeleteMessagesSuccess,
     JournalError,
     SaveSnapshotSuccess,
     WriteRejected,
 )
-from persistence_support import (
+from support.actors import drain, tell_all
+from support.persistence import (
     Clerk,
     calls,
     clerk,

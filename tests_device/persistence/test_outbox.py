@@ -1,4 +1,3 @@
-from actor_support import is_stopped, subscriber, tell_all
 from perdure import Actor
 from perdure.persistence import (
     DROP_OLDEST,
@@ -16,7 +15,9 @@ from perdure.persistence import (
     WriteRejected,
 )
 from perdure.testkit import SimulatedFlash, sweep_power_cuts
-from persistence_support import (
+from support.actors import is_stopped, subscriber, tell_all
+from support.checks import raises
+from support.persistence import (
     Tally,
     calls,
     feed,
@@ -25,7 +26,6 @@ from persistence_support import (
     tally,
     was_logged,
 )
-from support import raises
 
 
 class Sink(Actor):

@@ -1,6 +1,6 @@
-from actor_support import child_of, puppet, tell_all
 from perdure import RESTART, AllForOne
-from persistence_support import Clerk, calls, clerk, new_rig, replayed, store_events
+from support.actors import child_of, puppet, tell_all
+from support.persistence import Clerk, calls, clerk, new_rig, replayed, store_events
 
 
 def started(rig):

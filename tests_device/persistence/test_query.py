@@ -7,8 +7,8 @@ from perdure.persistence import (
     follow,
     persistence_ids,
 )
-from persistence_support import Tally, calls, feed, new_rig, store_events, tally
-from support import raises
+from support.checks import raises
+from support.persistence import Tally, calls, feed, new_rig, store_events, tally
 
 
 def stream(probe):

@@ -1,4 +1,3 @@
-from actor_support import child_of, drain, is_stopped, puppet, tell_all
 from perdure import (
     RESTART,
     ActorInitializationError,
@@ -16,7 +15,8 @@ from perdure.persistence import (
     SnapshotError,
     SnapshotSelectionCriteria,
 )
-from persistence_support import (
+from support.actors import child_of, drain, is_stopped, puppet, tell_all
+from support.persistence import (
     Clerk,
     SnapshotClerk,
     calls,

@@ -1,4 +1,3 @@
-from actor_support import is_stopped, tell_all
 from perdure import RESUME, Actor, OneForOne
 from perdure.persistence import (
     JournalError,
@@ -8,7 +7,9 @@ from perdure.persistence import (
     SnapshotSelectionCriteria,
 )
 from perdure.testkit import SimulatedFlash, sweep_power_cuts
-from persistence_support import (
+from support.actors import is_stopped, tell_all
+from support.checks import raises
+from support.persistence import (
     Tally,
     clerk,
     feed,
@@ -18,7 +19,6 @@ from persistence_support import (
     tally,
     was_logged,
 )
-from support import raises
 
 
 def stored(rig):

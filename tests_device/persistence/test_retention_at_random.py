@@ -1,4 +1,4 @@
-from retention_workload import run_workload
+from support.retention_workload import run_workload
 
 
 def test_actors_that_share_a_small_journal_lose_nothing_through_power_cuts():

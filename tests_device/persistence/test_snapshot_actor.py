@@ -17,7 +17,7 @@ from perdure.persistence import (
     SnapshotMetadata,
 )
 from perdure.persistence import SnapshotSelectionCriteria as Criteria
-from persistence_support import new_rig, store_snapshots
+from support.persistence import new_rig, store_snapshots
 
 
 class Bench:

@@ -1,4 +1,3 @@
-from actor_support import is_stopped, tell_all
 from perdure.persistence import (
     AtLeastOnceDelivery,
     DeleteMessagesSuccess,
@@ -11,7 +10,8 @@ from perdure.persistence import (
     SnapshotSelectionCriteria,
 )
 from perdure.testkit import sweep_power_cuts
-from persistence_support import (
+from support.actors import is_stopped, tell_all
+from support.persistence import (
     calls,
     feed,
     new_rig,

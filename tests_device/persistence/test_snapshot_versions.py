@@ -1,4 +1,3 @@
-from actor_support import is_stopped, tell_all
 from perdure import codec
 from perdure.persistence import (
     PersistentActor,
@@ -7,7 +6,8 @@ from perdure.persistence import (
     SnapshotError,
     SnapshotMetadata,
 )
-from persistence_support import new_rig, was_logged
+from support.actors import is_stopped, tell_all
+from support.persistence import new_rig, was_logged
 
 
 class Reading:

@@ -19,7 +19,7 @@ from perdure.persistence import (
     StashingHandlerInvocation,
     WriteRejected,
 )
-from support import raises
+from support.checks import raises
 
 
 def test_every_name_on_offer_can_be_imported():

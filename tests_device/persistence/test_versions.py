@@ -1,8 +1,8 @@
-from actor_support import is_stopped, tell_all
 from perdure import codec
 from perdure.persistence import JournalError, SnapshotError
 from perdure.testkit import SimulatedFlash
-from persistence_support import SnapshotClerk, clerk, new_rig, persisting, was_logged
+from support.actors import is_stopped, tell_all
+from support.persistence import SnapshotClerk, clerk, new_rig, persisting, was_logged
 
 
 class Reading:

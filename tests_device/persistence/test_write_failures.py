@@ -1,4 +1,3 @@
-from actor_support import child_of, is_stopped, puppet, subscriber, tell_all
 from perdure import RESTART, RESUME, DeadLetter, OneForOne, backoff_on_stop
 from perdure.persistence import (
     JournalError,
@@ -8,7 +7,8 @@ from perdure.persistence import (
     SnapshotError,
     WriteRejected,
 )
-from persistence_support import (
+from support.actors import child_of, is_stopped, puppet, subscriber, tell_all
+from support.persistence import (
     Clerk,
     SnapshotClerk,
     clerk,

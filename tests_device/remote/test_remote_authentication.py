@@ -4,8 +4,8 @@ import struct
 
 from perdure.remote import RemoteExtensionId, frames
 from perdure.testkit.virtual_toolbox import Random
-from remote_support import KEY, Lab
-from support import raises
+from support.checks import raises
+from support.remoting import KEY, Lab
 
 NEW_KEY = b"a newer key, and a longer one"
 

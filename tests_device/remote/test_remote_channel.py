@@ -3,8 +3,8 @@
 from perdure import PENDING, AskTimeout
 from perdure.remote import BlockListProvider, RemoteError
 from perdure.testkit.virtual_toolbox import Random
-from remote_support import Lab
-from support import raises
+from support.checks import raises
+from support.remoting import Lab
 
 BUDGET = 16384
 
@@ -160,7 +160,7 @@ def test_a_link_is_forgotten_when_idle_and_no_message_is_lost_around_that_moment
         lab.run_for(61_000)
         b.probe.expect(1, 2)
         assert a.remote._links == b.remote._links == {}
-        assert a.system._work() is None
+        assert a.system.run_slice() is None
 
 
 def test_all_peers_share_one_buffer_and_a_dead_one_cannot_take_it_all():

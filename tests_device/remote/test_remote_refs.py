@@ -1,14 +1,13 @@
 """A remote ref behaves like a local one, and reaches only what was offered."""
 
 from perdure import PENDING, Actor, AskTimeout, PoisonPill, Terminated, codec
-from perdure.actor import lifecycle
+from perdure.actor.cell import Cell
 from perdure.actor.messages import Control
-from perdure.actor.watch import unwatch
 from perdure.remote import RemoteError
 from perdure.remote.refs import RemoteRef
 from perdure.testkit import Probe
-from remote_support import Echo, Lab
-from support import raises
+from support.checks import raises
+from support.remoting import Echo, Lab
 
 
 def test_a_tell_arrives_with_a_sender_that_can_be_answered():
@@ -176,7 +175,7 @@ def test_an_actor_that_was_neither_exposed_nor_sent_cannot_be_reached():
 def test_the_librarys_own_actors_cannot_be_exposed_or_sent():
     lab = Lab()
     a, b = lab.pair()
-    journal = lifecycle.spawn(a.system._library, Actor, "journal", 4)
+    journal = a.system.system_guardian.spawn(Actor, "journal", 4)
     with raises(TypeError, "an app's actor"):
         a.remote.expose("journal", journal)
     assert a.ref("b", "probe").tell([journal]) is False
@@ -311,7 +310,7 @@ def test_dropping_a_peer_ends_its_watches_and_asks_but_spares_a_successor():
 def test_an_unwatch_or_the_watchers_end_leaves_nothing_on_either_side():
     for stop_watcher in (False, True):
         lab, a, b = watching_pair()
-        undo = PoisonPill if stop_watcher else Control(unwatch, a.ref("b", "echo"))
+        undo = PoisonPill if stop_watcher else Control(Cell.unwatch, a.ref("b", "echo"))
         a.probe.ref.tell(undo)
         lab.run_for(100)
         assert not b.echo._watchers

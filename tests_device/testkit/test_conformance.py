@@ -6,7 +6,7 @@ from perdure.persistence import (
     SnapshotSelectionCriteria,
 )
 from perdure.testkit import check_journal, check_snapshot_store
-from support import raises
+from support.checks import raises
 
 
 class IgnoresMax(InMemoryJournal):

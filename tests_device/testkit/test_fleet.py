@@ -1,7 +1,7 @@
-from cluster_support import ask, new_fleet, owned_by
 from perdure import PENDING, Future
 from perdure.testkit import Fleet
-from support import raises
+from support.checks import raises
+from support.clusters import ask, new_fleet, owned_by
 
 
 def frames_of(seed):

@@ -1,5 +1,5 @@
 from perdure.testkit.nor_flash import PowerCut, SimulatedFlash
-from support import raises, temporary_folder
+from support.checks import raises, temporary_folder
 
 BLANK = b"\xff" * 256
 

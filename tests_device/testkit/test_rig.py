@@ -1,8 +1,8 @@
 from perdure import AskTimeout, Future, Terminated
 from perdure.persistence import JournalError
 from perdure.testkit import SimulatedFlash, sweep_power_cuts
-from persistence_support import Tally, clerk, new_rig, tally
-from support import raises
+from support.checks import raises
+from support.persistence import Tally, clerk, new_rig, tally
 
 
 def test_a_reboot_keeps_storage_and_loses_all_else_without_a_goodbye():

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from manual import page, printed_by, samples
 from perdure.cluster import ClusterExtensionConfig
+from support.manual import page, printed_by, samples
 
 
 @pytest.mark.parametrize(

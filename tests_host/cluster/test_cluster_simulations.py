@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-import namesake_simulation
-from board_scripts import ROOT
-from cluster_simulation import simulate
 from perdure.cluster import core, gossiper, placement, pub_sub, requests, unsent
 from perdure.testkit import request_log
+from support import namesake_simulation
+from support.board_scripts import ROOT
+from support.cluster_simulation import simulate
 
 
 @pytest.mark.parametrize("first", range(0, 100, 10))
@@ -30,7 +30,13 @@ def test_one_of_a_crowd_of_namesakes_stays():
 def test_a_seed_gives_the_same_frames_on_every_interpreter(interpreter):
     heap = ["-X", "heapsize=8M"] if interpreter.is_micropython else []
     done = subprocess.run(
-        [interpreter.path, *heap, "tests_device/cluster_simulation.py", "1", "2"],
+        [
+            interpreter.path,
+            *heap,
+            "tests_device/support/cluster_simulation.py",
+            "1",
+            "2",
+        ],
         cwd=ROOT,
         env={
             **os.environ,

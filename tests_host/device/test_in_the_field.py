@@ -3,10 +3,10 @@
 import json
 import time
 
-from board_scripts import main_package
 from perdure_tools.board import VirtualBoard
 from perdure_tools.board.flash_file import FILESYSTEM_SIZE
 from perdure_tools.firmware.filesystem import make_volume
+from support.board_scripts import main_package
 
 APP = """
 import asyncio, machine, perdure, time

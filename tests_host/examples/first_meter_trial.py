@@ -4,7 +4,7 @@ from statistics import mean
 
 from sample_sources import run_script
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 EXAMPLE = ROOT / "firmware/examples/first_meter/main.py"
 

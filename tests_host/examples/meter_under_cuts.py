@@ -12,7 +12,7 @@ import perdure
 from perdure.device import flash_store
 from perdure.testkit.nor_flash import MARGINAL_TEARS, TEARS, PowerCut
 from perdure.testkit.virtual_toolbox import Random
-from simulated_ports import SimulatedBoard
+from support.simulated_ports import SimulatedBoard
 
 PICO_W_BLOCKS = 212
 LITRES_AT_BOOT = 3  # The example sends itself these.

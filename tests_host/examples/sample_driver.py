@@ -11,11 +11,11 @@ from sample_uses import USES
 
 import perdure
 import perdure.device
-from mqtt_support import ScriptedClient
 from perdure.device import deep_sleep
 from perdure.mqtt import MqttMessage
 from perdure.persistence import PersistentActor
 from perdure.testkit import Rig, SimulatedFlash
+from support.mqtt import ScriptedClient
 
 BAD_COMMANDS = (
     [

@@ -9,7 +9,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 HERE = Path(__file__).parent
 _LIBRARY_BASES = {"PersistentActor", "AtLeastOnceDelivery"}

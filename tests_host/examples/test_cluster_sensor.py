@@ -3,7 +3,7 @@
 import ast
 import json
 
-from manual import printed_by, samples
+from support.manual import printed_by, samples
 
 SCENARIO = """
 import json

@@ -7,8 +7,8 @@ import re
 
 import pytest
 
-from board_scripts import ROOT
 from dev import demo
+from support.board_scripts import ROOT
 
 PERSIST = "self.persist(totals if as_totals else litres, self.on_litres_stored)"
 

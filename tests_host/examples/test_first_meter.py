@@ -8,7 +8,7 @@ import sys
 import pytest
 from first_meter_trial import EXAMPLE, assert_counts_through_cuts
 
-from board_scripts import ROOT, power_cycle, put
+from support.board_scripts import ROOT, power_cycle, put
 
 # The example prints nothing, so this runs before it and reads its meter once it is up.
 READER = """

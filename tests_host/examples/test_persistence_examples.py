@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 PRINTED = {
     "replay": [

@@ -7,7 +7,14 @@ from zlib import crc32
 import cbor2
 import pytest
 
-from flash_golden import BLOCK_COUNT, CONTENTS, EXPENDABLE_TO, STORE_ID, Reading, image
+from support.flash_golden import (
+    BLOCK_COUNT,
+    CONTENTS,
+    EXPENDABLE_TO,
+    STORE_ID,
+    Reading,
+    image,
+)
 
 BEGIN, COMMIT, MORE, CONTINUED, WIDE = 0x400, 0x800, 0x1000, 0x2000, 0x4000
 SALT = STORE_ID % 2**29

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import perdure.flash
-from flash_model import Dice, Traffic, fresh, observe
 from perdure.flash import FlashStore
 from perdure.persistence import WriteRejected
+from support.flash_model import Dice, Traffic, fresh, observe
 
 FOLDER = str(Path(perdure.flash.__file__).parent)
 # These neither allocate nor jump, so no interpreter raises there.

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import perdure
-from flash_model import head_of, locate
 from perdure import ActorSystem
 from perdure.flash import FlashStore
 from perdure.flash.regions.raw import RawRegion
@@ -20,6 +19,7 @@ from perdure.persistence import (
     SnapshotSelectionCriteria,
 )
 from perdure.testkit import SimulatedFlash, VirtualToolbox
+from support.flash_model import head_of, locate
 
 LIBRARY = str(Path(perdure.__file__).parent)
 TEST_KIT = str(Path(LIBRARY, "testkit"))

@@ -2,12 +2,12 @@
 
 import pytest
 
-from flash_sweep import Sweep
 from perdure.flash import compaction, damage, layout, mount, settling
 from perdure.flash.blocks import Blocks
 from perdure.flash.log import Log
 from perdure.persistence import PersistenceError
 from perdure.testkit.nor_flash import MARGINAL_TEARS
+from support.flash_sweep import Sweep
 
 
 def commits_every_record(patch):

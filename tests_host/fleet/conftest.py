@@ -3,8 +3,8 @@ import contextlib
 import pytest
 
 from dev import loopback
-from fleet_support import KEY, QUICK
 from perdure_tools.cluster.client import KEY_VARIABLE
+from support.fleets import KEY, QUICK
 
 
 @pytest.fixture(scope="session")

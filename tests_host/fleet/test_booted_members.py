@@ -16,13 +16,13 @@ from dev.loopback import (
     over_udp,
     write_app,
 )
-from fleet_support import KEY, PATIENCE_S, client_of, eventually, wait_for_members
-from journal_samples import perdure
 from perdure import PENDING
 from perdure.cluster import ClusterError
 from perdure_tools.deploy.app import read_app
 from perdure_tools.deploy.bundle import bundle
-from serial_wire import Wire
+from support.fleets import KEY, PATIENCE_S, client_of, eventually, wait_for_members
+from support.journal_samples import perdure
+from support.serial_wire import Wire
 
 ASKER = Path(__file__).with_name("asking_app.py")
 FIELDS = [f"field-{number}" for number in range(12)]

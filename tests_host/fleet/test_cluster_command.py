@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from dev.loopback import FARM, MicroPython, Process, free_ports, over_udp, write_app
-from fleet_support import KEY, PATIENCE_S, client_of, eventually, wait_for_members
-from journal_samples import perdure
 from perdure_tools.cluster.client import KEY_VARIABLE, client_settings
+from support.fleets import KEY, PATIENCE_S, client_of, eventually, wait_for_members
+from support.journal_samples import perdure
 
 NAME = "[red]n\xa0orth"
 SHOWN = "[red]n\\xa0orth"

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 # Unlike `gc.mem_alloc`, `mem_total` also counts what was freed again.
 SCRIPT = """

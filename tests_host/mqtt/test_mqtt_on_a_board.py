@@ -4,9 +4,9 @@ import os
 import shutil
 import subprocess
 
-from board_scripts import ROOT
 from perdure_tools.deploy.app import read_app
 from perdure_tools.deploy.bundle import bundle
+from support.board_scripts import ROOT
 
 MAIN = "import perdure\nperdure.boot()\n"
 SETTINGS = '{"node_name": "a", "mqtt": {"broker": "mqtt://127.0.0.1"}}'

@@ -12,13 +12,13 @@ import subprocess
 
 import pytest
 
-from board_scripts import ROOT
 from dev.mip_package import compile_packages, find_compiler
 from perdure_tools.deploy.layers import all_sources
 from perdure_tools.packing import pack
 from perdure_tools.packing.library import Module
 from perdure_tools.packing.linking import link
 from perdure_tools.packing.writing import write
+from support.board_scripts import ROOT
 
 TESTS = ROOT / "tests_device"
 # Each lowers a limit by assigning to a constant, which packing has inlined.

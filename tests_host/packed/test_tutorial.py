@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from dev.loopback import free_ports
-from manual import page
+from support.manual import page
 
 PORT = "/dev/pts/3"
 PATIENCE_S = 120

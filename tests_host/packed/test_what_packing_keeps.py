@@ -5,10 +5,10 @@ import textwrap
 
 import pytest
 
-from board_scripts import ROOT
 from dev.mip_package import compile_packages, find_compiler
 from perdure_tools.deploy.layers import all_sources
 from perdure_tools.packing import pack
+from support.board_scripts import ROOT
 
 
 @pytest.fixture(scope="module")

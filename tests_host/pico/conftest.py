@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from board_scripts import ROOT
 from dev import emulator
-from journal_samples import perdure
+from support.board_scripts import ROOT
+from support.journal_samples import perdure
 
 sys.path.insert(0, str(emulator.folder()))
 

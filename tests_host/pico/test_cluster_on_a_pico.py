@@ -7,13 +7,13 @@ from emulated_pico import EmulatedPico
 from pico_uart import serial_line
 
 from dev.loopback import FARM, write_app
-from fleet_support import KEY
 from perdure import Actor, ActorSystem
 from perdure.device.clustering import join
 from perdure.device.settings import Settings
 from perdure.toolbox import Toolbox
 from perdure_tools.cluster.client import Client, client_settings
 from perdure_tools.errors import CommandError
+from support.fleets import KEY
 
 # Room for an app's own calls beneath the library's deepest: four Python frames.
 LEAST_HEADROOM_BYTES = 1024

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from emulated_pico import EmulatedPico
 
-from journal_samples import perdure
+from support.journal_samples import perdure
 
 APPS = Path(__file__).with_name("apps")
 # Room for an app's own calls beneath the library's deepest: four Python frames.

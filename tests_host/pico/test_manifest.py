@@ -4,8 +4,8 @@ import runpy
 
 import pytest
 
-from board_scripts import ROOT
 from dev.firmware import MANIFEST, SOURCE
+from support.board_scripts import ROOT
 
 
 def frozen_by(manifest, port, board, libraries=True):

@@ -7,9 +7,9 @@ import time
 from emulated_pico import EmulatedPico
 
 from dev import mip_package
-from firmware_samples import app_with
-from journal_samples import events_in, perdure
 from perdure_tools.deploy.compiler import installed_compilers
+from support.firmware_samples import app_with
+from support.journal_samples import events_in, perdure
 
 PULSE_PIN = 15
 

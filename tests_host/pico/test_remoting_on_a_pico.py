@@ -8,7 +8,7 @@ from pico_uart import serial_line
 from perdure import PoisonPill, Terminated
 from perdure.remote import UartTransport
 from perdure.testkit import Probe
-from remote_nodes import Laptop
+from support.remote_nodes import Laptop
 
 
 def test_a_pico_answers_a_laptop_over_its_uart(stock, image_of, report):

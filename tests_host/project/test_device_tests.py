@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from board_scripts import ROOT
-from deploy_samples import board_with, files_on, write_app
 from dev import device_tests
+from support.board_scripts import ROOT
+from support.deploy_samples import board_with, files_on, write_app
 
 APP = {"main.py": b"print('the app runs')", "lib/perdure/__init__.py": b"1 / 0"}
 
@@ -36,7 +36,7 @@ def test_failures_are_reported_and_no_test_reaches_the_boards_journal(run_on_a_b
             "test_a.py": "import perdure\ndef test_boots():\n perdure.boot()",
             "test_b.py": "def test_passes():\n import perdure.codec",
             "test_c.py": "import missing\ndef test_never_loads():\n pass",
-            "test_d.py": "import simulated_ports\ndef test_unmounts():\n 1 / 0",
+            "test_d.py": "from support import simulated_ports\ndef test_unmounts():\n 1 / 0",
         }
     )
     assert status == 1 and "no module named 'perdure.device.placement'" in said

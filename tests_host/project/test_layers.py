@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import perdure
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 LIBRARY = ROOT / "lib/perdure"
 # "base" is the modules directly in the package: futures, the toolbox and the codec.

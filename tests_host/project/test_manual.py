@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from board_scripts import ROOT
-from manual import printed_by, samples
+from support.board_scripts import ROOT
+from support.manual import printed_by, samples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SILENT = ["actors", "futures", "persistence", "events", "read-side", "flash"]

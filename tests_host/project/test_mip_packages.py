@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 import perdure
-from board_scripts import ROOT
 from dev import mip_package
+from support.board_scripts import ROOT
 
 PACKAGES = sorted(mip_package.source_packages())
 

@@ -6,11 +6,11 @@ import re
 
 import pytest
 
-from board_scripts import ROOT
-from manual import page
 from perdure.actor.event_stream import EventStream
 from perdure.persistence import MAX_SEQUENCE_NR, REFUSE_WRITES
 from perdure.testkit.node import Node
+from support.board_scripts import ROOT
+from support.manual import page
 
 PACKAGES = [
     ".".join(path.parent.relative_to(ROOT / "lib").parts)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 ON_CPYTHON_ONLY = """
 import sys

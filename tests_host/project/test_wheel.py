@@ -7,7 +7,7 @@ import zipfile
 from importlib import metadata
 
 import perdure
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 

@@ -8,8 +8,8 @@ import serial
 from perdure import ActorSystem
 from perdure.remote import RemoteError, RemoteExtensionId, UartTransport
 from perdure.remote.uart import stuff, unstuff
-from remote_nodes import KEY, Laptop, Node, check_driver
-from serial_wire import Wire
+from support.remote_nodes import KEY, Laptop, Node, check_driver
+from support.serial_wire import Wire
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ import types
 
 import pytest
 
-from board_scripts import ROOT
 from perdure import ActorSystem, Future
 from perdure.remote import RemoteError, RemoteExtensionId, UdpTransport, names
 from perdure.testkit import Probe, VirtualToolbox
 from perdure_tools.toolchain.interpreters import CPYTHON
-from remote_nodes import KEY, Laptop, Node, check_driver
+from support.board_scripts import ROOT
+from support.remote_nodes import KEY, Laptop, Node, check_driver
 
 
 @pytest.fixture
@@ -214,7 +214,7 @@ def test_another_thread_can_wake_a_system_that_sleeps_on_a_socket():
     system.register_extension(RemoteExtensionId(UdpTransport("127.0.0.1", 0), KEY))
     done = Future()
     system.on_shutdown(lambda: done.set_result(True))
-    threading.Timer(0.02, system.stop, [system._user]).start()
+    threading.Timer(0.02, system.stop, [system.user_guardian]).start()
     system.run_forever()
     assert done.poll() is True
 
@@ -222,7 +222,7 @@ def test_another_thread_can_wake_a_system_that_sleeps_on_a_socket():
 def test_an_interrupt_ends_a_sleep_on_a_socket(micropython):
     code = """
 import socket, time
-from perdure._sleep import Sleeper
+from perdure._io.sleep import Sleeper
 stream = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 sleeper = Sleeper(interrupts=True, streams=((stream, 1),))
 sleeper.sleep(600_000, sleeper.wake)
@@ -240,11 +240,11 @@ def test_a_system_without_remoting_loads_none_of_it(interpreter):
         "print(*set(sys.modules) - at_start)"
     )
     loaded = run(interpreter, code).split()
-    assert "perdure._sleep" in loaded
+    assert "perdure._io.sleep" in loaded
     assert not {"hashlib", "perdure.remote"} & {*loaded}
     # CPython sleeps on a socket pair in any case, for the sake of signal handlers.
     if interpreter.is_micropython:
-        assert not {"socket", "perdure._streams"} & {*loaded}
+        assert not {"socket", "perdure._io.streams"} & {*loaded}
 
 
 def test_a_heap_without_room_for_a_large_frame_still_takes_small_ones(micropython32):

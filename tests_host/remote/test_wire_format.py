@@ -7,8 +7,8 @@ import re
 import runpy
 import subprocess
 
-from board_scripts import ROOT
 from dev.mip_package import compile_packages, find_compiler
+from support.board_scripts import ROOT
 
 GOLDEN = runpy.run_path(ROOT / "tests_device/remote/test_golden_frames.py")
 FRAMES = [bytes.fromhex(text) for _, text in GOLDEN["CONVERSATION"]]

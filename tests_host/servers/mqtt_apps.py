@@ -3,8 +3,8 @@
 import json
 from contextlib import contextmanager
 
-from board_scripts import ROOT
 from dev.servers.process import spawn, wait_until
+from support.board_scripts import ROOT
 
 # Publishes what it is told under "echo/", and notes each change of the connection.
 ECHO = """

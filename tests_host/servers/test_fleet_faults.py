@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from fleet_fault_run import (
+from support.fleet_fault_run import (
     JOURNAL,
     LEASES,
     LEDGERS,

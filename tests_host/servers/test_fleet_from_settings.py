@@ -7,15 +7,15 @@ import shutil
 
 import pytest
 
-from deploy_samples import board_with
 from dev import loopback
 from dev.crowd import KEY, SERVER_CONFIG
 from dev.servers import NatsServer
 from dev.servers.process import wait_until
-from fleet_support import client_of, eventually
-from journal_samples import perdure
 from perdure.nats import NatsJournal
 from perdure_tools.cluster.client import KEY_VARIABLE
+from support.deploy_samples import board_with
+from support.fleets import client_of, eventually
+from support.journal_samples import perdure
 
 SECRET = "not for any log"
 OFFLINE_APP = """

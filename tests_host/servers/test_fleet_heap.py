@@ -8,8 +8,8 @@ import pytest
 from dev import loopback
 from dev.crowd import KEY, SERVER_CONFIG
 from dev.servers import NatsServer
-from fleet_support import client_of, wait_for_members
 from perdure_tools.errors import CommandError
+from support.fleets import client_of, wait_for_members
 
 MAIN = Path(__file__).parents[1] / "fleet/crowded_member.py"
 PATIENCE_MS = 60_000

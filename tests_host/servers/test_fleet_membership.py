@@ -14,7 +14,6 @@ import nats
 import pytest
 from fleet_actors import HOMES, KINDS
 
-from board_scripts import ROOT
 from dev.crowd import KEY, SERVER_CONFIG, Crowd
 from dev.servers import NatsServer
 from perdure.cluster import (
@@ -27,6 +26,7 @@ from perdure.cluster import (
 from perdure.cluster.identity_lookup import rendezvous
 from perdure.nats import NatsProvider, NatsUnavailable, roster
 from perdure.testkit import Probe
+from support.board_scripts import ROOT
 
 LOCKS, LEASES = "KV_perdure-locks-v1", "KV_perdure-members-v1"
 PUBLISH = "perdure.topic", "alarms", ["publish", "leak"]
@@ -452,7 +452,7 @@ def test_foreign_messages_on_our_subjects_are_counted_drops(crowd, server):
         "foreign lock": 1,
     }
     crowd.run_until(lambda: a.nats.dropped == expected)
-    assert a.system._network.dropped == {"wrong key or cluster name": 1}
+    assert a.system.remoting.dropped == {"wrong key or cluster name": 1}
     assert a.cluster.members() == ["a"]
 
 
@@ -600,4 +600,4 @@ def test_the_subjects_and_buckets_are_those_of_version_1(crowd, server):
         for each in subscriptions["subscriptions_list_detail"]
     ]
     hashed = "#" + hashlib.sha256(b"a/b").hexdigest()[:32]
-    assert a.system._network.transport.resolve("a/b") == hashed
+    assert a.system.remoting.transport.resolve("a/b") == hashed

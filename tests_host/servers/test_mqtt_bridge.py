@@ -8,10 +8,10 @@ from urllib.parse import unquote
 import pytest
 from mqtt_apps import ECHO, running, until, write_settings
 
-from board_scripts import ROOT
 from dev.servers import Certificates, Mosquitto
-from journal_samples import perdure
 from perdure_tools.board import VirtualBoard
+from support.board_scripts import ROOT
+from support.journal_samples import perdure
 
 STATUS = "perdure/north/status"
 ASYNCIO = "import asyncio; asyncio.run(system.run())"

@@ -7,9 +7,9 @@ import pytest
 import serial
 from mqtt_apps import running, until, write_settings
 
-from board_scripts import ROOT
-from journal_samples import perdure
 from perdure_tools.board import VirtualBoard
+from support.board_scripts import ROOT
+from support.journal_samples import perdure
 
 METER = ROOT / "firmware/examples/water_meter"
 READING = "perdure/north/reading"

@@ -38,7 +38,7 @@ def test_it_leaves_a_silent_server_for_the_next(nats_server, tmp_path):
         with Member(url=[nats_server.url, second.url], ping_ms=200) as member:
             client = connected(member)
             nats_server.pause()
-            member.until(lambda: client._where in second.url and client.connected)
+            member.until(lambda: client.server_name in second.url and client.connected)
             assert "does not answer" in member.logged[0]
 
 
@@ -91,7 +91,7 @@ def test_a_board_has_time_for_the_arithmetic_of_a_handshake(tmp_path, certificat
     with NatsServer(tmp_path, tls=certificates) as server:
         with Member(url=server.url, tls=certificates.ca.read_bytes()) as member:
             toolbox, client = member.system.toolbox, member.client
-            now_ms, flush, lag = toolbox.now_ms, client._flush, []
+            now_ms, flush, lag = toolbox.now_ms, client.flush_writes, []
             toolbox.now_ms = lambda: now_ms() + sum(lag)
 
             def flush_slowly():
@@ -100,7 +100,7 @@ def test_a_board_has_time_for_the_arithmetic_of_a_handshake(tmp_path, certificat
                     lag.append(8000)
                 flush()
 
-            client._flush = flush_slowly
+            client.flush_writes = flush_slowly
             member.until(lambda: lag)
             member.system.run_for(20)
             server.resume()
@@ -149,7 +149,7 @@ def test_a_server_that_stops_reading_fills_only_the_buffer(
             while client.publish("a", data := b"%8d" % len(sent) * 5000):
                 sent.append(data)
                 member.system.run_until_idle()
-            assert client._unsent <= 100_000 and client.dropped == {"unsent": 1}
+            assert client.unsent_bytes <= 100_000 and client.dropped == {"unsent": 1}
             server.resume()
             member.until(lambda: len(seen) == len(sent))
             assert seen == sent

@@ -136,6 +136,6 @@ def test_an_actor_waits_out_an_outage_at_its_start_and_in_a_write(nats_server):
         # A shutdown does not wait for ever.
         meter.tell(5)
         skip_ahead(m, minutes=1)
-        m.system.stop(m.system._user)
+        m.system.stop(m.system.user_guardian)
         skip_ahead(m, minutes=1)
-        assert m.system._finished
+        assert m.system.is_finished

@@ -7,7 +7,7 @@ import sys
 import pytest
 from on_nats.nats_support import Member
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 METER = """
 from on_nats.nats_support import Tally

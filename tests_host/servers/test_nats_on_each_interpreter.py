@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from on_nats.nats_support import Member
 
-from board_scripts import ROOT
 from dev.servers import NatsServer
 from perdure.persistence import PersistentRepr
+from support.board_scripts import ROOT
 
 FOLDERS = ["lib", "tests_device", "tests_host/servers/on_nats"]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-import namesake_simulation
-from cluster_simulation import simulate
+from support import namesake_simulation
+from support.cluster_simulation import simulate
 
 
 @pytest.mark.parametrize("first", range(0, 10_000, 100))

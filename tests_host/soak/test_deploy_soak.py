@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from deploy_samples import cut_during_upgrade
 from perdure.testkit.nor_flash import TEARS
+from support.deploy_samples import cut_during_upgrade
 
 
 @pytest.mark.parametrize("tear", TEARS)

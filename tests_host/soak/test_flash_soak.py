@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from flash_model import churn, finish, fresh, replay, write
 from perdure.flash import FlashStore
 from perdure.persistence import WriteRejected
-from support import raises
+from support.checks import raises
+from support.flash_model import churn, finish, fresh, replay, write
 
 ROOT = Path(__file__).parents[2]
 
@@ -66,7 +66,7 @@ def test_no_cut_in_any_operation_loses_anything(interpreter, part):
         blocks, budget, size, history = SWEEPS[seed % len(SWEEPS)]
         made, its_marginal = run(
             interpreter,
-            "from flash_sweep import Sweep; "
+            "from support.flash_sweep import Sweep; "
             f"sweep = Sweep({seed}, {blocks}, {budget}, 1, {size}, {history}); "
             "print(sweep.run(), sweep.marginal_cuts)",
         )
@@ -85,7 +85,7 @@ def test_marginal_cells_and_no_other_cuts_break_the_log_of_release_0_2_0(tmp_pat
     search = os.pathsep.join(map(str, (tmp_path / "lib", ROOT / "tests_device")))
 
     def sweep(tears):
-        code = f"from flash_sweep import *; Sweep(1, 8, 8000, 3, tears={tears}).run()"
+        code = f"from support.flash_sweep import *; Sweep(1, 8, 8000, 3, tears={tears}).run()"
         environment = {**os.environ, "PYTHONPATH": search}
         return subprocess.run(
             [sys.executable, "-c", code],
@@ -103,7 +103,9 @@ def test_fault_after_fault_on_one_chip_loses_nothing(interpreter):
         seed = first_seed(interpreter) + turn
         options = f"worn={worn}, ids={ids}, history={turn >= len(ORDEALS)}"
         ordeal = f"Ordeal({seed}, {blocks}, {budget}, {options})"
-        code = f"from flash_ordeal import Ordeal; print({ordeal}.run(2000).struck)"
+        code = (
+            f"from support.flash_ordeal import Ordeal; print({ordeal}.run(2000).struck)"
+        )
         assert run(interpreter, code)[0] > 10
 
 
@@ -111,7 +113,7 @@ def test_fault_after_fault_on_one_chip_loses_nothing(interpreter):
 def test_spoilt_images_give_answers_or_clear_errors(interpreter, how):
     for turn in range(4):
         code = (
-            "from flash_fuzz import Fuzzer; from perdure.flash.survey import survey; "
+            "from support.flash_fuzz import Fuzzer; from perdure.flash.survey import survey; "
             f"fuzzer = Fuzzer({first_seed(interpreter) + turn}); "
             f"print(fuzzer.run(fuzzer.{how}, {500 if how == 'forge' else 100}, survey)"
             "['errors'])"

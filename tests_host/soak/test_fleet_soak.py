@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from fleet_fault_run import LEASES, FaultRun, read_messages, violations
+from support.fleet_fault_run import LEASES, FaultRun, read_messages, violations
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -5,14 +5,14 @@ import subprocess
 
 import pytest
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 SEEDS = 250
 
 
 @pytest.mark.parametrize("first", range(0, 2000, SEEDS))
 def test_2000_shortages_hang_no_actor_and_lose_no_event(micropython32, first):
-    script = "tests_device/heap_shortage.py"
+    script = "tests_device/support/heap_shortage.py"
     command = [micropython32.path, "-X", "heapsize=500K", script]
     done = subprocess.run(
         [*command, str(first), str(first + SEEDS)],

@@ -2,7 +2,7 @@
 
 import pytest
 
-from member_limit_simulation import Overfull
+from support.member_limit_simulation import Overfull
 
 SEEDS = range(5)
 

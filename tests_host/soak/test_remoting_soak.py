@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 CHANNEL = runpy.run_path(ROOT / "tests_device/remote/test_remote_channel.py")
 

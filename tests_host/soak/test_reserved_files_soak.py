@@ -13,7 +13,7 @@ CUTS = 400
 
 
 def events_after_cuts(script, board, seed):
-    program = [f"tests_device/{script}", board, str(seed), str(CUTS)]
+    program = [f"tests_device/support/{script}", board, str(seed), str(CUTS)]
     done = subprocess.run(
         [board_interpreter().path, *program],
         cwd=ROOT,

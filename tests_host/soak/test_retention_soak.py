@@ -1,6 +1,6 @@
 import pytest
 
-from retention_workload import run_workload
+from support.retention_workload import run_workload
 
 
 @pytest.mark.parametrize("first_seed", range(0, 200, 50))

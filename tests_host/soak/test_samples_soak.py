@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 sys.path.append(str(ROOT / "tests_host/examples"))
 

@@ -29,7 +29,7 @@ _SILENCE_SECONDS = 1800
 _WITHHELD = "lib/perdure/device/placement.py"
 # Tests that use these swap the filesystem or the hardware for stand-ins.
 _STAND_INS = re.compile(
-    r"^(from|import) (simulated_|reserved_cuts|example_support)", re.M
+    r"^from support(\.| import )(simulated_|reserved_cuts|examples)", re.M
 )
 
 _RUN = """

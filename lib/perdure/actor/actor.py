@@ -1,9 +1,6 @@
 """The class that users' actors extend."""
 
-from perdure.actor.messages import UnhandledMessage
-from perdure.actor.stash import stash, unstash_all
-from perdure.actor.timers import Timer
-from perdure.actor.watch import Terminated, unwatch, watch
+from perdure.actor.messages import Terminated, UnhandledMessage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,7 +8,7 @@ if TYPE_CHECKING:
 
     from perdure.actor.cell import Cell
     from perdure.actor.ref import ActorRef
-    from perdure.actor.strategies import OneForOne
+    from perdure.actor.supervision import OneForOne
     from perdure.actor.system import ActorSystem
 
 _MAX_BEHAVIOURS = 1024
@@ -20,8 +17,8 @@ _MAX_BEHAVIOURS = 1024
 class Actor:
     """Handles one message at a time. Subclasses need not call `__init__`.
 
-    `ref`, `system`, `sender` and the methods below work from `pre_start` on. Private
-    names start with `_perdure`, to leave every other name to subclasses.
+    `ref`, `system`, `sender` and the methods below work from `pre_start` on. The
+    library's own names start with `perdure_` or `_perdure`, to leave all others free.
     """
 
     ref: "ActorRef"
@@ -29,6 +26,10 @@ class Actor:
     sender: "ActorRef | None"
     # For this actor's children. None restarts them, as `OneForOne()` does.
     supervisor_strategy: "OneForOne | None" = None
+    # Its state is in `system.journal`, so it can only run where that journal is.
+    perdure_persistent = False
+    # It will stop as soon as its child has, as a backoff supervisor may.
+    perdure_follows_child = False
     # The same as `ref`, which a subclass might assign to by mistake.
     _perdure_cell: "Cell | None" = None
 
@@ -43,9 +44,7 @@ class Actor:
 
     def pre_restart(self, error: BaseException) -> None:
         """Runs on the instance that failed. Stops the children, then `post_stop`."""
-        from perdure.actor.lifecycle import children_of
-
-        for child in children_of(cell_of(self)):
+        for child in cell_of(self).children():
             self.unwatch(child)
             self.system.stop(child)
         self.post_stop()
@@ -58,7 +57,7 @@ class Actor:
         """Tell the current message's sender. Without one, it is a dead letter."""
         sender = self.sender
         if sender is None:
-            self.system.event_stream._dead_letter(message, self.ref, None)
+            self.system.event_stream.dead_letter(message, self.ref, None)
             return False
         return sender.tell(message, self.ref)
 
@@ -66,7 +65,7 @@ class Actor:
         """Publish `message` as an `UnhandledMessage`, and log its type."""
         if isinstance(message, Terminated):
             what = "did not handle the Terminated of " + message.ref.path
-            self.system._log(self.ref, what, None)
+            self.system.log(self.ref, what, None)
         else:
             what = "did not handle a message"
             self.system.event_stream._log_sparingly(self.ref, what, message)
@@ -81,22 +80,20 @@ class Actor:
         mailbox_size: int = 1024,
     ) -> "ActorRef":
         """Start a child, which this actor supervises."""
-        from perdure.actor.lifecycle import spawn
-
-        return spawn(cell_of(self), factory, name, mailbox_size)
+        return cell_of(self).spawn(factory, name, mailbox_size)
 
     def stop(self) -> None:
         """Stop after the current message."""
-        cell_of(self)._system.stop(self.ref)
+        cell_of(self).system.stop(self.ref)
 
     def watch(self, ref: "ActorRef") -> "ActorRef":
         """Receive one `Terminated` when `ref` has stopped. Returns `ref`."""
-        watch(cell_of(self), ref)
+        cell_of(self).watch(ref)
         return ref
 
     def unwatch(self, ref: "ActorRef") -> None:
         """Receive no `Terminated` for `ref`, even if it is already queued."""
-        unwatch(cell_of(self), ref)
+        cell_of(self).unwatch(ref)
 
     def become(self, behaviour: "Callable[[Any], object]", push: bool = False) -> None:
         """Handle the next messages with `behaviour`. With `push`, `unbecome` returns
@@ -110,7 +107,7 @@ class Actor:
                 "%s has pushed %d behaviours; is an unbecome() missing?"
                 % (cell.path, _MAX_BEHAVIOURS)
             )
-        replaced = self._perdure_swap(behaviour)
+        replaced = self.perdure_swap(behaviour)
         if push or not earlier:
             earlier.append(replaced)
 
@@ -118,17 +115,15 @@ class Actor:
         """Return to the previous behaviour, at most to the initial one."""
         earlier = cell_of(self)._behaviours
         if earlier:
-            self._perdure_swap(earlier.pop())
+            self.perdure_swap(earlier.pop())
 
     def stash(self) -> None:
         """Set the current message aside until `unstash_all`."""
-        stash(cell_of(self))
+        cell_of(self).stash()
 
     def unstash_all(self) -> None:
         """Put the stashed messages back at the front of the mailbox, in order."""
-        cell = cell_of(self)
-        if cell._stash:
-            unstash_all(cell)
+        cell_of(self).unstash_all()
 
     def start_timer(
         self,
@@ -143,48 +138,59 @@ class Actor:
         With `repeat` it comes again `delay_ms` after each time. With `fixed_rate` it
         repeats on the original beat, and makes up for beats that were missed.
         """
-        Timer(cell_of(self), key, message, delay_ms, repeat, fixed_rate)
+        cell_of(self).start_timer(key, message, delay_ms, repeat, fixed_rate)
 
     def cancel_timer(self, key: object) -> None:
         """The timer's message will not arrive, even if it is already queued."""
-        timers = cell_of(self)._timers
-        if timers and key in timers:
-            timers.pop(key).cancel()
+        cell_of(self).cancel_timer(key)
 
-    def _perdure_prepare(self) -> None:
+    # Hooks for the library's own subclasses, such as `PersistentActor`. Unlike the hooks
+    # above, they run whatever an app overrides.
+
+    def perdure_prepare(self) -> None:
         """Runs first on each instance."""
-        cell_of(self)._behaviour = self.receive
+        cell_of(self).behaviour = self.receive
 
-    def _perdure_start(self) -> None:
+    def perdure_start(self) -> None:
         """Runs after `pre_start` or `post_restart`."""
-        cell = cell_of(self)
-        if cell._starved_starts:
-            cell._starved_starts = 0
+        cell_of(self).mark_started()
 
-    def _perdure_resume(self) -> None:
+    def perdure_resume(self) -> None:
         """Runs when its wait for heap is over. It must not raise."""
 
-    def _perdure_take_pill(self) -> None:
+    def perdure_urgent(self, message: "Any") -> object:
+        """Takes urgent messages, after `Cell.accept_urgent`. True if it has put the
+        message back, partly handled, to let timers in."""
+        raise NotImplementedError
+
+    def perdure_busy(self) -> object:
+        """Whether work is under way that stopping would lose."""
+        return False
+
+    def perdure_poisoned(self) -> None:
+        """Takes a `PoisonPill`."""
         self.stop()
 
-    def _perdure_end(self) -> None:
+    def perdure_end(self) -> None:
         """Runs last on each instance, however it ended and whatever hooks it has.
 
         After a `MemoryError` it runs again, so it must be safe to repeat.
         """
 
-    def _perdure_swap(
+    def perdure_swap(
         self, behaviour: "Callable[[Any], object]"
     ) -> "Callable[[Any], object]":
+        """Install `behaviour`, and return the one that it replaces."""
         cell = cell_of(self)
-        replaced: Callable[[Any], object] = cell._behaviour
-        cell._behaviour = behaviour
+        replaced: Callable[[Any], object] = cell.behaviour
+        cell.behaviour = behaviour
         return replaced
 
 
 def cell_of(actor: "Any") -> "Cell":
+    """The cell in which `actor` is running."""
     cell: Cell | None = actor._perdure_cell
-    if cell is None or cell._actor is not actor:
+    if cell is None or cell.actor is not actor:
         raise RuntimeError(
             "this %s is not running: an actor works from pre_start to post_stop, "
             "not in __init__" % type(actor).__name__

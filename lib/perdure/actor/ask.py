@@ -1,11 +1,19 @@
-"""A request whose reply completes a future."""
+"""Where actors meet futures: a reply completes one, and a pipe drives one."""
 
 from perdure.actor.ref import ActorRef, check_ms
 from perdure.future import PENDING, Future
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
+
+    from perdure.actor.system import ActorSystem
+
+    # Takes a future's value and None, or None and its error.
+    Then = Callable[[Any, Any], object]
+
+# A generator that yields bare has nothing to listen to, and is polled this often.
+_POLL_MS = 1
 
 
 class AskTimeout(Exception):
@@ -20,38 +28,89 @@ class Asker(ActorRef):
     def __init__(self, target: ActorRef, timeout_ms: int) -> None:
         check_ms("timeout_ms", timeout_ms, 1)
         self.future: Future[Any] = Future()
-        self._system = target._system
+        self.system = target.system
         self._target = target
         self._timeout_ms = timeout_ms
-        self._alarm = self._system._scheduler.after(timeout_ms, Asker._expire, self)
+        self._alarm = self.system.scheduler.after(timeout_ms, Asker._expire, self)
 
     def tell(self, message: object, sender: "ActorRef | None" = None) -> bool:
-        if not self._is_alive():
-            self._system.event_stream._dead_letter(message, sender, self)
+        if self.future.done():
+            self.system.event_stream.dead_letter(message, sender, self)
             return False
         self.future.set_result(message)
-        self._system._scheduler.cancel(self._alarm)
+        self.cancel_timeout()
         return True
 
-    def _fail(self, error: Exception) -> None:
+    def fail_request(self, error: Exception) -> None:
         self.future.set_exception(error)
-        self._system._scheduler.cancel(self._alarm)
+        self.cancel_timeout()
 
-    def _is_alive(self) -> bool:
-        return self.future._value is PENDING
+    def is_alive(self) -> bool:
+        return not self.future.done()
+
+    def cancel_timeout(self) -> None:
+        self.system.scheduler.cancel(self._alarm)
+
+    def give_up(self, why: str) -> None:
+        self.fail_request(AskTimeout("%s %s" % (self._target.path, why)))
 
     def _expire(self) -> None:
-        if self._system._finished:
+        if self.system.is_finished:
             self.give_up("did not reply before the system shut down")
         else:
             self.give_up("did not reply within %d ms" % self._timeout_ms)
 
-    def give_up(self, why: str) -> None:
-        self._fail(AskTimeout("%s %s" % (self._target.path, why)))
 
+class Pipe:
+    """The library's one driver of futures; see `ActorSystem.when_done`.
 
-def ask(target: ActorRef, message: object, timeout_ms: int) -> "Future[Any]":
-    asker = Asker(target, timeout_ms)
-    if not target.tell(message, asker):
-        asker.give_up("has a full mailbox" if target._is_alive() else "has stopped")
-    return asker.future
+    It polls the future from the dispatcher, and between polls it is the future's
+    listener. Waking it cannot fail, however full the heap is.
+    """
+
+    def __init__(
+        self,
+        system: "ActorSystem",
+        future: "Future[Any]",
+        then: "Then",
+        owner: "ActorRef | None",
+    ) -> None:
+        self._system = system
+        self._future = future
+        self._then: Then | None = then
+        self._owner = owner
+        # The link in `Shortage`'s list of missed wake-ups. Itself, if it is not there.
+        self.next_missed: Pipe | None = self
+        self()
+
+    def cancel(self) -> None:
+        """Poll the future no more, and never call `then`."""
+        self._then = None
+
+    def __call__(self) -> None:
+        try:
+            self.wake()
+        except MemoryError:
+            self._system.shortage.wake_later(self)
+
+    def wake(self) -> None:
+        self._system.call_with_retry(Pipe._poll, self)
+
+    def _poll(self) -> None:
+        future = self._future
+        if self._then is None:
+            return
+        try:
+            value, error = future.poll(), None
+        except Exception as raised:
+            value, error = None, future.exception() or raised
+        except BaseException as raised:
+            if raised is not future.exception():
+                self()  # Ctrl-C passes through, and the pipe goes on.
+            raise
+        if value is not PENDING:
+            self._then(value, error)
+        elif future.listen(self) is None and (
+            not self._owner or self._owner.is_alive()
+        ):
+            self._system.scheduler.after(_POLL_MS, Pipe._poll, self)

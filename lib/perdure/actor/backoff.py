@@ -1,12 +1,9 @@
 """Supervisors that wait ever longer before they start a child again."""
 
 from perdure.actor.actor import Actor, cell_of
-from perdure.actor.cell import HELD
-from perdure.actor.messages import PoisonPill
+from perdure.actor.messages import PoisonPill, Terminated
 from perdure.actor.ref import check_ms
-from perdure.actor.strategies import OneForOne
-from perdure.actor.supervision import RESTART, STOP, default_decider
-from perdure.actor.watch import Terminated
+from perdure.actor.supervision import RESTART, STOP, OneForOne, default_decider
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,8 +60,7 @@ class _Backoff(Actor):
         self._min_ms = min_ms
         self._max_ms = max_ms
         self._random_factor = random_factor
-        self._replace_child = not on_failure
-        self._on_failure = on_failure
+        self._on_failure = self.perdure_follows_child = on_failure
         self._next_delay_ms = min_ms
         self._started_ms = 0
         self._child: Any = None
@@ -74,11 +70,11 @@ class _Backoff(Actor):
     def pre_start(self) -> None:
         cell = cell_of(self)
         # It is there already if the heap ran out further down.
-        child = (cell._children or {}).get("child")
+        child = cell.child("child")
         size = cell._slots // 2
         self._child = self.watch(child or self.spawn(self._factory, "child", size))
         self._started_ms = self.system.toolbox.now_ms()
-        self._replace_child = not self._on_failure
+        self.perdure_follows_child = self._on_failure
 
     def receive(self, message: "Any") -> None:
         try:
@@ -86,44 +82,40 @@ class _Backoff(Actor):
                 self.pre_start()
             elif not isinstance(message, Terminated) or message.ref is not self._child:
                 self._forward(message)
-            elif self._replace_child and not self._poisoned:
+            elif not (self.perdure_follows_child or self._poisoned):
                 self.start_timer(_START, _START, self._delay_ms())
             else:
                 self.stop()
         except MemoryError:
             # Failing would stop the child, and lose the messages that it holds.
-            cell_of(self)._put_back(message)
+            cell_of(self).put_back(message)
 
-    def _perdure_take_pill(self) -> None:
+    def perdure_poisoned(self) -> None:
         # The child has messages of its own to finish first.
         child = self._child
-        if not child._is_alive():
+        if not child.is_alive():
             return self.stop()
         try:
             self._poisoned = child._has_pill = True
-            child._post(PoisonPill)
+            child.tell_unbounded(PoisonPill)
         except MemoryError:
-            cell_of(self)._put_back(PoisonPill)
+            cell_of(self).put_back(PoisonPill)
 
     def _forward(self, message: object) -> None:
         # Between children this is the old one, which makes it a dead letter.
         child = self._child
-        child._post(message, self.sender)
-        if child._slots and len(child._mailbox) >= child._slots:
+        child.tell_unbounded(message, self.sender)
+        if child.is_alive() and child.is_full():
             # The rest wait here, so that it is a sender's `tell` that gets refused.
             try:
-                child._caught_up(child._post)._listen(self._go_on)
-                cell_of(self)._state |= HELD
+                cell = cell_of(self)
+                self.system.when_done(child.caught_up(), lambda *_: cell.hold(False))
+                cell.hold(True)
             except MemoryError:
-                cell_of(self)._wait_for_heap()
-
-    def _go_on(self) -> None:
-        cell: Any = self.ref
-        cell._state &= ~HELD
-        cell._schedule()
+                cell_of(self).wait_for_heap()
 
     def _decide(self, error: BaseException) -> str:
-        self._replace_child = default_decider(error) == RESTART
+        self.perdure_follows_child = default_decider(error) != RESTART
         return STOP
 
     def _delay_ms(self) -> int:
@@ -132,5 +124,5 @@ class _Backoff(Actor):
             self._next_delay_ms = self._min_ms
         delay_ms = self._next_delay_ms
         self._next_delay_ms = min(self._max_ms, 2 * delay_ms)
-        chance = int.from_bytes(toolbox.random_bytes(2), "big") / 65536
-        return delay_ms + int(delay_ms * chance * self._random_factor)
+        randomness = int.from_bytes(toolbox.random_bytes(2), "big") / 65536
+        return delay_ms + int(delay_ms * randomness * self._random_factor)

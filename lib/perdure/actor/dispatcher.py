@@ -1,12 +1,11 @@
 """The one loop that runs every actor of a system, each handler to completion."""
 
 from perdure.actor.cell import IDLE, PARTLY_DONE, Queue
-from perdure.actor.messages import NO_MESSAGE, Control
+from perdure.actor.messages import NO_MESSAGE, Control, Signal
 from perdure.actor.ref import check_ms, check_returned
 from perdure.actor.scheduler import Scheduler
 from perdure.actor.shortage import PAUSE_MS, Shortage
-from perdure.actor.shutdown import wind_up
-from perdure.actor.supervision import fail
+from perdure.actor.supervision import Supervisor
 from perdure.future import keepable
 from perdure.toolbox import LONGEST_SLEEP_MS, TICKS_MASK
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from perdure.actor.ref import ActorRef
     from perdure.toolbox import Toolbox
 
-_ONCE = "once"
 _NOTHING: "Any" = None, None, None, None
 
 _MESSAGES_PER_TURN = 5
@@ -27,43 +25,59 @@ _SIGNALS_PER_TURN = 64
 # Timers and other asyncio tasks get their turn this often. CPython's loop takes three
 # turns to wake a sleeping task, and all three should fit in 10 ms.
 _SLICE_MS = 2
-# Room enough to stop or restart an actor that has filled the heap.
-_RESERVE_WORDS = 512
 _MAX_UNLOGGED = 8
 
 
-class Dispatcher:
-    """The half of `ActorSystem` that runs things."""
+class Source:
+    """Something outside that brings messages: a socket, a serial port or an interrupt."""
 
-    # A hard interrupt may do no more than set `_interrupted`. Each of these is then
-    # asked to `_collect()`.
-    _interrupt_sources: "tuple[Any, ...]" = ()
-    # Remoting and connections to servers. Once a slice each is asked to `_poll()`.
-    _polled: "tuple[Any, ...]" = ()
-    _network: "Any"  # Remoting, if there is any.
+    # If set, it is polled only after `notify`. Otherwise it is polled in each slice.
+    is_interrupt = False
+
+    def poll(self) -> object:
+        """Take in what has arrived. True if the system should not sleep yet."""
+
+    def is_busy(self) -> object:
+        """Whether it has work that a deep sleep should wait for."""
+        return False
+
+    def subscribers(self) -> "list[ActorRef]":
+        """The actors that are waiting to hear from it."""
+        return []
+
+
+class Dispatcher:
+    """The base of `ActorSystem` that runs actors, alarms, signals and sources.
+
+    `ready` holds the actors that have work, and the first of them is having its turn.
+    `message` is the one being handled, and `is_running` is true throughout a slice.
+    """
+
+    _interrupt_sources: "tuple[Source, ...]" = ()
+    _polled: "tuple[Source, ...]" = ()
     _awaited = False
     # An exception such as Ctrl-C has left a slice, perhaps between two related steps.
     _cut_short = False
 
     def __init__(self, toolbox: "Toolbox") -> None:
         self.toolbox = toolbox
-        self._scheduler = Scheduler(self)
-        self._ready: list[Cell] = Queue()  # The first one is having its turn.
-        # A call and its argument, then `_ONCE` unless it is safe to repeat.
-        self._signals: list[tuple[Any, ...]] = Queue()
+        self.scheduler = Scheduler(self)
+        self.ready: list[Cell] = Queue()
+        self._signals: list[Signal] = Queue()
         self._postponed = 0  # How many of the first signals are waiting for heap.
-        self._shortage = Shortage(self)
-        self._work_check = self._has_work  # Bound once, since binding takes heap.
+        system: Any = self
+        self.shortage = Shortage(system)
+        self.supervisor = Supervisor(system)
+        self._work_check = self.has_work  # Bound once, since binding takes heap.
         self._turns = self._dispatch()
-        self._message: Any = NO_MESSAGE  # What `stash` would stash.
+        self.message: Any = NO_MESSAGE
         self._serial = self._signals_in_a_row = self._polling = 0
-        self._busy = self._asleep = self._finished = self._interrupted = False
-        self._reserve: list[None] | None = None
+        self.is_running = self._asleep = self.is_finished = self._interrupted = False
         self._unlogged: list[tuple[ActorRef, str, BaseException | None]] = []
 
     def run_until_idle(self) -> None:
         """Do all the work that is due now. Never sleeps."""
-        while self._work() == 0:
+        while self.run_slice() == 0:
             pass
 
     def run_for(self, ms: int) -> None:
@@ -71,8 +85,8 @@ class Dispatcher:
         check_ms("ms", ms, 0)
         # By ticks, since after 12 days `now_ms` takes heap.
         left_ms, ticks = ms, self.toolbox.ticks_ms()
-        while not self._finished:
-            idle_ms = self._work()
+        while not self.is_finished:
+            idle_ms = self.run_slice()
             earlier, ticks = ticks, self.toolbox.ticks_ms()
             left_ms -= (ticks - earlier) & TICKS_MASK
             # A virtual clock stops exactly at the end, and what is due then still runs.
@@ -83,19 +97,19 @@ class Dispatcher:
 
     def run_forever(self) -> None:
         """Run until `shutdown`, sleeping whenever nothing is due."""
-        while not self._finished:
-            idle_ms = self._work()
+        while not self.is_finished:
+            idle_ms = self.run_slice()
             if idle_ms != 0:
                 self._sleep(idle_ms)
 
     async def run(self) -> None:
         """Run until `shutdown`, as one asyncio task among others."""
-        from perdure._asyncio import let_others_run, pause
+        from perdure._io.asyncio_bridge import let_others_run, pause
 
         self._awaited = True
         try:
-            while not self._finished:
-                idle_ms = self._work()
+            while not self.is_finished:
+                idle_ms = self.run_slice()
                 try:
                     if idle_ms == 0:
                         await let_others_run()
@@ -110,6 +124,42 @@ class Dispatcher:
         finally:
             self._awaited = self._asleep = False
 
+    def call_soon(self, call: "Callable[[Any], object]", subject: object) -> None:
+        """Have `call(subject)` made once, before the next actor's turn."""
+        self._signals.append(Signal(call, subject, False))
+        self._wake()
+
+    def call_with_retry(self, call: "Callable[[Any], object]", subject: object) -> None:
+        """Like `call_soon`, and made again if it runs out of heap."""
+        self._signals.append(Signal(call, subject, True))
+        self._wake()
+
+    def add_source(self, source: Source) -> None:
+        if source.is_interrupt:
+            self._interrupt_sources += (source,)
+        else:
+            self._polled += (source,)
+
+    def remove_source(self, source: Source) -> None:
+        self._polled = tuple(each for each in self._polled if each is not source)
+        self._interrupt_sources = tuple(
+            each for each in self._interrupt_sources if each is not source
+        )
+
+    def sources(self) -> "tuple[Source, ...]":
+        return self._polled + self._interrupt_sources
+
+    def notify(self) -> None:
+        """Have every source polled before the next sleep. Safe in a hard interrupt."""
+        self._interrupted = True
+        if self._asleep:
+            self.toolbox.wake()
+
+    def running_actor(self) -> "Cell | None":
+        """The actor that is handling a message, if any."""
+        # During a signal, such as a `pre_start`, the first ready actor is only waiting.
+        return self.ready[0] if self.ready and self.message is not NO_MESSAGE else None
+
     def _sleep(self, ms: "int | None") -> None:
         try:
             self._asleep = True
@@ -117,89 +167,88 @@ class Dispatcher:
             self._asleep = False
         except MemoryError:
             self._asleep = False  # A sleep may always end early.
-        except BaseException:  # Not `finally`, for the same reason as in `_work`.
+        except BaseException:  # Not `finally`, for the same reason as in `run_slice`.
             self._asleep = False
             raise
 
-    def _has_work(self) -> object:
+    def has_work(self) -> object:
         signalled = len(self._signals) > self._postponed
-        return self._ready or signalled or self._finished or self._interrupted
+        return self.ready or signalled or self.is_finished or self._interrupted
 
     def _wake(self) -> None:
         if self._asleep:
             self.toolbox.wake()
 
-    def _work(self) -> "int | None":
+    def run_slice(self) -> "int | None":
         """Work for one slice. Returns how long to sleep: 0 if there is more to do
         now, None if no timer is set."""
-        if self._busy:
+        if self.is_running:
             raise RuntimeError("the system is already running this actor's handler")
         # One more local, or a `finally`, would put this frame on MicroPython's heap.
         try:
-            self._busy = True
-            idle_ms = self._look_around()
-            if self._ready or len(self._signals) > self._postponed:
+            self.is_running = True
+            idle_ms = self._poll_outside()
+            if self.ready or len(self._signals) > self._postponed:
                 while not next(self._turns, False):
                     self._turns = self._dispatch()  # An exception ended the last one.
                 idle_ms = 0
-            elif self._on_idle() and wind_up(self):
+            elif self.on_idle():
                 idle_ms = 0
             self._end_slice()
             return idle_ms
         except MemoryError:
             self._end_slice()
-            self._shortage.note()
+            self.shortage.note()
             return PAUSE_MS
         except BaseException:
             self._end_slice()
             self._cut_short = True
             raise
 
-    def _end_slice(self) -> None:
-        self._busy = False
-        self._message = NO_MESSAGE
+    def on_idle(self) -> bool:
+        """Called in each slice that finds nothing to do. True if it made more work."""
+        raise NotImplementedError
 
-    def _look_around(self) -> "int | None":
+    def _end_slice(self) -> None:
+        self.is_running = False
+        self.message = NO_MESSAGE
+
+    def _poll_outside(self) -> "int | None":
         """Take in interrupts, timers and the network. Returns how long they can wait."""
         if self._interrupted:
             self._collect_interrupts()
         try:
-            idle_ms = self._scheduler.wait_ms()
+            idle_ms = self.scheduler.wait_ms()
             if idle_ms == 0:
-                idle_ms = self._scheduler.ring()
+                idle_ms = self.scheduler.ring()
         except MemoryError:
             idle_ms = None
-            self._shortage.note()
+            self.shortage.note()
         # A `for`, or one more local, would put this frame on the heap.
         self._polling = 0
         while self._polling < len(self._polled):
             try:
-                if self._polled[self._polling]._poll():
+                if self._polled[self._polling].poll():
                     idle_ms = 0
             except MemoryError:
-                self._shortage.note()
+                self.shortage.note()
             self._polling += 1
-        if self._shortage.active:
-            return self._shortage.retry(idle_ms)
-        if self._reserve is None and not self._signals:
-            self._shortage.restock_if_due()
+        if self.shortage.active:
+            return self.shortage.retry(idle_ms)
+        if self.shortage.reserve is None and not self._signals:
+            self.shortage.restock_if_due()
         return idle_ms
 
     def _collect_interrupts(self) -> None:
         try:
             self._interrupted = False
             for source in self._interrupt_sources:
-                source._collect()
+                source.poll()
         except MemoryError:
-            self._shortage.note()
+            self.shortage.note()
         except BaseException:
             self._interrupted = True
             raise
-
-    if TYPE_CHECKING:
-
-        def _on_idle(self) -> bool:
-            """Called at each quiet moment. True if `wind_up` is due."""
 
     def _dispatch(self) -> "Iterator[bool]":
         """The hot path: each `next` gives actors their turns for one slice.
@@ -209,7 +258,7 @@ class Dispatcher:
         after which the allocator searches all the garbage anew.
         """
         # A global costs a search, and a built-in two. In pairs, which build no tuple.
-        ready, signals = self._ready, self._signals
+        ready, signals = self.ready, self._signals
         type_of, control = type, Control
         ticks_ms = self.toolbox.ticks_ms
         started = ticks = ticks_ms()
@@ -229,22 +278,22 @@ class Dispatcher:
             while quota and (mailbox or cell._state):
                 try:
                     if cell._state:
-                        self._message = NO_MESSAGE
+                        self.message = NO_MESSAGE
                         if not (result := cell._attend()):
                             break
                         if result == PARTLY_DONE:
                             quota += 1
                     else:
-                        self._message = message = mailbox[0]
-                        cell._actor.sender = mailbox[1]
+                        self.message = message = mailbox[0]
+                        cell.actor.sender = mailbox[1]
                         del mailbox[0]
                         del mailbox[0]
                         if type_of(message) is control:
                             message.act(cell, message.subject)
-                        elif (result := cell._behaviour(message)) is not None:
+                        elif (result := cell.behaviour(message)) is not None:
                             check_returned(result)
                 except Exception as error:
-                    fail(cell, error)
+                    self.supervisor.fail(cell, error)
                 quota -= 1
                 if ticks != (ticks := ticks_ms()):
                     if (ticks - started) & TICKS_MASK >= _SLICE_MS:
@@ -260,7 +309,7 @@ class Dispatcher:
 
     def _run_signals(self, started: int) -> bool:
         """False if the slice ran out."""
-        self._message = NO_MESSAGE
+        self.message = NO_MESSAGE
         signals, ticks_ms = self._signals, self.toolbox.ticks_ms
         at = self._postponed
         while at < len(signals) and self._signals_in_a_row < _SIGNALS_PER_TURN:
@@ -268,10 +317,10 @@ class Dispatcher:
             # It stays queued meanwhile, since putting it back could need heap.
             signal = signals[at]
             try:
-                signal[0](signal[1])
+                signal.call(signal.subject)
             except MemoryError:
-                self._shortage.note()
-                if signal[-1] is not _ONCE:
+                self.shortage.note()
+                if signal.retry:
                     at = self._postponed = at + 1
                     continue
             except BaseException:
@@ -282,51 +331,27 @@ class Dispatcher:
                 return False
         self._signals_in_a_row = 0
         if (
-            self._reserve is None
+            self.shortage.reserve is None
             and not signals
-            and not self._shortage.spends_reserve()
+            and not self.shortage.needs_reserve()
         ):
-            self._restock()
+            self.shortage.restock()
         return True
 
-    def _spend_reserve(self) -> None:
-        if self._reserve:
-            # Emptied as well, since a stale word on the C stack may keep the list.
-            self._reserve.clear()
-            self._reserve = None
-
-    def _restock(self) -> None:
-        try:
-            self._reserve = self._reserve or [None] * _RESERVE_WORDS
-        except MemoryError:
-            pass
-        while self._unlogged:
-            ref, what, error = self._unlogged.pop(0)
-            self._log(ref, what, error, False)
-
-    def _signal(self, call: "Callable[[Any], object]", subject: object) -> None:
-        """Have `call(subject)` made before the next actor's turn."""
-        self._signals.append((call, subject, _ONCE))
-        self._wake()
-
-    def _insist(self, call: "Callable[[Any], object]", subject: object) -> None:
-        """Like `_signal`, for a call that is safe to repeat if it runs out of heap."""
-        self._signals.append((call, subject))
-        self._wake()
-
-    def _next_serial(self) -> int:
+    def next_serial(self) -> int:
         self._serial += 1
         return self._serial
 
-    def _log(
+    def log(
         self,
         ref: "ActorRef",
         what: str,
-        error: "BaseException | None",
+        error: "BaseException | None" = None,
         may_wait: bool = True,
     ) -> None:
+        """Log "<path> <what>", with the error's traceback. It never raises."""
         try:
-            starved = isinstance(error, MemoryError) and self._reserve is None
+            starved = isinstance(error, MemoryError) and self.shortage.reserve is None
             if (
                 starved
                 and may_wait
@@ -339,3 +364,8 @@ class Dispatcher:
                 self.toolbox.log("%s %s" % (ref.path, what), error)
         except (MemoryError, OSError):
             pass  # Handling a failure matters more than telling of it.
+
+    def _flush_log(self) -> None:
+        while self._unlogged:
+            ref, what, error = self._unlogged.pop(0)
+            self.log(ref, what, error, False)

@@ -23,7 +23,7 @@ class EventStream:
         self.dead_letter_count = 0
         self._logged = 0
         self._paused_until_ms = 0
-        self._reaction: Reaction | None = None  # The one that is running.
+        self.reaction: Reaction | None = None  # The one that is running.
 
     def subscribe(self, ref: ActorRef, cls: type) -> None:
         """Tell `ref` of each event that is an instance of `cls`, until it stops."""
@@ -33,7 +33,7 @@ class EventStream:
             from perdure.actor.reaction import Reaction
 
             self._reaction_class = Reaction
-        if ref._is_alive():
+        if ref.is_alive():
             self._replace(ref, cls, [cls])
 
     def unsubscribe(self, ref: ActorRef, cls: "type | None" = None) -> None:
@@ -44,6 +44,9 @@ class EventStream:
         for ref, classes in self._subscriptions:
             if isinstance(event, classes):
                 ref.tell(event)
+
+    def has_subscribers(self) -> bool:
+        return bool(self._subscriptions)
 
     def _replace(
         self, ref: ActorRef, old: "type | None", classes: "list[type]"
@@ -59,7 +62,7 @@ class EventStream:
             kept.append((ref, tuple(classes)))
         self._subscriptions = kept
 
-    def _dead_letter(
+    def dead_letter(
         self,
         message: object,
         sender: "ActorRef | None",
@@ -67,7 +70,7 @@ class EventStream:
         why: str = "",
     ) -> None:
         self.dead_letter_count += 1
-        cause = self._reaction
+        cause = self.reaction
         if type(message) is Control and message.reaction is not None:
             cause, message = message.reaction, message.reaction.message
         try:
@@ -75,20 +78,20 @@ class EventStream:
                 why = "replied, but the message had no sender"
             elif isinstance(recipient, Cell) and recipient._slots:
                 why = "has a full mailbox (%d messages)" % (recipient._slots // 2)
-            culprit = recipient or sender or self._system._user
+            culprit = recipient or sender or self._system.user_guardian
             self._log_sparingly(
                 culprit, (why or "has stopped") + ": dead letter", message
             )
-            if DeadLetter not in (type(message), type(self._system._message)):
+            if DeadLetter not in (type(message), type(self._system.message)):
                 self._publish_undelivered(DeadLetter(message, sender, recipient), cause)
         except MemoryError:
-            self._system._shortage.note()  # It has been counted.
+            self._system.shortage.note()  # It has been counted.
 
     def _publish_undelivered(
         self, event: object, cause: "Reaction | None" = None
     ) -> None:
         """Unless it comes of a subscriber's reaction to its own kind: that would loop."""
-        cause = cause or self._reaction
+        cause = cause or self.reaction
         kinds = cause.kinds if cause else ()
         if type(event) in kinds:
             return
@@ -111,4 +114,4 @@ class EventStream:
             if self._logged == _LINES_LOGGED:
                 self._logged, self._paused_until_ms = 0, now_ms + _LOG_PAUSE_MS
                 text += "; no more are logged for five minutes"
-            self._system._log(ref, text, None)
+            self._system.log(ref, text, None)

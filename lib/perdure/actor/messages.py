@@ -1,14 +1,21 @@
 """The messages that the runtime itself sends or acts on."""
 
+from collections import namedtuple
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
     from perdure.actor.cell import Cell
+    from perdure.actor.reaction import Reaction
     from perdure.actor.ref import ActorRef
 
 # In place of the current message, when there is none.
 NO_MESSAGE = object()
+
+# `call(subject)`, made before the next actor's turn. With `retry`, it is made again if it
+# runs out of heap.
+Signal = namedtuple("Signal", ("call", "subject", "retry"))
 
 
 class Control:
@@ -19,8 +26,8 @@ class Control:
 
     # Called in place of `act` if the actor stops first.
     discard: "Callable[[], object] | None" = None
-    # Set if it only carries an ordinary message, as a step of this reaction.
-    reaction: "Any" = None
+    # Set if it only wraps an ordinary message, so that its cause is known.
+    reaction: "Reaction | None" = None
 
     def __init__(self, act: "Callable[[Cell, Any], object]", subject: object) -> None:
         self.act = act
@@ -39,9 +46,23 @@ def _kill(cell: "Cell", name: str) -> None:
 
 
 # Stops the actor once the messages before it have been handled.
-PoisonPill = Control(lambda cell, name: cell._actor._perdure_take_pill(), "PoisonPill")
+PoisonPill = Control(lambda cell, name: cell.actor.perdure_poisoned(), "PoisonPill")
 # Makes the actor fail with `ActorKilled`, which by default stops it.
 Kill = Control(_kill, "Kill")
+
+
+class Terminated:
+    """A watched actor has stopped."""
+
+    def __init__(self, ref: "ActorRef") -> None:
+        self.ref = ref
+
+
+class Failure:
+    """What an actor receives when a future that was piped to it fails."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
 
 
 class _Undelivered:

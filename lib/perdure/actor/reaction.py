@@ -54,16 +54,16 @@ class Reaction:
 
     def __enter__(self) -> None:
         if self.kinds:
-            self._lengths = {cell: len(cell._mailbox) for cell in self._system._ready}
-            self._system.event_stream._reaction = self
+            self._lengths = {cell: len(cell._mailbox) for cell in self._system.ready}
+            self._system.event_stream.reaction = self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._system.event_stream._reaction = None
+        self._system.event_stream.reaction = None
         if not self.kinds:
             return
         try:
             # Each actor that was told anything is among the ready ones.
-            for cell in list(self._system._ready):
+            for cell in list(self._system.ready):
                 mailbox = cell._mailbox
                 # One that was held up had older messages too: take only its last.
                 first = max(0, len(mailbox) - 2) if cell._state else 0
@@ -77,4 +77,4 @@ class Reaction:
 
 def _react(cell: "Cell", reaction: Reaction) -> None:
     with reaction:
-        cell._deliver(reaction.message)
+        cell.deliver(reaction.message)

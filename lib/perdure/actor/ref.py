@@ -4,21 +4,28 @@ from perdure.future import ready
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Protocol
 
     from perdure.actor.system import ActorSystem
     from perdure.future import Future
 
-_ask: "Callable[[ActorRef, object, int], Future[Any]] | None" = None
+    class Watcher(Protocol):
+        def watched_stopped(self, ref: "Any") -> None:
+            """Called again if it runs out of heap."""
 
 
 class ActorRef:
-    """Stays valid across restarts, and never reaches a successor of the same name."""
+    """Stays valid across restarts, and never reaches a successor of the same name.
+
+    Apps use `path`, `tell` and `ask`. The rest is for the packages above this one, whose
+    own refs (to a remote actor, or for one reply) override what they need.
+    """
 
     # Where the actor is, such as "/user/meter".
     path: str
-    _system: "ActorSystem"
-    _exported = b""  # The key under which remoting has sent this ref to a peer.
+    system: "ActorSystem"
+    # The key under which remoting has sent this ref to a peer.
+    remote_key = b""
 
     def tell(self, message: object, sender: "ActorRef | None" = None) -> bool:
         """Queue a message. False if it was refused and became a dead letter."""
@@ -26,34 +33,36 @@ class ActorRef:
 
     def ask(self, message: object, timeout_ms: int = 5000) -> "Future[Any]":
         """Tell, and return a future of the first reply. It fails with `AskTimeout`."""
-        global _ask
-        if _ask is None:  # An import is slow even when the module is loaded.
-            from perdure.actor.ask import ask
-
-            _ask = ask
-        return _ask(self, message, timeout_ms)
+        return self.system.ask(self, message, timeout_ms)
 
     def __repr__(self) -> str:
         return "<ActorRef %s>" % self.path
 
-    def _is_alive(self) -> bool:
+    def is_alive(self) -> bool:
         return True
 
-    def _post(self, message: object, sender: "ActorRef | None" = None) -> None:
-        """Like `tell`, past the mailbox's bound."""
+    def tell_unbounded(self, message: object, sender: "ActorRef | None" = None) -> None:
+        """Like `tell`, even if the mailbox is full. The caller limits what it sends."""
         self.tell(message, sender)
 
-    def _answer(self, reply: object) -> None:
-        """Like `_post`, and a persistent actor gets it while its commands wait."""
-        self._post(reply)
+    def tell_urgent(self, message: object) -> None:
+        """Like `tell_unbounded`, and delivered even while the mailbox is held."""
+        self.tell_unbounded(message)
 
-    def _fail(self, error: Exception) -> None:
+    def fail_request(self, error: Exception) -> None:
         """The request that this ref sent will get no reply, because of `error`."""
 
-    def _caught_up(self, send: "Callable[[object], None]") -> "Future[bool]":
-        """Completes once all that went through `send`, which is `_post` or `_answer`,
-        has been handled. False if it never will be."""
-        return ready(self._is_alive())
+    def caught_up(self, urgent: bool = False) -> "Future[bool]":
+        """Completes once every message queued so far (or every urgent one) has been
+        handled. False if the actor stops first."""
+        return ready(self.is_alive())
+
+    def add_watcher(self, watcher: "Watcher") -> None:
+        """Call `watcher.watched_stopped(self)` once this actor has stopped."""
+        raise TypeError("only an actor can be watched, not %r" % (self,))
+
+    def remove_watcher(self, watcher: "Watcher") -> None:
+        """Undo `add_watcher`."""
 
 
 def check_returned(result: "Any") -> None:

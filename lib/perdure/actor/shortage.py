@@ -6,21 +6,21 @@ again, until one passes with no further note. Leaving work for later never needs
 """
 
 from perdure.actor.cell import CLOSED, ENDING, STOPPING, WAITING
-from perdure.actor.lifecycle import signal_stop
-from perdure.actor.supervision import release
 from perdure.toolbox import TICKS_MASK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
-
+    from perdure.actor.ask import Pipe
     from perdure.actor.cell import Cell
+    from perdure.actor.system import ActorSystem
 
+# Room enough to stop or restart an actor that has filled the heap.
+_RESERVE_WORDS = 512
 PAUSE_MS = 10
 _LONGEST_PAUSE_MS = 250
-# By then nobody else is about to give heap back, so the runtime's reserve is used.
+# A shortage that has lasted this long will not end by itself, so the reserve is used.
 _SPEND_RESERVE_MS = 100
-# By then what waits may itself be what fills the heap, so it is let run and fail.
+# After this long, the waiting work may itself fill the heap, so it is run, and may fail.
 _STOP_WAITING_MS = 60_000
 # Each failed attempt to set the reserve aside again costs a collection.
 _RESTOCK_MS = 5000
@@ -30,16 +30,19 @@ _PIECE_BYTES = 240
 
 
 class Shortage:
-    def __init__(self, system: "Any") -> None:
+    def __init__(self, system: "ActorSystem") -> None:
         self._system = system
         self.active = self._noted = False
         self.lasted_ms = 0
         self._round_ticks = 0
         # Changes whenever work is put off, so that a timeout can tell what caused it.
         self.delays = 0
-        self.missed: Wakeup | None = None  # Linked, since a list could need heap.
+        self._missed: Pipe | None = None  # Linked, since a list could need heap.
+        # Heap that is set aside, and given up to get out of a shortage.
+        self.reserve: list[None] | None = None
 
     def note(self) -> None:
+        """Work has been put off for lack of heap."""
         self._noted = True
         self.count_delay()
         if not self.active:
@@ -51,13 +54,33 @@ class Shortage:
     def count_delay(self) -> None:
         self.delays = (self.delays + 1) & 0xFFFFFF
 
-    def spends_reserve(self) -> bool:
+    def wake_later(self, pipe: "Pipe") -> None:
+        """For a pipe that could not be woken now."""
+        if pipe.next_missed is pipe:
+            pipe.next_missed, self._missed = self._missed, pipe
+        self.note()
+
+    def spend_reserve(self) -> None:
+        if self.reserve:
+            # Emptied as well, since a stale word on the C stack may keep the list.
+            self.reserve.clear()
+            self.reserve = None
+
+    def restock(self) -> None:
+        """Set the reserve aside again, if there is heap for it."""
+        try:
+            self.reserve = self.reserve or [None] * _RESERVE_WORDS
+        except MemoryError:
+            pass
+        self._system._flush_log()
+
+    def needs_reserve(self) -> bool:
         return self.active and self.lasted_ms >= _SPEND_RESERVE_MS
 
     def has_headroom(self) -> bool:
         """Whether to begin work that a `MemoryError` would lose."""
         try:
-            if self._system._reserve is None:
+            if self.reserve is None:
                 # In pieces, since a heap in small holes is no reason to wait.
                 _ = bytes(_PIECE_BYTES), bytes(_PIECE_BYTES), bytes(_PIECE_BYTES)
             else:
@@ -91,73 +114,43 @@ class Shortage:
         ticks = self._system.toolbox.ticks_ms()
         if (ticks - self._round_ticks) & TICKS_MASK >= _RESTOCK_MS:
             self._round_ticks = ticks
-            self._system._restock()
+            self.restock()
 
     def _take_up_work(self) -> None:
         system = self._system
-        if self.spends_reserve():
-            system._spend_reserve()
+        if self.needs_reserve():
+            self.spend_reserve()
         system._postponed = 0
         if system._interrupt_sources:
             system._interrupted = True
-        while self.missed is not None:
-            self.missed.catch_up()
-        _resume(system._library)
-        _resume(system._user)
+        while (pipe := self._missed) is not None:
+            pipe.wake()
+            self._missed, pipe.next_missed = pipe.next_missed, pipe
+        self._resume(system.system_guardian)
+        self._resume(system.user_guardian)
 
     def _end(self) -> None:
         system = self._system
         try:
             system.toolbox.log("the heap was full for about %d ms" % self.lasted_ms)
         except MemoryError:
-            return self.note()  # So it still is.
+            return self.note()  # The heap is still full.
         except OSError:
             pass
         self.active = False
-        system._restock()
+        self.restock()
 
-
-class Wakeup:
-    """A future's listener that signals `call(subject)`, however full the heap is.
-
-    If `call` runs out of heap it is made again, so it must be safe to repeat.
-    """
-
-    def __init__(
-        self, system: "Any", call: "Callable[[Any], object]", subject: object
-    ) -> None:
-        self._system = system
-        self._call = call
-        self._subject = subject
-        self._next: Any = self  # Itself, unless it is among the missed.
-
-    def __call__(self) -> None:
-        try:
-            self._system._insist(self._call, self._subject)
-        except MemoryError:
-            shortage = self._system._shortage
-            if self._next is self:
-                self._next = shortage.missed
-                shortage.missed = self
-            shortage.note()
-
-    def catch_up(self) -> None:
-        self._system._insist(self._call, self._subject)
-        self._system._shortage.missed = self._next
-        self._next = self
-
-
-def _resume(root: "Cell") -> None:
-    """Do for each actor what its state says is due."""
-    todo = [root]
-    while todo:
-        cell = todo.pop()
-        if cell._state & WAITING:
-            cell._state &= ~WAITING
-            if cell._actor is not None and not cell._state & ENDING:
-                cell._actor._perdure_resume()
-        if cell._state & (STOPPING | CLOSED) == STOPPING:
-            signal_stop(cell)
-        if cell._children:
-            todo.extend(cell._children.values())
-    release(root)
+    def _resume(self, root: "Cell") -> None:
+        """Do for each actor what its state says is due."""
+        todo = [root]
+        while todo:
+            cell = todo.pop()
+            if cell._state & WAITING:
+                cell._state &= ~WAITING
+                if cell.actor is not None and not cell._state & ENDING:
+                    cell.actor.perdure_resume()
+            if cell._state & (STOPPING | CLOSED) == STOPPING:
+                cell._signal_stop()
+            if cell._children:
+                todo.extend(cell._children.values())
+        self._system.supervisor.release(root)

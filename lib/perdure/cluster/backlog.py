@@ -85,7 +85,7 @@ class Backlog:
         now_ms = core.system.toolbox.now_ms()
         while queue:
             deadline_ms, message, _ = queue[0]
-            if now_ms < deadline_ms and not core.system._finished:
+            if now_ms < deadline_ms and not core.system.is_finished:
                 if self._is_silent(address):
                     break
                 try:

@@ -57,7 +57,7 @@ class ClusterCore:
         self.provider = provider
         self.block_list_provider = block_list_provider
         self.event_stream = event_stream
-        self.after = system._scheduler.after
+        self.after = system.scheduler.after
         self.member_list = MemberList()
         self.identity_lookup = IdentityLookup(self.member_list, config.homes)
         self.kind_registry = KindRegistry({})
@@ -113,12 +113,14 @@ class ClusterCore:
         if address not in [each.address for each in self.member_list.members.values()]:
             self.remote._drop(address)
         # Behind the news of what that link had not sent.
-        self.system._signal(self.requests.inquire, address)
+        self.system.call_soon(self.requests.inquire, address)
 
     def on_unsent(self, message: "list[Any]") -> None:
         """`message` never left this node, and never will."""
         if message[0] == REQUEST:
-            self.system._insist(lambda _: _part("unsent").refuse(self, message), None)
+            self.system.call_with_retry(
+                lambda _: _part("unsent").refuse(self, message), None
+            )
 
     def address_of(self, name: str) -> "str | None":
         """None stands for this node."""
@@ -133,7 +135,7 @@ class ClusterCore:
     def send(self, address: "str | None", message: "list[Any]", left_ms: int) -> None:
         """Send in order, waiting up to `left_ms` if remoting's buffer is full."""
         if address is None:
-            self.system._insist(self.receive, message)
+            self.system.call_with_retry(self.receive, message)
             return
         backlog = self.backlog
         if backlog is None or address not in backlog.queues:
@@ -160,7 +162,7 @@ class ClusterCore:
         if kind == REQUEST:
             self.placement.accept(message, address)
         elif kind == DELIVERY:
-            self.system._signal(self.topics().deliver, (message, address))
+            self.system.call_soon(self.topics().deliver, (message, address))
         elif message[1] != self.token:
             pass  # It is for whoever had this address before.
         elif kind == REPLY:
@@ -210,7 +212,7 @@ class ClusterCore:
                 error = raised
             if value is not PENDING or not future:
                 call(value, error)
-            elif future._listen(lambda: self.system._signal(poll, None)) is None:
+            elif future.listen(lambda: self.system.call_soon(poll, None)) is None:
                 self.after(1, poll, None)
 
         poll()

@@ -45,7 +45,7 @@ class Eviction:
 
     def look_again(self, _: None = None) -> None:
         if self.waiting and not self._is_due:
-            self._placement.core.system._insist(self._admit, None)
+            self._placement.core.system.call_with_retry(self._admit, None)
             self._is_due = True
 
     def _admit(self, _: None) -> None:
@@ -55,7 +55,7 @@ class Eviction:
         while at < len(waiting):
             caller, key, message, flags = waiting[at]
             activation = placement.activations.get(key)
-            if not caller._is_alive():
+            if not caller.is_alive():
                 must_wait = False
             elif activation:
                 must_wait = activation.stop_by_ms > 0
@@ -66,7 +66,7 @@ class Eviction:
             if must_wait:
                 at += 1
                 continue
-            if not caller._is_alive():
+            if not caller.is_alive():
                 pass
             elif placement.on_empty or lookup.get(key) != config.member_name:
                 caller.refuse("is no longer the owner")
@@ -87,7 +87,7 @@ class Eviction:
         writers = busy = claims
         oldest = None
         for activation in placement.activations.values():
-            actor = activation.cell._actor
+            actor = activation.cell.actor
             if actor is None or hasattr(actor, "receive_recover"):
                 writers += 1
                 if activation.stop_by_ms or not _is_idle(activation):
@@ -105,7 +105,7 @@ class Eviction:
         elif not busy:
             if not self._shed() or now_ms - self._evicted_ms >= _LINGER_MS:
                 return False
-            core.system._scheduler.cancel(self._alarm)
+            core.system.scheduler.cancel(self._alarm)
             self._alarm = core.after(_POLL_MS, self.look_again, None)
         return True
 
@@ -116,10 +116,10 @@ class Eviction:
 
 def _is_idle(activation: "Activation") -> bool:
     cell, caller = activation.cell, activation.caller
-    base: Any = getattr(cell._actor, "_perdure_base", None)
+    base: Any = getattr(cell.actor, "_perdure_base", None)
     return not (
         cell._state != IDLE
         or cell._mailbox
-        or (caller and caller._is_alive())
+        or (caller and caller.is_alive())
         or (base and base._pending)
     )

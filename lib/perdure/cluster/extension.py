@@ -1,6 +1,6 @@
 """What an app calls. The work is the core's."""
 
-from perdure.actor.extension import Extension, ExtensionId
+from perdure.actor.system import Extension, ExtensionId
 from perdure.cluster import _once, _part
 from perdure.cluster.core import ClusterCore
 from perdure.cluster.identity_lookup import STATUS_KIND, TOPIC_KIND

@@ -1,6 +1,5 @@
 """Placement under a lock, which rules out a second activation while views differ."""
 
-from perdure.actor import lifecycle
 from perdure.cluster.placement import Placement
 from perdure.future import ready
 
@@ -72,7 +71,9 @@ class LockedPlacement(Placement):
 
             def claimed(*outcome: object) -> None:
                 # As a signal, since the frame's arrival has used half of the stack.
-                core.system._signal(lambda _: self._claimed(key, alarm, *outcome), None)
+                core.system.call_soon(
+                    lambda _: self._claimed(key, alarm, *outcome), None
+                )
 
             core.when_done(claim, claimed)
 
@@ -84,7 +85,7 @@ class LockedPlacement(Placement):
 
     def _claimed(self, key: "Key", alarm: "Any", holder: "Any", error: "Any") -> None:
         core = self.core
-        core.system._scheduler.cancel(alarm)
+        core.system.scheduler.cancel(alarm)
         why = None
         if error is not None:
             why = "got no placement lock: %r" % error
@@ -132,5 +133,5 @@ class LockedPlacement(Placement):
         if self._lapsing():
             for key in sorted(self.activations):
                 if key[0] not in self.core.config.homes:
-                    lifecycle.stop(self.activations[key].cell)
+                    self.activations[key].cell.stop()
         super()._sweep(None)

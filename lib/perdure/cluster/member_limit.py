@@ -68,5 +68,5 @@ def leave(gossiper: "Gossiper") -> None:
             core.shutdown(True)
 
     # As a signal, since the frame's arrival has used half of the stack.
-    core.system._signal(shut_down, None)
+    core.system.call_soon(shut_down, None)
     gossiper._running = False

@@ -28,7 +28,7 @@ def give_way(gossiper: "Gossiper", items: "list[Any]") -> None:
             pass  # The others will tell it again.
 
     # As a signal, since the frame's arrival has used half of the stack.
-    core.system._signal(decide, None)
+    core.system.call_soon(decide, None)
 
 
 def _decide(gossiper: "Gossiper", items: "list[Any]") -> None:
@@ -74,4 +74,4 @@ def _decide(gossiper: "Gossiper", items: "list[Any]") -> None:
         # The others have forgotten this address, and the seeds may be down.
         successor._seeds += [x.address for x in gossiper.live if x is not me][:3]
 
-    core.when_done(core.shutdown(False), lambda *_: core.system._signal(start, None))
+    core.when_done(core.shutdown(False), lambda *_: core.system.call_soon(start, None))

@@ -1,7 +1,7 @@
 """The answering side: this member's activations, and the requests that reach them."""
 
-from perdure.actor import lifecycle
 from perdure.actor.actor import Actor
+from perdure.actor.cell import is_valid_name
 from perdure.actor.messages import Control
 from perdure.actor.ref import ActorRef
 from perdure.cluster import _has_heap, _part
@@ -43,7 +43,7 @@ class Caller(ActorRef):
     def __init__(
         self, core: "ClusterCore", address: "str | None", request: "list[Any]"
     ) -> None:
-        self._system = core.system
+        self.system = core.system
         self._core = core
         self.address = address
         self.origin: int = request[1]
@@ -51,8 +51,8 @@ class Caller(ActorRef):
         self.deadline_ms: int = core.system.toolbox.now_ms() + request[6]
 
     def tell(self, message: object, sender: "ActorRef | None" = None) -> bool:
-        if not self._is_alive():
-            self._system.event_stream._dead_letter(message, sender, self)
+        if not self.is_alive():
+            self.system.event_stream.dead_letter(message, sender, self)
             return False
         try:
             payload = self._core.remote._encode(message)
@@ -69,7 +69,7 @@ class Caller(ActorRef):
 
     def answer(self, reply: "tuple[Any, ...]") -> None:
         self.reply = reply
-        left_ms = self.deadline_ms - self._system.toolbox.now_ms()
+        left_ms = self.deadline_ms - self.system.toolbox.now_ms()
         core = self._core
         message = [REPLY if len(reply) == 1 else REFUSAL, self.origin, self.number]
         message += reply
@@ -88,12 +88,12 @@ class Caller(ActorRef):
         """Never run it. This needs no heap, so an inquiry learns it if nothing else."""
         self.deadline_ms = 0
 
-    def _fail(self, error: Exception) -> None:
-        if self._is_alive():
+    def fail_request(self, error: Exception) -> None:
+        if self.is_alive():
             self.refuse("ran it, and met %s: %s" % (type(error).__name__, error), False)
 
-    def _is_alive(self) -> bool:
-        return not self.reply and self._system.toolbox.now_ms() < self.deadline_ms
+    def is_alive(self) -> bool:
+        return not self.reply and self.system.toolbox.now_ms() < self.deadline_ms
 
 
 class Activation:
@@ -120,7 +120,7 @@ class Activation:
 
     def idle_timeout_ms(self) -> "int | None":
         default_ms = self._placement.core.config.idle_timeout_ms
-        return getattr(self.cell._actor, "idle_timeout_ms", default_ms)
+        return getattr(self.cell.actor, "idle_timeout_ms", default_ms)
 
     def has_other_work(self) -> bool:
         """Whether it, or an actor beneath it, awaits anything but requests."""
@@ -130,12 +130,12 @@ class Activation:
         for subscribers in core.pub_sub.subscribers.values() if core.pub_sub else ():
             awaiting += subscribers
         for connection in system._polled:
-            awaiting += getattr(connection, "_subscribers", list)()
+            awaiting += getattr(connection, "subscribers", list)()
         while cells:
             cell = cells.pop()
             if cell._timers or cell._stash or cell in awaiting:
                 return True
-            cells += lifecycle.children_of(cell)
+            cells += cell.children()
         return False
 
     def drain(self) -> None:
@@ -144,9 +144,9 @@ class Activation:
             timeout_ms = core.config.activation_timeout_ms
             self.stop_by_ms = core.system.toolbox.now_ms() + timeout_ms
             # A PoisonPill would overtake the commands that a persistent actor holds.
-            self.cell._post(Control(lambda cell, _: lifecycle.stop(cell), None))
+            self.cell.tell_unbounded(Control(lambda cell, _: cell.stop(), None))
 
-    def _post(self, *_: object) -> None:
+    def watched_stopped(self, ref: object) -> None:
         """What a watcher is sent when the actor has stopped."""
         self._placement.stopped(self)
 
@@ -196,7 +196,7 @@ class Placement:
             if earlier.number > number:
                 return
             if not reply:
-                if not (earlier.has_run or earlier._is_alive()):
+                if not (earlier.has_run or earlier.is_alive()):
                     caller.refuse("dropped it before it had run")
                 return
             if reply[0] is not True or not payload:
@@ -261,7 +261,7 @@ class Placement:
 
         def run(cell: "Cell", _: object) -> None:
             # A valve must not open after its caller was told that it timed out.
-            if caller._is_alive() and not caller.has_run:
+            if caller.is_alive() and not caller.has_run:
                 try:
                     self.hand_over(cell, caller, message, flags)
                 finally:
@@ -272,7 +272,7 @@ class Placement:
             if caller.has_run:
                 return  # A shortage of heap had it queued twice.
             try:
-                error = getattr(cell._failure, "cause", None)
+                error = getattr(cell.failure, "cause", None)
                 if error is None:
                     caller.refuse("saw the actor stop first; its log may say why")
                 else:
@@ -295,21 +295,21 @@ class Placement:
         caller.has_run = True
         if flags & ONE_WAY:
             caller.tell(None)
-            cell._actor.sender = None
-        cell._deliver(message)
+            cell.actor.sender = None
+        cell.deliver(message)
 
     def _activate(self, key: "Key") -> Activation:
         activation = Activation(self, key)
         name: str | None = "%s:%s" % key
-        if not lifecycle._is_valid(name) or name in (self._parent._children or ()):
+        if not is_valid_name(name) or name in (self._parent._children or ()):
             name = None
-        cell = lifecycle.spawn(self._parent, activation.make, name, 1024)
+        cell = self._parent.spawn(activation.make, name, 1024)
         try:
             watcher: Any = activation
             activation.cell, cell._watchers = cell, [watcher]
             self.activations[key] = activation
         except MemoryError:
-            lifecycle.stop(cell)  # Unlisted, it would bar its own identity.
+            cell.stop()  # Unlisted, it would bar its own identity.
             raise
         self._count(key, 1)
         return activation
@@ -325,7 +325,7 @@ class Placement:
         if self.eviction:
             self.eviction.look_again()
         if self.on_empty and not self.activations:
-            core.system._signal(self.on_empty, None)
+            core.system.call_soon(self.on_empty, None)
 
     def _count(self, key: "Key", change: int) -> None:
         self.kinds[key[0]].count += change
@@ -371,12 +371,12 @@ class Placement:
             core.after(1000, self._sweep, None)
         self._forget(now_ms)
         for activation in self.activations.values():
-            if activation.caller and not activation.caller._is_alive():
+            if activation.caller and not activation.caller.is_alive():
                 activation.caller = None
             idle_ms = activation.idle_timeout_ms()
             if activation.stop_by_ms:
                 if now_ms >= activation.stop_by_ms:
-                    lifecycle.stop(activation.cell)
+                    activation.cell.stop()
             elif idle_ms and now_ms - activation.used_ms >= idle_ms:
                 if not activation.has_other_work():
                     activation.drain()

@@ -63,7 +63,7 @@ class PubSubCore:
 
     def stop(self) -> None:
         if self._alarm:
-            self._core.system._scheduler.cancel(self._alarm)
+            self._core.system.scheduler.cancel(self._alarm)
         self._alarm = None
 
     def standby(self) -> "Standby":
@@ -165,7 +165,7 @@ class PubSubCore:
 
     def _announce(self, topic: str) -> None:
         for entry in self.subscribers.get(topic, ()):
-            if type(entry) is not tuple and not entry._is_alive():
+            if type(entry) is not tuple and not entry.is_alive():
                 self.unsubscribe(topic, entry)
         if topic in self._announcing:
             return
@@ -257,7 +257,7 @@ class PubSubCore:
                 self._request(topic, entry, message)
             elif entry.tell(message):
                 self._time(topic, entry)
-            elif entry._is_alive():
+            elif entry.is_alive():
                 self._report(topic, entry, "its mailbox is full")
             else:
                 self._report(topic, entry, "it has stopped, and is unsubscribed")
@@ -300,7 +300,7 @@ class PubSubCore:
 
         taken = core.requests.start(key, message, left_ms, _DELIVERY_ATTEMPTS, ONE_WAY)
         # As a signal, so that a row of failures does not nest.
-        core.system._signal(lambda _: core.when_done(taken, done), None)
+        core.system.call_soon(lambda _: core.when_done(taken, done), None)
         self._deliveries[key] = waiting
 
     def _time(self, topic: str, ref: ActorRef) -> None:
@@ -308,7 +308,7 @@ class PubSubCore:
             return
         core = self._core
         timeout_ms = core.config.subscriber_timeout_ms
-        caught_up = ref._caught_up(ref._post)
+        caught_up = ref.caught_up()
         if caught_up.poll() is PENDING:
             self._timed.append(ref)
             why = "it is over %d ms behind" % timeout_ms
@@ -317,7 +317,7 @@ class PubSubCore:
             )
 
             def done(*_: object) -> None:
-                core.system._scheduler.cancel(alarm)
+                core.system.scheduler.cancel(alarm)
                 self._timed.remove(ref)
 
             core.when_done(caught_up, done)

@@ -152,7 +152,7 @@ class Requests:
         core = self._core
         key = request.key
         left_ms = request.deadline_ms - core.system.toolbox.now_ms()
-        if left_ms <= 0 or core.system._finished:
+        if left_ms <= 0 or core.system.is_finished:
             self.fail(request, "RequestTimeout", request.why)
             return
         try:
@@ -221,7 +221,7 @@ class Requests:
     def _set_alarm(self, request: Request, ms: int, call: "Any") -> None:
         # The old one goes last, so that a full heap leaves no request without any.
         old, request.alarm = request.alarm, self._core.after(ms, call, request)
-        self._core.system._scheduler.cancel(old)
+        self._core.system.scheduler.cancel(old)
 
     def _retry(self, request: Request, why: "str | None" = None) -> None:
         """With `why`, it has certainly not run. Without, nothing has been heard."""
@@ -232,7 +232,7 @@ class Requests:
         elif request.owner:
             request.why = "no reply from %r" % request.owner
         left_ms = request.deadline_ms - core.system.toolbox.now_ms()
-        if left_ms <= 0 or core.system._finished:
+        if left_ms <= 0 or core.system.is_finished:
             self.fail(request, "RequestTimeout", request.why)
         elif request.attempt >= request.attempts:
             self.fail(request, "AttemptsExhausted", request.why)
@@ -248,4 +248,4 @@ class Requests:
             # MicroPython would never shrink what a burst has grown.
             self.pending, self._free_slots = {}, []
         self.pending.pop(request.number, None)
-        self._core.system._scheduler.cancel(request.alarm)
+        self._core.system.scheduler.cancel(request.alarm)

@@ -61,7 +61,7 @@ class Standby:
         known = len(copy.identities)
         has_grown = identities[:known] == copy.identities
         copy.identities = identities
-        number = core.system._next_serial()
+        number = core.system.next_serial()
         self._share(copy, known if has_grown else 0, number)
         if not identities:
             del self.copies[place]

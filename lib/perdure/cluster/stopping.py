@@ -1,6 +1,5 @@
 """Shuts a node down, or undoes a start that failed."""
 
-from perdure.actor import lifecycle
 from perdure.cluster import _part
 from perdure.future import PENDING, Future, ready
 
@@ -98,7 +97,7 @@ def _stop_activations(core: "ClusterCore", graceful: bool) -> None:
         if graceful:
             activations[key].drain()
         else:
-            lifecycle.stop(activations[key].cell)
+            activations[key].cell.stop()
 
 
 def _reset(core: "ClusterCore") -> None:

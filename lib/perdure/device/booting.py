@@ -4,7 +4,7 @@ import gc
 import os
 
 import perdure.device as device
-from perdure._lazy import load, tidily, unload
+from perdure._lazy import load, unload, with_gc_threshold
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
@@ -21,7 +21,7 @@ _REGION_SET_UP = "block_map fat_table folder mounts reservation"
 
 def boot(kinds: "Any", homes: "Any", journal_kib: "int | None") -> "ActorSystem":
     try:
-        system: ActorSystem = tidily(_boot, kinds, homes, journal_kib)
+        system: ActorSystem = with_gc_threshold(_boot, kinds, homes, journal_kib)
     except BaseException as error:
         settings = device._settings
         if settings and settings.watchdog_ms:
@@ -37,7 +37,9 @@ def settings_only() -> "Settings":
     from perdure.device.settings import Settings
 
     try:
-        device._settings = settings = tidily(find_settings, folders()[0]) or Settings()
+        device._settings = settings = (
+            with_gc_threshold(find_settings, folders()[0]) or Settings()
+        )
     finally:
         unload_itself()
     return settings

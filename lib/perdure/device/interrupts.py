@@ -38,14 +38,14 @@ class InterruptSource:
         if not isinstance(ref, Cell):
             raise TypeError("interrupts go to a local actor's ref, not %r" % (ref,))
         self._cell = ref
-        self._system = system = ref._system
+        self._system = system = ref.system
         # All made now, since a handler cannot add an attribute.
         self._put = self._taken = self._lost = self._reported = 0
-        self._open = ref._is_alive()
+        self._open = ref.is_alive()
         self._queued = False
         self._marker = Control(_arrive, self)
         for source in system._interrupt_sources:
-            if not source._cell._is_alive():
+            if not source._cell.is_alive():
                 source.close()
         if len(system._interrupt_sources) >= _MAX_SOURCES:
             raise RuntimeError(
@@ -64,17 +64,17 @@ class InterruptSource:
         system._interrupt_sources = tuple(
             source for source in system._interrupt_sources if source is not self
         )
-        if self._cell._is_alive():
-            self._collect()
+        if self._cell.is_alive():
+            self.poll()
 
-    def _collect(self) -> None:
+    def poll(self) -> None:
         if self._put == self._taken and self._lost == self._reported:
             return
-        if not self._cell._is_alive():
-            self._system._log(self._cell, "has stopped, and misses interrupts", None)
+        if not self._cell.is_alive():
+            self._system.log(self._cell, "has stopped, and misses interrupts", None)
             self.close()
         elif not self._queued:
-            self._cell._post(self._marker)
+            self._cell.tell_unbounded(self._marker)
             self._queued = True
 
     def _take(self) -> object:
@@ -86,7 +86,7 @@ class InterruptSource:
         if not self._has_overflowed:
             self._has_overflowed = True
             what = "lost %d interrupts; only this first overflow is logged"
-            self._system._log(self._cell, what % overflow.lost, None)
+            self._system.log(self._cell, what % overflow.lost, None)
         return overflow
 
 
@@ -95,8 +95,8 @@ def _arrive(cell: Cell, source: InterruptSource) -> None:
     try:
         message = source._take()
     finally:
-        source._collect()
-    cell._deliver(message)
+        source.poll()
+    cell.deliver(message)
 
 
 class InterruptCounter(InterruptSource):

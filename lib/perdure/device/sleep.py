@@ -24,19 +24,19 @@ def deep_sleep(system: "ActorSystem", ms: "int | None" = None) -> None:
         check_ms("ms", ms, 1)
         if ms > _LONGEST_MS:
             raise ValueError("a deep sleep lasts 24 days at most, not %d ms" % ms)
-    if system._finished:
+    if system.is_finished:
         return _Bedtime(system, ms)()
     if not any(isinstance(closer, _Bedtime) for closer in system._closers):
         bedtime = _Bedtime(system, ms)
         system._closers.insert(0, bedtime)  # The oldest is called last.
-        system._scheduler.after(0, _Bedtime.look, bedtime)
-    if not system._busy:
+        system.scheduler.after(0, _Bedtime.look, bedtime)
+    if not system.is_running:
         system.run_forever()
 
 
 def _is_talking(system: "ActorSystem") -> bool:
     """Or else a logger that wakes only to measure would never reach its broker."""
-    return any(getattr(each, "_is_at_work", bool)() for each in system._polled)
+    return any(getattr(each, "is_busy", bool)() for each in system._polled)
 
 
 class _Bedtime:
@@ -50,14 +50,14 @@ class _Bedtime:
 
     def look(self) -> None:
         system = self._system
-        if system._finished:
+        if system.is_finished:
             return
-        if any(system._unfinished) or system._has_work() or _is_talking(system):
+        if system.has_pending_work() or system.has_work() or _is_talking(system):
             if self._has_replayed_further():
                 # Cut short, a long recovery would start over at every wake.
                 self._deadline_ms = system.toolbox.now_ms() + _PATIENCE_MS
             if system.toolbox.now_ms() < self._deadline_ms:
-                system._scheduler.after(_POLL_MS, _Bedtime.look, self)
+                system.scheduler.after(_POLL_MS, _Bedtime.look, self)
                 return
             system.toolbox.log("still busy after 30 s; going to sleep all the same")
         system.shutdown()
@@ -67,7 +67,7 @@ class _Bedtime:
         persistence = self._system.extension(PersistenceExtensionId)
         further = False
         for name, cell in persistence._writers.items() if persistence else ():
-            actor = cell._actor
+            actor = cell.actor
             if actor and actor._perdure_base._recoverer:
                 if actor.last_sequence_nr > self._replayed.get(name, 0):
                     self._replayed[name], further = actor.last_sequence_nr, True

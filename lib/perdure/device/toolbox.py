@@ -1,6 +1,6 @@
 """The toolbox of a booted system: its log hides secrets, and keeps crashes."""
 
-from perdure._lazy import tidily
+from perdure._lazy import with_gc_threshold
 from perdure.device.clock import timestamp_ms
 from perdure.device.crashes import CrashLog
 from perdure.device.tracebacks import traceback_of
@@ -35,7 +35,7 @@ class DeviceToolbox(Toolbox):
         finally:
             if not self._keep((text, error)) and not self._postponed:
                 # By then the actor has been restarted, and its heap and stack are free.
-                self._system._scheduler.after(1000, self._keep_at_last, (text, error))
+                self._system.scheduler.after(1000, self._keep_at_last, (text, error))
                 self._postponed = True
 
     def _crash_log(self) -> CrashLog:
@@ -56,5 +56,5 @@ class DeviceToolbox(Toolbox):
 
     def _keep_at_last(self, crash: "tuple[str, BaseException]") -> None:
         self._postponed = False
-        if not tidily(self._keep, crash):
+        if not with_gc_threshold(self._keep, crash):
             super().log("the crash log cannot be written: the heap is full")

@@ -6,7 +6,7 @@ from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from perdure._tcp import Connection
+    from perdure._io.tcp import Connection
     from perdure.device.settings import Settings
 
 _MAX_CA_BYTES = 16384 if MICROPYTHON else 1 << 20
@@ -37,4 +37,4 @@ def wait_for_wifi(client: "Connection", settings: "Settings") -> None:
     if settings.wifi:
         from perdure.device.wifi import wifi_address
 
-        client._link_up = _bound(wifi_address, client._system)
+        client.link_up = _bound(wifi_address, client.system)

@@ -46,7 +46,7 @@ class WatchedSystem(ActorSystem):
         self._timer = reset_timer()
         self._timer.suspect = self._running_actor
         self.on_shutdown(self._timer.pause)
-        self._scheduler.after(0, WatchedSystem._check, self)
+        self.scheduler.after(0, WatchedSystem._check, self)
         self._timer.start(max(limit_ms + _CHECK_MS, _START_UP_MS))
 
     # Not through a helper: each frame under a handler is one that a Pico's lacks.
@@ -97,31 +97,31 @@ class WatchedSystem(ActorSystem):
 
     def stop(self, ref: "Any") -> None:
         super().stop(ref)
-        if ref._failure is not None and not isinstance(ref._failure, ActorKilled):
+        if ref.failure is not None and not isinstance(ref.failure, ActorKilled):
             self._lose(ref)
 
     def _lose(self, cell: "Any") -> None:
         # A `backoff_on_failure` supervisor follows a child that it will not replace.
-        while not getattr(cell._parent._actor, "_replace_child", True):
-            cell = cell._parent
-        if cell._parent is self._user and len(self._lost) < _MAX_LOST:
+        while cell.parent.actor and cell.parent.actor.perdure_follows_child:
+            cell = cell.parent
+        if cell.parent is self.user_guardian and len(self._lost) < _MAX_LOST:
             self._lost.append(cell)
 
     def _on_escape(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
             self._timer.pause()
-        elif isinstance(error, Exception) and not self._busy:
+        elif isinstance(error, Exception) and not self.is_running:
             self.toolbox._keep(("the actor system stopped running", error))
 
-    def _on_idle(self) -> bool:
+    def on_idle(self) -> bool:
         self._rested = True
-        return super()._on_idle()
+        return super().on_idle()
 
     def _check(self) -> None:
-        if self._finished:
+        if self.is_finished:
             return
         # The next one first, so that a full heap further down cannot end the checks.
-        self._scheduler.after(_CHECK_MS, WatchedSystem._check, self)
+        self.scheduler.after(_CHECK_MS, WatchedSystem._check, self)
         timer, now_ms = self._timer, self.toolbox.now_ms()
         if not (timer.timeout_ms and self._has_run):
             # The margin covers the time from the last check to a handler's start.
@@ -139,11 +139,11 @@ class WatchedSystem(ActorSystem):
             self._give_up(now_ms)
 
     def _has_progressed(self) -> bool:
-        if self._shortage.active and self._shortage.lasted_ms >= _CHECK_MS:
+        if self.shortage.active and self.shortage.lasted_ms >= _CHECK_MS:
             return False
         while self._lost:
             lost = self._lost[0]
-            if (self._user._children or {}).get(lost._name, lost) is lost:
+            if (self.user_guardian._children or {}).get(lost.name, lost) is lost:
                 return False
             del self._lost[0]
         if self._rested:
@@ -153,7 +153,7 @@ class WatchedSystem(ActorSystem):
         progressed = False
         for name, cell in extension_of(self)._writers.items():
             # The highest so far, so that restarting and replaying in a loop is none.
-            number = getattr(cell._actor, "last_sequence_nr", 0)
+            number = getattr(cell.actor, "last_sequence_nr", 0)
             if number > self._reached.get(name, 0):
                 self._reached[name], progressed = number, True
         return progressed
@@ -168,15 +168,15 @@ class WatchedSystem(ActorSystem):
         self._timer.start(100)
 
     def _report_stall(self, now_ms: int) -> None:
-        busy = sorted(set(cell.path for cell in list(self._ready)[:3]))
+        busy = sorted(set(cell.path for cell in list(self.ready)[:3]))
         what = "no progress for %d ms; busy: %s" % (
             self._limit_ms,
             ", ".join(busy) or "restarts",
         )
         if self._lost:
             what = "a failure has stopped " + self._lost[0].path
-        elif self._shortage.active:
-            what = "the heap has been full for %d ms" % self._shortage.lasted_ms
+        elif self.shortage.active:
+            what = "the heap has been full for %d ms" % self.shortage.lasted_ms
         self.toolbox.log(what)
         self.toolbox._crash_log().add_now(what, timestamp_ms(self), now_ms)
 
@@ -189,5 +189,5 @@ class WatchedSystem(ActorSystem):
 
     def _running_actor(self) -> str:
         # During a signal, such as a `pre_start`, the first in the queue is only waiting.
-        running = self._ready and self._message is not NO_MESSAGE
-        return self._ready[0].path if running else ""
+        running = self.ready and self.message is not NO_MESSAGE
+        return self.ready[0].path if running else ""

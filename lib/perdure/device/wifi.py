@@ -1,6 +1,5 @@
 """Joins the network that the settings name, and joins it again whenever it is lost."""
 
-from perdure.actor import lifecycle
 from perdure.actor.actor import Actor
 from perdure.device.ports import board_module, is_laptop
 
@@ -41,14 +40,14 @@ class WifiDisconnected:
 
 def wifi_address(system: "ActorSystem") -> "str | None":
     """The address of the last `WifiConnected` while that holds, or None."""
-    cell = (system._library._children or {}).get("wifi")
-    return getattr(cell and cell._actor, "address", None)
+    cell = (system.system_guardian._children or {}).get("wifi")
+    return getattr(cell and cell.actor, "address", None)
 
 
 def is_first_attempt(system: "ActorSystem") -> bool:
     """True until the first `WifiConnected` or `WifiDisconnected`."""
-    cell = (system._library._children or {}).get("wifi")
-    link = cell and cell._actor
+    cell = (system.system_guardian._children or {}).get("wifi")
+    link = cell and cell.actor
     return bool(cell) and not (wifi_address(system) or getattr(link, "_reason", None))
 
 
@@ -63,7 +62,7 @@ def start_wifi(system: "ActorSystem", wifi: "WifiSettings", name: "str | None") 
         link = _LaptopLink()
     else:
         link = _NoRadio()
-    lifecycle.spawn(system._library, lambda: link, "wifi", 4)
+    system.system_guardian.spawn(lambda: link, "wifi", 4)
 
 
 class _Link(Actor):

@@ -4,9 +4,8 @@ Damage to the newest operation looks like a torn write. So a mark is put after i
 shutdown, and once nothing has been written for a while.
 """
 
-from perdure.actor import lifecycle
 from perdure.actor.actor import Actor
-from perdure.actor.pipe import Failure
+from perdure.actor.messages import Failure
 from perdure.future import PENDING
 
 TYPE_CHECKING = False
@@ -22,7 +21,7 @@ _LOOK = "look"
 
 
 def start_caretaker(system: "ActorSystem", engine: "Engine") -> None:
-    lifecycle.spawn(system._library, lambda: Caretaker(engine), "flash", 4)
+    system.system_guardian.spawn(lambda: Caretaker(engine), "flash", 4)
 
 
 class Caretaker(Actor):
@@ -40,7 +39,7 @@ class Caretaker(Actor):
             if before == self._position:
                 self.system.pipe(self._engine.mark_end(), self.ref)
         elif isinstance(message, Failure):
-            self.system._log(self.ref, "could not mark the log's end", message.error)
+            self.system.log(self.ref, "could not mark the log's end", message.error)
 
     def post_stop(self) -> None:
         marking = self._engine.mark_end()
@@ -57,5 +56,5 @@ class Caretaker(Actor):
             "Let its outbox catch up, give its actor snapshot_fields, or enlarge the "
             "journal." % (warning.used_bytes, warning.capacity_bytes, largest)
         )
-        self.system._log(self.ref, what, None)
+        self.system.log(self.ref, what, None)
         self.system.event_stream.publish(warning)

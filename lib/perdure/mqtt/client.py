@@ -1,6 +1,6 @@
 """What an app asks of the broker. Each argument is checked here."""
 
-from perdure._tcp import parse_url
+from perdure._io.tcp import parse_url
 from perdure.actor.ref import ActorRef, check_ms
 from perdure.future import ready
 from perdure.mqtt.session import MqttError, Request, Session, packet
@@ -101,15 +101,15 @@ class MqttClient(Session):
         earlier = self._predecessor(topic_filter, ref)
         others = [each for each in self._subscriptions if each is not earlier]
         if len(others) == _MOST_SUBSCRIPTIONS:
-            others = [each for each in others if each.ref._is_alive()]
+            others = [each for each in others if each.ref.is_alive()]
         if len(others) == _MOST_SUBSCRIPTIONS:
             raise MqttError("there are already 16 subscriptions")
-        toolbox = self._system.toolbox
+        toolbox = self.system.toolbox
         subscription = Subscription(topic_filter, ref, qos, retained, toolbox.now_ms())
         needs_retained = retained and (not earlier or subscription.replace(earlier))
         if retained and not needs_retained:
             why = "keeps restarting, so it gets no retained message again"
-            self._system._log(ref, why, None)
+            self.system.log(ref, why, None)
         self._subscriptions = others + [subscription]
         wish = self._wish(topic_filter)
         # An actor that keeps restarting must not fill the queue, or flood the broker.
@@ -127,8 +127,7 @@ class MqttClient(Session):
         self._subscriptions = [
             each
             for each in self._subscriptions
-            if each.pattern != topic_filter
-            or (each.ref != ref and each.ref._is_alive())
+            if each.pattern != topic_filter or (each.ref != ref and each.ref.is_alive())
         ]
         for each in self._subscriptions:
             if each.pattern == topic_filter:
@@ -147,7 +146,7 @@ class MqttClient(Session):
 
         return Publisher(self, to_message, skip)
 
-    def _subscribers(self) -> "list[ActorRef]":
+    def subscribers(self) -> "list[ActorRef]":
         """For the cluster, which does not passivate these."""
         return [each.ref for each in self._subscriptions]
 
@@ -158,7 +157,7 @@ class MqttClient(Session):
             if each.pattern == topic_filter:
                 if each.ref == ref:
                     return each
-                if not each.ref._is_alive():
+                if not each.ref.is_alive():
                     stopped = each
         return stopped
 
@@ -176,7 +175,7 @@ class MqttClient(Session):
         return len(self._requests) < _MOST_REQUESTS + spare
 
     def _submit(self, request: Request, spare: int = 0) -> Request:
-        if self._closed:
+        if self.is_closed:
             request.set_exception(MqttError("the system has shut down"))
         elif self._has_room(spare):
             self._requests.append(request)

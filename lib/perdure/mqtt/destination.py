@@ -32,7 +32,7 @@ class Publisher(ActorRef):
     ) -> None:
         if not callable(to_message) or not (skip is None or callable(skip)):
             raise TypeError("destination takes a function, and another as skip")
-        self._system = client._system
+        self.system = client.system
         self._client = client
         self._to_message = to_message
         self._skip = skip
@@ -62,7 +62,7 @@ class Attempt:
 
     def make(self) -> None:
         client = self._client
-        is_due = client._system.toolbox.now_ms() >= self._due_ms
+        is_due = client.system.toolbox.now_ms() >= self._due_ms
         if self._is_queued or not is_due or not client._has_room():
             return
         try:
@@ -74,7 +74,7 @@ class Attempt:
             else:
                 raise TypeError("to_message must return a tuple, or None")
         except MemoryError as error:
-            client._system._log(self._outbox, "will try its event again", error)
+            client.system.log(self._outbox, "will try its event again", error)
         except Exception as error:
             self._failed(error)
 
@@ -85,37 +85,37 @@ class Attempt:
             self._is_queued = False
             then(request._error)
 
-        request._listen(ended)
+        request.listen(ended)
         self._client._submit(request)
         # Only now, so that a full heap cannot leave it marked and not queued.
         self._is_queued = request in self._client._requests
 
     def _confirm(self) -> None:
-        self._outbox._post(Confirmed(self._event.sequence_nr))
+        self._outbox.tell_unbounded(Confirmed(self._event.sequence_nr))
 
     def _published(self, error: "BaseException | None") -> None:
         if error is None:
             self._confirm()
         elif isinstance(error, MqttRefused):
             # As a signal, since the client is in the middle of sorting its requests.
-            self._client._system._signal(self._failed, error)
+            self._client.system.call_soon(self._failed, error)
 
     def _failed(self, error: Exception) -> None:
-        system, event, skip = self._client._system, self._event, self._publisher._skip
+        system, event, skip = self._client.system, self._event, self._publisher._skip
         self._pause_ms = min(2 * self._pause_ms or _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS)
         self._due_ms = system.toolbox.now_ms() + self._pause_ms
         is_skipped = False
         try:
             is_skipped = bool(skip and skip(event, error))
         except Exception as mistake:
-            system._log(self._outbox, "failed in its destination's skip", mistake)
+            system.log(self._outbox, "failed in its destination's skip", mistake)
         what = (
             "skips event %d of %r, which cannot be published"
             if is_skipped
             else "stops at event %d of %r, which cannot be published. It and the rest "
             "are kept. Mend to_message, or have it return None to skip the event"
         )
-        system._log(self._outbox, what % (event.sequence_nr, event.source), error)
+        system.log(self._outbox, what % (event.sequence_nr, event.source), error)
         if is_skipped or not self._is_reported:
             self._report(error, is_skipped)
 

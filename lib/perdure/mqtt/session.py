@@ -4,8 +4,7 @@ Requests go out in order, without waiting for each other's answers. Those that a
 connection left unanswered go again singly, which shows the one that a broker hangs up on.
 """
 
-from perdure._tcp import Connection
-from perdure.actor.cell import STOPPING
+from perdure._io.tcp import Connection
 from perdure.future import PENDING, Future
 from perdure.mqtt.topics import filter_field, matches
 
@@ -13,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perdure._tcp import Conversation
+    from perdure._io.tcp import Conversation
     from perdure.mqtt.subscription import Subscription
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
@@ -124,10 +123,10 @@ class Session(Connection):
     _is_probing = False
     _pings = 0  # Those that are unanswered.
 
-    def _converse(self) -> "Conversation":
-        if self._tls:
-            self._start_tls()
-        self._write(self._hello)
+    def converse(self) -> "Conversation":
+        if self.tls:
+            self.start_tls()
+        self.write(self._hello)
         while True:
             kind, byte = yield 2
             size, shift = byte & 127, 7
@@ -189,7 +188,7 @@ class Session(Connection):
             self._begin()
             return True
         if kind == _PUBREL:
-            self._write(packet(_PUBCOMP, body))
+            self.write(packet(_PUBCOMP, body))
             return True
         for request in self._requests[: self._in_flight]:
             # Each answer's type is the one after its request's.
@@ -200,7 +199,7 @@ class Session(Connection):
                 if kind == _SUBACK and code > 1:
                     why = "the broker refuses the filter %r"
                     why %= request._after[2:-1].decode()
-                    self._system.toolbox.log("MQTT: " + why)
+                    self.system.toolbox.log("MQTT: " + why)
                     request.set_exception(MqttRefused(why))
                 request.set_result(None)
                 return True
@@ -214,7 +213,7 @@ class Session(Connection):
         """The broker has one subscription for a filter, which must serve every actor."""
         qos = 0
         for each in self._subscriptions:
-            if each.pattern == pattern and each.ref._is_alive():
+            if each.pattern == pattern and each.ref.is_alive():
                 qos |= each.qos
         return filter_field(pattern) + bytes([qos])
 
@@ -224,22 +223,22 @@ class Session(Connection):
         asked = [each._after for each in self._requests if each._kind == _SUBSCRIBE]
         for subscription in self._subscriptions:
             wish = self._wish(subscription.pattern)
-            if wish not in asked and subscription.ref._is_alive():
+            if wish not in asked and subscription.ref.is_alive():
                 asked.append(wish)
                 renewed.append(Request(_SUBSCRIBE, b"", wish))
         for request in renewed:
             request._is_renewed = True
         self._requests = renewed + self._requests
         self.error, self._misses = None, 0
-        self._established()
-        self._system.event_stream.publish(MqttConnected())
+        self.mark_established()
+        self.system.event_stream.publish(MqttConnected())
 
     def _send_more(self) -> None:
         requests = self._requests
         while self.connected and self._in_flight < min(len(requests), _MOST_IN_FLIGHT):
             request = requests[self._in_flight]
             must_wait = self._in_flight and (request._id or requests[0]._is_repeated)
-            if must_wait or self._unsent > _ENOUGH_UNSENT_BYTES:
+            if must_wait or self.unsent_bytes > _ENOUGH_UNSENT_BYTES:
                 return
             kind, request._is_repeated = request._kind, bool(request._id)
             if not request._id:
@@ -247,10 +246,10 @@ class Session(Connection):
                 request._id = self._last_id.to_bytes(2, "big")
             elif kind < _SUBSCRIBE:
                 kind |= _DUPLICATE
-            self._write(packet(kind, request._before + request._id + request._after))
+            self.write(packet(kind, request._before + request._id + request._after))
             self._in_flight += 1
 
-    def _ping(self) -> None:
+    def send_ping(self) -> None:
         request = self._requests[0] if self._in_flight else None
         if request:
             request._hang_ups = 0  # It was not hung up on.
@@ -263,12 +262,12 @@ class Session(Connection):
 
     def _send_ping(self) -> None:
         self._pings += 1
-        self._write(b"\xc0\0")
+        self.write(b"\xc0\0")
 
-    def _lost(self, error: Exception) -> None:
+    def on_lost(self, error: Exception) -> None:
         if self._in_flight and isinstance(error, OSError):
             self._requests[0]._hang_ups += 1
-        if not self._link_up or self._link_up():
+        if not self.link_up or self.link_up():
             self._misses += 1
         self._in_flight, self._overdue, inbox = 0, None, self._inbox
         # The broker repeats those of QoS 1. Their ids mean nothing from here on.
@@ -282,7 +281,7 @@ class Session(Connection):
             error = MqttError("no connection to the broker: %r" % error)
         waiting, self._requests = self._requests, []
         for request in waiting:
-            if self._closed:
+            if self.is_closed:
                 request.set_exception(error)
             elif request._hang_ups == _MOST_HANG_UPS:
                 why = "the broker hangs up on a request"
@@ -290,16 +289,16 @@ class Session(Connection):
             elif not request._is_renewed:
                 self._requests.append(request)
         if str(error) != str(self.error):
-            self._system.event_stream.publish(MqttDisconnected(error))
+            self.system.event_stream.publish(MqttDisconnected(error))
         self.error = error
 
     def _give_up(self, why: str) -> str:
         count = self.dropped = self.dropped + 1
         if not count & count - 1:
-            self._system.toolbox.log("MQTT: %s (%d dropped so far)" % (why, count))
+            self.system.toolbox.log("MQTT: %s (%d dropped so far)" % (why, count))
         return why
 
-    def _is_at_work(self) -> object:
+    def is_busy(self) -> object:
         """A deep sleep waits while it is."""
         return self._misses < _MOST_MISSES and (self._requests or self._inbox)
 
@@ -321,7 +320,7 @@ class Session(Connection):
         inbox = self._inbox
         while inbox:
             message, acknowledgement = inbox[0]
-            is_ending = self._system._user._state & STOPPING
+            is_ending = self.system.is_stopping()
             if message and self._handled is None:
                 if is_ending:
                     return
@@ -334,7 +333,7 @@ class Session(Connection):
             self._handled = None
             del inbox[0]
             if acknowledgement:
-                self._write(acknowledgement)
+                self.write(acknowledgement)
         if self._backlog and self.connected and not self._is_probing:
             self._is_probing = True
             self._send_ping()
@@ -346,7 +345,7 @@ class Session(Connection):
             for wants_retained in (True, False)
             for each in self._subscriptions
             if each.retained == wants_retained
-            and each.ref._is_alive()
+            and each.ref.is_alive()
             and matches(each.pattern, message.topic)
         ]
         refs = []
@@ -362,4 +361,4 @@ class Session(Connection):
             else:
                 why = "ignores a queued message on %r, as its subscriber has qos=0"
             self._give_up(why % message.topic[:80])
-        return [ref._caught_up(ref._post) for ref in refs]
+        return [ref.caught_up() for ref in refs]

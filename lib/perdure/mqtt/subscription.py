@@ -40,7 +40,7 @@ class Subscription:
         """Take over from the actor's last incarnation. False if this one is to go
         without the retained messages, as they may be what keeps restarting it."""
         last = earlier._last
-        has_failed = earlier.ref is self.ref or getattr(earlier.ref, "_failure", None)
+        has_failed = earlier.ref is self.ref or getattr(earlier.ref, "failure", None)
         if has_failed and self._made_ms - earlier._made_ms < _QUICK_MS:
             self._quick_restarts = earlier._quick_restarts + 1
         if self._quick_restarts > _MOST_QUICK_RESTARTS:
@@ -66,13 +66,13 @@ class Subscription:
     def post(self, message: "MqttMessage") -> None:
         """Past the mailbox's bound, as it is the only message under way."""
         if self.retained and isinstance(self.ref, Cell):
-            self.ref._post(Control(self._deliver, message))
+            self.ref.tell_unbounded(Control(self._deliver, message))
         else:
-            self.ref._post(message)
+            self.ref.tell_unbounded(message)
 
     def _deliver(self, cell: Cell, message: "MqttMessage") -> None:
         try:
-            cell._deliver(message)
+            cell.deliver(message)
         except MemoryError:
             raise  # No fault of the message's.
         except Exception:

@@ -4,7 +4,7 @@ import json
 import time
 from binascii import hexlify
 
-from perdure._tcp import Connection, parse_url
+from perdure._io.tcp import Connection, parse_url
 from perdure.actor.ref import check_ms
 from perdure.future import Future, failed
 from perdure.nats.errors import (
@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Sequence
 
-    from perdure._tcp import Conversation
+    from perdure._io.tcp import Conversation
     from perdure.actor.system import ActorSystem
 
     Headers = dict[str, str] | None
@@ -136,7 +136,7 @@ class NatsClient(Connection):
         except NatsError as error:
             return failed(error)
         future: Future[NatsMessage] = Future()
-        alarm = self._system._scheduler.after(timeout_ms, self._expire, key)
+        alarm = self.system.scheduler.after(timeout_ms, self._expire, key)
         self._requests[key] = future, alarm
         return future
 
@@ -157,35 +157,35 @@ class NatsClient(Connection):
         line = ("SUB %s %s%d\r\n" % (_checked(subject), group, self._serial)).encode()
         self._subscriptions[self._serial] = line, handler
         if self.connected:
-            self._write(line)
+            self.write(line)
         return self._serial
 
     def unsubscribe(self, number: int) -> None:
         if self._subscriptions.pop(number, None) and self.connected:
-            self._write(b"UNSUB %d\r\n" % number)
+            self.write(b"UNSUB %d\r\n" % number)
 
     def close(self) -> None:
         """For good. The system's shutdown does this too."""
         try:
-            if self.connected and self._system._finished:
+            if self.connected and self.system.is_finished:
                 self._linger()
         except OSError:
             pass
         finally:
-            super()._close()
+            super().disconnect()
 
-    _close = close
+    disconnect = close
 
     def _linger(self) -> None:
         """Wait until the server has read all. It would drop the rest at its first
         write to a closed socket."""
-        self._ping()
-        stream, heard = self._stream, b""
+        self.send_ping()
+        stream, heard = self.stream, b""
         for _ in range(_LINGER_MS):
-            self._flush()
+            self.flush_writes()
             try:
                 data = (stream.read if MICROPYTHON else stream.recv)(256)
-            except self._not_yet:
+            except self.would_block:
                 data = None
             if data is None:
                 time.sleep(0.001)
@@ -215,10 +215,10 @@ class NatsClient(Connection):
             block = text.encode() + b"\r\n"
             line = "H%s %d" % (line, len(block))
         size = len(block) + len(data)
-        waiting = self._unsent + self._held_back
+        waiting = self.unsent_bytes + self._held_back
         if size > self._max_out:
             raise MessageTooLarge("%d bytes are over %d" % (size, self._max_out))
-        if self._closed:
+        if self.is_closed:
             raise NatsError("the client is closed")
         # One message may be larger than the buffer, if it is alone there.
         full = waiting and waiting + len(line) + size > self._room
@@ -226,26 +226,26 @@ class NatsClient(Connection):
             raise self._excuse("too much is waiting to be sent")
         packet = ("%s %d\r\n" % (line, size)).encode() + block + data + b"\r\n"
         if self.connected:
-            self._write(packet)
+            self.write(packet)
         else:
             self._backlog.append((packet, size, key))
             self._held_back += len(packet)
 
-    def _converse(self) -> "Conversation":
+    def converse(self) -> "Conversation":
         line = yield 0
         if not line.startswith(b"INFO {"):
             raise OSError("this is not a NATS server")
         info = json.loads(line[5:])
         self._info = {"version": info["version"], "jetstream": info.get("jetstream")}
         self._max_out = min(self._max_in, info["max_payload"])
-        if self._tls:
+        if self.tls:
             if not (info.get("tls_required") or info.get("tls_available")):
                 raise OSError("the server offers no TLS")
-            self._start_tls()
+            self.start_tls()
         elif info.get("tls_required"):
             raise OSError("the server needs TLS: use tls://")
         info = None
-        self._write(self._hello)
+        self.write(self._hello)
         while True:
             line = yield 0
             words = line.split()
@@ -266,7 +266,7 @@ class NatsClient(Connection):
                 self._deliver(words, block)
                 words[0] = b""
             elif verb == b"PING":
-                self._write(b"PONG\r\n")
+                self.write(b"PONG\r\n")
             elif verb == b"PONG" and not self.connected:
                 self._begin()
             elif verb == b"-ERR":
@@ -279,14 +279,14 @@ class NatsClient(Connection):
                     raise OSError("the server says " + text)
 
     def _begin(self) -> None:
-        self._established()
+        self.mark_established()
         self.error = None
         for line, _ in self._subscriptions.values():
-            self._write(line)
+            self.write(line)
         backlog, self._backlog, self._held_back = self._backlog, [], 0
         for packet, size, key in backlog:
             if size <= self._max_out:
-                self._write(packet)
+                self.write(packet)
             else:
                 self._count("too large")
                 self._settle(key, MessageTooLarge("it is over the server's limit"))
@@ -322,7 +322,7 @@ class NatsClient(Connection):
     def _settle(self, key: "Any", outcome: "Any") -> None:
         if key in self._requests:
             future, alarm = self._requests.pop(key)
-            self._system._scheduler.cancel(alarm)
+            self.system.scheduler.cancel(alarm)
             if isinstance(outcome, Exception):
                 future.set_exception(outcome)
             else:
@@ -340,15 +340,15 @@ class NatsClient(Connection):
         error = self.error or NatsUnavailable(otherwise)
         return type(error)(*error.args)
 
-    def _ping(self) -> None:
-        self._write(b"PING\r\n")
+    def send_ping(self) -> None:
+        self.write(b"PING\r\n")
 
-    def _lost(self, error: Exception) -> None:
+    def on_lost(self, error: Exception) -> None:
         if not isinstance(error, NatsError):
-            kind = NatsError if self._closed else NatsUnavailable
-            error = kind("no connection to %s: %s" % (self._where, error))
+            kind = NatsError if self.is_closed else NatsUnavailable
+            error = kind("no connection to %s: %s" % (self.server_name, error))
         self.error = error
-        if self._closed:
+        if self.is_closed:
             self._backlog = []
         sent: Any = dict(self._requests)
         for entry in self._backlog:
@@ -360,7 +360,7 @@ class NatsClient(Connection):
         count = self.dropped[reason] = self.dropped.get(reason, 0) + 1
         if str(count).strip("0") == "1":  # The 1st, 10th, 100th time.
             text = "dropped a NATS message (%d so far): %s %s" % (count, reason, detail)
-            self._system.toolbox.log(text.strip())
+            self.system.toolbox.log(text.strip())
 
 
 def _checked(subject: str) -> str:

@@ -3,8 +3,7 @@
 import json
 from binascii import a2b_base64, hexlify
 
-from perdure._tcp import unescape
-from perdure.actor.cell import STOPPING
+from perdure._io.tcp import unescape
 from perdure.actor.ref import check_ms
 from perdure.future import Future
 from perdure.nats.errors import JetStreamError, NatsUnavailable, NoResponders
@@ -159,7 +158,7 @@ class Stream:
         self, subject: str, data: bytes, headers: "Headers", doubts: "list[Exception]"
     ) -> "Steps[Any]":
         """`doubts` gets the error of the last try that may have had its effect unseen."""
-        system = self.client._system
+        system = self.client.system
         end_ms = system.toolbox.now_ms() + self.timeout_ms
         try_ms = _FIRST_TRY_MS
         rest_ms = 20
@@ -184,13 +183,13 @@ class Stream:
                 elif sent:
                     doubts[:] = [error]
                     try_ms += 500  # The link may be slow, and the message large.
-                if self.is_patient and not system._user._state & STOPPING:
+                if self.is_patient and not system.is_stopping():
                     end_ms = system.toolbox.now_ms() + self.timeout_ms
                 left_ms = end_ms - system.toolbox.now_ms()
-                if left_ms <= rest_ms or system._finished:
+                if left_ms <= rest_ms or system.is_finished:
                     raise NatsUnavailable("%s is out of reach: %s" % (self.name, error))
             rest: Future[None] = Future()
-            system._scheduler.after(rest_ms, rest.set_result, None)
+            system.scheduler.after(rest_ms, rest.set_result, None)
             yield from rest
             try_ms = min(try_ms, left_ms - rest_ms)
             rest_ms = min(2 * rest_ms, 300)
@@ -216,7 +215,7 @@ class Stream:
         except NoResponders:
             if client._info["jetstream"]:
                 raise
-            raise JetStreamError("JetStream is off at %s" % client._where)
+            raise JetStreamError("JetStream is off at %s" % client.server_name)
         except JetStreamError as error:
             if error.code == _NAME_IN_USE:
                 raise NatsUnavailable("another client is making it")

@@ -71,7 +71,7 @@ class Lease:
         core, member = roster.core, self._member
         subject = roster.prefix + self.key
         # Unique, or an earlier try that was stored could pass for this later one.
-        fields = [member.id, member.kinds, core.system._next_serial()]
+        fields = [member.id, member.kinds, core.system.next_serial()]
         record = self.beat + b"\n" + codec.encode(fields)
         record += hmac(core.remote._pads[0], record)[:16]
         sequence = yield from roster.leases.append(subject, record, self._sequence)

@@ -13,7 +13,7 @@ def give_up(lease: "Lease") -> "Future[None] | None":
     removed: Future[None] = Future(remove(lease))
     removed.poll()
     # A system that has shut down still sends what is written, but reads no answers.
-    return None if lease._roster.core.system._finished else removed
+    return None if lease._roster.core.system.is_finished else removed
 
 
 def remove(lease: "Lease") -> "Steps":
@@ -37,7 +37,7 @@ def lose(lease: "Lease", successor: "Peer | None") -> "Steps":
         core.log("leaves, as another member has the name %r" % lease._member.name)
         core.remote.transport.close()  # The two have one address.
         while roster.running:
-            core.system._signal(core.shutdown, False)  # With the whole stack.
+            core.system.call_soon(core.shutdown, False)  # With the whole stack.
             yield roster.pause(100)
         return
     core.log("its lease had run out, and it takes a new one")

@@ -62,7 +62,7 @@ class NatsPlacementLock(PlacementLock):
         give_up_ms = roster.now_ms() + _HANDOVER_MS
         while True:
             # Written anew even if it is ours, since its deletion may be on the way.
-            claim = beat + (" %d" % roster.core.system._next_serial()).encode()
+            claim = beat + (" %d" % roster.core.system.next_serial()).encode()
             if (yield from locks.append(subject, claim, fence)):
                 if beat != self._lease.beat:
                     raise NatsUnavailable("the lease ran out during the claim")

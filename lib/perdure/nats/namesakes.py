@@ -61,4 +61,4 @@ class NameCheck:
             remote.transport.close()
             if not self._joined.set_exception(ValueError(why)):
                 core.log("leaves, as " + why)
-                core.system._signal(core.shutdown, False)  # With the whole stack.
+                core.system.call_soon(core.shutdown, False)  # With the whole stack.

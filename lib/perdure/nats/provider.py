@@ -105,12 +105,12 @@ class Session:
         future: Future[None] = Future(task())
         self.core.after(_WATCH_MS, self._watch, (task, future))
         # As a signal, so that it starts with the whole stack.
-        self.core.system._signal(self._drive, future)
+        self.core.system.call_soon(self._drive, future)
 
     def _drive(self, future: "Future[None]") -> None:
         try:
             if future.poll() is PENDING:
-                future._listen(lambda: self.core.system._signal(self._drive, future))
+                future.listen(lambda: self.core.system.call_soon(self._drive, future))
         except Exception:
             pass  # For `_watch` to find.
 
@@ -123,7 +123,7 @@ class Session:
             self.note(error)
             if self.running:
                 self.spawn(run[0])
-        self.core.system._scheduler.cancel(alarm)
+        self.core.system.scheduler.cancel(alarm)
 
     def pause(self, ms: int) -> "Future[None]":
         over: Future[None] = Future()
@@ -134,7 +134,7 @@ class Session:
         """Fail a start that has waited long enough, or else log each new cause."""
         error = error and (self.client.error or error)
         text = "%s: %s" % (type(error).__name__, error) if error else ""
-        if not self.running or self.core.system._finished:
+        if not self.running or self.core.system.is_finished:
             return
         if error and not self.provider._is_patient:
             is_final = isinstance(error, (NatsAuthError, JetStreamError))

@@ -19,7 +19,7 @@ def reclaim(journal: "NatsJournal") -> "Steps[bool]":
     stream = journal._stream
     state = (yield from stream.api("STREAM.INFO"))["state"]
     first, span = state["first_seq"], state["last_seq"] - state["first_seq"] + 1
-    random = int.from_bytes(stream.client._system.toolbox.random_bytes(3), "big")
+    random = int.from_bytes(stream.client.system.toolbox.random_bytes(3), "big")
     tried = []
     for sample in range(min(_SAMPLES, state["messages"])):
         place = first + (sample * span + random % span) // min(_SAMPLES, span)

@@ -67,7 +67,7 @@ class Roster(Session):
             # Its place was taken during a pause. Only a lock would keep it from hosting.
             if not self.core.config.placement_lock and self.running:
                 self.core.log("leaves, as " + full)
-                self.core.system._signal(self.core.shutdown, False)
+                self.core.system.call_soon(self.core.shutdown, False)
                 return
         self.note(error)
 

@@ -55,4 +55,4 @@ class Router(IdentityLookup):
         ):
             return
         core.remote._drop(address, None, "is not connected to NATS")
-        core.system._signal(core.requests.inquire, address)
+        core.system.call_soon(core.requests.inquire, address)

@@ -73,7 +73,7 @@ class NatsOutbox(Outbox):
         if type(error) is not self._trouble:
             self._trouble = type(error)
             what = "cannot ship %r yet: %s" % (self._id, error)
-            self.system._log(self.ref, what, None)
+            self.system.log(self.ref, what, None)
             if type(error) is SourceTaken:
                 self.system.event_stream.publish(error)
         self.start_timer(FETCH, FETCH, self._resend_ms)

@@ -2,7 +2,6 @@
 
 import struct
 
-from perdure.actor.shortage import Wakeup
 from perdure.future import PENDING, Future
 from perdure.nats.errors import JetStreamError, MessageTooLarge, NatsError
 from perdure.nats.jetstream import Stream, token
@@ -63,7 +62,7 @@ class StoreStream(Stream):
         """A future that advances whether or not it is polled."""
         future = Future(self._translated(steps))
         # Not at once, since the caller may be deep in a board's small stack.
-        self.client._system._insist(self._drive, future)
+        self.client.system.call_with_retry(self._drive, future)
         return future
 
     def add(
@@ -77,7 +76,7 @@ class StoreStream(Stream):
                 "%d bytes are over the %d that max_message_bytes lets be read back"
                 % (len(body), room)
             )
-        start = self._magic + b"\x01" + client._system.toolbox.random_bytes(8)
+        start = self._magic + b"\x01" + client.system.toolbox.random_bytes(8)
         return self.append(subject, start + body, fence, **options)
 
     def fields(self, found: "Stored", layout: str) -> "Any":
@@ -102,7 +101,7 @@ class StoreStream(Stream):
     def _drive(self, future: "Future[Any]") -> None:
         try:
             if future.poll() is PENDING:
-                future._listen(Wakeup(self.client._system, self._drive, future))
+                self.client.system.when_done(future, lambda *_: self._drive(future))
         except Exception as error:
             if error is not future._error:
                 raise  # The heap is full, and this will be called again.

@@ -4,8 +4,7 @@ import sys
 from binascii import hexlify
 from hashlib import sha256
 
-from perdure.actor.cell import Queue
-from perdure.actor.lifecycle import _is_valid
+from perdure.actor.cell import Queue, is_valid_name
 from perdure.nats.jetstream import token, untoken
 from perdure.remote.contracts import Transport
 
@@ -56,7 +55,7 @@ class NatsTransport(Transport):
     def resolve(self, address: str) -> str:
         """A name that could not be part of a ref's path is replaced by its hash."""
         data = address.encode()
-        if len(data) <= 64 and _is_valid(address):
+        if len(data) <= 64 and is_valid_name(address):
             return address
         return "#" + hexlify(sha256(data).digest()[:16]).decode()
 

@@ -9,9 +9,7 @@ from binascii import hexlify
 from perdure import codec
 from perdure.actor.actor import cell_of
 from perdure.actor.cell import HELD, PAUSED, URGENT, Queue
-from perdure.actor.lifecycle import run_hook
 from perdure.actor.ref import check_returned
-from perdure.actor.supervision import fail_to_start, start_again
 from perdure.persistence import journal_protocol as journal
 from perdure.persistence.errors import PersistenceError, WriteRejected
 from perdure.persistence.extension import check_id, extension_of
@@ -68,7 +66,7 @@ class PersistentActorBase:
         self._actor = actor
         self._cell = cell = cell_of(actor)
         self._behaviour: Callable[[Any], object] = actor.receive_command
-        self._instance_id = system._next_serial()
+        self._instance_id = system.next_serial()
         self._writer_uuid = hexlify(system.toolbox.random_bytes(8)).decode()
         self._pending: list[Pending] = Queue()
         # The version of each registered class among the events, by name.
@@ -78,7 +76,7 @@ class PersistentActorBase:
         self._unsent = 0  # How many of the pending handlers wait for those.
         self._due = 0  # How many may run, since their events are stored.
         # As of the start of the recovery, or of the write that is under way.
-        self._delays = system._shortage.delays
+        self._delays = system.shortage.delays
         self._recoverer: Recoverer | None = None
         self._retainer: Retainer | None = None
         # Set when a handler has raised, so that the state may lack a stored event.
@@ -86,8 +84,8 @@ class PersistentActorBase:
         self._writing = self._handling = self._recovered = False
         # The last number given out, the journal's highest, and the last in the state.
         self._issued_nr = self._stored_nr = self._applied_nr = 0
-        actor._perdure_urgent = self.handle_journal_response
-        cell._behaviour = self._receive_command
+        actor.perdure_urgent = self.handle_journal_response
+        cell.behaviour = self._receive_command
         cell._state |= HELD
         if cell._urgent is None:
             cell._urgent = Queue()
@@ -117,10 +115,10 @@ class PersistentActorBase:
             )
             if self._unsent <= _MAX_AT_ONCE:
                 request._handlers = self._unsent
-            self.journal_actor_ref._post(request)
+            self.journal_actor_ref.tell_unbounded(request)
         except MemoryError:
-            return self._cell._wait_for_heap()
-        self._delays = self._cell._system._shortage.delays
+            return self._cell.wait_for_heap()
+        self._delays = self._cell.system.shortage.delays
         self._writing = True
         self._unsent = 0
         self._batch = next_batch
@@ -131,7 +129,7 @@ class PersistentActorBase:
         is_ours = response.instance_id == self._instance_id
         if kind is journal.WriteMessagesSuccessful and is_ours:
             cell = self._cell
-            ticks_ms = cell._system.toolbox.ticks_ms
+            ticks_ms = cell.system.toolbox.ticks_ms
             began = ticks_ms()
             try:
                 if not self._due:
@@ -149,16 +147,16 @@ class PersistentActorBase:
                     self._put_back(response)
             return True  # So the turn's length does not depend on that clock.
         elif response._is_command:
-            self._cell._post(response)
+            self._cell.tell_unbounded(response)
             if hasattr(response, "_hook"):
-                run_hook(self._cell, response._hook, response.cause)
+                self._cell.run_hook(response._hook, response.cause)
         elif not is_ours:
             pass
         elif self._recoverer is not None:
             try:
                 self._recoverer.receive(response)
             except MemoryError as error:
-                fail_to_start(self._cell, error)
+                self._cell.system.supervisor.fail_to_start(self._cell, error)
         elif kind is journal.WriteMessageSuccess or kind is journal.LoopMessageSuccess:
             self._call_handler(None)
         elif kind is journal.WriteMessageRejected:
@@ -175,11 +173,11 @@ class PersistentActorBase:
             cell._urgent.insert(0, response)
             cell._state |= URGENT
         except MemoryError as error:
-            start_again(cell, error)
+            cell.system.supervisor.start_again(cell, error)
 
     def _send(self, store: "ActorRef", request: "Any") -> "Any":
         request.instance_id = self._instance_id
-        store._post(request)
+        store.tell_unbounded(request)
         return request
 
     def _move_to(self, state: str) -> None:
@@ -191,8 +189,8 @@ class PersistentActorBase:
         )
 
     def _receive_command(self, command: object) -> object:
-        if not self._cell._system._shortage.has_headroom():
-            self._cell._put_back(command)
+        if not self._cell.system.shortage.has_headroom():
+            self._cell.put_back(command)
             return None
         self._handling = True
         try:
@@ -223,16 +221,16 @@ class PersistentActorBase:
             raise self._too_early("persist")
         if type(events) is not tuple:
             events = list(events)  # They may be needed again.
-        system = self._cell._system
-        if system.event_stream._reaction and callable(handler):
-            handler = system.event_stream._reaction.extend_to(handler)
+        system = self._cell.system
+        if system.event_stream.reaction and callable(handler):
+            handler = system.event_stream.reaction.extend_to(handler)
         # The command cannot be run again, so it is worth the runtime's reserve.
         for _ in range(2):
             try:
                 return self._queue_write(events, handler, stashing, metadata, None)
             except MemoryError:
-                system._spend_reserve()
-                system._shortage.note()
+                system.shortage.spend_reserve()
+                system.shortage.note()
         what = "there is not enough heap to encode an event of %r" % self._id
         self._queue_write(events, handler, stashing, metadata, WriteRejected(what))
 
@@ -326,7 +324,7 @@ class PersistentActorBase:
                 actor.on_persist_rejected(rejection, event)
                 # Unless the hook has tried again, whoever asked need not wait.
                 if sender is not None and len(pending) == count:
-                    sender._fail(rejection)
+                    sender.fail_request(rejection)
         except BaseException:
             if number and rejection is None:
                 self._state_in_doubt = True
@@ -345,7 +343,7 @@ class PersistentActorBase:
                 self._skip_snapshot(error)
 
     def _skip_snapshot(self, error: MemoryError) -> None:
-        self._cell._system._log(self._cell, "put off a snapshot", error)
+        self._cell.system.log(self._cell, "put off a snapshot", error)
 
     def _fail_write(self, error: Exception) -> None:
         try:
@@ -353,29 +351,29 @@ class PersistentActorBase:
             what = "may not have stored event %d" % number
             self._give_up(what, error, "on_persist_failure", event)
         except MemoryError as shortage:
-            start_again(self._cell, shortage)
+            self._cell.system.supervisor.start_again(self._cell, shortage)
         for each in self._pending:
             if each[2] is not None:
-                each[2]._fail(error)
+                each[2].fail_request(error)
 
     def _give_up(self, what: str, error: Exception, hook: str, *more: object) -> None:
         """Stop, bypassing supervision: a restart would only hit the same store.
 
         If a shortage of heap may be the cause, the actor recovers again instead.
         """
-        system = self._cell._system
+        system = self._cell.system
         starved = (
-            isinstance(error, MemoryError) or system._shortage.delays != self._delays
+            isinstance(error, MemoryError) or system.shortage.delays != self._delays
         )
-        if starved and start_again(self._cell, error):
+        if starved and self._cell.system.supervisor.start_again(self._cell, error):
             if self._recovered:
-                run_hook(self._cell, hook, error, *more)
+                self._cell.run_hook(hook, error, *more)
             return
-        system._spend_reserve()
-        self._cell._failure = error  # So a watchdog knows that this stop is a fault.
+        system.shortage.spend_reserve()
+        self._cell.failure = error  # So a watchdog knows that this stop is a fault.
         system.stop(self._cell)
-        system._log(self._cell, what + ", and stops", error)
-        run_hook(self._cell, hook, error, *more)
+        system.log(self._cell, what + ", and stops", error)
+        self._cell.run_hook(hook, error, *more)
 
     def _complete_recovery(self, highest: int) -> None:
         actor = self._actor
@@ -395,7 +393,7 @@ class PersistentActorBase:
                 except MemoryError as error:
                     self._skip_snapshot(error)
         except Exception as error:
-            fail_to_start(self._cell, error)
+            self._cell.system.supervisor.fail_to_start(self._cell, error)
         finally:
             self._settle()
 

@@ -161,7 +161,7 @@ class Claims:
         except PersistenceError as error:
             system = self._extension._system
             what = "could not make room in %r" % self._id
-            system._log(self._extension.journal_actor, what, error)
+            system.log(self._extension.journal_actor, what, error)
         return False
 
     def _delete_oldest(self) -> "Generator[Any, Any, bool]":

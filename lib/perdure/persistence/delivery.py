@@ -90,10 +90,10 @@ class AtLeastOnceDelivery(PersistentActor):
             self._perdure_unconfirmed[delivery_id] = _Delivery(destination, message)
         _update(self)
 
-    def _perdure_prepare(self) -> None:
+    def perdure_prepare(self) -> None:
         check_ms("redeliver_interval_ms", self.redeliver_interval_ms, 1)
         self._perdure_unconfirmed = {}
-        super()._perdure_prepare()
+        super().perdure_prepare()
 
     def _perdure_notes(self) -> "dict[str, Any]":
         return {"deliveries": self.get_delivery_snapshot()}
@@ -105,8 +105,8 @@ class AtLeastOnceDelivery(PersistentActor):
     def _perdure_recovered(self) -> None:
         _redeliver(self)
 
-    def _perdure_end(self) -> None:
-        super()._perdure_end()
+    def perdure_end(self) -> None:
+        super().perdure_end()
         if self._perdure_alarm is not None:
             _update(self)
 
@@ -125,13 +125,13 @@ def _describe(actor: AtLeastOnceDelivery, ids: "list[int]") -> "list[Any]":
 def _update(actor: AtLeastOnceDelivery) -> None:
     """Keep the count true, and the timer running exactly while it is needed."""
     actor.number_of_unconfirmed = len(actor._perdure_unconfirmed)
-    scheduler = actor.system._scheduler
+    scheduler = actor.system.scheduler
     needed = actor.number_of_unconfirmed and actor._perdure_base._recovered
     if needed and actor._perdure_alarm is None:
-        # Through `_answer`, so that resending goes on while commands are held back.
+        # Through `tell_urgent`, so that resending goes on while commands are held back.
         delay_ms = max(1, actor.redeliver_interval_ms // 2)
         tick = Control(_tick, actor)
-        actor._perdure_alarm = scheduler.after(delay_ms, actor.ref._answer, tick)
+        actor._perdure_alarm = scheduler.after(delay_ms, actor.ref.tell_urgent, tick)
     elif not needed and actor._perdure_alarm is not None:
         scheduler.cancel(actor._perdure_alarm)
         actor._perdure_alarm = None
@@ -139,7 +139,7 @@ def _update(actor: AtLeastOnceDelivery) -> None:
 
 def _tick(cell: object, actor: AtLeastOnceDelivery) -> None:
     if actor._perdure_alarm is not None:
-        actor.system._scheduler.cancel(actor._perdure_alarm)
+        actor.system.scheduler.cancel(actor._perdure_alarm)
         actor._perdure_alarm = None
         _redeliver(actor)
 
@@ -161,4 +161,6 @@ def _redeliver(actor: AtLeastOnceDelivery) -> None:
             stubborn.append(delivery_id)
         _send(actor, table[delivery_id])
     if stubborn:
-        actor.ref._post(UnconfirmedWarning(_describe(actor, stubborn)), actor.ref)
+        actor.ref.tell_unbounded(
+            UnconfirmedWarning(_describe(actor, stubborn)), actor.ref
+        )

@@ -22,16 +22,16 @@ class Destination:
             raise ValueError("a destination cannot have wildcards: %r" % path)
         self.path = path
         # No path in this system leads to a ref from elsewhere.
-        local = isinstance(target, Cell) and target._system is system
+        local = isinstance(target, Cell) and target.system is system
         self._ref = target if isinstance(target, ActorRef) and not local else None
 
     def tell(self, message: object, sender: ActorRef) -> None:
-        system = sender._system
+        system = sender.system
         ref = self._ref or system.find(self.path)
         if ref is not None:
             ref.tell(message, sender)
         else:
-            system.event_stream._dead_letter(message, sender, _Nobody(self.path))
+            system.event_stream.dead_letter(message, sender, _Nobody(self.path))
 
 
 class _Nobody(ActorRef):

@@ -1,8 +1,7 @@
 """Talking to the store actors from a generator, for work that takes several steps."""
 
-from perdure.actor.pipe import Failure
+from perdure.actor.messages import Failure
 from perdure.actor.ref import ActorRef
-from perdure.actor.supervision import start_again
 from perdure.future import Future, failed
 from perdure.persistence.errors import PersistenceError
 
@@ -31,27 +30,27 @@ class Answer(ActorRef):
         return self.future.set_exception(cause)
 
     # Directly, since whoever waits is woken on the same stack.
-    _answer = tell  # type: ignore[assignment]
+    tell_urgent = tell  # type: ignore[assignment]
 
 
 def call(store: ActorRef, request: "Any") -> "Future[Any]":
     """Send a request whose sender is an `Answer`."""
-    if not store._is_alive():
+    if not store.is_alive():
         return failed(PersistenceError("the system has shut down"))
-    store._post(request)
+    store.tell_unbounded(request)
     future: Future[Any] = request.sender.future
     return future
 
 
 class _Outcome(ActorRef):
     def __init__(self, system: "ActorSystem", owner: ActorRef, what: str) -> None:
-        self._system = system
+        self.system = system
         self._owner = owner
         self._what = what
 
     def tell(self, message: object, sender: "ActorRef | None" = None) -> bool:
         if isinstance(message, Failure):
-            self._system._log(self._owner, "could not " + self._what, message.error)
+            self.system.log(self._owner, "could not " + self._what, message.error)
             if isinstance(message.error, MemoryError):
                 _start_over(self._owner, message.error)
         return True
@@ -59,12 +58,12 @@ class _Outcome(ActorRef):
 
 def _start_over(owner: "Any", error: MemoryError) -> None:
     """An errand that ran out of heap may not even have arranged its next attempt."""
-    if getattr(owner._actor, "_waits_for_errands", False):
-        start_again(owner, error)
+    if getattr(owner.actor, "_waits_for_errands", False):
+        owner.system.supervisor.start_again(owner, error)
 
 
 def run(errand: "Errand", owner: ActorRef, what: str) -> "Future[None]":
     """Run to its end, even if `owner` stops meanwhile. A failure is logged."""
-    system, future = owner._system, Future(errand)
+    system, future = owner.system, Future(errand)
     system.pipe(future, _Outcome(system, owner, what))
     return future

@@ -57,11 +57,11 @@ class Eventsourced(Actor):
     def on_persist_rejected(self, error: Exception, event: "Any") -> None:
         """The event was not stored. Runs in place of its handler; the actor goes on."""
         what = "did not store event %d" % self.last_sequence_nr
-        self.system._log(self.ref, what, error)
+        self.system.log(self.ref, what, error)
 
     def on_snapshot_failure(self, error: Exception) -> None:
         """A snapshot could not be saved or loaded."""
-        self.system._log(self.ref, "had a snapshot fail", error)
+        self.system.log(self.ref, "had a snapshot fail", error)
 
 
 def overrides(actor: Eventsourced, hook: str) -> bool:

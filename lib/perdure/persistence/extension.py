@@ -1,9 +1,8 @@
 """Gives a system its journal and snapshot store, and holds what their users share."""
 
-from perdure.actor import lifecycle
 from perdure.actor.cell import STOPPING
-from perdure.actor.extension import Extension, ExtensionId
 from perdure.actor.ref import check_ms
+from perdure.actor.system import Extension, ExtensionId
 from perdure.persistence.errors import PersistenceError
 from perdure.persistence.journal_actor import JournalActor
 from perdure.persistence.recovery import Recoverer, RecoveryPermits
@@ -33,7 +32,9 @@ class PersistenceExtension(Extension):
         self._recovery_timeout_ms = given._recovery_ms
         self._permits = RecoveryPermits(given._recoveries)
         self._writers: dict[str, Cell] = {}
-        system._unfinished += journal._lanes, snapshots._lanes
+        system.add_pending_work(journal._lanes)
+        system.add_pending_work(snapshots._lanes)
+        system.journal = journal._store
         self._recover = Recoverer
         if hasattr(given._journal, "claim_writer"):
             from perdure.persistence.fencing import fence
@@ -42,20 +43,16 @@ class PersistenceExtension(Extension):
         if hasattr(given._journal, "attach"):
             given._journal.attach(system)
         # The same instance after a restart, so that no request goes unanswered.
-        root = system._library
-        self.journal_actor: ActorRef = lifecycle.spawn(
-            root, lambda: journal, "journal", 1024
-        )
-        self.snapshot_actor: ActorRef = lifecycle.spawn(
-            root, lambda: snapshots, "snapshots", 1024
-        )
+        root = system.system_guardian
+        self.journal_actor: ActorRef = root.spawn(lambda: journal, "journal", 1024)
+        self.snapshot_actor: ActorRef = root.spawn(lambda: snapshots, "snapshots", 1024)
 
     def _claim_id(self, persistence_id: str, cell: "Cell") -> None:
         holder: Any = self._writers.get(persistence_id)
         # One that is on its way out handles no more commands, and may be replaced.
         elder = holder
         while elder is not None and not elder._state & STOPPING:
-            elder = elder._parent
+            elder = elder.parent
         if holder is not None and elder is None:
             raise PersistenceError(
                 "%s cannot use the persistence_id %r, which %s has"

@@ -47,7 +47,7 @@ class FencingRecoverer(Recoverer):
         request.persistence_id = base._id
         request.call = "claim_writer", base._id, base._writer_uuid
         sender: Any = ActorRef()
-        sender._answer = self.prompt
+        sender.tell_urgent = self.prompt
         request.sender = sender
         base._send(base.journal_actor_ref, request)
 

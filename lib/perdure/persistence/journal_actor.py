@@ -164,7 +164,7 @@ class JournalActor(StoreActor):
             # One batch at a time is what keeps a replay's memory flat.
             events = None
             if first <= last and left > 0:
-                if not (yield sender._caught_up(sender._answer)):
+                if not (yield sender.caught_up(urgent=True)):
                     return
         self._respond(request, protocol.RecoverySuccess(highest))
 
@@ -172,7 +172,7 @@ class JournalActor(StoreActor):
         if hasattr(request, "_serve"):
             self._respond(request, (yield from request._serve()))
         else:
-            request.sender._answer((yield request.call))
+            request.sender.tell_urgent((yield request.call))
 
 
 def _writes(request: protocol.WriteMessages) -> "list[list[Any]]":

@@ -78,10 +78,10 @@ def delete_messages(actor: "PersistentActor", to_sequence_nr: int) -> None:
         if base._retainer and actor.snapshot_fields is not None:
             base._retainer.delete_once_covered(request)
         else:
-            base.journal_actor_ref._post(request)
+            base.journal_actor_ref.tell_unbounded(request)
     else:
         error = JournalError(
             "cannot delete to %d: the last event of %r is %d"
             % (to_sequence_nr, name, last)
         )
-        actor.ref._post(DeleteMessagesFailure(error, to_sequence_nr))
+        actor.ref.tell_unbounded(DeleteMessagesFailure(error, to_sequence_nr))

@@ -109,7 +109,9 @@ class Outbox(Reader):
             finally:
                 claims.leave(user)
 
-        return errand.run(steps(), system._library, "forget the outbox %r" % name)
+        return errand.run(
+            steps(), system.system_guardian, "forget the outbox %r" % name
+        )
 
     def pre_start(self) -> None:
         self._destination = Destination(self.system, self._target)
@@ -120,7 +122,7 @@ class Outbox(Reader):
             )
         self._check_when_full()
         super().pre_start()
-        self.ref._post(_LOAD)
+        self.ref.tell_unbounded(_LOAD)
 
     def post_stop(self) -> None:
         self._save()
@@ -143,7 +145,7 @@ class Outbox(Reader):
 
     def _check_when_full(self) -> None:
         cell = extension_of(self.system)._writers.get(self._id)
-        writer: Any = cell and cell._actor
+        writer: Any = cell and cell.actor
         if not self._may_drop or writer is None:
             return
         if writer.retention is None and writer.snapshot_fields is None:
@@ -157,7 +159,7 @@ class Outbox(Reader):
         try:
             self._check_when_full()
         except PersistenceError as error:
-            self.system._log(self.ref, "could not start", error)
+            self.system.log(self.ref, "could not start", error)
             self.stop()
             return False
         return True
@@ -172,7 +174,7 @@ class Outbox(Reader):
             yield from claims.load()
         except CorruptSnapshot as error:
             # Starting over sends duplicates, which a receiver must expect anyway.
-            self.system._log(self.ref, "lost its offset, and starts over", error)
+            self.system.log(self.ref, "lost its offset, and starts over", error)
         except Exception:
             self._retry(_LOAD)
             raise
@@ -187,7 +189,7 @@ class Outbox(Reader):
         if not saved or saved[1] != self._may_drop:
             self._unsaved = 1
             self._save()
-        self.ref._post(FETCH)
+        self.ref.tell_unbounded(FETCH)
 
     def _fetched(self) -> None:
         if not self._batch:
@@ -209,7 +211,7 @@ class Outbox(Reader):
         first = self._offset + 1
         if not isinstance(error, EventsDeleted):
             what = "is stuck at event %d of %r" % (first, self._id)
-            self.system._log(self.ref, what, error)
+            self.system.log(self.ref, what, error)
             self.start_timer(FETCH, FETCH, _RETRY_MS)
             return
         what = "skips deleted events %d to %d of %r" % (
@@ -217,7 +219,7 @@ class Outbox(Reader):
             error.deleted_to,
             self._id,
         )
-        self.system._log(self.ref, what, None)
+        self.system.log(self.ref, what, None)
         gap = OutboxGap(self._id, self._name, first, error.deleted_to)
         self.system.event_stream.publish(gap)
         self._unsaved = self._save_every

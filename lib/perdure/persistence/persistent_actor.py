@@ -30,7 +30,6 @@ class PersistentActor(Eventsourced):
     journal_actor_ref: "ActorRef"
     snapshot_actor_ref: "ActorRef"
     _perdure_base: PersistentActorBase
-    _perdure_urgent: "Handler"  # Gets the stores' answers, past the mailbox.
 
     def persist(self, event: object, handler: "Handler") -> None:
         """Store `event`, then call `handler(event)`. Commands wait until then.
@@ -81,14 +80,16 @@ class PersistentActor(Eventsourced):
     def delete_snapshot(self, sequence_nr: int) -> None:
         """Answered by `DeleteSnapshotSuccess` or `DeleteSnapshotFailure`."""
         metadata = SnapshotMetadata(self.persistence_id, sequence_nr)
-        self._perdure_base.snapshot_actor_ref._post(DeleteSnapshot(metadata, self.ref))
+        self._perdure_base.snapshot_actor_ref.tell_unbounded(
+            DeleteSnapshot(metadata, self.ref)
+        )
 
     def delete_snapshots(self, criteria: "SnapshotSelectionCriteria") -> None:
         """Answered by `DeleteSnapshotsSuccess` or `DeleteSnapshotsFailure`."""
         if not isinstance(criteria, SnapshotSelectionCriteria):
             raise TypeError("%r is not a SnapshotSelectionCriteria" % (criteria,))
         request = DeleteSnapshots(self.persistence_id, criteria, self.ref)
-        self._perdure_base.snapshot_actor_ref._post(request)
+        self._perdure_base.snapshot_actor_ref.tell_unbounded(request)
 
     def start_recovery(self) -> None:
         """Happens by itself after `pre_start`. Calling it as well does no harm."""
@@ -100,13 +101,18 @@ class PersistentActor(Eventsourced):
     def handle_snapshot_response(self, response: "SnapshotResponse") -> None:
         self._perdure_base.handle_snapshot_response(response)
 
-    def _perdure_prepare(self) -> None:
+    perdure_persistent = True
+
+    def perdure_busy(self) -> object:
+        return self._perdure_base._pending
+
+    def perdure_prepare(self) -> None:
         self._perdure_base = PersistentActorBase(self)
 
-    def _perdure_start(self) -> None:
+    def perdure_start(self) -> None:
         self._perdure_base.start_recovery()
 
-    def _perdure_resume(self) -> None:
+    def perdure_resume(self) -> None:
         self._perdure_base.flush_batch()
 
     def _perdure_retainer(self) -> "Retainer | None":
@@ -117,11 +123,11 @@ class PersistentActor(Eventsourced):
 
         return Retention._start(self._perdure_base)
 
-    def _perdure_end(self) -> None:
+    def perdure_end(self) -> None:
         if "_perdure_base" in self.__dict__:
             self._perdure_base._close()
 
-    def _perdure_swap(self, behaviour: "Handler") -> "Handler":
+    def perdure_swap(self, behaviour: "Handler") -> "Handler":
         base = self._perdure_base
         replaced, base._behaviour = base._behaviour, behaviour
         return replaced

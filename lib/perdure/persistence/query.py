@@ -1,9 +1,7 @@
 """The read side: which ids there are, and their events, for others than the writer."""
 
-from perdure.actor import lifecycle
-from perdure.actor.pipe import Failure
+from perdure.actor.messages import Failure, Terminated
 from perdure.actor.ref import ActorRef
-from perdure.actor.watch import Terminated
 from perdure.persistence import errand
 from perdure.persistence.extension import check_id, extension_of
 from perdure.persistence.journal_protocol import JournalMessage
@@ -53,7 +51,7 @@ def follow(
         raise TypeError("follow() needs a subscriber's ref, not %r" % (subscriber,))
     follower = _Follower(persistence_id, max(0, from_sequence_nr - 1), subscriber, live)
     # The same instance after a restart, so that it goes on where it was.
-    return lifecycle.spawn(system._library, lambda: follower, None, 1024)
+    return system.system_guardian.spawn(lambda: follower, None, 1024)
 
 
 class _Follower(Reader):
@@ -83,7 +81,7 @@ class _Follower(Reader):
         batch, self._batch = self._batch, []
         for event in batch:
             if event.sequence_nr > self._told_nr:
-                self._subscriber._post(event, self.ref)
+                self._subscriber.tell_unbounded(event, self.ref)
                 self._told_nr = event.sequence_nr
         if batch:
             # A full journal does not wait for a follower, which must then be told.
@@ -91,19 +89,19 @@ class _Follower(Reader):
             steps = self._once_handled(batch[-1].sequence_nr)
             errand.run(steps, self.ref, "follow " + repr(self._id))
         elif not self._caught_up:
-            self._subscriber._post(CaughtUp(self._id, self._offset), self.ref)
+            self._subscriber.tell_unbounded(CaughtUp(self._id, self._offset), self.ref)
             self._caught_up = True
             if not self._live:
                 self.stop()
 
     def _once_handled(self, sequence_nr: int) -> "errand.Errand":
-        handled = yield from self._subscriber._caught_up(self._subscriber._post)
-        if handled and self.ref._is_alive():
+        handled = yield from self._subscriber.caught_up()
+        if handled and self.ref.is_alive():
             self._offset = sequence_nr
-            self.ref._post(FETCH)
+            self.ref.tell_unbounded(FETCH)
             yield from self._claims.trim()
 
     def _fetch_failed(self, error: Exception) -> None:
-        self.system._log(self.ref, "could not follow %r" % self._id, error)
-        self._subscriber._post(Failure(error), self.ref)
+        self.system.log(self.ref, "could not follow %r" % self._id, error)
+        self._subscriber.tell_unbounded(Failure(error), self.ref)
         self.stop()

@@ -47,13 +47,13 @@ class Reader(Actor):
     def pre_start(self) -> None:
         self._extension = extension_of(self.system)
         # A follower's instance is used again after a restart.
-        self._instance_id = self.system._next_serial()
+        self._instance_id = self.system.next_serial()
         self._batch = []
         self._at_end = False
         self._claims = Claims.join(self._extension, self._id, self)
         self._claims.readers.append(self)
 
-    def _perdure_end(self) -> None:
+    def perdure_end(self) -> None:
         if self._claims is not None:
             if self in self._claims.readers:
                 self._claims.readers.remove(self)
@@ -96,10 +96,10 @@ class Reader(Actor):
             self._id, first, MAX_SEQUENCE_NR, size, self.ref, self._whole
         )
         request.instance_id = self._instance_id
-        self._extension.journal_actor._post(request)
+        self._extension.journal_actor.tell_unbounded(request)
 
     def _hear_of_write(self) -> None:
         self._written_since = True
         if self._at_end:
-            self.ref._post(FETCH)
+            self.ref.tell_unbounded(FETCH)
             self._at_end = False

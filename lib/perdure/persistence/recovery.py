@@ -70,7 +70,7 @@ class Recoverer:
     def __init__(self, base: "PersistentActorBase") -> None:
         self._base = base
         self._actor: Any = base._actor
-        self._system = base._cell._system
+        self._system = base._cell.system
         self._settings = base._actor.recovery
         self._request: Any = None
         self._alarm: Any = None
@@ -80,7 +80,9 @@ class Recoverer:
 
     def prompt(self, what: str) -> None:
         """Have `receive(what)` called in the actor's own turn."""
-        self._base._cell._answer(Control(lambda cell, what: self.receive(what), what))
+        self._base._cell.tell_urgent(
+            Control(lambda cell, what: self.receive(what), what)
+        )
 
     def receive(self, message: "Any") -> None:
         base = self._base
@@ -104,7 +106,7 @@ class Recoverer:
         self.close()
         if self._outdated:
             what = "replayed every event, in place of a snapshot"
-            self._system._log(base._cell, what, self._outdated)
+            self._system.log(base._cell, what, self._outdated)
         base._complete_recovery(message.highest_sequence_nr)
 
     def close(self) -> None:
@@ -113,7 +115,7 @@ class Recoverer:
         if base._recoverer is not self:
             return
         if self._alarm is not None:
-            self._system._scheduler.cancel(self._alarm)
+            self._system.scheduler.cancel(self._alarm)
         if type(self._request) is ReplayMessages:
             extension._journal._abandon(self._request)
         elif self._request is not None:
@@ -206,9 +208,9 @@ class Recoverer:
             request.persistence_id = base._id
             request.call = "mark_expendable", base._id, 0
             nobody: Any = ActorRef()
-            nobody._answer = lambda outcome: None
+            nobody.tell_urgent = lambda outcome: None
             request.sender = nobody
-            base.journal_actor_ref._post(request)
+            base.journal_actor_ref.tell_unbounded(request)
 
     def _do_without(self, error: Exception) -> None:
         self._actor.on_snapshot_failure(error)
@@ -237,7 +239,7 @@ class Recoverer:
         self._event_nr = number
         try:
             data = event.encoded_payload()
-            payload = codec._decode(data, self._rebuild_object)
+            payload = codec.decode(data, self._rebuild_object)
         except codec.CodecError as error:
             raise JournalError("event %d of %r: %s" % (number, base._id, error))
         if self._inspected is None:
@@ -251,7 +253,7 @@ class Recoverer:
 
     def _rebuild_object(self, name: str, version: int, fields: "Any") -> object:
         self._base._event_classes.setdefault(name, version)
-        return codec._rebuild(name, version, fields)
+        return codec.rebuild(name, version, fields)
 
     def _explain(self, error: Exception) -> "tuple[str, Exception]":
         what = "could not recover"
@@ -272,4 +274,4 @@ class Recoverer:
             raise PersistenceError(
                 "recovery of %r made no progress for %d ms" % (self._base._id, limit_ms)
             )
-        self._alarm = self._system._scheduler.at(due_ms, self.prompt, _CHECK_PROGRESS)
+        self._alarm = self._system.scheduler.at(due_ms, self.prompt, _CHECK_PROGRESS)

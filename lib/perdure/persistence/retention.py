@@ -2,9 +2,7 @@
 
 from perdure import codec
 from perdure.actor.cell import PAUSED
-from perdure.actor.lifecycle import run_hook
 from perdure.actor.messages import Control
-from perdure.actor.supervision import restart
 from perdure.future import ready
 from perdure.persistence import errand, snapshot_schema
 from perdure.persistence.claims import Claims
@@ -128,7 +126,7 @@ class Retainer:
         self._cover()
         errand.run(self._delete(), base._cell, "delete old events")
         # Before any command, but not on the deep stack of the recovery.
-        base._cell._answer(Control(self._catch_up, None))
+        base._cell.tell_urgent(Control(self._catch_up, None))
 
     def _catch_up(self, cell: "Cell", _: None) -> None:
         if not self._base._recovered:
@@ -162,8 +160,8 @@ class Retainer:
         yield self._last_save
         if self._claims.covered_to == before:
             # In the actor's turn, after the handlers of its earlier writes.
-            cell._answer(Control(self._give_way, own_write))
-            yield cell._caught_up(cell._answer)
+            cell.tell_urgent(Control(self._give_way, own_write))
+            yield cell.caught_up(urgent=True)
             yield self._last_save
         return self._claims.covered_to > before
 
@@ -194,10 +192,10 @@ class Retainer:
             yield from self._last_save
             if last > max(self._kept or [0]):
                 error = SnapshotError("no snapshot of %r covers them" % base._id)
-                base._cell._post(request._refusal(error))
+                base._cell.tell_unbounded(request._refusal(error))
             else:
                 request.to_sequence_nr = last
-                base.journal_actor_ref._post(request)
+                base.journal_actor_ref.tell_unbounded(request)
 
         if last > max(self._kept + self._saving + [0]):
             self._snapshot()
@@ -276,15 +274,15 @@ class Retainer:
         base = self._base
         if not base._pending:
             error = PersistenceError("a persist handler raised, and it was resumed")
-            base._cell._system._log(base._cell, "restarts before its snapshot", error)
-            restart(base._cell, error)
+            base._cell.system.log(base._cell, "restarts before its snapshot", error)
+            base._cell.system.supervisor.restart(base._cell, error)
 
     def _once_saved(self, answer: errand.Answer, number: int, keep: int) -> "Errand":
         cell = self._base._cell
         try:
             yield from answer.future
         except Exception as error:
-            cell._answer(Control(_report_failure, error))
+            cell.tell_urgent(Control(_report_failure, error))
             return
         finally:
             if number in self._saving:
@@ -316,4 +314,4 @@ class Retainer:
 
 
 def _report_failure(cell: "Cell", error: Exception) -> None:
-    run_hook(cell, "on_snapshot_failure", error)
+    cell.run_hook("on_snapshot_failure", error)

@@ -150,7 +150,7 @@ def save(
             metadata.metadata["size"] = size
     except ValueError as error:
         cause = SnapshotError("no snapshot of %r: %s" % (base._id, error))
-        sender._answer(SaveSnapshotFailure(metadata, cause))
+        sender.tell_urgent(SaveSnapshotFailure(metadata, cause))
     else:
-        base.snapshot_actor_ref._post(SaveSnapshot(metadata, data, sender))
+        base.snapshot_actor_ref.tell_unbounded(SaveSnapshot(metadata, data, sender))
     return size

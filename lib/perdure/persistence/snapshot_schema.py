@@ -75,7 +75,7 @@ def first_event_to_inspect(actor: "Eventsourced", snapshot: "Snapshot") -> int:
     notes = notes_of(snapshot)
     if "classes" in notes or notes.get("version", 1) != actor.snapshot_version:
         return 0
-    if all(each._version == 1 for each in codec._registered.values()):
+    if all(each.version == 1 for each in codec._registered.values()):
         return 0
     # Retention saves right after an event, so with the code that wrote that event.
     return max(snapshot.metadata.sequence_nr + ("kept" not in notes), 1)
@@ -147,7 +147,7 @@ def _has_plain_values(data: object) -> bool:
 
 def _current_versions(names: "dict[str, int]") -> "dict[str, int]":
     known = codec._registered
-    return {name: known[name]._version for name in names if name in known}
+    return {name: known[name].version for name in names if name in known}
 
 
 def _version_of(actor: "Eventsourced") -> int:

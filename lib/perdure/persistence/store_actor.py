@@ -42,9 +42,9 @@ class _Lane:
     def wake(self) -> None:
         cell: Any = self.actor.ref
         try:
-            cell._post(self)
+            cell.tell_unbounded(self)
         except MemoryError:
-            cell._wait_for_heap()
+            cell.wait_for_heap()
 
     def hear(self) -> None:
         self.listening = False
@@ -69,7 +69,7 @@ class StoreActor(Actor):
 
     def _respond(self, request: "Any", response: "Any") -> None:
         response.instance_id = request.instance_id
-        request.sender._answer(response)
+        request.sender.tell_urgent(response)
 
     def _abandon(self, request: "Any") -> None:
         """Drop a read whose answer is no longer wanted, even if the store hangs."""
@@ -82,7 +82,7 @@ class StoreActor(Actor):
             try:
                 lane = self._admit(message)
             except MemoryError:
-                return cell_of(self)._put_back(message)
+                return cell_of(self).put_back(message)
         elif type(message) is _Lane:
             lane = message
         else:
@@ -91,14 +91,14 @@ class StoreActor(Actor):
             try:
                 self._advance(lane)
             except MemoryError:
-                cell_of(self)._wait_for_heap()
+                cell_of(self).wait_for_heap()
             except BaseException as error:
                 # Ctrl-C. The outcome is unknown, and someone is waiting.
                 lane.future = failed(self._error(lane, "was interrupted: %r" % error))
                 lane.wake()
                 raise
 
-    def _perdure_resume(self) -> None:
+    def perdure_resume(self) -> None:
         for name in self._lanes:
             if self._lanes[name] not in cell_of(self)._mailbox:
                 self._lanes[name].wake()
@@ -118,7 +118,7 @@ class StoreActor(Actor):
     def _advance(self, lane: _Lane) -> None:
         """Serve until a call is pending. After a `MemoryError` it can be repeated."""
         if lane.alarm is not None:
-            self.system._scheduler.cancel(lane.alarm)
+            self.system.scheduler.cancel(lane.alarm)
             lane.alarm = None
         while lane.requests:
             request = lane.requests[0]
@@ -155,11 +155,11 @@ class StoreActor(Actor):
 
     def _pause(self, lane: _Lane) -> None:
         # It may be all that is missing, and is set aside again if it is not needed.
-        self.system._spend_reserve()
+        self.system.shortage.spend_reserve()
         pause_ms = FIRST_PAUSE_MS << lane.attempts
-        lane.alarm = self.system._scheduler.after(pause_ms, _Lane.wake, lane)
+        lane.alarm = self.system.scheduler.after(pause_ms, _Lane.wake, lane)
         lane.attempts += 1
-        self.system._shortage.count_delay()
+        self.system.shortage.count_delay()
 
     def _begin(self, lane: _Lane, step: "Any") -> "Future[Any]":
         lane.deadline_ms = lane.call = None
@@ -188,10 +188,10 @@ class StoreActor(Actor):
                 lane.deadline_ms = now_ms + self._timeout_ms
             elif now_ms >= lane.deadline_ms:
                 return False
-        lane.listening = lane.listening or future._listen(lane.hear) is not None
+        lane.listening = lane.listening or future.listen(lane.hear) is not None
         due_ms = lane.deadline_ms if lane.listening else now_ms + 1
         if due_ms is not None:
-            lane.alarm = self.system._scheduler.at(due_ms, _Lane.wake, lane)
+            lane.alarm = self.system.scheduler.at(due_ms, _Lane.wake, lane)
         return True
 
     def _error(self, lane: _Lane, what: str) -> PersistenceError:

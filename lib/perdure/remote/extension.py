@@ -3,7 +3,7 @@
 import struct
 
 from perdure import codec
-from perdure.actor.extension import ExtensionId
+from perdure.actor.system import ExtensionId
 from perdure.remote.contracts import RemoteError, try_later
 from perdure.remote.node import Node
 
@@ -92,7 +92,7 @@ class RemoteExtension(Node):
 
     def _without_secrets(self, text: str) -> str:
         """For an error's text that a peer is sent, since frames are not encrypted."""
-        for secret in getattr(self._system.toolbox, "_secrets", ()):
+        for secret in getattr(self.system.toolbox, "_secrets", ()):
             text = text.replace(secret, "***")
         return text
 
@@ -140,14 +140,14 @@ class RemoteExtension(Node):
     def _decode(self, data: bytes, address: "str | None") -> "Any":
         """What the peer at `address` encoded or, with None, this system."""
         self._author, self._reader = address or self.address, self.address
-        return codec._decode(data, self._rebuild)
+        return codec.decode(data, self._rebuild)
 
     def _take_apart(self, value: object) -> object:
         return self._refs().take_apart(value)
 
     def _rebuild(self, name: str, version: int, fields: "dict[str, Any]") -> object:
         if name:
-            return codec._rebuild(name, version, fields)
+            return codec.rebuild(name, version, fields)
         return self._refs().rebuild(fields)
 
     def _open(
@@ -165,7 +165,7 @@ class RemoteExtension(Node):
             try:
                 if origin_size:
                     sender = self._refs().read(batch[at : at + origin_size])
-                message = codec._decode(batch[at + origin_size : end], self._rebuild)
+                message = codec.decode(batch[at + origin_size : end], self._rebuild)
                 endpoint = self._endpoints.get(key)
                 if endpoint and kind == _TELL and not why_lost:
                     endpoint(message, sender, address, boot_id)

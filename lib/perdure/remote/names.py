@@ -22,18 +22,18 @@ class Names:
     def __init__(
         self, system: "ActorSystem", link_up: "Callable[[], object] | None"
     ) -> None:
-        self._system = system
-        self._link_up = link_up or _radio_is_up
+        self.system = system
+        self.link_up = link_up or _radio_is_up
         # The address or None, when to look again, and how long to rest after that.
         self._known: dict[tuple[str, int], tuple[str | None, int, int]] = {}
 
     def resolve(self, host: str, port: int) -> "str | None":
-        toolbox, name = self._system.toolbox, (host, port)
+        toolbox, name = self.system.toolbox, (host, port)
         address, due_ms, rest_ms = self._known.get(name, (None, 0, _FIRST_REST_MS))
-        if address and self._system._network._boot_at(address):
+        if address and self.system.remoting._boot_at(address):
             self._known[name] = address, due_ms, _FIRST_REST_MS
             return address
-        if toolbox.now_ms() < due_ms or not self._link_up():
+        if toolbox.now_ms() < due_ms or not self.link_up():
             return address
         try:
             address = spell(socket.getaddrinfo(host, port, socket.AF_INET)[0][-1])

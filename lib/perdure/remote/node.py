@@ -43,7 +43,7 @@ class Node:
         self.transport = transport
         self.block_list = BlockListProvider()
         self.dropped: dict[str, int] = {}
-        self._system = system
+        self.system = system
         self._now_ms = system.toolbox.now_ms
         self._keys = keys
         self._room = buffer_bytes
@@ -59,7 +59,7 @@ class Node:
         self._join(cluster_name)
         transport.open(system)
         self.address = transport.address
-        system._network = self
+        system.remoting = self
         system._polled += (self,)
         system.on_shutdown(self._close)
 
@@ -71,10 +71,10 @@ class Node:
         self._pads = []
         for key in self._keys:
             self._pads.append(frames.frame_key(key, cluster_name))
-        self.boot_id = self._system.toolbox.random_bytes(8)
+        self.boot_id = self.system.toolbox.random_bytes(8)
 
     def _close(self) -> None:
-        self._system._polled = tuple(x for x in self._system._polled if x is not self)
+        self.system._polled = tuple(x for x in self.system._polled if x is not self)
         self._max_peers = 0
         while self._links:
             link = self._links.popitem()[1]
@@ -112,7 +112,7 @@ class Node:
         return links[found]
 
     def _token(self, address: str) -> bytes:
-        return self._offers.pop(address, b"") or self._system.toolbox.random_bytes(8)
+        return self._offers.pop(address, b"") or self.system.toolbox.random_bytes(8)
 
     def _drop(
         self, address: str, boot_id: "bytes | None" = None, why: str = "is lost"
@@ -147,7 +147,7 @@ class Node:
             if callback:
                 callback(*arguments)
         except Exception as error:
-            self._system.toolbox.log("remoting's listener failed", error)
+            self.system.toolbox.log("remoting's listener failed", error)
 
     def _send_datagram(self, address: str, data: bytes) -> None:
         """Send `data` once, past the ordered channel. It may be lost."""
@@ -181,7 +181,7 @@ class Node:
         # Not at once: messages then share a frame, and a reply carries the ack.
         if link not in self._unflushed:
             self._unflushed.append(link)
-            system = self._system
+            system = self.system
             if system._asleep:
                 system._interrupted = True
                 system.toolbox.wake()
@@ -190,7 +190,7 @@ class Node:
         # One alarm serves all links, and is left to ring in vain rather than moved.
         alarm = self._alarm
         if alarm is None or due_ms < alarm[0]:
-            scheduler = self._system._scheduler
+            scheduler = self.system.scheduler
             self._alarm = scheduler.at(due_ms, Node._ring, self)
             if alarm:
                 scheduler.cancel(alarm)
@@ -199,7 +199,7 @@ class Node:
         self._alarm = None
         self._has_rung = True
 
-    def _poll(self) -> object:
+    def poll(self) -> object:
         """Called once a slice. True if the system should not rest yet."""
         links, unflushed, alarm = self._links, self._unflushed, self._alarm
         busy = self._has_rung
@@ -236,7 +236,7 @@ class Node:
                     self._was_quiet = False
                     return True
         # More may wait, but a flood must not keep `run_until_idle` from returning.
-        self._system._interrupted = True
+        self.system._interrupted = True
         self._full_polls = self._full_polls + 1 & 63
         return busy or self._full_polls
 
@@ -334,4 +334,4 @@ class Node:
         # Three reasons are everyday. The others are logged the 1st, 10th, 100th time.
         if reason not in "replayed stale reflected" and str(count).strip("0") == "1":
             text = "dropped a frame (%s; %d so far): %s" % (peer, count, reason)
-            self._system.toolbox.log(text + (": %r" % error if error else ""))
+            self.system.toolbox.log(text + (": %r" % error if error else ""))

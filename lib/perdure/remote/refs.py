@@ -6,8 +6,7 @@ A cluster's requests need none of this, so it is loaded with the first ref.
 from binascii import hexlify
 
 from perdure.actor.ask import Asker
-from perdure.actor.cell import Cell
-from perdure.actor.lifecycle import _is_valid
+from perdure.actor.cell import Cell, is_valid_name
 from perdure.actor.messages import Kill, PoisonPill
 from perdure.actor.ref import ActorRef
 from perdure.remote.contracts import RemoteError
@@ -33,7 +32,7 @@ _ASKER = const(0x3F)  # "?": it awaits a reply, and wants to know if none can co
 
 class RemoteRef(ActorRef):
     def __init__(self, remote: "RemoteExtension", address: str, key: bytes) -> None:
-        self._system = remote._system
+        self.system = remote.system
         self._remote = remote
         self._address = address
         self._key = key
@@ -46,9 +45,9 @@ class RemoteRef(ActorRef):
             why = "was not sent a message, as %s" % error
             if not error.transient:
                 # A fault in the program, which the pause in dead letters must not hide.
-                self._system._log(self, why, None)
+                self.system.log(self, why, None)
                 self._remote._bounce(self, "could not reply: %s" % error)
-            self._system.event_stream._dead_letter(message, sender, self, why)
+            self.system.event_stream.dead_letter(message, sender, self, why)
             return False
 
     def ask(self, message: object, timeout_ms: int = 5000) -> "Future[Any]":
@@ -56,17 +55,22 @@ class RemoteRef(ActorRef):
         try:
             self._remote._post(self._address, _TELL, self._key, message, asker)
         except RemoteError as error:
-            self._system._scheduler.cancel(asker._alarm)
+            self.system.scheduler.cancel(asker._alarm)
             asker.future.set_exception(error)
         return asker.future
 
-    def _fail(self, error: Exception) -> None:
+    def fail_request(self, error: Exception) -> None:
         self._remote._bounce(self, "met %s: %s" % (type(error).__name__, error))
 
-    def _watched(self, watcher: Cell, on: bool) -> None:
-        from perdure.remote.watch import unwatch, watch
+    def add_watcher(self, watcher: "Any") -> None:
+        from perdure.remote.watch import watch
 
-        (watch if on else unwatch)(self, watcher)
+        watch(self, watcher)
+
+    def remove_watcher(self, watcher: "Any") -> None:
+        from perdure.remote.watch import unwatch
+
+        unwatch(self, watcher)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, RemoteRef) or other._key != self._key:
@@ -124,12 +128,12 @@ class Refs:
         if type(ref) is RemoteRef:
             where = "." if ref._address == self._remote._reader else ref._address
             return where.encode() + b"\0" + ref._key
-        key = ref._exported
+        key = ref.remote_key
         if not key:
             if _is_private(ref):
                 return b""
             key = b"?" if hasattr(type(ref), "give_up") else b"#"
-            key = ref._exported = key + self._remote._system.toolbox.random_bytes(8)
+            key = ref.remote_key = key + self._remote.system.toolbox.random_bytes(8)
         if key not in self._targets:
             self._keep(key, ref)
         return b"\0" + key
@@ -150,7 +154,7 @@ class Refs:
                 why = "has stopped, or is not exposed"
                 self.refuse(self._remote.address, key, message, sender, why)
             elif not target.tell(message, sender):
-                why = "has a full mailbox" if target._is_alive() else "has stopped"
+                why = "has a full mailbox" if target.is_alive() else "has stopped"
                 self.bounce(sender, why)
         elif kind == _BOUNCE:
             self.bounce(target, "".join(x if x >= " " else "?" for x in message))
@@ -158,14 +162,14 @@ class Refs:
             from perdure.remote.watch import watches_of
 
             watches_of(link).receive(kind, key, target)
-        if key[0] == _ASKER and target is not None and not target._is_alive():
+        if key[0] == _ASKER and target is not None and not target.is_alive():
             self._targets.pop(key, None)  # Now, since it holds on to the reply.
 
     def refuse(
         self, address: str, key: bytes, message: object, sender: "Any", why: str
     ) -> None:
-        events = self._remote._system.event_stream
-        events._dead_letter(message, sender, self._find(address, key), why)
+        events = self._remote.system.event_stream
+        events.dead_letter(message, sender, self._find(address, key), why)
         self.bounce(sender, why)
 
     def bounce(self, sender: "Any", why: str) -> None:
@@ -187,7 +191,7 @@ class Refs:
     def _keep(self, key: bytes, ref: ActorRef) -> None:
         targets = self._targets
         if len(targets) >= self._prune_at:
-            for dead in [old for old in targets if not targets[old]._is_alive()]:
+            for dead in [old for old in targets if not targets[old].is_alive()]:
                 del targets[dead]
             self._prune_at = 2 * len(targets) + 4
         targets[key] = ref
@@ -199,11 +203,11 @@ def _is_id(key: bytes) -> bool:
 
 def _is_private(ref: ActorRef) -> bool:
     """True of the journal and the library's other actors, and of the two roots."""
-    return type(ref) is Cell and ref._parent in (None, ref._system._library)
+    return type(ref) is Cell and ref.parent in (None, ref.system.system_guardian)
 
 
 def _checked(name: str, limit: int) -> bytes:
-    if not _is_valid(name) or len(name.encode()) > limit:
+    if not is_valid_name(name) or len(name.encode()) > limit:
         raise ValueError(
             "%r is not 1 to %d bytes of text without '/', control characters or a "
             "'$' in front" % (name, limit)

@@ -64,7 +64,7 @@ class UartTransport(Transport):
         self._is_open = False
 
     def open(self, system: "ActorSystem") -> None:
-        self._system = system
+        self.system = system
         self._port: Any = None
         if MICROPYTHON:
             self._port = _BoardPort(self._uart)
@@ -108,7 +108,7 @@ class UartTransport(Transport):
             if not self._is_open or not self._exchange(True):
                 break
         if b"\0" in self._received:
-            self._system._interrupted = True  # The last read may have ended a frame.
+            self.system._interrupted = True  # The last read may have ended a frame.
         return None
 
     def _exchange(self, read: bool) -> bool:
@@ -126,7 +126,7 @@ class UartTransport(Transport):
         except OSError as error:
             # An unplugged port is always ready, and would keep the system awake.
             self._is_open = False
-            self._system.toolbox.log("the serial port is lost: %r" % error)
+            self.system.toolbox.log("the serial port is lost: %r" % error)
         self._listen()
         return bool(data)
 
@@ -134,11 +134,11 @@ class UartTransport(Transport):
         events = _READ | (_WRITE if self._unsent else 0) if self._is_open else 0
         if events != self._events and self._port.can_be_polled:
             self._events = events
-            self._system.toolbox._wake_for(self._uart, events)
+            self.system.toolbox._wake_for(self._uart, events)
 
     def _look(self) -> None:
-        if self._is_open and not self._system._finished:
-            self._system._scheduler.after(_BLIND_MS, UartTransport._look, self)
+        if self._is_open and not self.system.is_finished:
+            self.system.scheduler.after(_BLIND_MS, UartTransport._look, self)
 
 
 class _BoardPort:

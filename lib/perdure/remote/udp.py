@@ -34,10 +34,10 @@ class UdpTransport(Transport):
         if type(port) is not int or not (1 if MICROPYTHON else 0) <= port < 65536:
             raise ValueError("a port is a number from 1 to 65535, not %r" % (port,))
         self.address = "%s:%d" % (host, port)
-        self._link_up = link_up
+        self.link_up = link_up
 
     def open(self, system: "ActorSystem") -> None:
-        self._system = system
+        self.system = system
         host, port = self.address.rsplit(":", 1)
         sock = self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         try:
@@ -57,7 +57,7 @@ class UdpTransport(Transport):
         system.toolbox._wake_for(sock, 1)
 
     def close(self) -> None:
-        self._system.toolbox._wake_for(self._socket, 0)
+        self.system.toolbox._wake_for(self._socket, 0)
         self._socket.close()
 
     def resolve(self, address: str) -> "str | None":
@@ -75,7 +75,7 @@ class UdpTransport(Transport):
             raise RemoteError("%r is not an address like '10.0.0.7:4001'" % address)
         from perdure.remote.names import Names
 
-        self._names = self._names or Names(self._system, self._link_up)
+        self._names = self._names or Names(self.system, self.link_up)
         return self._names.resolve(host, port)
 
     def send(self, address: str, frame: bytes) -> None:

@@ -1,8 +1,6 @@
 """Death watch across a link."""
 
 from perdure.actor.cell import Cell
-from perdure.actor.messages import Control
-from perdure.actor.watch import _report
 from perdure.remote.contracts import RemoteError
 
 TYPE_CHECKING = False
@@ -22,7 +20,7 @@ def watch(ref: "RemoteRef", watcher: Cell) -> None:
     try:
         link = ref._remote._link(ref._address)
     except RemoteError:
-        watcher._post(Control(_report, ref), ref)
+        watcher.watched_stopped(ref)
         return
     watches = watches_of(link)
     entry: list[Any] = [watcher, ref, None]
@@ -70,7 +68,7 @@ class Watches:
             self._terminate([entry for entry in self.ours if entry[1]._key == key])
         elif kind == _UNWATCH:
             self._release(key)
-        elif not isinstance(target, Cell) or not target._is_alive():
+        elif not isinstance(target, Cell) or not target.is_alive():
             self.send(_TERMINATED, key)
         elif key not in self.theirs:
             self.theirs[key] = target
@@ -85,7 +83,7 @@ class Watches:
         waiting = [id(batch) for batch in self._link.queue]
         self._terminate([entry for entry in self.ours if id(entry[2]) not in waiting])
 
-    def _post(self, report: Control, cell: Cell) -> None:
+    def watched_stopped(self, cell: Cell) -> None:
         """Called as any watcher is, when `cell` has stopped."""
         for key in [key for key in self.theirs if self.theirs[key] is cell]:
             if self.theirs.pop(key, None):
@@ -99,4 +97,4 @@ class Watches:
     def _terminate(self, entries: "list[list[Any]]") -> None:
         for entry in entries:
             self.ours.remove(entry)
-            entry[0]._post(Control(_report, entry[1]), entry[1])
+            entry[0].watched_stopped(entry[1])

@@ -62,7 +62,7 @@ def _tables(node: "Node", nodes: int) -> "list[tuple[str, int, int]]":
     # The core's own alarms: one a request, a few for gossip, sweeps and topics.
     alarms = [
         alarm
-        for alarm in node.system._scheduler.alarms
+        for alarm in node.system.scheduler.alarms
         if getattr(alarm[2], "__name__", "") in _ALARMS
     ]
     gossiper = getattr(core.provider, "_gossiper", None)

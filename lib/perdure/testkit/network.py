@@ -77,8 +77,8 @@ class SimulatedNetwork:
             transport = self._transports.get(destination)
             if transport and len(transport._inbox) < transport.queue_size:
                 transport._inbox.append((frame, source))
-                transport._system._interrupted = True
-                transport._system._wake()
+                transport.system._interrupted = True
+                transport.system._wake()
                 if transport not in reached:
                     reached.append(transport)
         return reached
@@ -88,12 +88,12 @@ class SimulatedNetwork:
         end_ms = self.now_ms + ms
         while True:
             self.advance(0)
-            systems = [self._transports[at]._system for at in sorted(self._transports)]
+            systems = [self._transports[at].system for at in sorted(self._transports)]
             times = [end_ms]
             for system in systems:
-                idle_ms = system._work()
+                idle_ms = system.run_slice()
                 while idle_ms == 0:
-                    idle_ms = system._work()
+                    idle_ms = system.run_slice()
                 if idle_ms:
                     times.append(self.now_ms + idle_ms)
             next_ms = self.next_ms()
@@ -133,7 +133,7 @@ class SimulatedTransport(Transport):
 
     # How many frames wait for a system that is not running. More are lost.
     queue_size = 16
-    _system: "ActorSystem"
+    system: "ActorSystem"
 
     def __init__(self, network: SimulatedNetwork, address: str) -> None:
         self.address = address
@@ -142,7 +142,7 @@ class SimulatedTransport(Transport):
         self._inbox: list[tuple[bytes, str]] = []
 
     def open(self, system: "ActorSystem") -> None:
-        self._system = system
+        self.system = system
         self._network._transports[self.address] = self
 
     def close(self) -> None:

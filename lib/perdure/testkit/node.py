@@ -100,7 +100,7 @@ class Node:
         """`cluster.request`, and `Fleet.check` will see that it ended in time."""
         future: Any = self.cluster.request(kind, identity, message, timeout_ms)
         requests = self._requests
-        if future._listen(lambda: requests.pop(future)) is not None:
+        if future.listen(lambda: requests.pop(future)) is not None:
             requests[future] = future.deadline_ms
         outcome: Future[Any] = future
         return outcome
@@ -140,9 +140,9 @@ class Node:
             self._placement = placement
             self._fleet._request_log.watch_actors(placement)
         try:
-            idle_ms = self.system._work()
+            idle_ms = self.system.run_slice()
             while idle_ms == 0:
-                idle_ms = self.system._work()
+                idle_ms = self.system.run_slice()
         except PowerCut:
             self.power_off()
             return

@@ -1,8 +1,8 @@
 """An actor that only remembers what it was told."""
 
 from perdure.actor.actor import Actor
+from perdure.actor.cell import Cell
 from perdure.actor.messages import Control
-from perdure.actor.watch import watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Probe:
 
     def watch(self, ref: "ActorRef") -> None:
         """Receive `Terminated` when `ref` stops."""
-        self.ref.tell(Control(watch, ref))
+        self.ref.tell(Control(Cell.watch, ref))
 
 
 def _matches(message: object, expected: object) -> bool:

@@ -67,7 +67,7 @@ class RequestLog:
             return
         if not hasattr(request, "log_entry"):
             request.log_entry = _Entry(request.key)
-            request._listen(lambda: self._note_outcome(request))
+            request.listen(lambda: self._note_outcome(request))
         self._newer[token, request.number] = request.log_entry
 
     def _note_outcome(self, request: "Any") -> None:

@@ -55,7 +55,7 @@ class ScriptedStore:
             if self._system is None:
                 raise RuntimeError("delay() needs attach(system) to tell the time")
             gate: Future[None] = Future()
-            self._system._scheduler.after(ms, gate.set_result, None)
+            self._system.scheduler.after(ms, gate.set_result, None)
             return _after(gate, call)
 
         self._cue(method, steps, times)

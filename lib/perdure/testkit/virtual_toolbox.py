@@ -58,7 +58,7 @@ class VirtualToolbox(Toolbox):
     async def sleep_async(
         self, ms: "int | None", has_work: "Callable[[], object]"
     ) -> None:
-        from perdure._asyncio import let_others_run
+        from perdure._io.asyncio_bridge import let_others_run
 
         if ms is None:
             await super().sleep_async(None, has_work)

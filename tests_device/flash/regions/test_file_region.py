@@ -2,7 +2,7 @@ import os
 
 from perdure.flash.regions import FileRegion
 from perdure.persistence import JournalError
-from support import raises, temporary_folder
+from support.checks import raises, temporary_folder
 
 
 def contents(path):

@@ -4,7 +4,7 @@ from nats_support import Member, fresh_name
 
 from perdure import PENDING
 from perdure.nats import MessageTooLarge, NatsError, NatsUnavailable, NoResponders
-from support import raises
+from support.checks import raises
 
 
 def echo(client):

@@ -13,7 +13,7 @@ class Board(Member):
     def __init__(self, flash, namespace, online=True, source="north", retention=None):
         flash.power_on()
         super().__init__(namespace, local=FlashStore(flash, flash.program_size))
-        self.client._link_up = lambda: online
+        self.client.link_up = lambda: online
         self.source = source
         self.heard = []
         listener = self.system.spawn(lambda: Listener(self.heard))

@@ -20,7 +20,7 @@ from perdure.persistence import (
     persistence_ids,
 )
 from perdure.testkit import check_journal, check_snapshot_store
-from support import raises
+from support.checks import raises
 
 LATEST = SnapshotSelectionCriteria.latest()
 

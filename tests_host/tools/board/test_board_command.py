@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from board_scripts import put
 from perdure_tools.board import VirtualBoard
 from perdure_tools.cli import main
+from support.board_scripts import put
 
 COUNTER = """
 import machine, time, virtual_board

@@ -7,13 +7,13 @@ import time
 
 import pytest
 
-from board_scripts import ROOT, boot_into, power_cycle
 from perdure.testkit import SimulatedFlash
 from perdure_tools.board import VirtualBoard
 from perdure_tools.board.onboard.flash import Flash
 from perdure_tools.board.transcript import MAX_LINE_BYTES, MAX_LINES, Transcript
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import CPYTHON
+from support.board_scripts import ROOT, boot_into, power_cycle
 
 WRITE_THREE_PAGES = """
 import virtual_board

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from board_scripts import boot_into
 from perdure_tools.board import VirtualBoard
+from support.board_scripts import boot_into
 
 
 def test_the_port_outlives_a_process_that_vanishes_under_ctrl_c(tmp_path, monkeypatch):

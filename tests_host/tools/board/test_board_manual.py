@@ -1,5 +1,5 @@
-from board_scripts import ROOT
-from manual import samples
+from support.board_scripts import ROOT
+from support.manual import samples
 
 
 def test_the_manuals_test_passes_as_printed(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """A board whose serial port nobody reads."""
 
-from board_scripts import boot_into
 from perdure_tools.board import serial_port
+from support.board_scripts import boot_into
 
 CHATTY = """
 import machine, time

@@ -6,9 +6,9 @@ import sys
 import pytest
 import serial
 
-from board_scripts import boot_into, power_cycle, put
 from perdure_tools.board import VirtualBoard
 from perdure_tools.errors import CommandError
+from support.board_scripts import boot_into, power_cycle, put
 
 
 def test_exec_and_run_print_what_the_code_prints(blank_board, tmp_path):

@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from deploy_samples import board_with
 from perdure_tools.link import ports
+from support.deploy_samples import board_with
 
 
 @pytest.fixture(autouse=True)

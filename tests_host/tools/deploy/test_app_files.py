@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from deploy_samples import write_app
 from perdure_tools.deploy import layers as layers_module
 from perdure_tools.deploy.app import MAX_FILE_BYTES, MAX_FILES, read_app
 from perdure_tools.deploy.bundle import bundle
@@ -13,6 +12,7 @@ from perdure_tools.deploy.compiler import compiler_for
 from perdure_tools.deploy.layers import library_sources
 from perdure_tools.deploy.log import Log
 from perdure_tools.errors import CommandError
+from support.deploy_samples import write_app
 
 PICO = 6 | 3 << 8 | 4 << 10
 

@@ -11,19 +11,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from board_scripts import power_cycle
-from deploy_samples import (
+from perdure import __version__
+from perdure_tools.deploy import install
+from perdure_tools.link import ports
+from perdure_tools.link.connection import Connection
+from support.board_scripts import power_cycle
+from support.deploy_samples import (
     JOURNAL,
     all_files_on,
     assert_refused,
     files_on,
     write_app,
 )
-from journal_samples import events_in, perdure, reserved_files
-from perdure import __version__
-from perdure_tools.deploy import install
-from perdure_tools.link import ports
-from perdure_tools.link.connection import Connection
+from support.journal_samples import events_in, perdure, reserved_files
 
 INVENTORY = "perdure-deployed.txt"
 USES_CODEC = "from perdure import codec\nprint('from', codec.__file__)"

@@ -4,15 +4,15 @@ import itertools
 
 import pytest
 
-from board_scripts import power_cycle
-from deploy_samples import (
+from perdure.testkit.nor_flash import TEARS
+from perdure_tools.link.board_link import BoardLink
+from support.board_scripts import power_cycle
+from support.deploy_samples import (
     assert_upgraded,
     cut_during_upgrade,
     upgrade,
     version_booted,
 )
-from perdure.testkit.nor_flash import TEARS
-from perdure_tools.link.board_link import BoardLink
 
 
 def test_a_power_cut_leaves_the_old_app_or_the_new(micropython32, tmp_path):

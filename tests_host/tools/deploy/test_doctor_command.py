@@ -2,8 +2,8 @@
 
 import json
 
-from deploy_samples import JOURNAL, assert_refused, write_app
-from journal_samples import journal_of, perdure
+from support.deploy_samples import JOURNAL, assert_refused, write_app
+from support.journal_samples import journal_of, perdure
 
 
 def test_doctor_and_inspect_show_crashes_and_write_nothing(plug_in, capsys, tmp_path):

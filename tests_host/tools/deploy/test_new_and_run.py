@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from board_scripts import ROOT
-from deploy_samples import write_app
-from journal_samples import perdure
 from perdure.device import settings
 from perdure_tools import cli
+from support.board_scripts import ROOT
+from support.deploy_samples import write_app
+from support.journal_samples import perdure
 
 PERDURE = [sys.executable, "-m", "perdure_tools"]
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from deploy_samples import board_with
 from perdure_tools.errors import CommandError
 from perdure_tools.link.connection import connect
+from support.deploy_samples import board_with
 
 # An RP2 whose watchdog is off, as Ctrl-C leaves an app's.
 AS_AN_RP2 = """

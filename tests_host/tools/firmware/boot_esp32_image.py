@@ -6,7 +6,7 @@ Its arguments are the file of a chip's flash from vfs on, and the two partitions
 import os
 import sys
 
-from simulated_ports import BLOCK, SimulatedBoard
+from support.simulated_ports import BLOCK, SimulatedBoard
 
 
 class FlashedBoard(SimulatedBoard):

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 from littlefs import LittleFS
 
-from esp_bootloader import EspBootloader
-from firmware_samples import (
+from perdure_tools import cli
+from perdure_tools.link import ports
+from support.esp_bootloader import EspBootloader
+from support.firmware_samples import (
     BLOCK,
     ESPS,
     MIB,
@@ -20,10 +22,8 @@ from firmware_samples import (
     rp2_firmware,
     table_bytes,
 )
-from flash_golden import image as golden_image
-from journal_samples import journal_of, perdure
-from perdure_tools import cli
-from perdure_tools.link import ports
+from support.flash_golden import image as golden_image
+from support.journal_samples import journal_of, perdure
 
 JOURNAL_AT = 4 * MIB - 64 * 1024
 

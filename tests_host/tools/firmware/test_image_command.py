@@ -9,8 +9,11 @@ import esptool
 import pytest
 from esptool.bin_image import LoadFirmwareImage
 
-from board_scripts import ROOT
-from firmware_samples import (
+from perdure import __version__
+from perdure_tools.deploy.inventory import inventory
+from perdure_tools.link import profiles
+from support.board_scripts import ROOT
+from support.firmware_samples import (
     BLOCK,
     COUNTER,
     E10_BLOCK,
@@ -30,10 +33,7 @@ from firmware_samples import (
     rp2_firmware,
     table_in,
 )
-from journal_samples import perdure
-from perdure import __version__
-from perdure_tools.deploy.inventory import inventory
-from perdure_tools.link import profiles
+from support.journal_samples import perdure
 
 PICO = rp2_firmware(*PICOS["Pico"])
 ESP32 = esp_firmware("ESP32")

@@ -8,17 +8,17 @@ import pytest
 from littlefs import LittleFS
 from littlefs.context import UserContext
 
-from board_scripts import ROOT, main_package, power_cycle
-from flash_golden import image as golden_image
-from journal_samples import events_in, filesystem, journal_of, perdure
 from perdure_tools.board import VirtualBoard
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.board_blocks import BoardBlocks
 from perdure_tools.link.board_link import BoardLink
+from support.board_scripts import ROOT, main_package, power_cycle
+from support.flash_golden import image as golden_image
+from support.journal_samples import events_in, filesystem, journal_of, perdure
 
 OLD, NEW = journal_of([1, 2]), journal_of([100, 200, 300])
 MAIN = b"""
-from counting_app import add
+from support.counting_app import add
 import perdure
 print("total", add(perdure.boot(journal_kib=64), 3))
 """
@@ -102,7 +102,9 @@ def chip_of(board):
 
 def app():
     files = {f"/{name}": data for name, data in main_package().items()}
-    files["/counting_app.py"] = (ROOT / "tests_device/counting_app.py").read_bytes()
+    files["/counting_app.py"] = (
+        ROOT / "tests_device/support/counting_app.py"
+    ).read_bytes()
     return files | {"/main.py": MAIN}
 
 

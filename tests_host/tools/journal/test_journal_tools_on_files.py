@@ -4,7 +4,16 @@ import struct
 
 import pytest
 
-from journal_samples import (
+from perdure import codec
+from perdure.flash import FlashStore
+from perdure.flash.regions import FileRegion
+from perdure.persistence import PersistentRepr, SnapshotSelectionCriteria
+from perdure.testkit.nor_flash import SimulatedFlash
+from perdure_tools.journal.image import MAX_IMAGE_SIZE, Image
+from perdure_tools.journal.wear import outlook
+from perdure_tools.link import ports
+from perdure_tools.link.profiles import known_boards
+from support.journal_samples import (
     BLOCK,
     SAMPLE_EVENTS,
     Reading,
@@ -18,15 +27,6 @@ from journal_samples import (
     sample,
     text_of,
 )
-from perdure import codec
-from perdure.flash import FlashStore
-from perdure.flash.regions import FileRegion
-from perdure.persistence import PersistentRepr, SnapshotSelectionCriteria
-from perdure.testkit.nor_flash import SimulatedFlash
-from perdure_tools.journal.image import MAX_IMAGE_SIZE, Image
-from perdure_tools.journal.wear import outlook
-from perdure_tools.link import ports
-from perdure_tools.link.profiles import known_boards
 
 SAMPLE = sample()
 

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from board_scripts import ROOT
-from journal_samples import BLOCK, events_in, finish, journal_of, mounted, perdure
 from perdure import Actor
 from perdure.flash import FlashStore
 from perdure.flash.survey import survey
@@ -20,6 +18,15 @@ from perdure.persistence import (
 )
 from perdure.testkit import Rig
 from perdure.testkit.nor_flash import SimulatedFlash
+from support.board_scripts import ROOT
+from support.journal_samples import (
+    BLOCK,
+    events_in,
+    finish,
+    journal_of,
+    mounted,
+    perdure,
+)
 
 ID = "farm:north:meter"
 

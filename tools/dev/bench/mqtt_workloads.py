@@ -24,7 +24,7 @@ def held(broker: str) -> "list[int]":
     listener = system.spawn(Actor)
     system.run_for(1)
     marks = [_used()]
-    __import__("perdure._tcp")
+    __import__("perdure._io.tcp")
     marks.append(_used())
     from perdure.mqtt import MqttClient
 

@@ -117,7 +117,7 @@ class Asking:
 
     def _ask(self) -> None:
         self._future = self._send(self._left)
-        self._future._listen(self._answered)
+        self._future.listen(self._answered)
 
     def _answered(self) -> None:
         assert self._future.poll() == self._left
@@ -172,9 +172,7 @@ def used() -> int:
 
 
 def heap() -> None:
-    for (
-        name
-    ) in "codec _sleep actor.ask actor.extension actor.system actor.watch".split():
+    for name in "codec actor.system".split():
         __import__("perdure." + name)
     # The table of names grows in steps of several KiB. One is taken first, so that
     # none is charged to whichever module happens to cause it.

@@ -138,7 +138,7 @@ def connect(
             join(system, settings)
         except (ClusterError, RemoteError, ValueError) as error:
             raise CommandError(str(error))
-        _show_classes_as_data(system._network)
+        _show_classes_as_data(system.remoting)
         client, joined = Client(system, timeout_s), system.cluster._core.starting
         if own.nats:
             _wait_for_nats(client, timeout_s)

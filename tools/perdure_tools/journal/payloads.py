@@ -44,7 +44,7 @@ def instances_as_stored() -> Iterator[None]:
 
 def decode(data: bytes) -> Any:
     try:
-        return codec._decode(data, Instance)
+        return codec.decode(data, Instance)
     except codec.CodecError:
         return Undecodable(data)
 

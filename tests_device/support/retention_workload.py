@@ -9,7 +9,7 @@ from perdure.persistence import (
     Retention,
 )
 from perdure.testkit import PowerCut, SimulatedFlash
-from persistence_support import new_rig
+from support.persistence import new_rig
 
 RETENTIONS = None, None, Retention(7), Retention(40, 16), Retention(10**6, 1)
 

@@ -5,10 +5,18 @@ operation is torn on the copy, and a store mounted on the copy must match the mo
 Then that store's recovery is cut too. Marginal cells read anew at every boot.
 """
 
-from flash_model import Dice, Traffic, WriteOnceFlash, copy_of, highest, replay, write
 from perdure.flash import FlashStore
 from perdure.persistence import JournalFull
 from perdure.testkit.nor_flash import MARGINAL_TEARS, TEARS, PowerCut
+from support.flash_model import (
+    Dice,
+    Traffic,
+    WriteOnceFlash,
+    copy_of,
+    highest,
+    replay,
+    write,
+)
 
 ALL_TEARS = TEARS + MARGINAL_TEARS
 

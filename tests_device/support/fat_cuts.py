@@ -10,8 +10,8 @@ import sys
 from perdure.device.board import open_board_region
 from perdure.flash import FlashStore
 from perdure.testkit.nor_flash import MARGINAL_TEARS, TEARS, PowerCut
-from reserved_cuts import Model
-from simulated_ports import SimulatedBoard, read_file, write_file
+from support.reserved_cuts import Model
+from support.simulated_ports import SimulatedBoard, read_file, write_file
 
 ALL_TEARS = TEARS + MARGINAL_TEARS
 # The last has clusters of two sectors, none of which begins an erase block.

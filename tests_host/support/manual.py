@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 
-from board_scripts import ROOT
+from support.board_scripts import ROOT
 
 
 def page(name):

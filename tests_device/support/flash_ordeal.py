@@ -4,9 +4,9 @@ The sweep shows that any one cut is survived. This shows that their traces do no
 up to a loss, or to a store that can no longer write.
 """
 
-from flash_model import Dice, Traffic, WriteOnceFlash
 from perdure.flash import FlashStore
 from perdure.testkit.nor_flash import MARGINAL_TEARS, TEARS, PowerCut
+from support.flash_model import Dice, Traffic, WriteOnceFlash
 
 FAULTS = (PowerCut, OSError, KeyboardInterrupt, MemoryError)
 

@@ -11,7 +11,7 @@ import sys
 import vfs
 
 from perdure.testkit.nor_flash import SimulatedFlash
-from support import temporary_folder
+from support.checks import temporary_folder
 
 BLOCK = 4096
 FOLDER = "/perdure-journal"

@@ -2,8 +2,8 @@
 
 import io
 
-from flash_model import LATEST, MAX, finish
 from perdure import codec
+from support.flash_model import LATEST, MAX, finish
 
 STORE_ID = 0xC0FFEE42
 BLOCK_COUNT = 20
@@ -70,7 +70,7 @@ class registered_classes:
 
 
 def image(path="flash/golden-v1.zlib"):
-    with open(__file__[: -len("flash_golden.py")] + path, "rb") as file:
+    with open(__file__[: -len("support/flash_golden.py")] + path, "rb") as file:
         packed = file.read()
     try:
         import deflate

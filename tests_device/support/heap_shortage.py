@@ -280,8 +280,8 @@ def _check(app):
         for role in app.read:
             assert app.read[role][1] == counts[0], role + " missed events"
     extension = system.extension(PersistenceExtensionId)
-    assert not extension._permits._queue and not any(system._unfinished)
-    assert not system._shortage.active and system._reserve
+    assert not extension._permits._queue and not system.has_pending_work()
+    assert not system.shortage.active and system.shortage.reserve
     acknowledged = [app.acknowledged[name] for name in NAMES]
     app.boot()
     assert app.counts() == counts == acknowledged, "the journal differs"

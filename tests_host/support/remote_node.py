@@ -19,9 +19,9 @@ MICROPYTHON = sys.implementation.name == "micropython"
 class CountingSystem(ActorSystem):
     slices = beats = 0
 
-    def _on_idle(self):
+    def on_idle(self):
         self.slices += 1
-        return super()._on_idle()
+        return super().on_idle()
 
 
 class Echo(Actor):
@@ -151,9 +151,9 @@ elif driver == "run":
     asyncio.run(beside_another_task())
 elif driver == "run_forever":
     system.run_forever()
-while driver == "run_for" and not system._finished:
+while driver == "run_for" and not system.is_finished:
     system.run_for(600_000)
-while driver == "run_until_idle" and not system._finished:
+while driver == "run_until_idle" and not system.is_finished:
     system.run_until_idle()
     time.sleep(0.002)
 say("ended")

@@ -1,6 +1,6 @@
 """Members of one name start close together, among faults chosen by a seed."""
 
-from cluster_support import logged, new_fleet
+from support.clusters import logged, new_fleet
 
 
 def run(seed):

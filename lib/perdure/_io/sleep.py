@@ -38,7 +38,7 @@ class Sleeper(_Stream):  # type: ignore[misc]
             for stream, events in streams:
                 self._poller.register(stream, events)
         else:
-            from perdure._streams import Selector
+            from perdure._io.streams import Selector
 
             # Not a threading.Event, which deadlocks if a signal handler sets it.
             self._event = Selector(streams)

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from perdure._sleep import HAS_INTERRUPTS
-from perdure._streams import sleep_beside
+from perdure._io.sleep import HAS_INTERRUPTS
+from perdure._io.streams import sleep_beside
 from perdure.future import PENDING
 from perdure.toolbox import MICROPYTHON
 
@@ -21,7 +21,7 @@ async def outcome_of(future: "Future[Any]") -> "Any":
     while future.poll() is PENDING:
         event = asyncio.Event()
         listener = event.set
-        listeners = future._listen(listener)
+        listeners = future.listen(listener)
         if listeners is None:
             await asyncio.sleep(0.001)
             continue

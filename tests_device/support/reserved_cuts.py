@@ -13,7 +13,7 @@ from perdure.flash import FlashStore
 from perdure.flash.regions.reserved import ReservedFiles
 from perdure.persistence import PersistentRepr
 from perdure.testkit.nor_flash import TEARS, PowerCut
-from simulated_ports import SimulatedBoard, read_file, write_file
+from support.simulated_ports import SimulatedBoard, read_file, write_file
 
 _KEPT_EVENTS = 12
 

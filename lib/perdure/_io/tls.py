@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perdure._tcp import Connection
+    from perdure._io.tcp import Connection
 
 _READ = 1
 # A board may spend longer on the arithmetic than a plain connection is given in all.
@@ -18,7 +18,7 @@ class Tls:
     as PEM or DER, or an `SSLContext`. Only a context can turn checking off."""
 
     def __init__(self, trust: "Any", connection: "Connection") -> None:
-        connection._start_tls = lambda: self._wrap(connection)
+        connection.start_tls = lambda: self._wrap(connection)
         try:
             ssl = self._ssl = __import__("tls" if MICROPYTHON else "ssl")
         except ImportError:
@@ -51,7 +51,7 @@ class Tls:
         connection._watch(0)
         connection._shaking_hands = True
         connection._ring_in(_HANDSHAKE_MS)
-        connection._stream = self._context.wrap_socket(
+        connection.stream = self._context.wrap_socket(
             connection._socket,
             server_hostname=connection._server[0],
             do_handshake_on_connect=False,
@@ -59,9 +59,9 @@ class Tls:
         if not MICROPYTHON:
             # CPython's wrapper takes the socket over. MicroPython's has no file number,
             # so a sleep watches the socket beneath it.
-            connection._socket = connection._stream
+            connection._socket = connection.stream
             ssl = self._ssl
-            connection._not_yet = (
+            connection.would_block = (
                 __import__("builtins").BlockingIOError,
                 ssl.SSLWantReadError,
                 ssl.SSLWantWriteError,

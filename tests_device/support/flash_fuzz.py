@@ -3,7 +3,11 @@
 import struct
 from binascii import crc32
 
-from flash_model import (
+from perdure.flash import FlashStore, layout
+from perdure.flash.blocks import Blocks
+from perdure.persistence import JournalError, PersistentRepr, SnapshotError
+from perdure.testkit import SimulatedFlash
+from support.flash_model import (
     LATEST,
     MAX,
     Dice,
@@ -13,10 +17,6 @@ from flash_model import (
     overwrite,
     write,
 )
-from perdure.flash import FlashStore, layout
-from perdure.flash.blocks import Blocks
-from perdure.persistence import JournalError, PersistentRepr, SnapshotError
-from perdure.testkit import SimulatedFlash
 
 BLOCKS = 8
 # Reading a region a few hundred times over counts as a hang.

@@ -6,9 +6,9 @@ import subprocess
 import sys
 import time
 
-from board_scripts import ROOT
 from perdure import PENDING, ActorSystem
 from perdure.remote import RemoteExtensionId
+from support.board_scripts import ROOT
 
 KEY = b"sixteen byte key"
 PATIENCE_S = 60
@@ -20,7 +20,11 @@ class Node:
         if interpreter.is_micropython:
             program = [interpreter.path, "-X", f"heapsize={5 * interpreter.bits}K"]
         self.process = subprocess.Popen(
-            [*program, ROOT / "tests_host/remote_node.py", *map(str, arguments)],
+            [
+                *program,
+                ROOT / "tests_host/support/remote_node.py",
+                *map(str, arguments),
+            ],
             cwd=ROOT,
             env={**os.environ, "MICROPYPATH": ".frozen:lib", "PYTHONPATH": "lib"},
             stdout=subprocess.PIPE,

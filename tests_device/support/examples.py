@@ -1,6 +1,6 @@
 """Loads an example without running its `main()`."""
 
-_EXAMPLES = (__file__.replace("\\", "/").rpartition("/")[0] or ".") + "/../firmware"
+_EXAMPLES = (__file__.replace("\\", "/").rpartition("/")[0] or ".") + "/../../firmware"
 
 
 def load_example(name):

@@ -5,11 +5,11 @@ import contextlib
 from littlefs import LittleFS
 from littlefs.context import UserContext
 
-from board_scripts import power_cycle
-from journal_samples import BLOCK, filesystem, journal_of, reserved_files
 from perdure_tools import cli
 from perdure_tools.board import VirtualBoard
 from perdure_tools.deploy.inventory import INVENTORY, inventory
+from support.board_scripts import power_cycle
+from support.journal_samples import BLOCK, filesystem, journal_of, reserved_files
 
 JOURNAL = journal_of([1, 2])
 

@@ -25,22 +25,22 @@ socket: "Any" = __import__("socket")
 
 
 class Connection:
-    """A protocol subclasses it, and supplies `_converse`, `_ping` and `_lost`."""
+    """A protocol subclasses it, and supplies `converse`, `send_ping` and `on_lost`."""
 
-    connected = False
+    connected = is_interrupt = False
     _socket: "Any" = None
-    _stream: "Any" = None  # The socket, or TLS on top of it.
+    stream: "Any" = None  # The socket, or TLS on top of it.
     _talk: "Any" = None
     _alarm: "Any" = None
-    _tls: "Any" = None
-    _start_tls: "Any"  # Set with `_tls`, for the conversation to call.
-    _link_up: "Any" = None  # If set, there is no attempt while it returns false.
+    tls: "Any" = None
+    start_tls: "Any"  # Set with `tls`, for the conversation to call.
+    link_up: "Any" = None  # If set, there is no attempt while it returns false.
     # What CPython raises where MicroPython returns None.
-    _not_yet: "Any" = () if MICROPYTHON else __import__("builtins").BlockingIOError
+    would_block: "Any" = () if MICROPYTHON else __import__("builtins").BlockingIOError
     _due = True
-    _heard = _shaking_hands = _closed = False
-    _failures = _turn = _events = _unsent = _busy_polls = 0
-    _where = _complaint = ""
+    _heard = _shaking_hands = is_closed = False
+    _failures = _turn = _events = unsent_bytes = _busy_polls = 0
+    server_name = _complaint = ""
 
     def __init__(
         self,
@@ -51,10 +51,10 @@ class Connection:
         ping_ms: int,
     ) -> None:
         if tls:
-            from perdure._tls import Tls
+            from perdure._io.tls import Tls
 
-            self._tls = Tls(tls, self)
-        self._system = system
+            self.tls = Tls(tls, self)
+        self.system = system
         self._label = label
         self._servers = servers
         self._ping_ms = ping_ms
@@ -62,92 +62,98 @@ class Connection:
         self._found: dict[tuple[str, int], tuple[Any, int]] = {}
         self._buffer = memoryview(bytearray(320 if MICROPYTHON else 16384))
         self._forget()
-        system._polled += (self,)
-        system.on_shutdown(self._close)
-        system._signal(bool, None)
+        system.add_source(self)
+        system.on_shutdown(self.disconnect)
+        system.call_soon(bool, None)
 
     if TYPE_CHECKING:
 
-        def _converse(self) -> "Conversation":
+        def converse(self) -> "Conversation":
             """Speak over one connection. An exception ends it, and is the reason."""
             raise NotImplementedError
 
-        def _ping(self) -> None:
+        def send_ping(self) -> None:
             """Write something that the server answers."""
             raise NotImplementedError
 
-        def _lost(self, error: Exception) -> None:
+        def on_lost(self, error: Exception) -> None:
             """An attempt failed or a connection ended, with whatever was unsent."""
             raise NotImplementedError
 
-    def _established(self) -> None:
+    def is_busy(self) -> object:
+        return False
+
+    def subscribers(self) -> "list[Any]":
+        return []
+
+    def mark_established(self) -> None:
         """The server has accepted this client."""
         self.connected = True
         self._ring_in(self._ping_ms)
         if self._complaint:
             self._complaint = ""
-            self._system.toolbox.log("%s at %s is back" % (self._label, self._where))
+            self.system.toolbox.log(
+                "%s at %s is back" % (self._label, self.server_name)
+            )
 
-    def _write(self, data: bytes) -> None:
-        """The caller keeps `_unsent` within its limit."""
+    def write(self, data: bytes) -> None:
+        """The caller keeps `unsent_bytes` within its limit."""
         if not self._queue:
             # Only so that there is another slice. What one slice writes goes together.
-            self._system._signal(bool, None)
+            self.system.call_soon(bool, None)
         self._queue.append(data)
-        self._unsent += len(data)
+        self.unsent_bytes += len(data)
 
-    def _drop(self, error: Exception) -> None:
+    def reconnect(self, error: Exception) -> None:
         """Give up this connection, and try the next server after a rest."""
         self._forget()
-        toolbox = self._system.toolbox
+        toolbox = self.system.toolbox
         rounds = self._failures // len(self._servers)
         rest_ms = min(100 << min(rounds, 8), _LONGEST_REST_MS)
         # By chance, lest a fleet come back all at once.
         self._ring_in(rest_ms - rest_ms * toolbox.random_bytes(1)[0] // 512)
         self._failures += 1
         self._turn += 1
-        self._lost(error)
+        self.on_lost(error)
         complaint = "%s: %s" % (type(error).__name__, error)
         if complaint not in self._complaint and len(self._complaint) < 300:
             self._complaint += complaint
-            toolbox.log("%s at %s: %s" % (self._label, self._where, complaint))
+            toolbox.log("%s at %s: %s" % (self._label, self.server_name, complaint))
 
-    def _close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            polled = list(self._system._polled)
-            polled.remove(self)
-            self._system._polled = tuple(polled)
+    def disconnect(self) -> None:
+        if not self.is_closed:
+            self.is_closed = True
+            self.system.remove_source(self)
             try:
                 if self.connected:
-                    self._flush()
+                    self.flush_writes()
             except OSError:
                 pass
             self._forget()
             self._ring_in(0)
-            self._lost(OSError("the client is closed"))
+            self.on_lost(OSError("the client is closed"))
 
     def _forget(self) -> None:
         if self._socket:
             self._watch(0)
-            self._stream.close()
+            self.stream.close()
             self._socket.close()
-        self._socket = self._stream = self._talk = None
+        self._socket = self.stream = self._talk = None
         self.connected = self._shaking_hands = False
         self._queue: list[bytes] = []
         self._sending: Any = b""
         # What has come of the next part. One of known size has all its room at once,
         # since pieces would break up a board's heap.
         self._held: Any = b""
-        self._unsent = self._missing = self._need = 0
+        self.unsent_bytes = self._missing = self._need = 0
 
     def _watch(self, events: int) -> None:
         if events != self._events:
             self._events = events
-            self._system.toolbox._wake_for(self._socket, events)
+            self.system.toolbox._wake_for(self._socket, events)
 
     def _ring_in(self, ms: int) -> None:
-        scheduler = self._system._scheduler
+        scheduler = self.system.scheduler
         if self._alarm:
             scheduler.cancel(self._alarm)
         self._due = False
@@ -157,29 +163,29 @@ class Connection:
         # Acted on after the next read, since the silence may have been this side's.
         self._due = True
 
-    def _poll(self) -> object:
+    def poll(self) -> object:
         """Called once a slice. True if the system should not rest yet."""
         busy = self._due
         try:
             if self._socket and not self._talk and self._has_answered():
-                self._talk = self._converse()
+                self._talk = self.converse()
                 self._need = next(self._talk)
                 busy = True
             if self._talk and self._read():
                 busy = self._heard = True
             if self._talk:
-                self._flush()
+                self.flush_writes()
             if self._due:
                 self._on_time()
         except Exception as error:
             busy = True
-            if not self._closed:
-                self._drop(error)
+            if not self.is_closed:
+                self.reconnect(error)
         if not busy:
             self._busy_polls = 0
             return False
         # More may wait, but a flood must not keep `run_until_idle` from returning.
-        self._system._interrupted = True
+        self.system.notify()
         self._busy_polls = self._busy_polls + 1 & 63
         return self._busy_polls
 
@@ -191,18 +197,18 @@ class Connection:
             self._failures = 0
             self._heard = False
             self._ring_in(self._ping_ms)
-            self._ping()
+            self.send_ping()
         else:
             raise OSError("the server does not answer")
 
     def _dial(self) -> None:
         rounds, at = divmod(self._turn, len(self._servers))
         server = self._server = self._servers[at]
-        self._where = "%s:%d" % server
-        if self._link_up and not self._link_up():
+        self.server_name = "%s:%d" % server
+        if self.link_up and not self.link_up():
             self._failures = 2 * len(self._servers)  # Short rests: asking is cheap.
             raise OSError("the network is down")
-        now_ms = self._system.toolbox.now_ms
+        now_ms = self.system.toolbox.now_ms
         started_ms = now_ms()
         found, due_ms = self._found.get(server, ((), 0))
         if started_ms >= due_ms:
@@ -216,7 +222,7 @@ class Connection:
             raise OSError("the host's name cannot be looked up")
         address = found[rounds % len(found)]
         sock = socket.socket(address[0], socket.SOCK_STREAM)
-        self._socket = self._stream = sock
+        self._socket = self.stream = sock
         sock.setblocking(False)
         self._watch(_WRITE)
         self._ring_in(_CONNECT_MS)
@@ -224,7 +230,7 @@ class Connection:
         sock.setsockopt(6, getattr(socket, "TCP_NODELAY", 1), 1)
         try:
             sock.connect(address[-1])
-        except self._not_yet:
+        except self.would_block:
             pass
         except OSError as error:
             if error.errno != errno.EINPROGRESS:
@@ -239,33 +245,33 @@ class Connection:
         poller.register(self._socket, _WRITE)
         return poller.poll(0)
 
-    def _flush(self) -> None:
-        while self._unsent:
+    def flush_writes(self) -> None:
+        while self.unsent_bytes:
             # TLS needs a write that it put off to be repeated with the same bytes.
             if not self._sending:
                 queue = self._queue
                 self._sending = memoryview(b"".join(queue) if queue[1:] else queue[0])
                 self._queue = []
             try:
-                stream = self._stream
+                stream = self.stream
                 count = (stream.write if MICROPYTHON else stream.send)(self._sending)
-            except self._not_yet:
+            except self.would_block:
                 break
             if not count:
                 break
             self._shaking_hands = False
-            self._unsent -= count
+            self.unsent_bytes -= count
             self._sending = self._sending[count:] or b""
         # A handshake waits for the server, though the socket could be written.
-        blocked = self._unsent and not self._shaking_hands
+        blocked = self.unsent_bytes and not self._shaking_hands
         self._watch(_READ | _WRITE if blocked else _READ)
 
     def _read(self) -> bool:
-        stream, talk, missing = self._stream, self._talk, self._missing
+        stream, talk, missing = self.stream, self._talk, self._missing
         into: Any = memoryview(self._held)[-missing:] if missing else self._buffer
         try:
             count = (stream.readinto if MICROPYTHON else stream.recv_into)(into)
-        except self._not_yet:
+        except self.would_block:
             return False
         if count is None:
             return False
@@ -279,7 +285,7 @@ class Connection:
         self._held = into = b""
         need, at = self._need, 0
         # The conversation may end the connection, or move it to TLS.
-        while self._stream is stream:
+        while self.stream is stream:
             left = len(data) - at
             if need > 0:
                 if left < need:

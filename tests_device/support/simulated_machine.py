@@ -11,8 +11,8 @@ import perdure
 import perdure.device
 import perdure.persistence.extension
 from perdure import toolbox
-from simulated_ports import SimulatedBoard, read_file, write_file
-from simulated_radio import Radio
+from support.simulated_ports import SimulatedBoard, read_file, write_file
+from support.simulated_radio import Radio
 
 _TICKS_MASK = 0x3FFF_FFFF
 _WATCHDOG_BASE = 0x4005_8000

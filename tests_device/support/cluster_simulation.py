@@ -1,6 +1,6 @@
 """One seed's run of a fleet under every fault, and what must hold afterwards.
 
-micropython tests_device/cluster_simulation.py FIRST_SEED LAST_SEED
+micropython tests_device/support/cluster_simulation.py FIRST_SEED LAST_SEED
 """
 
 import sys
