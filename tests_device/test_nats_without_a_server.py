@@ -146,7 +146,7 @@ def test_bytes_are_framed_alike_however_they_are_cut():
         seen = []
         client.subscribe("a", seen.append)
         stream = client.stream = Stream()
-        stream.left, stream.size, client._talk = sent, size, client._converse()
+        stream.left, stream.size, client._talk = sent, size, client.converse()
         client._need = next(client._talk)
         while client._read():
             pass

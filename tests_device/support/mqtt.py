@@ -65,7 +65,7 @@ class ScriptedSocket:
 
 class ScriptedClient(MqttClient):
     def _dial(self):
-        self.wire = self._socket = self._stream = ScriptedSocket()
+        self.wire = self._socket = self.stream = ScriptedSocket()
         self._ring_in(5000)
 
     def _has_answered(self):
