@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests_host python tests_host/examples/record_journals.py CHECKOUT VERSION
 
-The samples and the library are CHECKOUT's. Those of 0.2.0 are from commit 839ed7c.
+The samples and the library are CHECKOUT's.
 """
 
 import json
@@ -22,7 +22,7 @@ RECORDINGS = {
     "readme": ("README:Meter", 150, False),
     "readme-full": ("README:Meter", 100_000, False),
     "tutorial": ("tutorial:Meter", 450, False),
-    "persistence": ("persistence:Meter", 1020, False),
+    "persistence": ("persistence:PeakMeter", 1020, False),
     "new": ("new:Counter", 450, False),
     "farm": ("farm:Meter", 450, False),
     "valve": ("valve:Valve", 450, False),

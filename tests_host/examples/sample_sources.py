@@ -13,6 +13,7 @@ from support.board_scripts import ROOT
 
 HERE = Path(__file__).parent
 _LIBRARY_BASES = {"PersistentActor", "AtLeastOnceDelivery"}
+_IMPORT_METER = "from meter import Meter\n"
 
 
 @dataclass
@@ -23,11 +24,15 @@ class Sample:
     folder: str  # where its own imports are
 
 
+def _blocks(page):
+    fenced = r"^```py(?:thon)?\n(.*?)^```"
+    return re.findall(fenced, page.read_text("utf-8"), re.M | re.S)
+
+
 def _documents(root):
     """Each page, example and template, with its blocks of Python."""
     for page in [root / "README.md", *sorted(root.glob("docs/**/*.md"))]:
-        fenced = r"^```py(?:thon)?\n(.*?)^```"
-        yield page, re.findall(fenced, page.read_text("utf-8"), re.M | re.S)
+        yield page, _blocks(page)
     for example in sorted(root.glob("firmware/examples/**/*.py")):
         yield example, [example.read_text("utf-8")]
     new = root / "tools/perdure_tools/commands/new.py"
@@ -38,10 +43,13 @@ def _documents(root):
 def persistent_samples(root=ROOT):
     """By names such as "tutorial:Meter". A page's second Meter is "page:Meter:2"."""
     found = {}
+    meter = _blocks(root / "docs/tutorial.md")[0]
     for path, blocks in _documents(root):
         where = path.parent.name if path.stem == "main" else path.stem
         persistent = set(_LIBRARY_BASES)
         for index, block in enumerate(blocks):
+            if _IMPORT_METER in block:
+                persistent.add("Meter")
             for node in ast.walk(ast.parse(block)):
                 bases = {ast.unparse(base) for base in getattr(node, "bases", ())}
                 if persistent & {base.rpartition(".")[2] for base in bases}:
@@ -49,7 +57,7 @@ def persistent_samples(root=ROOT):
                     name = f"{where}:{node.name}"
                     repeats = sum(f"{key}:".startswith(f"{name}:") for key in found)
                     name += f":{repeats + 1}" if repeats else ""
-                    earlier = "\n".join(blocks[:index])
+                    earlier = "\n".join(blocks[:index]).replace(_IMPORT_METER, meter)
                     found[name] = Sample(node.name, block, earlier, str(path.parent))
     return found
 

@@ -44,12 +44,6 @@ class FillsAndDrains(Adds):
         board.expected += change
 
 
-class CountsEvents(Adds):
-    def act(self, board):
-        board.actor.ref.tell(1, board.sender)
-        board.expected += 1
-
-
 class KeepsTheLast(Adds):
     def act(self, board):
         board.expected = board.steps % 1000
@@ -147,12 +141,8 @@ USES = {
     "README:Meter": Adds("litres", is_app=True, at_boot=3),
     "first_meter:Meter": Adds("litres", is_app=True, at_boot=3),
     "tutorial:Meter": Adds("litres"),
-    "testing:Meter": Adds("litres"),
-    "events:Meter": Adds("millilitres"),
-    "persistence:Meter": Adds("litres"),
-    "fleet-simulator:Meter": Adds("litres", "well"),
-    "read-side:Meter": CountsEvents("last_sequence_nr"),
-    "read-side:Billing": Bills("owed"),
+    "persistence:PeakMeter": Adds("litres"),
+    "persistence:Billing": Bills("owed"),
     "device:Logger": ReadsAtBoot("last", is_app=True),
     "mqtt:Valve": ObeysABroker("position", is_app=True),
     "new:Counter": Ticks("count", 1),

@@ -7,59 +7,86 @@ import sys
 import pytest
 
 from support.board_scripts import ROOT
-from support.manual import printed_by, samples
+from support.manual import page, printed_by, samples, write_meter
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SILENT = ["actors", "futures", "persistence", "events", "read-side", "flash"]
-# The other pages that have samples, and the test in tests_host that runs them.
+# The pages that have samples, and the test in tests_host that runs them.
 RUN_BY = {
     "README": "project/test_manual.py",
+    "actors": "project/test_manual.py",
     "cluster": "cluster/test_cluster_manual.py",
     "device": "project/test_manual.py",
-    "fleet-simulator": "cluster/test_cluster_manual.py",
-    "fleets": "servers/test_fleet_membership.py",
+    "extending": "project/test_manual.py",
     "mqtt": "servers/test_mqtt_bridge.py",
     "nats": "servers/test_nats_manual.py",
-    "regions": "project/test_manual.py",
-    "remoting": "remote/test_wire_format.py",
-    "settings": "project/test_manual.py",
+    "persistence": "project/test_manual.py",
+    "storage": "project/test_manual.py",
     "testing": "project/test_manual.py",
     "tutorial": "packed/test_tutorial.py",
-    "virtual-board": "tools/board/test_board_manual.py",
 }
 
 
 def test_every_page_with_a_sample_has_a_test():
     with_samples = [p.stem for p in PAGES if "```python" in p.read_text("utf-8")]
-    assert sorted(with_samples) == sorted([*SILENT, *RUN_BY])
+    assert sorted(with_samples) == sorted(RUN_BY)
     for name, test in RUN_BY.items():
         assert f'{name}.md"' in (ROOT / "tests_host" / test).read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", SILENT)
+@pytest.mark.parametrize("name", ["actors.md", "extending.md"])
 def test_a_pages_samples_run_one_after_another(interpreter, name, tmp_path):
-    assert printed_by(interpreter, "\n".join(samples(f"{name}.md")), tmp_path) == ""
+    assert printed_by(interpreter, "\n".join(samples(name)), tmp_path) == ""
 
 
-def test_the_sample_tests_pass(tmp_path):
+def test_the_persistence_samples_run_on_the_tutorials_meter(interpreter, tmp_path):
+    write_meter(tmp_path)
+    code = "\n".join(samples("persistence.md"))
+    assert printed_by(interpreter, code, tmp_path) == "recovered 0\n3 litres\n" * 2
+
+
+UPGRADE_THE_METER = """
+rig = Rig()
+meter = rig.spawn(Meter)
+for _ in range(150):
+    rig.ask(meter, 2)
+rig.reboot()
+upgraded = PeakMeter()
+assert rig.ask(rig.spawn(lambda: upgraded), 7) == 307
+print(upgraded.peak, rig.toolbox.logged)
+"""
+
+
+def test_the_meter_with_a_new_field_upgrades_its_snapshot(interpreter, tmp_path):
+    write_meter(tmp_path)
+    code = "\n".join([*samples("persistence.md"), UPGRADE_THE_METER])
+    # A snapshot that could not be upgraded would be logged, and all events replayed.
+    assert printed_by(interpreter, code, tmp_path).splitlines()[-1] == "7 []"
+
+
+def test_the_sample_tests_pass_under_pytest(tmp_path):
+    write_meter(tmp_path)
     (tmp_path / "test_sample.py").write_text("\n".join(samples("testing.md")))
-    command = [sys.executable, "-m", "pytest", "-q"]
+    # test_board_manual.py and test_cluster_manual.py run the other three.
+    others = "torn_write or acknowledged_litre or cut_link"
+    command = [sys.executable, "-m", "pytest", "-q", "-k", f"not ({others})"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "3 passed" in done.stdout and done.returncode == 0
+    assert "2 passed, 3 deselected" in done.stdout and done.returncode == 0
 
 
-def test_the_regions_samples_make_journals_of_their_sizes(micropython32, tmp_path):
-    code = "\n".join(samples("regions.md")).replace("/sd/", "")
-    printed_by(micropython32, code, tmp_path)
+def test_the_storage_samples_make_journals_of_their_sizes(interpreter, tmp_path):
+    code = "\n".join(samples("storage.md")).replace("/sd/", "")
+    code += "system.event_stream.publish(JournalNearlyFull(8, 10))\n"
+    code += "system.run_until_idle()"
+    assert printed_by(interpreter, code, tmp_path).endswith("journal: 8 of 10\n")
     assert (tmp_path / "perdure-state/journal.bin").stat().st_size == 128 * 1024
     assert (tmp_path / "journal.bin").stat().st_size == 256 * 4096
 
 
 def test_the_settings_sample_reads_the_files_shown(micropython32, tmp_path):
-    settings, secrets = samples("settings.md", "json")
+    settings, secrets = samples("device.md", "json")
     (tmp_path / "perdure.json").write_text(settings, "utf-8")
     (tmp_path / "perdure.secrets.json").write_text(secrets, "utf-8")
-    code = "\n".join([*samples("settings.md"), "print(pin, token)"])
+    code = "\n".join([*samples("device.md", section="Settings"), "print(pin, token)"])
     assert printed_by(micropython32, code, tmp_path) == "15 3f9a01c7\n"
 
 
@@ -104,7 +131,7 @@ system.run_forever()
 
 
 def test_the_device_samples_count_hear_of_wifi_and_sleep(micropython32, tmp_path):
-    *parts, sleeping_app = samples("device.md")
+    _settings, *parts, sleeping_app = samples("device.md")
     code = ON_A_LAPTOP % ("\n".join(parts), sleeping_app)
     pins, address, sleep, kept = printed_by(micropython32, code, tmp_path).splitlines()
     assert (pins, address, kept) == ("[2, 'open']", "127.0.0.1", "21")
@@ -116,21 +143,58 @@ def test_the_readme_shows_the_example_that_is_tested():
     assert samples("../README.md") == [example.read_text(encoding="utf-8")]
 
 
-def anchors(page):
-    text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
-    headings = re.findall(r"^#+ (.*)", text, re.M)
+def test_only_the_tutorial_defines_the_meter():
+    defining = [p.name for p in PAGES[1:] if "class Meter(" in page(p.name)]
+    assert defining == ["tutorial.md"]
+
+
+def prose(path):
+    return re.sub(r"```.*?```", "", path.read_text(encoding="utf-8"), flags=re.S)
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", prose(path), re.M)
     return {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
 
 
-def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
-    broken, listed = [], set()
-    for page in PAGES:
-        text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
-        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
-            target = (page.parent / path).resolve() if path else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {path}#{anchor}")
-            elif page == PAGES[0]:
-                listed.add(target)
+def exists(target, anchor):
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def links(source):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(source)):
+        yield (source.parent / path).resolve() if path else source, anchor
+
+
+def test_every_link_leads_to_a_file_and_its_anchor():
+    broken = [
+        f"{source.name}: {target.name}#{anchor}"
+        for source in [*PAGES, ROOT / "CHANGELOG.md"]
+        for target, anchor in links(source)
+        if not exists(target, anchor)
+    ]
     assert broken == []
-    assert set(PAGES[1:]) <= listed
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES[1:]) - {target for target, _ in links(PAGES[0])} == set()
+
+
+def test_every_page_that_the_code_names_exists():
+    folders = ["lib", "tools", "firmware", "tests_device", "tests_host"]
+    sources = [ROOT / "Makefile"] + [
+        path
+        for folder in folders
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in (".py", ".pyi", ".conf")
+    ]
+    named = [
+        (path.relative_to(ROOT), name, anchor)
+        for path in sources
+        for name, anchor in re.findall(
+            r"\b(docs/[\w-]+\.md)#?([\w-]*)", path.read_text("utf-8")
+        )
+    ]
+    assert len(named) > 20
+    broken = [f"{p}: {n}#{a}" for p, n, a in named if not exists(ROOT / n, a)]
+    assert broken == []

@@ -1,4 +1,4 @@
-"""docs/reference.md has every public name, with the signature that the code has."""
+"""Every public name is in docs/reference.md or docs/extending.md, as the code has it."""
 
 import importlib
 import inspect
@@ -95,21 +95,29 @@ def signatures(package):
 
 
 def sections():
+    """The app's reference has a section for each package."""
     _, *parts = re.split(r"^## `(.*)`\n", page("reference.md"), flags=re.M)
     return dict(zip(parts[::2], parts[1::2]))
 
 
-def test_there_is_a_section_for_each_package():
+def extending_tables():
+    """Each table of names in extending.md says in its header where they come from."""
+    return re.findall(r"^\| From `(.*?)` .*\n((?:\|.*\n)+)", page("extending.md"), re.M)
+
+
+def test_the_reference_has_a_section_for_each_package_that_links_to_its_guide():
     assert sorted(sections()) == sorted(PACKAGES)
+    assert {package for package, _ in extending_tables()} <= set(PACKAGES)
+    assert [p for p, text in sections().items() if ".md" not in text] == []
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_a_section_has_the_names_and_signatures_of_the_code(package):
+def test_each_name_is_on_one_of_the_pages_with_the_signature_of_the_code(package):
     text = sections()[package]
+    text += "".join(rows for source, rows in extending_tables() if source == package)
     described = re.findall(r"^\| (`.*?`) \| \S.* \|$", text, re.M)
     listed = re.findall(r"`([^`]+)`", " ".join(described))
     in_code = set(signatures(package))
     missing, stale = in_code - set(listed), set(listed) - in_code
-    assert (missing, stale) == (set(), set())
+    assert (sorted(missing), sorted(stale)) == ([], [])
     assert len(listed) == len(in_code) > 0
-    assert re.search(r"\]\([\w-]+\.md", text), "it links to no guide"

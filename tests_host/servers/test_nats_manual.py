@@ -1,6 +1,5 @@
 """The samples of docs/nats.md work, against this test's own server."""
 
-import re
 import subprocess
 import sys
 
@@ -8,7 +7,9 @@ import pytest
 from on_nats.nats_support import Member
 
 from support.board_scripts import ROOT
+from support.manual import printed_by, samples
 
+URL = "nats://127.0.0.1:4222"
 METER = """
 from on_nats.nats_support import Tally
 Tally.persistence_id = "meter"
@@ -16,12 +17,11 @@ stored = system.spawn(Tally).ask(3, 60_000)
 """
 
 
-@pytest.mark.parametrize(("sample", "stored_as"), [(0, "meter"), (1, "north/meter")])
+@pytest.mark.parametrize(("sample", "stored_as"), [(0, "north/meter"), (1, "meter")])
 def test_a_samples_event_reaches_the_server(nats_server, tmp_path, sample, stored_as):
-    page = (ROOT / "docs/nats.md").read_text(encoding="utf-8")
-    code = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)[sample]
-    code, replaced = re.subn(r"nats://127.0.0.1:4222", nats_server.url, code)
-    assert replaced == 1
+    code = samples("nats.md")[sample]
+    assert code.count(URL) == 1
+    code = code.replace(URL, nats_server.url)
     start = f"import sys; sys.path.append({str(ROOT / 'tests_host/servers')!r})\n"
     (tmp_path / "main.py").write_text(start + code + METER + "system.run_for(90_000)")
     with subprocess.Popen([sys.executable, "main.py"], cwd=tmp_path) as app:
@@ -31,3 +31,20 @@ def test_a_samples_event_reaches_the_server(nats_server, tmp_path, sample, store
                 assert member.payloads(stored_as) == [3]
         finally:
             app.kill()
+
+
+AWAIT_THE_JOIN = """
+while joined.poll() is perdure.PENDING:
+    system.run_for(5)
+print(cluster.members(), "perdure.cluster.gossip" in sys.modules)
+system.shutdown()
+"""
+
+
+def test_the_fleet_built_by_hand_joins_without_loading_the_gossiper(
+    nats_server, interpreter, tmp_path
+):
+    _shipping, stores, fleet = samples("nats.md")
+    code = "import sys, perdure\nKEY, KINDS = bytes(16), {}\n"
+    code += stores.replace(URL, nats_server.url) + fleet + AWAIT_THE_JOIN
+    assert printed_by(interpreter, code, tmp_path) == "['north'] False\n"

@@ -11,10 +11,19 @@ def page(name):
     return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
-def samples(name, language="python"):
-    found = re.findall(rf"^```{language}\n(.*?)^```", page(name), re.M | re.S)
+def samples(name, language="python", section=None):
+    """The blocks of a page, or only those under one `## section` of it."""
+    text = page(name)
+    if section:
+        text = text.split(f"\n## {section}\n")[1].split("\n## ")[0]
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
     assert found
     return found
+
+
+def write_meter(folder):
+    """The tutorial's meter.py, which the other pages import."""
+    (folder / "meter.py").write_text(samples("tutorial.md")[0], encoding="utf-8")
 
 
 def printed_by(interpreter, code, folder):

@@ -3,7 +3,7 @@ from support.manual import samples
 
 
 def test_the_manuals_test_passes_as_printed(tmp_path, monkeypatch):
-    (sample,) = samples("virtual-board.md")
+    (sample,) = samples("testing.md", section="The virtual board")
     example = {}
     exec(sample, example)
     monkeypatch.chdir(ROOT)
