@@ -16,7 +16,7 @@ def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
             for number in range(10):
                 assert lab.wait(a.ref("b", "echo").ask(number, 20_000)) == number
             a.ref("b", "probe").ask("never answered", 50)
-            a.remote._send_datagram("nobody %d" % lab.boots, bytes(100))
+            a.remote.send_datagram("nobody %d" % lab.boots, bytes(100))
             b.transport.close()
             lab.run_for(15_000)
             del a.toolbox.logged[:]
@@ -44,11 +44,11 @@ def test_sending_a_datagram_copies_it_once():
     lab = Lab()
     a, b = lab.pair()
     data = bytes(1150)
-    a.remote._send_datagram("b", data)
+    a.remote.send_datagram("b", data)
     lab.run_for(50)
     gc.collect()
     before = gc.mem_alloc()
-    a.remote._send_datagram("b", data)
+    a.remote.send_datagram("b", data)
     assert 1200 < gc.mem_alloc() - before < 2400
     lab.run_for(50)
     assert [arrival[0] for arrival in b.datagrams] == [data, data]

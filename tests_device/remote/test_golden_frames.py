@@ -120,7 +120,7 @@ class Valve(Actor):
 def first_steps():
     a = End("a")
     valve = a.remote.ref("b", "valve")
-    a.remote._send_datagram("b", b"beat")
+    a.remote.send_datagram("b", b"beat")
     a.probe.watch(valve)
     a.system.run_until_idle()
     a.asked = valve.ask("open"), a.remote.ref("b", "x").ask(None)
@@ -131,7 +131,9 @@ def first_steps():
 def answering():
     b = End("b")
     b.remote.expose("valve", b.system.spawn(Valve))
-    b.remote._on_datagram = lambda *arrival: b.probe.ref.tell(arrival)
+    b.remote.on_datagram = lambda data, address: b.probe.ref.tell(
+        (data, address, b.remote.links[address].peer_boot_id)
+    )
     return b
 
 
@@ -140,7 +142,7 @@ def test_the_end_that_dials_sends_and_understands_version_1():
     a.play(CONVERSATION)
     said, valve = a.asked[0].poll()
     assert (said, valve.path) == ("open", "b/$b3b3b3b3b3b3b3b3")
-    assert str(a.asked[1]._error) == "b/x has stopped, or is not exposed"
+    assert str(a.asked[1].exception()) == "b/x has stopped, or is not exposed"
     a.probe.expect(Terminated)
     assert a.remote.dropped == {"replayed": 1}  # The answer to its second hello.
 

@@ -11,7 +11,7 @@ NEW_KEY = b"a newer key, and a longer one"
 
 
 def signed(content):
-    return content + frames.hmac(frames.frame_key(KEY, ""), content)[:16]
+    return frames.Signer([KEY], "").sign(content)
 
 
 def opened_valve():
@@ -20,7 +20,7 @@ def opened_valve():
     recording = lab.record()
     a, b = lab.pair()
     a.ref("b", "probe").tell("open")
-    a.remote._send_datagram("b", b"beat")
+    a.remote.send_datagram("b", b"beat")
     lab.run_for(100)
     lab.tap = None
     b.probe.expect("open")
@@ -65,11 +65,11 @@ def test_a_wrong_key_or_cluster_name_is_counted_logged_and_not_answered():
 def test_joining_a_cluster_makes_a_new_boot_that_only_that_cluster_hears():
     lab, a, b, _ = opened_valve()
     before = a.remote.boot_id
-    a.remote._join("farm")
+    a.remote.join("farm")
     a.ref("b", "probe").tell("from the farm")
     lab.run_for(100)
     assert_untouched(b)
-    b.remote._join("farm")
+    b.remote.join("farm")
     lab.run_for(1000)
     b.probe.expect("from the farm")
     assert a.remote.boot_id != before
@@ -99,14 +99,14 @@ def test_a_replay_is_dropped_and_counted_and_the_link_lives_on():
             assert lab.wait(a.ref("b", "echo").ask(number)) == number
 
 
-def test_a_recording_is_worthless_after_either_end_reboots_or_forgets():
+def test_recorded_frames_are_refused_after_either_end_reboots_or_forgets():
     for change in "a", "b", "ab", "drop", "idle":
         for is_linked_again in False, True:
             lab, a, b, recording = opened_valve()
             a = lab.boot("a") if change in ("a", "ab") else a
             b = lab.boot("b") if change in ("b", "ab") else b
             if change == "drop":
-                b.remote._drop("a")
+                b.remote.drop("a")
             lab.run_for(61_000 if change == "idle" else 1000)
             if is_linked_again:
                 a.probe.watch(a.ref("b", "echo"))
@@ -122,7 +122,7 @@ def test_a_recording_is_worthless_after_either_end_reboots_or_forgets():
 def test_a_frame_that_was_held_back_cannot_bring_back_an_earlier_boot():
     lab = Lab(delay_ms=(1, 1))
     a, b = lab.pair()
-    a.remote._send_datagram("b", b"from the old boot")
+    a.remote.send_datagram("b", b"from the old boot")
     lab.run_for(1)
     lab.cut("a", "b")
     held_back = lab.record()
@@ -134,7 +134,7 @@ def test_a_frame_that_was_held_back_cannot_bring_back_an_earlier_boot():
     assert len(held_back) == 1
     lab.replay(held_back)
     assert_untouched(b)
-    assert b.remote._boot_at("a") == a.remote.boot_id
+    assert b.remote.links["a"].peer_boot_id == a.remote.boot_id
 
 
 def test_a_frame_reaches_neither_its_sender_nor_another_member():
@@ -145,7 +145,7 @@ def test_a_frame_reaches_neither_its_sender_nor_another_member():
     lab.cut("a", "b")
     recording = lab.record()
     a.ref("b", "probe").tell("for b alone")
-    a.remote._send_datagram("b", b"for b alone")
+    a.remote.send_datagram("b", b"for b alone")
     lab.run_for(10)
     lab.tap = None
     unseen = [frame for _, to, frame in recording if to == "b"]
@@ -202,14 +202,14 @@ def test_what_a_later_release_may_add_is_skipped():
 def test_hellos_replayed_from_many_addresses_make_no_link_and_fill_no_table():
     lab, a, b, recording = opened_valve()
     lab.replay([("spoofed %d" % n, "b", recording[0][2]) for n in range(100)])
-    assert list(b.remote._links) == ["a"] and len(b.remote._offers) <= 32
+    assert list(b.remote.links) == ["a"] and len(b.remote._offers) <= 32
     assert lab.wait(lab.boot("c").ref("b", "echo").ask(1)) == 1
 
 
 def test_more_peers_than_there_are_offers_can_dial_at_once():
     lab = Lab()
     hub = lab.boot("hub")
-    hub.remote._max_offers, hub.transport.queue_size = 4, 64
+    hub.remote.max_offers, hub.transport.queue_size = 4, 64
     echoes = [lab.boot(str(n)).ref("hub", "echo") for n in range(12)]
     futures = [echo.ask(n) for n, echo in enumerate(echoes)]
     lab.run_for(100)
@@ -239,27 +239,27 @@ def test_fuzzed_frames_with_a_good_tag_raise_nothing_and_leak_nothing():
     lab.tap = None
     samples = [frame[:-16] for _, to, frame in recording if to == "b"]
     a.transport.close()
-    link, random = b.remote._links["a"], Random(7)
+    link, random = b.remote.links["a"], Random(7)
     for _ in range(1200):
         sample = samples[random.below(len(samples))]
         # Past the checks of counter and sequence, so that the rest is read.
-        head = sample[:26] + struct.pack(">QH", link.newest + 1, link.expected)
+        head = sample[:26] + struct.pack(">QH", link.highest_counter + 1, link.expected)
         start = 36 if random.below(8) else 0
         frame = mutated(random, head + sample[36:], start)
         if frame[26:34] == head[26:34]:
             lab.inject("a", "b", signed(frame))
             lab.run_for(0)
-        while link.parts and random.below(4):
-            size = min(link.lacking, 1144)
-            numbers = link.newest + 1, link.expected, 0, link.lacking - size
+        while link.fragments and random.below(4):
+            size = min(link.to_come, 1144)
+            numbers = link.highest_counter + 1, link.expected, 0, link.to_come - size
             rest = struct.pack(">QHHH", *numbers) + bytes(size)
             lab.inject("a", "b", signed(head[:26] + rest))
             lab.run_for(0)
-        assert 0 <= b.remote._room <= 16384
+        assert 0 <= b.remote.free_bytes <= 16384
     assert b.remote.dropped["unreadable"] > 300 and link.expected > 300
     assert all(line.count("\n") == line.count("\x1b") == 0 for line in b.toolbox.logged)
     lab.run_for(75_000)
-    assert b.remote._room == 16384 and b.remote._links == {}
+    assert b.remote.free_bytes == 16384 and b.remote.links == {}
     assert lab.wait(lab.boot("a").ref("b", "echo").ask("alive")) == "alive"
 
 

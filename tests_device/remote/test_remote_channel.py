@@ -30,7 +30,7 @@ def mixed_sizes(seed):
     lab.run_for(20_000)
     assert a.probe.take() == b.probe.take() == sent
     assert max(len(frame) for _, _, frame in recording) == 1200
-    assert a.remote._room == b.remote._room == BUDGET
+    assert a.remote.free_bytes == b.remote.free_bytes == BUDGET
 
 
 def test_messages_of_every_size_arrive_once_and_in_order_both_ways():
@@ -104,7 +104,7 @@ def test_sequence_numbers_wrap_and_counters_outgrow_small_ints():
     a, b = lab.pair()
     lab.wait(a.ref("b", "echo").ask("makes the link"))
     lab.run_for(3000)
-    for link in a.remote._links["b"], b.remote._links["a"]:
+    for link in a.remote.links["b"], b.remote.links["a"]:
         link.sequence = link.expected = 0xFFFD
         link.counter = (1 << 30) - 3
     assert [lab.wait(a.ref("b", "echo").ask(n)) for n in range(8)] == list(range(8))
@@ -135,12 +135,12 @@ def test_after_ten_seconds_without_an_answer_messages_become_dead_letters():
     one, two = a.dead.take()
     assert (one.message, one.sender, two.message) == ("one", a.probe.ref, "two")
     assert one.recipient == a.ref("b", "probe")
-    assert a.remote._room == BUDGET
+    assert a.remote.free_bytes == BUDGET
     lab.boot("b")
     assert lab.wait(a.ref("b", "echo").ask("at last")) == "at last"
 
 
-def test_a_stall_here_does_not_blame_the_peer():
+def test_a_stall_of_this_node_does_not_end_the_link():
     lab = Lab()
     a, b = lab.pair()
     a.ref("b", "probe").tell("patient")
@@ -159,7 +159,7 @@ def test_a_link_is_forgotten_when_idle_and_no_message_is_lost_around_that_moment
         a.ref("b", "probe").tell(2)
         lab.run_for(61_000)
         b.probe.expect(1, 2)
-        assert a.remote._links == b.remote._links == {}
+        assert a.remote.links == b.remote.links == {}
         assert a.system.run_slice() is None
 
 
@@ -190,21 +190,21 @@ def test_many_large_messages_at_once_take_turns_within_the_budget():
     least = BUDGET
     for _ in range(150):
         lab.run_for(5)
-        least = min(least, hub.remote._room)
+        least = min(least, hub.remote.free_bytes)
     assert 0 <= least < 4096
     assert sorted(hub.probe.take()) == [bytes([n]) * 4096 for n in range(8)]
 
 
-def test_half_a_message_from_a_peer_that_died_is_let_go():
+def test_half_a_message_from_a_peer_that_died_frees_its_buffer():
     lab = Lab(delay_ms=(1, 1))
     a, b = lab.pair()
     a.ref("b", "probe").tell(bytes(4000))
     lab.run_for(6)
     a.transport.close()
     lab.run_for(10)
-    assert b.remote._room < BUDGET - 4000
+    assert b.remote.free_bytes < BUDGET - 4000
     lab.run_for(13_000)
-    assert b.remote._room == BUDGET
+    assert b.remote.free_bytes == BUDGET
     b.probe.expect()
 
 
@@ -214,7 +214,7 @@ def test_a_full_table_of_peers_forgets_the_idlest_and_never_a_busy_one():
     for address in "abc":
         assert lab.wait(lab.boot(address).ref("hub", "echo").ask(1)) == 1
     lab.run_for(50)
-    assert sorted(hub.remote._links) == ["b", "c"]
+    assert sorted(hub.remote.links) == ["b", "c"]
     assert hub.ref("x", "probe").tell(1) and hub.ref("y", "probe").tell(1)
     with raises(RemoteError, "all 2 peers are busy"):
         hub.ref("z", "echo").ask(1).poll()
@@ -236,7 +236,7 @@ def test_running_out_of_memory_in_a_send_is_a_lost_frame():
     assert a.remote.dropped == {"unsent": 3}
 
 
-def test_a_shutdown_sends_the_last_words_and_reports_what_it_could_not():
+def test_a_shutdown_sends_queued_messages_and_reports_what_it_could_not():
     lab = Lab()
     a, b = lab.pair()
     lab.wait(a.ref("b", "echo").ask("makes the link"))
@@ -255,14 +255,14 @@ def test_a_shutdown_sends_the_last_words_and_reports_what_it_could_not():
 def test_a_datagram_waits_for_the_link_and_names_the_boot_that_sent_it():
     lab = Lab(duplication=1)
     a, b = lab.pair()
-    a.remote._send_datagram("b", b"replaced")
-    a.remote._send_datagram("b", bytes(1150))
-    a.remote._send_datagram("a", b"to itself")
+    a.remote.send_datagram("b", b"replaced")
+    a.remote.send_datagram("b", bytes(1150))
+    a.remote.send_datagram("a", b"to itself")
     lab.run_for(50)
     assert b.datagrams == [(bytes(1150), "a", a.remote.boot_id)]
-    assert a.datagrams == [] and a.remote._room == BUDGET
+    assert a.datagrams == [] and a.remote.free_bytes == BUDGET
     with raises(RemoteError, "too large"):
-        a.remote._send_datagram("b", bytes(1151))
+        a.remote.send_datagram("b", bytes(1151))
 
 
 def test_datagrams_pass_a_blocked_channel_and_are_never_sent_again():
@@ -271,14 +271,14 @@ def test_datagrams_pass_a_blocked_channel_and_are_never_sent_again():
     lab.wait(a.ref("b", "echo").ask("makes the link"))
     lab.cut("b", "a")
     a.ref("b", "probe").tell(bytes(4000))
-    a.remote._send_datagram("b", b"beat")
+    a.remote.send_datagram("b", b"beat")
     lab.run_for(1000)
     assert [arrival[0] for arrival in b.datagrams] == [b"beat"]
     b.probe.expect()
     c = lab.boot("c")
-    c.remote._send_datagram("nobody", b"beat")
+    c.remote.send_datagram("nobody", b"beat")
     lab.run_for(61_000)
-    assert c.transport.frames_sent == 1 and c.remote._room == BUDGET
+    assert c.transport.frames_sent == 1 and c.remote.free_bytes == BUDGET
 
 
 def test_a_link_follows_each_reboot_whichever_end_speaks_first():
@@ -289,18 +289,18 @@ def test_a_link_follows_each_reboot_whichever_end_speaks_first():
         b = lab.boot("b")
         boots.append(b.remote.boot_id)
         speaker, address = (a, "b") if speaker_is_a else (b, "a")
-        speaker.remote._send_datagram(address, b"beat")
+        speaker.remote.send_datagram(address, b"beat")
         lab.run_for(50)
-        assert a.remote._boot_at("b") == boots[-1]
-        assert list(a.remote._links) == ["b"]
+        assert a.remote.links["b"].peer_boot_id == boots[-1]
+        assert list(a.remote.links) == ["b"]
     assert len(set(boots)) == 3
 
 
 def test_a_listener_that_fails_is_logged_and_stops_nothing():
     lab = Lab()
     a, b = lab.pair()
-    b.remote._on_datagram = lambda *arrival: 1 // 0
-    a.remote._send_datagram("b", b"beat")
+    b.remote.on_datagram = lambda *arrival: 1 // 0
+    a.remote.send_datagram("b", b"beat")
     assert lab.wait(a.ref("b", "echo").ask(1)) == 1
     assert b.has_logged("listener failed: ZeroDivisionError")
 

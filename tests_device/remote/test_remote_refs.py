@@ -206,7 +206,7 @@ def test_the_table_of_sent_refs_lets_go_of_finished_asks_and_stopped_actors():
         a.ref("b", "probe").ask(passing, 5)
         assert lab.wait(a.ref("b", "echo").ask(number)) == number
         a.system.stop(passing)
-    assert len(a.remote._refs()._targets) < 16
+    assert len(a.remote._refs._targets) < 16
 
 
 def test_bad_names_and_addresses_are_refused_by_name():
@@ -224,13 +224,50 @@ def test_an_endpoint_gets_messages_with_their_origin_until_it_is_removed():
     lab = Lab()
     a, b = lab.pair()
     got = []
-    b.remote._serve("cluster", lambda *arrival: got.append(arrival))
-    a.remote._send("b", "cluster", ["x" * 4096, "envelope"])
+    b.remote.serve("cluster", lambda *arrival: got.append(arrival))
+    a.remote.send("b", "cluster", ["x" * 4096, "envelope"])
     lab.run_for(100)
-    b.remote._serve("cluster", None)
-    a.remote._send("b", "cluster", "too late")
+    b.remote.serve("cluster", None)
+    a.remote.send("b", "cluster", "too late")
     lab.run_for(100)
-    assert got == [(["x" * 4096, "envelope"], None, "a", a.remote.boot_id)]
+    assert got == [(["x" * 4096, "envelope"], "a")]
+
+
+def test_only_an_endpoint_message_that_is_still_unsent_can_be_withdrawn():
+    lab = Lab()
+    a, b = lab.pair()
+    got = []
+    b.remote.serve("cluster", lambda message, _: got.append(message))
+    lab.wait(a.ref("b", "echo").ask("makes the link"))
+    lab.cut("a", "b")
+    a.remote.send("b", "cluster", "sent")
+    lab.run_for(10)
+    a.ref("b", "probe").tell("unwanted")
+    for message in "first", "unwanted", "last":
+        a.remote.send("b", "cluster", message)
+    for message, is_taken in ("sent", False), ("unwanted", True), ("unwanted", False):
+        assert (
+            a.remote.withdraw("b", "cluster", lambda m, x=message: m == x) is is_taken
+        )
+    lab.heal()
+    lab.run_for(1000)
+    assert (got, b.probe.take()) == (["sent", "first", "last"], ["unwanted"])
+    assert (a.remote.queued_bytes(), a.remote.free_bytes) == (0, 16384)
+
+
+def test_a_lost_link_hands_back_only_the_endpoint_messages_that_were_never_sent():
+    lab = Lab()
+    a, _ = lab.pair()
+    unsent = []
+    a.remote.serve("cluster", None, unsent.append)
+    lab.wait(a.ref("b", "echo").ask("makes the link"))
+    lab.cut("a", "b")
+    for message in "may have arrived", "never sent":
+        a.remote.send("b", "cluster", message)
+        lab.run_for(500)
+    assert a.remote.is_connected("b") and a.remote.is_silent("b")
+    lab.run_for(11_000)
+    assert unsent == ["never sent"] and not a.remote.is_connected("b")
 
 
 def watching_pair():
@@ -294,12 +331,11 @@ def test_a_watch_that_starts_after_a_reboot_watches_the_new_actor():
     a.probe.expect(Terminated)
 
 
-def test_dropping_a_peer_ends_its_watches_and_asks_but_spares_a_successor():
+def test_dropping_a_peer_ends_its_watches_and_asks():
     lab, a, b = watching_pair()
     future = a.ref("b", "echo").ask("queued")
-    a.remote._drop("b", b"old boot")
     assert future.poll() is PENDING
-    a.remote._drop("b", b.remote.boot_id)
+    a.remote.drop("b")
     a.probe.expect(Terminated)
     with raises(AskTimeout, "b/echo is lost"):
         future.poll()
@@ -317,7 +353,7 @@ def test_an_unwatch_or_the_watchers_end_leaves_nothing_on_either_side():
         b.system.stop(b.echo)
         lab.run_for(61_000)
         a.probe.expect()
-        assert a.remote._links == b.remote._links == {}
+        assert a.remote.links == b.remote.links == {}
 
 
 def test_a_watch_is_sent_even_when_the_buffer_refuses_messages():

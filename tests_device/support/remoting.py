@@ -31,7 +31,10 @@ class Host:
         self.remote.expose("echo", self.echo)
         self.ref = self.remote.ref
         self.datagrams = []
-        self.remote._on_datagram = lambda *arrival: self.datagrams.append(arrival)
+        self.remote.on_datagram = self.note_datagram
+
+    def note_datagram(self, data, address):
+        self.datagrams.append((data, address, self.remote.links[address].peer_boot_id))
 
     def dead_letters(self):
         return [letter.message for letter in self.dead.take()]

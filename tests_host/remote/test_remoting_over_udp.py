@@ -12,7 +12,7 @@ import types
 import pytest
 
 from perdure import ActorSystem, Future
-from perdure.remote import RemoteError, RemoteExtensionId, UdpTransport, names
+from perdure.remote import RemoteError, RemoteExtensionId, UdpTransport, udp
 from perdure.testkit import Probe, VirtualToolbox
 from perdure_tools.toolchain.interpreters import CPYTHON
 from support.board_scripts import ROOT
@@ -151,21 +151,22 @@ def test_a_peer_can_be_named_by_its_host(interpreter):
 class NameServer:
     """Stands in for getaddrinfo, so that no question leaves the machine."""
 
-    AF_INET = socket.AF_INET
     questions = 0
     knows = True
 
     def getaddrinfo(self, host, port, family):
-        self.questions += 1
-        if not self.knows:
-            raise OSError("no such host")
+        if host != "127.0.0.1":
+            self.questions += 1
+            if not self.knows:
+                raise OSError("no such host")
         return [(("127.0.0.1", port),)]
 
 
 @pytest.fixture
 def name_server(monkeypatch):
-    monkeypatch.setattr(names, "socket", NameServer())
-    return names.socket
+    server = NameServer()
+    monkeypatch.setattr(udp.socket, "getaddrinfo", server.getaddrinfo)
+    return server
 
 
 def test_a_name_is_looked_up_only_while_the_link_is_up_and_then_kept(

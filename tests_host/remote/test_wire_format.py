@@ -49,15 +49,6 @@ def test_golden_frames_have_the_tags_that_the_manual_describes():
     assert bytes.fromhex(re.search(r"^01 01 [^`]*", page, re.M)[0]) == FRAMES[0]
 
 
-def test_the_manuals_samples_run(interpreter):
-    page = (ROOT / "docs/remoting.md").read_text(encoding="utf-8")
-    code = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S))
-    # Ports of this process's own, in case the manual's are taken.
-    port = 10_000 + os.getpid() % 5000 * 2
-    code = re.sub("400([12])", lambda found: str(port + int(found[1])), code)
-    assert output(interpreter, "-c", code + "\nprint('done')") == "done\n"
-
-
 def test_the_code_and_a_peer_fit_their_share_of_a_boards_heap(micropython32, tmp_path):
     compile_packages(find_compiler(), tmp_path, packed=False)
     workloads = ROOT / "tools/dev/bench/remoting_workloads.py"

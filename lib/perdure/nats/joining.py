@@ -27,9 +27,9 @@ def prepare(core: "ClusterCore") -> None:
             raise ValueError("give NatsTransport the member_name, %r" % name)
     transport.open(core.system)
     # These were sized for gossip. A member here may serve a thousand clients.
-    if remote._max_peers == _DEFAULT_PEERS:
-        remote._max_peers = max(_DEFAULT_PEERS, _HEAP_KIB // 4)
-    remote._max_offers = max(32, remote._max_peers // 2)
+    if remote.max_peers == _DEFAULT_PEERS:
+        remote.max_peers = max(_DEFAULT_PEERS, _HEAP_KIB // 4)
+    remote.max_offers = max(32, remote.max_peers // 2)
     core.max_topic_nodes = max(128, core.config.max_requests)
 
 

@@ -6,7 +6,6 @@ from perdure import codec
 from perdure.nats.errors import NatsError
 from perdure.nats.jetstream import token
 from perdure.nats.provider import _once
-from perdure.remote.frames import hmac
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ class Lease:
         # Unique, or an earlier try that was stored could pass for this later one.
         fields = [member.id, member.kinds, core.system.next_serial()]
         record = self.beat + b"\n" + codec.encode(fields)
-        record += hmac(core.remote._pads[0], record)[:16]
+        record = core.remote.signer.sign(record)
         sequence = yield from roster.leases.append(subject, record, self._sequence)
         if sequence:
             self._sequence, self._record, self._was_held = sequence, record, True

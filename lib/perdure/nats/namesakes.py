@@ -4,8 +4,6 @@ Two nodes at one address would break each other's links as fast as they can make
 So a client dials its own address, which any node there answers as it would a stranger.
 """
 
-from perdure.remote.frames import is_genuine
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.nats.client import NatsMessage
@@ -40,7 +38,7 @@ class NameCheck:
 
     def call(self) -> None:
         remote = self._core.remote
-        remote._emit(remote.address, _PROBE, self._token, b"", 0, b"")
+        remote.send_frame(remote.address, _PROBE, self._token)
 
     def _hear(self, message: "NatsMessage") -> None:
         core, frame = self._core, message.data
@@ -49,7 +47,7 @@ class NameCheck:
             return self.call()
         if len(frame) < 50 or boot_id == remote.boot_id:
             return
-        if not any([is_genuine(pads, frame) for pads in remote._pads]):
+        if not remote.signer.is_genuine(frame):
             return  # Remoting has it too, and counts it.
         if boot_id in self._outranked:
             return

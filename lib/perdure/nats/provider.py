@@ -8,7 +8,6 @@ from perdure.future import PENDING, Future
 from perdure.nats.errors import JetStreamError, NatsAuthError
 from perdure.nats.jetstream import token
 from perdure.nats.routing import Router
-from perdure.remote.frames import is_genuine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -151,7 +150,7 @@ class Session:
         """The member that a lease names. None, and counted, unless it has our key."""
         remote = self.core.remote
         beat, _, body = record[:-16].partition(b"\n")
-        if body and any([is_genuine(pads, record) for pads in remote._pads]):
+        if body and remote.signer.is_genuine(record):
             id, kinds = codec.decode(body)[:2]
             for other in self.core.member_list.members.values():
                 if kinds == other.kinds:

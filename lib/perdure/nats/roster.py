@@ -144,7 +144,7 @@ class Roster(Session):
                 return
             if block_list.is_blocked(peer.id):
                 # It slept through its successor's whole life.
-                block_list._ids.remove(peer.id)
+                block_list.unblock(peer.id)
             known = peers[key] = peer
             # How long the lease still has is not known until a beat is heard.
             known.due_ms = self.now_ms() + lease_ms // 8

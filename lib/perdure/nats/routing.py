@@ -47,12 +47,12 @@ class Router(IdentityLookup):
     def _absent(self, address: str) -> None:
         """The server has nobody at `address`, so requests need not wait for it."""
         core = self._core
-        link = core.remote._links.get(address)
+        link = core.remote.links.get(address)
         # A member that is only changing servers should get what waits for it.
         if not link or (
             core.mode == "member"
             and address in [m.address for m in self._member_list.members.values()]
         ):
             return
-        core.remote._drop(address, None, "is not connected to NATS")
+        core.remote.drop(address, "is not connected to NATS")
         core.system.call_soon(core.requests.inquire, address)

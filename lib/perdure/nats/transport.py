@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from perdure.actor.cell import Queue, is_valid_name
 from perdure.nats.jetstream import token, untoken
-from perdure.remote.contracts import Transport
+from perdure.remote.transport import Transport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ from perdure._lazy import load, refuse_star_import
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
-    "*contracts BlockListProvider RemoteError Transport ",
+    "*transport RemoteError Transport ",
     "udp UdpTransport ",
     "*frames ",
     "uart UartTransport ",
     "*link ",
-    "*node ",
+    "*node BlockListProvider ",
     "extension RemoteExtension RemoteExtensionId ",
 )
 refuse_star_import(globals())

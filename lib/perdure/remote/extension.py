@@ -1,11 +1,10 @@
-"""The half of remoting that turns messages into bytes, and back."""
-
-import struct
+"""The half of remoting that turns messages into envelopes, and delivers those."""
 
 from perdure import codec
 from perdure.actor.system import ExtensionId
-from perdure.remote.contracts import RemoteError, try_later
+from perdure.remote.frames import ENDPOINT, TELL, pack_envelope, unpack_envelope
 from perdure.remote.node import Node
+from perdure.remote.transport import RemoteError, transient_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,21 +12,24 @@ if TYPE_CHECKING:
 
     from perdure.actor.ref import ActorRef
     from perdure.actor.system import ActorSystem
-    from perdure.remote.contracts import Transport
+    from perdure.remote.frames import Envelope
     from perdure.remote.link import Link
     from perdure.remote.refs import Refs
+    from perdure.remote.transport import Transport
 
-    # Takes the message, its sender, and the peer's address and boot id.
-    Endpoint = Callable[[Any, ActorRef | None, str, bytes], object]
+    # Takes a message, and the address of the peer that sent it.
+    Receiver = Callable[[Any, str], object]
     _Id = ExtensionId["RemoteExtension"]
 else:
     _Id = ExtensionId
 
+DEFAULT_MAX_PEERS = 72
+
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_TELL = const(0)
 _MAX_MESSAGE = const(4099)  # So that 4,096 bytes fit, with the codec's 3.
-_MAX_FOR_ENDPOINTS = const(4608)  # A message and the library's envelope.
-_MAX_FOR_SILENT = const(2048)  # Or one message, for a peer that has missed a resend.
+_MAX_FOR_ENDPOINTS = const(4608)  # Such a message, inside one of the cluster's.
+# What endpoints may queue for a peer that has missed a resend, unless it is one message.
+_MAX_FOR_SILENT_PEER = const(2048)
 
 
 class RemoteExtensionId(_Id):
@@ -41,7 +43,7 @@ class RemoteExtensionId(_Id):
         second_key: "bytes | None" = None,
         cluster_name: str = "",
         buffer_bytes: int = 16384,
-        max_peers: int = 72,
+        max_peers: int = DEFAULT_MAX_PEERS,
     ) -> None:
         keys: list[Any] = [key] if second_key is None else [key, second_key]
         for key in keys:
@@ -56,52 +58,95 @@ class RemoteExtensionId(_Id):
 
 
 class RemoteExtension(Node):
-    """Peers reach the actors that are exposed here, and refs that were sent out."""
+    """Peers reach the actors that are exposed here, refs that were sent out, and
+    endpoints. An endpoint is a function by which a part of the library, such as the
+    cluster, takes messages without an actor."""
 
-    _table: "Refs | None" = None
-    # Given each message for an endpoint that was dropped before it had set out.
-    _on_unsent: "Callable[[Any], object] | None" = None
-    # While a message is coded: the addresses of its author and of its reader.
-    _author = _reader = ""
+    # If set, it stands in for the codec's registry: it is called with the name, version
+    # and fields of each instance of a class in a message.
+    rebuild_class: "Callable[[str, int, dict[str, Any]], object] | None" = None
+    _refs: "Refs | None" = None
+    # The addresses of the nodes that wrote and that read the message being encoded or
+    # decoded. Refs inside it are relative to those.
+    _writer = _reader = ""
+
+    def __init__(self, *arguments: "Any") -> None:
+        self._receivers: dict[bytes, Receiver | None] = {}
+        self._unsent_listeners: dict[bytes, Callable[[Any], object] | None] = {}
+        super().__init__(*arguments)
 
     def expose(self, name: str, ref: "ActorRef") -> None:
         """Let peers reach `ref` as `name`, until it stops or another takes the name."""
-        self._refs().expose(name, ref)
+        self._ref_table().expose(name, ref)
 
     def ref(self, address: str, name: str) -> "ActorRef":
         """Whichever actor is exposed as `name` at `address`, now or after a reboot."""
-        return self._refs().named(address, name)
+        return self._ref_table().named(address, name)
 
-    def _refs(self) -> "Refs":
-        if self._table is None:
+    def serve(
+        self,
+        name: str,
+        receive: "Receiver | None",
+        on_unsent: "Callable[[Any], object] | None" = None,
+    ) -> None:
+        """Call `receive(message, address)` with what peers `send` to this endpoint, and
+        `on_unsent(message)` with each of ours that was dropped before it was sent."""
+        key = ENDPOINT + name.encode()
+        self._receivers[key], self._unsent_listeners[key] = receive, on_unsent
+
+    def send(self, address: str, name: str, message: object) -> None:
+        """Queue a message for a peer's endpoint, or raise `RemoteError`."""
+        key = ENDPOINT + name.encode()
+        self._enqueue(address, TELL, key, message, None, _MAX_FOR_ENDPOINTS)
+
+    def withdraw(
+        self, address: str, name: str, is_it: "Callable[[Any], object]"
+    ) -> bool:
+        """Take back the first such message for an endpoint. False if none is unsent."""
+        key = ENDPOINT + name.encode()
+
+        def holds_it(envelope: "Envelope") -> object:
+            return envelope.key == key and is_it(self.decode(bytes(envelope.payload)))
+
+        return address in self.links and self.links[address].withdraw(holds_it)
+
+    def encode(
+        self, message: object, reader: str = "", limit: int = _MAX_MESSAGE
+    ) -> bytes:
+        """A message, with any refs in it, as bytes. Raises `RemoteError`."""
+        self._reader = reader
+        try:
+            payload = codec.encode(message, self._take_apart)
+        except codec.CodecError as error:
+            raise RemoteError("the message is not serialisable: %s" % error)
+        if len(payload) > limit:
+            raise RemoteError(
+                "the message is too large: %d bytes, of 4 KiB" % len(payload)
+            )
+        return payload
+
+    def decode(self, payload: bytes, address: "str | None" = None) -> "Any":
+        """What the peer at `address` encoded or, with None, this system."""
+        self._writer, self._reader = address or self.address, self.address
+        return codec.decode(payload, self._rebuild)
+
+    def _ref_table(self) -> "Refs":
+        if self._refs is None:
+            # The first ref switches this feature on. A cluster's requests use none.
             from perdure.remote.refs import Refs
 
-            self._table = Refs(self)
-        return self._table
+            self._refs = Refs(self)
+        return self._refs
 
-    def _serve(self, name: str, endpoint: "Endpoint | None") -> None:
-        """Let peers reach a part of the library, or with None no longer."""
-        self._endpoints[b"$" + name.encode()] = endpoint
+    def _take_apart(self, value: object) -> object:
+        return self._ref_table().take_apart(value)
 
-    def _send(
-        self, address: str, name: str, message: object, sender: "ActorRef | None" = None
-    ) -> None:
-        """Send to an endpoint, or raise `RemoteError`."""
-        key = b"$" + name.encode()
-        self._post(address, _TELL, key, message, sender, _MAX_FOR_ENDPOINTS)
+    def _rebuild(self, name: str, version: int, fields: "dict[str, Any]") -> object:
+        if name:
+            return (self.rebuild_class or codec.rebuild)(name, version, fields)
+        return self._ref_table().rebuild(fields)
 
-    def _without_secrets(self, text: str) -> str:
-        """For an error's text that a peer is sent, since frames are not encrypted."""
-        for secret in getattr(self.system.toolbox, "_secrets", ()):
-            text = text.replace(secret, "***")
-        return text
-
-    def _bounce(self, sender: "ActorRef | None", why: str) -> None:
-        """Tell a sender that awaits a reply why none will come."""
-        if sender:
-            self._refs().bounce(sender, self._without_secrets(why))
-
-    def _post(
+    def _enqueue(
         self,
         address: str,
         kind: int,
@@ -111,72 +156,83 @@ class RemoteExtension(Node):
         limit: int = _MAX_MESSAGE,
     ) -> None:
         link = self._link(address)
-        body = self._encode(message, limit, link.address)
-        origin = self._refs().spell(sender) if sender is not None else b""
-        head = struct.pack(">BBBH", kind, len(key), len(origin), len(body))
-        # A cluster's messages can wait elsewhere, and leave the room to live peers.
+        payload = self.encode(message, link.address, limit)
+        packed = b"" if sender is None else self._ref_table().pack(sender)
+        # The cluster has a backlog of its own, so it leaves the buffer to live peers.
         must_wait = (
             link.tries > 1
-            and key[0] == 36  # "$"
-            and link.queued > max(_MAX_FOR_SILENT - len(body), 0)
+            and key.startswith(ENDPOINT)
+            and link.queued > max(_MAX_FOR_SILENT_PEER - len(payload), 0)
         )
-        if must_wait or not link.enqueue(head + key + origin + body):
-            raise try_later("the send buffer is full")
+        if must_wait or not link.enqueue(pack_envelope(kind, key, packed, payload)):
+            raise transient_error("the send buffer is full")
 
-    def _encode(
-        self, message: object, limit: int = _MAX_MESSAGE, reader: str = ""
-    ) -> bytes:
-        self._reader = reader
-        try:
-            body = codec.encode(message, self._take_apart)
-        except codec.CodecError as error:
-            raise RemoteError("the message is not serialisable: %s" % error)
-        if len(body) > limit:
-            raise RemoteError(
-                "the message is too large: %d bytes, of 4 KiB" % len(body)
-            )
-        return body
-
-    def _decode(self, data: bytes, address: "str | None") -> "Any":
-        """What the peer at `address` encoded or, with None, this system."""
-        self._author, self._reader = address or self.address, self.address
-        return codec.decode(data, self._rebuild)
-
-    def _take_apart(self, value: object) -> object:
-        return self._refs().take_apart(value)
-
-    def _rebuild(self, name: str, version: int, fields: "dict[str, Any]") -> object:
-        if name:
-            return codec.rebuild(name, version, fields)
-        return self._refs().rebuild(fields)
-
-    def _open(
-        self, batch: bytes, link: "Link", why_lost: str, is_unsent: bool = False
-    ) -> None:
-        address, boot_id, end = link.address, link.theirs[:8], 0
+    def _deliver(self, batch: bytes, link: "Link") -> None:
+        address, end = link.address, 0
         while end < len(batch):
-            kind, key_size, origin_size, size = struct.unpack_from(">BBBH", batch, end)
-            at = end + 5 + key_size
-            key = batch[end + 5 : at]
-            end = at + origin_size + size
-            self._author = self.address if why_lost else address
-            self._reader = address if why_lost else self.address
+            kind, key, packed, payload, end = unpack_envelope(batch, end)
+            self._writer, self._reader = address, self.address
             sender = None
             try:
-                if origin_size:
-                    sender = self._refs().read(batch[at : at + origin_size])
-                message = codec.decode(batch[at + origin_size : end], self._rebuild)
-                endpoint = self._endpoints.get(key)
-                if endpoint and kind == _TELL and not why_lost:
-                    endpoint(message, sender, address, boot_id)
-                elif key[0] == 36:  # "$"
-                    self._bounce(sender, why_lost or "is not served")
-                    if is_unsent:
-                        self._call(self._on_unsent, message)
-                elif not why_lost:
-                    self._refs().deliver(kind, key, message, sender, link)
-                elif kind == _TELL:
-                    self._refs().refuse(address, key, message, sender, why_lost)
+                if packed:
+                    sender = self._ref_table().unpack(packed)
+                message = codec.decode(payload, self._rebuild)
+                receive = self._receivers.get(key)
+                if receive and kind == TELL:
+                    receive(message, address)
+                elif key.startswith(ENDPOINT):
+                    self._bounce(sender, "is not served")
+                else:
+                    self._ref_table().deliver(kind, key, message, sender, link)
             except Exception as error:
-                self._count("unreadable", address, error)
-                self._bounce(sender, "could not read the message: %r" % error)
+                self._report_unreadable(address, sender, error)
+
+    def _report_lost(
+        self, batch: bytes, link: "Link", why: str, is_unsent: bool
+    ) -> None:
+        address, end = link.address, 0
+        while end < len(batch):
+            kind, key, packed, payload, end = unpack_envelope(batch, end)
+            self._writer, self._reader = self.address, address
+            sender = None
+            try:
+                if packed:
+                    sender = self._ref_table().unpack(packed)
+                message = codec.decode(payload, self._rebuild)
+                if key.startswith(ENDPOINT):
+                    if is_unsent:
+                        self._notify(self._unsent_listeners.get(key), message)
+                elif kind == TELL:
+                    self._ref_table().refuse(address, key, message, sender, why)
+            except Exception as error:
+                self._report_unreadable(address, sender, error)
+
+    def _report_unreadable(
+        self, address: str, sender: "ActorRef | None", error: Exception
+    ) -> None:
+        self._count("unreadable", address, error)
+        self._bounce(sender, "could not read the message: %r" % error)
+
+    def _bounce(self, sender: "ActorRef | None", why: str) -> None:
+        """Tell a sender that awaits a reply why none will come."""
+        if sender:
+            # Frames are not encrypted, and an error's text may quote a secret.
+            self._ref_table().bounce(sender, self.system.toolbox.redact(why))
+
+    # SHIM: all that follows, until the cluster has switched.
+    _join, _drop, _boot_at = Node.join, Node.drop, Node.is_connected
+    _send, _encode, _decode = send, encode, decode
+    _on_datagram: "Any" = None
+
+    def _send_datagram(self, address: str, data: bytes) -> None:
+        self.send_datagram(address, data)
+
+    def _without_secrets(self, text: str) -> str:
+        return self.system.toolbox.redact(text)
+
+    def _serve(self, name: str, receive: "Any") -> None:
+        self.on_datagram = lambda d, a: self._on_datagram and self._on_datagram(
+            d, a, b""
+        )
+        self._links = self.links
+        self.serve(name, lambda m, a: receive(m, None, a), lambda m: self._on_unsent(m))

@@ -1,35 +1,80 @@
-"""The half of remoting that makes links, and decides which frames to believe."""
+"""The half of remoting that keeps the links: handshakes, timers, arriving frames."""
 
-import struct
-
-from perdure.remote import frames
-from perdure.remote.contracts import BlockListProvider, RemoteError, try_later
+from perdure.actor.dispatcher import Source
+from perdure.remote.frames import (
+    DATAGRAM,
+    ID_BYTES,
+    MAX_DATAGRAM,
+    MAX_FRAME,
+    MIN_FRAME,
+    NO_TOKEN,
+    OFFER,
+    ORDERED,
+    PROBE,
+    VERSION,
+    Signer,
+    pack_header,
+    unpack_datagram,
+    unpack_header,
+    unpack_segment,
+)
 from perdure.remote.link import Link
+from perdure.remote.transport import RemoteError, transient_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Callable
 
     from perdure.actor.scheduler import Alarm
     from perdure.actor.system import ActorSystem
-    from perdure.remote.contracts import Transport
+    from perdure.remote.frames import Header
+    from perdure.remote.transport import Transport
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_VERSION = const(1)
-_OFFER = const(0)
-_PROBE = const(1)
-_ORDERED = const(2)
-_DATAGRAM = const(3)
-# Version, kind, the sender's boot id and token, the receiver's token, the counter.
-_HEADER = ">BB16s8sQ"
+_MAX_BLOCKED = const(32)
+# Few, so that a flood leaves the actors their share of the time.
+_FRAMES_PER_POLL = const(4)
+# After this many polls in a row that left frames waiting, `run_until_idle` may return.
+_MAX_FULL_POLLS = const(64)
 
 
-class Node:
-    # For the cluster. It is given the peer's address and boot id too.
-    _on_datagram: "Callable[[bytes, str, bytes], object] | None" = None
+class BlockListProvider:
+    """The ids of members that must stay out of a cluster. It keeps the newest 32."""
+
+    def __init__(self) -> None:
+        self._ids: list[str] = []
+
+    def block(self, member_id: str) -> None:
+        if member_id not in self._ids:
+            del self._ids[: 1 - _MAX_BLOCKED]
+            self._ids.append(member_id)
+
+    def unblock(self, member_id: str) -> None:
+        if member_id in self._ids:
+            self._ids.remove(member_id)
+
+    def is_blocked(self, member_id: str) -> bool:
+        return member_id in self._ids
+
+    def blocked_members(self) -> "list[str]":
+        """Oldest first."""
+        return self._ids[:]
+
+
+class Node(Source):
+    """Exchanges batches and datagrams with peers. `RemoteExtension` reads the batches.
+
+    `links` has a `Link` for each peer's address, and `free_bytes` is what they have
+    left of the buffer that they share.
+    """
+
+    # Called with each datagram that arrives, and its sender's address.
+    on_datagram: "Callable[[bytes, str], object] | None" = None
+    # How many peers can be in the middle of a handshake.
+    max_offers = 32
     _echoed_by = ""  # Where this node's own frames last came from.
     _full_polls = 0
-    _max_offers = 32
+    _is_closed = False
 
     def __init__(
         self,
@@ -40,118 +85,74 @@ class Node:
         buffer_bytes: int,
         max_peers: int,
     ) -> None:
+        self.system = system
         self.transport = transport
         self.block_list = BlockListProvider()
         self.dropped: dict[str, int] = {}
-        self.system = system
+        self.links: dict[str, Link] = {}
+        self.free_bytes = buffer_bytes
+        self.max_peers = max_peers
         self._now_ms = system.toolbox.now_ms
         self._keys = keys
-        self._room = buffer_bytes
-        self._max_peers = max_peers
-        self._links: dict[str, Link] = {}
         # The token that a link with this address would have. A frame must quote it
         # before it can make one, so recorded frames can fill only this small table.
         self._offers: dict[str, bytes] = {}
         self._unflushed: list[Link] = []
         self._alarm: Alarm | None = None
-        self._has_rung = self._was_quiet = False
-        self._endpoints: dict[bytes, Any] = {}
-        self._join(cluster_name)
+        self._timers_are_due = self._was_quiet = False
+        self.join(cluster_name)
         transport.open(system)
         self.address = transport.address
         system.remoting = self
-        system._polled += (self,)
+        system.add_source(self)
         system.on_shutdown(self._close)
-
-    def _join(self, cluster_name: str) -> None:
-        """Start afresh, as after a reboot, among those who use this name."""
-        for address in sorted(self._links):
-            self._drop(address)
-        self._offers.clear()
-        self._pads = []
-        for key in self._keys:
-            self._pads.append(frames.frame_key(key, cluster_name))
-        self.boot_id = self.system.toolbox.random_bytes(8)
-
-    def _close(self) -> None:
-        self.system._polled = tuple(x for x in self.system._polled if x is not self)
-        self._max_peers = 0
-        while self._links:
-            link = self._links.popitem()[1]
-            if link.offset >= 0:
-                link.dequeue()  # Most likely it has arrived.
-            self._end(link, len(link.queue), "was not reached before the shutdown")
-        self.transport.close()
-
-    def _boot_at(self, address: str) -> "bytes | None":
-        link = self._links.get(address)
-        return link.theirs[:8] or None if link else None
-
-    def _link(self, address: str) -> Link:
-        """The link to `address`, new if need be. Raises `RemoteError`."""
-        links = self._links
-        if not self._max_peers:
-            raise RemoteError("the system has shut down")
-        if address in links:
-            return links[address]
-        found = self.transport.resolve(address)
-        if found is None:
-            raise try_later("%s has not been looked up" % address)
-        if found == self.address:
-            raise RemoteError("%s is this system's own address" % address)
-        if found not in links:
-            if len(links) >= self._max_peers:
-                idle = [
-                    (x.used_ms, x.address) for x in links.values() if not x.is_needed()
-                ]
-                if not idle:
-                    raise try_later("all %d peers are busy" % len(links))
-                self._drop(min(idle)[1])
-            link = links[found] = Link(self, found, self._token(found))
-            link.ring(link.used_ms)
-        return links[found]
-
-    def _token(self, address: str) -> bytes:
-        return self._offers.pop(address, b"") or self.system.toolbox.random_bytes(8)
-
-    def _drop(
-        self, address: str, boot_id: "bytes | None" = None, why: str = "is lost"
-    ) -> None:
-        """Forget the peer at `address`, unless another boot than `boot_id` is there."""
-        if address in self._links and boot_id in (None, self._boot_at(address)):
-            link = self._links.pop(address)
-            link.hold(b"")
-            self._end(link, len(link.queue), why)
-
-    def _end(self, link: Link, lost: int, why: str) -> None:
-        """The first `lost` batches will not be acknowledged."""
-        link.forget_peer()
-        batches, has_set_out = link.queue[:lost], link.offset >= 0
-        for _ in batches:
-            link.dequeue()
-        for batch in batches:
-            self._open(bytes(batch), link, why, not has_set_out)
-            has_set_out = False
-        if link.watches:
-            link.watches.end()
 
     if TYPE_CHECKING:
 
-        def _open(
-            self, batch: bytes, link: Link, why_lost: str, is_unsent: bool = False
+        def _deliver(self, batch: bytes, link: Link) -> None:
+            """A batch has arrived from the peer."""
+
+        def _report_lost(
+            self, batch: bytes, link: Link, why: str, is_unsent: bool
         ) -> None:
-            """Deliver a batch from the peer or, with `why_lost`, mourn one of ours."""
+            """A batch for the peer will never be acknowledged."""
 
-    def _call(self, callback: "Any", *arguments: object) -> None:
-        try:
-            if callback:
-                callback(*arguments)
-        except Exception as error:
-            self.system.toolbox.log("remoting's listener failed", error)
+    def join(self, cluster_name: str) -> None:
+        """End all links, take a new `boot_id`, and hear only nodes with this name."""
+        for address in sorted(self.links):
+            self.drop(address)
+        self._offers.clear()
+        self.signer = Signer(self._keys, cluster_name)
+        self.boot_id = self.system.toolbox.random_bytes(ID_BYTES)
 
-    def _send_datagram(self, address: str, data: bytes) -> None:
-        """Send `data` once, past the ordered channel. It may be lost."""
-        if len(data) > frames.MAX_DATAGRAM:
+    def drop(self, address: str, why: str = "is lost") -> None:
+        """End any link with `address`. What was queued for it is reported as lost."""
+        if address in self.links:
+            link = self.links.pop(address)
+            link.hold_datagram(b"")
+            self._end(link, len(link.queue), why)
+
+    def is_connected(self, address: "str | None") -> bool:
+        """Whether there is a link with `address`, on which the peer has answered."""
+        return address in self.links and bool(self.links[address].peer_boot_id)
+
+    def is_silent(self, address: str) -> bool:
+        """Whether messages wait for a peer that has not answered the first try."""
+        link = self.links.get(address)
+        return bool(link and link.queued and (link.tries > 1 or not link.peer_boot_id))
+
+    def is_own_address(self, address: "str | None") -> bool:
+        """Also true of one from which this node's own frames have come back, which is
+        how a node that listens on 0.0.0.0 can tell."""
+        return address == self.address or address == self._echoed_by
+
+    def queued_bytes(self) -> int:
+        """The size of all messages that peers have yet to acknowledge."""
+        return sum([link.queued for link in self.links.values()])
+
+    def send_datagram(self, address: str, data: bytes) -> None:
+        """Send `data` once, unordered and unacknowledged, to a peer's `on_datagram`."""
+        if len(data) > MAX_DATAGRAM:
             raise RemoteError("a datagram of %d bytes is too large" % len(data))
         try:
             self._link(address).send_datagram(data)
@@ -159,179 +160,232 @@ class Node:
             if not error.transient and address != self.address:
                 self._count("unsent", address, error)
 
-    def _emit(
+    def send_frame(
         self,
         address: str,
         kind: int,
         token: bytes,
-        theirs: bytes,
-        counter: int,
-        body: bytes,
+        peer_token: bytes = NO_TOKEN,
+        counter: int = 0,
+        body: bytes = b"",
     ) -> None:
+        """Sign one frame and give it to the transport. A failure counts as its loss."""
         try:
-            ours, quoted = self.boot_id + token, theirs[8:] or bytes(8)
-            head = struct.pack(_HEADER, _VERSION, kind, ours, quoted, counter)
-            tag = frames.hmac(self._pads[0], head, body)[:16]
-            # Joined once: a crowded heap may have only one hole of a frame's size.
-            self.transport.send(address, b"".join((head, body, tag)))
+            header = pack_header(kind, self.boot_id, token, peer_token, counter)
+            self.transport.send(address, self.signer.sign(header, body))
         except (OSError, MemoryError) as error:
             self._count("unsent", address, error)
+
+    def _close(self) -> None:
+        self.system.remove_source(self)
+        self._is_closed = True
+        while self.links:
+            _, link = self.links.popitem()
+            if link.started_batches():
+                link.dequeue()  # Most likely it has arrived.
+            self._end(link, len(link.queue), "was not reached before the shutdown")
+        self.transport.close()
+
+    def _link(self, address: str) -> Link:
+        """The link to `address`, new if need be. Raises `RemoteError`."""
+        links = self.links
+        if self._is_closed:
+            raise RemoteError("the system has shut down")
+        if address in links:
+            return links[address]
+        found = self.transport.resolve(address)
+        if found is None:
+            raise transient_error("%s has not been looked up" % address)
+        if found == self.address:
+            raise RemoteError("%s is this system's own address" % address)
+        if found not in links:
+            if len(links) >= self.max_peers:
+                idle = [
+                    (x.used_ms, x.address) for x in links.values() if not x.is_needed()
+                ]
+                if not idle:
+                    raise transient_error("all %d peers are busy" % len(links))
+                _, longest_idle = min(idle)
+                self.drop(longest_idle)
+            link = links[found] = Link(self, found, self._take_token(found))
+            link.check_timers(link.used_ms)
+        return links[found]
+
+    def _take_token(self, address: str) -> bytes:
+        """The token that was offered to `address`, or else a new one."""
+        offered = self._offers.pop(address, b"")
+        return offered or self.system.toolbox.random_bytes(ID_BYTES)
+
+    def _restart(self, link: Link) -> None:
+        """The peer has lost its end. Batches that are still unsent wait for the next."""
+        link.token = self._take_token(link.address)
+        self._end(link, link.started_batches(), "restarted, or lost the link")
+
+    def _end(self, link: Link, lost: int, why: str) -> None:
+        """Forget the peer, and report the first `lost` batches and the watches."""
+        link.forget_peer()
+        batches, is_unsent = link.queue[:lost], not link.started_batches()
+        for _ in batches:
+            link.dequeue()
+        for batch in batches:
+            self._report_lost(bytes(batch), link, why, is_unsent)
+            is_unsent = True
+        if link.watches:
+            link.watches.end()
 
     def _flush_soon(self, link: Link) -> None:
         # Not at once: messages then share a frame, and a reply carries the ack.
         if link not in self._unflushed:
             self._unflushed.append(link)
-            system = self.system
-            if system._asleep:
-                system._interrupted = True
-                system.toolbox.wake()
+            if not self.system.is_running:  # Otherwise another poll is sure to come.
+                self.system.notify()
 
-    def _ring_by(self, due_ms: int) -> None:
-        # One alarm serves all links, and is left to ring in vain rather than moved.
+    def _check_links_by(self, due_ms: int) -> None:
+        # One alarm serves all links. It is never moved later, and may find nothing due.
         alarm = self._alarm
-        if alarm is None or due_ms < alarm[0]:
-            scheduler = self.system.scheduler
-            self._alarm = scheduler.at(due_ms, Node._ring, self)
-            if alarm:
-                scheduler.cancel(alarm)
+        if alarm is None or due_ms < alarm.due_ms:
+            self._alarm = self.system.scheduler.at(due_ms, Node._on_alarm, self)
+            self.system.scheduler.cancel(alarm)
 
-    def _ring(self) -> None:
+    def _on_alarm(self) -> None:
         self._alarm = None
-        self._has_rung = True
+        self._timers_are_due = True
 
     def poll(self) -> object:
-        """Called once a slice. True if the system should not rest yet."""
-        links, unflushed, alarm = self._links, self._unflushed, self._alarm
-        busy = self._has_rung
+        """Called once a slice. True if the system should not sleep yet."""
+        links, unflushed, alarm = self.links, self._unflushed, self._alarm
+        busy = self._timers_are_due
         try:
             while unflushed:
                 unflushed.pop(0).flush()
             if busy:
                 for address in sorted(links):
                     if address in links:
-                        links[address].ring(self._now_ms())
-                self._has_rung = False
+                        links[address].check_timers(self._now_ms())
+                self._timers_are_due = False
         except MemoryError:
             pass  # As if a frame were lost.
         if self._alarm is not alarm:
             busy = True  # The dispatcher has to work out anew how long to sleep.
-        # A few frames only, so that a flood leaves the actors their share.
-        for _ in 1, 2, 3, 4:
-            address, error = "a peer", None
+        for _ in range(_FRAMES_PER_POLL):
+            address = "a peer"
             try:
                 arrival = self.transport.receive()
                 if arrival is None:
                     self._was_quiet = True
                     return busy or unflushed
-                address = arrival[1]
-                reason = self._receive(arrival[0], address)
-            except Exception as caught:
-                reason, error = "unreadable", caught
-            if reason:
-                self._count(reason, address, error)
-            elif reason is None:
-                busy = True
-                # A frame after a pause is most often alone, so its answer goes first.
-                if self._was_quiet:
-                    self._was_quiet = False
-                    return True
-        # More may wait, but a flood must not keep `run_until_idle` from returning.
-        self.system._interrupted = True
-        self._full_polls = self._full_polls + 1 & 63
+                frame, address = arrival
+                if self._receive(frame, address):
+                    busy = True
+                    # A frame after a pause is most often alone: answer it first.
+                    if self._was_quiet:
+                        self._was_quiet = False
+                        return True
+            except Exception as error:
+                self._count("unreadable", address, error)
+        self.system.notify()
+        self._full_polls = (self._full_polls + 1) % _MAX_FULL_POLLS
         return busy or self._full_polls
 
-    def _receive(self, frame: bytes, address: str) -> "str | None":
-        """Act on a frame, or return the reason why not ("" for a first hello)."""
-        size = len(frame)
-        if not 50 <= size <= 1200:
-            return "garbage"
-        for pads in self._pads:
-            if frames.is_genuine(pads, frame):
-                break
-        else:
-            return "wrong key or cluster name"
-        version, kind, theirs, token, counter = struct.unpack_from(_HEADER, frame)
-        if version != _VERSION:
-            return "unknown version"
-        link: Any = self._links.get(address)
+    def _receive(self, frame: bytes, address: str) -> bool:
+        """Act on a frame. False if it was dropped, or only answered with an offer."""
+        if not MIN_FRAME <= len(frame) <= MAX_FRAME:
+            return self._count("garbage", address)
+        if not self.signer.is_genuine(frame):
+            return self._count("wrong key or cluster name", address)
+        header = unpack_header(frame)
+        if header.version != VERSION:
+            return self._count("unknown version", address)
+        kind, link = header.kind, self.links.get(address)
         if (
-            link is None
-            or token != link.token
-            or theirs != link.theirs
-            or kind == _OFFER
+            kind == OFFER
+            or link is None
+            or header.receiver_token != link.token
+            or not link.is_peer(header)
         ):
-            reason = self._shake_hands(address, kind, theirs, token)
-            link = self._links.get(address)
-            if (
-                kind == _OFFER
-                or reason is not None
-                or not link
-                or theirs != link.theirs
-            ):
-                return reason
-        if not link.admit(counter):
-            return "replayed"
-        if kind == _ORDERED and size >= 56:
-            batch = link.take_ordered(frame)
+            if not self._shake_hands(header, address):
+                return False
+            link = self.links.get(address)
+            if kind == OFFER or link is None or not link.is_peer(header):
+                return True
+        if not link.admit(header.counter):
+            return self._count("replayed", address)
+        if kind == ORDERED:
+            batch = link.receive_segment(unpack_segment(frame))
             if batch:
-                self._open(batch, link, "")
-        elif kind == _DATAGRAM:
-            self._call(self._on_datagram, frame[34:-16], link.address, theirs[:8])
-        elif kind == _PROBE:
+                self._deliver(batch, link)
+        elif kind == DATAGRAM:
+            self._notify(self.on_datagram, unpack_datagram(frame), link.address)
+        elif kind == PROBE:
             link.owes_ack = True
             self._flush_soon(link)
         else:
-            return "unknown kind"
-        return None
+            return self._count("unknown kind", address)
+        return True
 
-    def _shake_hands(
-        self, address: str, kind: int, theirs: bytes, token: bytes
-    ) -> "str | None":
-        """Handle an offer, or a frame that fits no link. None if it made progress."""
-        if theirs[:8] == self.boot_id:
+    def _shake_hands(self, header: "Header", address: str) -> bool:
+        """Handle an offer, or a frame that fits no link. True if a link advanced.
+
+        The table under "Links" in docs/wire-format.md has the cases.
+        """
+        if header.boot_id == self.boot_id:
             self._echoed_by = address
-            return "reflected"
-        link, offers = self._links.get(address), self._offers
-        ours = link.token if link and link.theirs in (theirs, b"") else None
-        if link and token == ours:
-            if link.theirs:
-                return "replayed"
-        elif kind == _OFFER:
-            if not link or token != link.token:
-                return "stale"
+            return self._count("reflected", address)
+        link, quoted = self.links.get(address), header.receiver_token
+        # The link's token, if the link has this peer or none yet.
+        token = b""
+        if link and (not link.peer_boot_id or link.is_peer(header)):
+            token = link.token
+        if link and quoted == token:
+            if link.peer_boot_id:
+                return self._count("replayed", address)
+        elif header.kind == OFFER:
+            if not link or quoted != link.token:
+                return self._count("stale", address)
             self._restart(link)
             link.transmit()
-            return None
-        elif token == offers.get(address):
+            return True
+        elif quoted == self._offers.get(address):
             if link:
                 self._restart(link)
             link = self._link(address)
         else:
             # A link's own token is offered, so two that dial at once get one link.
-            if not ours:
-                ours = self._token(address)
-                if len(offers) >= self._max_offers:
-                    # One at random, so that each of a crowd that dials has a chance.
-                    del offers[sorted(offers)[(ours[0] << 8 | ours[1]) % len(offers)]]
-                offers[address] = ours
-            self._emit(address, _OFFER, ours, theirs, 0, b"")
-            return "" if token == bytes(8) else "stale"
-        link.theirs = theirs
-        if link.held:
-            link.send_datagram(link.held)
-            link.hold(b"")
-        if kind == _OFFER and link.tries:
+            token = token or self._new_offer(address)
+            self.send_frame(address, OFFER, token, header.sender_token)
+            return quoted != NO_TOKEN and self._count("stale", address)
+        link.peer_token = header.sender_token
+        link.peer_boot_id = header.boot_id
+        link.theirs = header.boot_id  # SHIM
+        if link.held_datagram:
+            link.send_datagram(link.held_datagram)
+            link.hold_datagram(b"")
+        if header.kind == OFFER and link.tries:
             link.transmit()
-        return None
+        return True
 
-    def _restart(self, link: Link) -> None:
-        """The peer has lost its end. What has not set out yet waits for the new one."""
-        link.token = self._token(link.address)
-        self._end(link, link.offset >= 0, "restarted, or lost the link")
+    def _new_offer(self, address: str) -> bytes:
+        offers, token = self._offers, self._take_token(address)
+        if len(offers) >= self.max_offers:
+            # A random one goes, so that each of many peers that dial has a chance.
+            del offers[sorted(offers)[int.from_bytes(token[:2], "big") % len(offers)]]
+        offers[address] = token
+        return token
 
-    def _count(self, reason: str, peer: str, error: "Exception | None") -> None:
+    def _notify(
+        self, listener: "Callable[..., object] | None", *arguments: object
+    ) -> None:
+        try:
+            if listener:
+                listener(*arguments)
+        except Exception as error:
+            self.system.toolbox.log("remoting's listener failed", error)
+
+    def _count(self, reason: str, peer: str, error: "Exception | None" = None) -> bool:
+        """Count a dropped frame. Returns False, for the caller to pass on."""
         count = self.dropped[reason] = self.dropped.get(reason, 0) + 1
-        # Three reasons are everyday. The others are logged the 1st, 10th, 100th time.
+        # These three are normal. The others are logged the 1st, 10th, 100th time.
         if reason not in "replayed stale reflected" and str(count).strip("0") == "1":
             text = "dropped a frame (%s; %d so far): %s" % (peer, count, reason)
             self.system.toolbox.log(text + (": %r" % error if error else ""))
+        return False

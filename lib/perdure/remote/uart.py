@@ -3,7 +3,8 @@
 import struct
 from binascii import crc32
 
-from perdure.remote.contracts import RemoteError, Transport
+from perdure.remote.frames import MAX_FRAME
+from perdure.remote.transport import RemoteError, Transport
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
@@ -12,13 +13,21 @@ if TYPE_CHECKING:
 
     from perdure.actor.system import ActorSystem
 
+    # Each set of type stubs knows only one interpreter's modules.
+    os: Any
+    select: Any
+else:
+    import os
+    import select
+
 _READ, _WRITE = 1, 4
 # A frame, its checksum, and what stuffing adds.
-_MAX_STUFFED = 1200 + 4 + 5
+_MAX_STUFFED = MAX_FRAME + 4 + 5
 _MAX_UNSENT = 2 * (_MAX_STUFFED + 2)
 # A UART's write waits for room in its buffer. This much fits once it polls writable.
 _CHUNK = 32
-_BLIND_MS = 10
+# How often a port is read that cannot wake the system.
+_POLL_MS = 10
 
 
 def stuff(data: bytes) -> bytes:
@@ -34,7 +43,7 @@ def stuff(data: bytes) -> bytes:
 
 
 def unstuff(stuffed: bytes) -> bytes:
-    """Nothing if it is cut short."""
+    """The reverse of `stuff`. Empty if `stuffed` is cut short."""
     data, at = bytearray(), 0
     while at < len(stuffed):
         code = stuffed[at]
@@ -73,26 +82,26 @@ class UartTransport(Transport):
         else:
             self._port = _LaptopPort(self._uart)
         self._is_open = True
-        self._listen()
+        self._watch_port()
         if not self._port.can_be_polled:
-            self._look()
+            self._wake_regularly()
 
     def close(self) -> None:
         self._is_open = False
-        self._listen()
+        self._watch_port()
 
     def resolve(self, address: str) -> str:
         return "uart"
 
     def send(self, address: str, frame: bytes) -> None:
-        # The zero in front parts the frame from any noise before it.
+        # The zero in front separates the frame from any noise before it.
         stuffed = b"\0" + stuff(frame + struct.pack(">I", crc32(frame))) + b"\0"
         if self._is_open and len(self._unsent) + len(stuffed) <= _MAX_UNSENT:
             self._unsent += stuffed
             self._exchange(False)
 
     def receive(self) -> "tuple[bytes, str] | None":
-        # Enough reads for a whole frame, and few enough for endless noise to yield.
+        # Enough reads for a whole frame, and few enough that endless noise cannot block.
         for _ in range(8):
             self._received = self._received.lstrip(b"\0")
             end = self._received.find(b"\0")
@@ -100,15 +109,15 @@ class UartTransport(Transport):
                 data = unstuff(self._received[:end])
                 self._received = self._received[end:]
                 frame = data[:-4]
-                is_sound = data[-4:] == struct.pack(">I", crc32(frame))
-                return frame if is_sound else b"", "uart"
+                is_intact = data[-4:] == struct.pack(">I", crc32(frame))
+                return frame if is_intact else b"", "uart"
             if len(self._received) > _MAX_STUFFED:
                 self._received = b""
                 return b"", "uart"  # Which is counted as garbage.
             if not self._is_open or not self._exchange(True):
                 break
         if b"\0" in self._received:
-            self.system._interrupted = True  # The last read may have ended a frame.
+            self.system.notify()  # The last read may have ended a frame.
         return None
 
     def _exchange(self, read: bool) -> bool:
@@ -127,18 +136,18 @@ class UartTransport(Transport):
             # An unplugged port is always ready, and would keep the system awake.
             self._is_open = False
             self.system.toolbox.log("the serial port is lost: %r" % error)
-        self._listen()
+        self._watch_port()
         return bool(data)
 
-    def _listen(self) -> None:
+    def _watch_port(self) -> None:
         events = _READ | (_WRITE if self._unsent else 0) if self._is_open else 0
         if events != self._events and self._port.can_be_polled:
             self._events = events
             self.system.toolbox._wake_for(self._uart, events)
 
-    def _look(self) -> None:
+    def _wake_regularly(self) -> None:
         if self._is_open and not self.system.is_finished:
-            self.system.scheduler.after(_BLIND_MS, UartTransport._look, self)
+            self.system.scheduler.after(_POLL_MS, UartTransport._wake_regularly, self)
 
 
 class _BoardPort:
@@ -148,7 +157,7 @@ class _BoardPort:
 
     def __init__(self, uart: "Any") -> None:
         self._uart = uart
-        self._poller = __import__("select").poll()
+        self._poller = select.poll()
         self._poller.register(uart, _READ | _WRITE)
 
     def read(self) -> bytes:
@@ -177,10 +186,9 @@ class _BoardPort:
 class _LaptopPort:
     def __init__(self, port: "Any") -> None:
         self._port = port
-        self._os: Any = __import__("os")
         try:
             self._number = port.fileno()
-            self._os.set_blocking(self._number, False)
+            os.set_blocking(self._number, False)
             self.can_be_polled = True
         except (OSError, AttributeError):  # As on Windows.
             self.can_be_polled = False
@@ -191,7 +199,7 @@ class _LaptopPort:
     def write(self, data: bytes) -> int:
         try:
             if self.can_be_polled:  # pyserial's own write would wait for room.
-                return int(self._os.write(self._number, data))
+                return int(os.write(self._number, data))
             return int(self._port.write(data) or 0)
         except BlockingIOError:
             return 0

@@ -1,8 +1,8 @@
 """Frames as UDP datagrams, over IPv4."""
 
-import select
+from collections import namedtuple
 
-from perdure.remote.contracts import RemoteError, Transport
+from perdure.remote.transport import RemoteError, Transport
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
@@ -10,12 +10,26 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
     from perdure.actor.system import ActorSystem
-    from perdure.remote.names import Names
 
-# Each set of type stubs knows only one interpreter's sockets.
-socket: "Any" = __import__("socket")
+    # Each set of type stubs knows only one interpreter's modules.
+    select: Any
+    socket: Any
+else:
+    import select
+    import socket
+
+const = int  # MicroPython's compiler inlines these, so that they take no heap.
+# A byte more than a frame can have, so that a longer datagram is not cut to fit.
+_READ_BYTES = const(1201)
+_SMALL_READ_BYTES = const(256)
+_MAX_NAMES = const(32)
+_FIRST_PAUSE_MS = const(15_000)
+_LONGEST_PAUSE_MS = const(960_000)
+
 # The unix port has C's structures where boards and CPython have (host, port).
 _RAW_ADDRESSES = hasattr(socket, "sockaddr")
+# What a name led to, or None; when to look it up again; how long to pause after that.
+_Lookup = namedtuple("_Lookup", ("address", "due_ms", "pause_ms"))
 
 
 class UdpTransport(Transport):
@@ -24,24 +38,24 @@ class UdpTransport(Transport):
     A host's name is looked up only while `link_up()` is true.
     """
 
-    _names: "Names | None" = None
-    # The latest peer's address, as text and as the socket has it.
-    _last: "tuple[str, Any]" = ("", None)
-
     def __init__(
         self, host: str, port: int, link_up: "Callable[[], object] | None" = None
     ) -> None:
         if type(port) is not int or not (1 if MICROPYTHON else 0) <= port < 65536:
             raise ValueError("a port is a number from 1 to 65535, not %r" % (port,))
         self.address = "%s:%d" % (host, port)
-        self.link_up = link_up
+        self._link_up = link_up or _radio_is_up
+        self._lookups: dict[str, _Lookup] = {}
+        # The latest peer's address, as text and as the socket has it.
+        self._last_address = ""
+        self._last_native: Any = None
 
     def open(self, system: "ActorSystem") -> None:
-        self.system = system
+        self._system = system
         host, port = self.address.rsplit(":", 1)
         sock = self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         try:
-            own = socket.getaddrinfo(host, int(port), socket.AF_INET)[0][-1]
+            own = _native(host, int(port))
             sock.bind(own)
         except OSError as error:
             sock.close()
@@ -50,14 +64,14 @@ class UdpTransport(Transport):
                 "machine (%s)" % (self.address, error)
             )
         sock.setblocking(False)
-        self.address = spell(own if MICROPYTHON else sock.getsockname())
+        self.address = _as_text(own if MICROPYTHON else sock.getsockname())
         if MICROPYTHON:
-            self._poller: Any = select.poll()
+            self._poller = select.poll()
             self._poller.register(sock, select.POLLIN)
         system.toolbox._wake_for(sock, 1)
 
     def close(self) -> None:
-        self.system.toolbox._wake_for(self._socket, 0)
+        self._system.toolbox._wake_for(self._socket, 0)
         self._socket.close()
 
     def resolve(self, address: str) -> "str | None":
@@ -67,25 +81,18 @@ class UdpTransport(Transport):
             if not host or not 0 < port < 65536:
                 raise ValueError
             if not host.strip("0123456789."):
-                return (
-                    "%d.%d.%d.%d" % tuple(bytes(map(int, host.split("."))))
-                    + ":%d" % port
-                )
+                return _dotted(bytes(map(int, host.split("."))), port)
         except (ValueError, TypeError):
             raise RemoteError("%r is not an address like '10.0.0.7:4001'" % address)
-        from perdure.remote.names import Names
-
-        self._names = self._names or Names(self.system, self.link_up)
-        return self._names.resolve(host, port)
+        return self._look_up(address, host, port)
 
     def send(self, address: str, frame: bytes) -> None:
-        if address != self._last[0]:
-            host, port = address.split(":")
-            native = host, int(port)
-            if _RAW_ADDRESSES:
-                native = socket.getaddrinfo(*native)[0][-1]
-            self._last = address, native
-        self._socket.sendto(frame, self._last[1])
+        if address != self._last_address:
+            host, digits = address.split(":")
+            port = int(digits)
+            self._last_native = _native(host, port) if _RAW_ADDRESSES else (host, port)
+            self._last_address = address
+        self._socket.sendto(frame, self._last_native)
 
     def receive(self) -> "tuple[bytes, str] | None":
         if MICROPYTHON:
@@ -95,22 +102,62 @@ class UdpTransport(Transport):
             else:
                 return None
         try:
-            # A byte more than a frame can have, so that a longer one shows.
-            frame, native = self._socket.recvfrom(1201)
+            frame, native = self._socket.recvfrom(_READ_BYTES)
         except OSError:
             return None
         except MemoryError:
             # A fragmented heap still has room for a small frame. A large one is lost.
-            frame, native = self._socket.recvfrom(256)
-            if len(frame) == 256:
+            frame, native = self._socket.recvfrom(_SMALL_READ_BYTES)
+            if len(frame) == _SMALL_READ_BYTES:
                 raise
-        if native != self._last[1]:
-            self._last = spell(native), native
-        return frame, self._last[0]
+        if native != self._last_native:
+            self._last_address, self._last_native = _as_text(native), native
+        return frame, self._last_address
+
+    def _look_up(self, name: str, host: str, port: int) -> "str | None":
+        """A look-up stalls the whole board. So an answer is kept for as long as a peer
+        is there, and otherwise the name is looked up at intervals that double."""
+        toolbox, lookups = self._system.toolbox, self._lookups
+        address: str | None
+        address, due_ms, pause_ms = lookups.get(name, (None, 0, _FIRST_PAUSE_MS))
+        if address and self._system.remoting.is_connected(address):
+            lookups[name] = _Lookup(address, due_ms, _FIRST_PAUSE_MS)
+            return address
+        if toolbox.now_ms() < due_ms or not self._link_up():
+            return address
+        try:
+            address = _as_text(_native(host, port))
+        except (OSError, UnicodeError, IndexError) as error:
+            toolbox.log("cannot look up the host %r: %r" % (host, error))
+        if name not in lookups and len(lookups) == _MAX_NAMES:
+            lookups.popitem()
+        longer_ms = min(2 * pause_ms, _LONGEST_PAUSE_MS)
+        lookups[name] = _Lookup(address, toolbox.now_ms() + pause_ms, longer_ms)
+        return address
 
 
-def spell(native: "Any") -> str:
+def _native(host: str, port: int) -> "Any":
+    """The address in the form that this interpreter's sockets take."""
+    return socket.getaddrinfo(host, port, socket.AF_INET)[0][-1]
+
+
+def _as_text(native: "Any") -> str:
     if _RAW_ADDRESSES:
-        _, host, port = socket.sockaddr(native)
-        return "%d.%d.%d.%d:%d" % (tuple(host) + (port,))
-    return "%s:%d" % (native[0], native[1])
+        _, octets, port = socket.sockaddr(native)
+        return _dotted(octets, port)
+    host, port = native
+    return "%s:%d" % (host, port)
+
+
+def _dotted(octets: bytes, port: int) -> str:
+    return "%d.%d.%d.%d:%d" % (tuple(octets) + (port,))
+
+
+def _radio_is_up() -> bool:
+    try:
+        import network  # type: ignore[import-not-found,unused-ignore]
+
+        radio: Any = network
+        return bool(radio.WLAN(radio.STA_IF).isconnected())
+    except (ImportError, AttributeError):
+        return True  # There is no radio to ask.

@@ -77,8 +77,7 @@ class SimulatedNetwork:
             transport = self._transports.get(destination)
             if transport and len(transport._inbox) < transport.queue_size:
                 transport._inbox.append((frame, source))
-                transport.system._interrupted = True
-                transport.system._wake()
+                transport.system.notify()
                 if transport not in reached:
                     reached.append(transport)
         return reached

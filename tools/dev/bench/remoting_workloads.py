@@ -55,27 +55,25 @@ class Bare:
     """A blocking socket that signs and checks what it passes, as remoting does."""
 
     def __init__(self) -> None:
-        from perdure.remote import frames
+        from perdure.remote.frames import Signer
 
-        self._sign, self._check = frames.hmac, frames.is_genuine
-        self._pads = frames.frame_key(KEY, "")
+        self._signer = Signer([KEY], "")
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self.port = on_a_free_port(lambda port: self._socket.bind(native(port)))[0]
 
     def serve(self) -> None:
-        sock, pads, sign, check = self._socket, self._pads, self._sign, self._check
+        sock, sign, check = self._socket, self._signer.sign, self._signer.is_genuine
         for _ in range(TRIPS):
             frame, address = sock.recvfrom(1201)
-            assert check(pads, frame)
-            content = frame[:-16]
-            sock.sendto(content + sign(pads, content)[:16], address)
+            assert check(frame)
+            sock.sendto(sign(frame[:-16]), address)
 
     def ask(self, address: "Any") -> None:
-        sock, pads, sign, check = self._socket, self._pads, self._sign, self._check
+        sock, sign, check = self._socket, self._signer.sign, self._signer.is_genuine
         content = bytes(78)  # Between a request's frame and its reply's.
         for _ in range(TRIPS):
-            sock.sendto(content + sign(pads, content)[:16], address)
-            assert check(pads, sock.recvfrom(1201)[0])
+            sock.sendto(sign(content), address)
+            assert check(sock.recvfrom(1201)[0])
 
 
 def native(port: int) -> "Any":
@@ -183,9 +181,7 @@ def heap() -> None:
             break
     for title, names in (
         ("remoting over UDP", "RemoteExtensionId udp"),
-        ("refs", "refs"),
-        ("watching them", "watch"),
-        ("host names", "names"),
+        ("refs, and watching them", "refs"),
         ("UART", "uart"),
     ):
         before = used()
@@ -197,16 +193,16 @@ def heap() -> None:
 
     systems = ActorSystem(), ActorSystem()
     near, far = [with_remoting(system)[1] for system in systems]
-    far._serve("echo", lambda *got: far._send(got[2], "sink", got[0]))
+    far.serve("echo", lambda message, address: far.send(address, "sink", message))
     replies: list[object] = []
-    near._serve("sink", lambda *got: replies.append(got[0]))
-    near._send(far.address, "echo", 1)
-    while not replies or far._links[near.address].queue:
+    near.serve("sink", lambda message, _: replies.append(message))
+    near.send(far.address, "echo", 1)
+    while not replies or far.queued_bytes():
         for system in systems:
             system.run_for(1)
     before = used()
-    far.transport._last = "", None
-    far._links.clear()
+    far.transport._last_address, far.transport._last_native = "", None
+    far.links.clear()
     print("A peer: %d bytes" % (before - used()))
 
 
