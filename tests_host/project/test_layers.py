@@ -1,102 +1,146 @@
-"""Imports point one way, and the core gets the outside world handed to it."""
+"""Imports point one way, packages use only what others offer by name, and the core
+gets the outside world handed to it."""
 
 import ast
+import graphlib
 import os
 import subprocess
 
 import pytest
 
-import perdure
 from support.board_scripts import ROOT
-
-LIBRARY = ROOT / "lib/perdure"
-# "base" is the modules directly in the package: futures, the toolbox and the codec.
-BELOW = {
-    "base": set(),
-    "actor": {"base"},
-    "persistence": {"base", "actor"},
-    "flash": {"base", "actor", "persistence"},
-    "remote": {"base", "actor"},
-    "cluster": {"base", "actor", "remote"},
-}
-ON_TOP = {"nats", "mqtt", "device", "testkit"}
-# Neither of these tells the time, or reaches a file, a socket or a random source.
-PURE_MODULES = set(
-    "array binascii collections errno gc hashlib heapq json math micropython perdure"
-    " struct sys typing".split()
+from support.library_source import (
+    LIBRARY,
+    TOOLS,
+    foreign_private_names,
+    imports,
+    imports_by_string,
+    package_of,
 )
-EXPORTED_FROM = {
-    name: export.split()[0].lstrip("*")
-    for export in perdure._EXPORTS
-    for name in export.split()[1:]
+
+BELOW = {
+    "root": set(),
+    "flash log": {"root"},
+    "actor": {"root"},
+    "persistence": {"root", "actor"},
+    "flash stores": {"root", "flash log", "actor", "persistence"},
+    "remote": {"root", "actor"},
+    "cluster": {"root", "actor", "remote"},
+    "mqtt": {"root", "actor"},
 }
+ON_TOP = {"nats", "device", "testkit"}
+FLASH_STORES = {f"perdure.flash.{name}" for name in ("store", "journal", "snapshots")}
+PURE_LAYERS = ("actor", "persistence", "flash log", "flash stores", "cluster")
+# None of these tells the time, or reaches a file, a socket or a random source.
+PURE_MODULES = set(
+    "array binascii builtins collections errno gc hashlib heapq json math micropython"
+    " perdure struct sys typing".split()
+)
+# It looks private, but the manual tells the authors of transports to call it.
+DOCUMENTED = {"_wake_for"}
 
 
 def layer_of(module):
-    package, _, rest = module.partition(".")
-    first = rest.partition(".")[0]
-    first = EXPORTED_FROM.get(first, first).partition(".")[0]
-    if package == "perdure":
-        return first if first in BELOW or first in ON_TOP else "base"
-    return "tools" if package in ("perdure_tools", "dev") else None
-
-
-def imports(module, source):
-    """What `source` imports at any depth, also by a call or through `perdure.name`."""
-    for node in ast.walk(ast.parse(source)):
-        match node:
-            case ast.Import(names=names):
-                yield from (alias.name for alias in names)
-            case ast.ImportFrom(module=start, names=names, level=level):
-                parts = module.split(".")[:-level] + ([start] if start else [])
-                yield from (".".join([*parts, alias.name]) for alias in names)
-            case ast.Call(func=ast.Name("__import__"), args=[ast.Constant(name), *_]):
-                yield name
-            case ast.Attribute(value=ast.Name("perdure"), attr=name):
-                yield f"perdure.{name}"
+    package = package_of(module)
+    if package == "flash":
+        return "flash stores" if module in FLASH_STORES else "flash log"
+    return package
 
 
 def upward_imports(module, source):
     own = layer_of(module)
     allowed = {None, own, *BELOW.get(own, {*BELOW, *ON_TOP})}
-    return [name for name in imports(module, source) if layer_of(name) not in allowed]
+    # A package's own file only names what it offers, for type checkers.
+    is_package = any(name.startswith(module + ".") for name in LIBRARY)
+    found = imports(module, source, with_types=not is_package)
+    return [name for name in found if layer_of(name) not in allowed]
 
 
 def outside_world(module, source):
-    found = [
-        name
-        for name in imports(module, source)
-        if name.partition(".")[0] not in PURE_MODULES and name != "builtins.len"
-    ]
+    found = [n for n in imports(module, source) if n.split(".")[0] not in PURE_MODULES]
     nodes = ast.walk(ast.parse(source))
     return found + [n.id for n in nodes if isinstance(n, ast.Name) and n.id == "open"]
 
 
-def sources():
-    return {
-        ".".join(path.relative_to(LIBRARY.parent).with_suffix("").parts): (
-            path.read_bytes()
-        )
-        for path in sorted(LIBRARY.rglob("*.py"))
+def import_cycle(sources):
+    graph = {
+        module: set(imports(module, source, with_types=False)) - {module}
+        for module, source in sources.items()
     }
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
 
 
 def test_every_package_has_a_place_among_the_layers():
-    packages = {path.parent.name for path in LIBRARY.glob("*/__init__.py")}
-    assert {"actor", "persistence", "flash"} <= packages <= {*BELOW, *ON_TOP}
+    assert set(map(layer_of, LIBRARY)) == {*BELOW, *ON_TOP}
+
+
+def test_the_library_has_no_import_cycle():
+    assert import_cycle(LIBRARY) is None
+
+
+def test_a_cycle_is_seen_inside_a_function_but_not_in_types():
+    first = {"perdure.a": "from perdure.b import B"}
+    hidden = "def later():\n    from perdure.a import A"
+    for_types = "if TYPE_CHECKING:\n    from perdure.a import A"
+    assert set(import_cycle(first | {"perdure.b": hidden})) == {*first, "perdure.b"}
+    assert import_cycle(first | {"perdure.b": for_types}) is None
+
+
+def test_only_the_lazy_loader_imports_by_string():
+    found = {name: imports_by_string(source) for name, source in LIBRARY.items()}
+    assert [name for name, lines in found.items() if lines] == ["perdure._lazy"]
+
+
+def test_an_import_by_string_is_seen_outside_a_packages_getattr():
+    loader = "from perdure._lazy import load\ndef %s(name):\n    return load(name)"
+    assert imports_by_string("__import__('perdure.' + name)") == [1]
+    assert imports_by_string(loader % "part") == [3]
+    assert imports_by_string(loader % "__getattr__") == []
+
+
+def test_no_package_touches_a_private_name_of_another():
+    found = [
+        f"{module}: {name}"
+        for module, names in foreign_private_names(LIBRARY | TOOLS).items()
+        for name in names
+        if name not in DOCUMENTED
+    ]
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(ref): return ref._mailbox",
+        "def f(ref): ref._mailbox = []",
+        "def f(ref): return hasattr(ref, '_mailbox')",
+        "from perdure.actor.cell import _mailbox",
+        "from perdure.actor.cell import Cell\nclass A(Cell):\n def _mailbox(self): ...",
+        "from perdure.actor.cell import Cell\nclass A(Cell):\n def f(self): self._mailbox = 1",
+    ],
+)
+def test_the_use_of_a_private_name_is_seen_in_each_of_its_forms(source):
+    cell = {"perdure.actor.cell": LIBRARY["perdure.actor.cell"]}
+    outside, inside = {"perdure.remote.x": source}, {"perdure.actor.x": source}
+    assert foreign_private_names(cell | outside) == {"perdure.remote.x": ["_mailbox"]}
+    assert foreign_private_names(cell | inside) == {}
 
 
 def test_no_module_imports_from_a_layer_above_or_beside_it():
-    found = {name: upward_imports(name, text) for name, text in sources().items()}
+    found = {name: upward_imports(name, text) for name, text in LIBRARY.items()}
     assert {name: wrong for name, wrong in found.items() if wrong} == {}
 
 
 def test_the_core_touches_no_clock_socket_file_or_random_source():
     found = {
         name: outside_world(name, text)
-        for name, text in sources().items()
-        if layer_of(name) in ("actor", "persistence", "flash", "cluster")
-        and not name.startswith("perdure.flash.regions.")
+        for name, text in LIBRARY.items()
+        if layer_of(name) in PURE_LAYERS
+        and not name.startswith("perdure.flash.regions")
     }
     assert "perdure.flash.log" in found
     assert {name: wrong for name, wrong in found.items() if wrong} == {}
@@ -143,8 +187,8 @@ def loaded_by(interpreter, modules):
 def test_importing_a_whole_layer_loads_nothing_above_it(interpreter):
     for layer, below in BELOW.items():
         modules = [
-            name.removesuffix(".__init__")
-            for name in sources()
+            name
+            for name in LIBRARY
             # Some regions need a board's modules.
             if layer_of(name) == layer
             and (interpreter.is_micropython or ".regions." not in name)
