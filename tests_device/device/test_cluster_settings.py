@@ -23,7 +23,7 @@ def refusal(*arguments, **more):
         read(*arguments, **more)
     message = str(caught.error)
     assert KEY not in message and "\n" not in message
-    return message[message.index("/perdure.") + 1 :]
+    return message[message.index("/perdure.") + 1 : message.index(". `perdure ")]
 
 
 def farm(**rest):
@@ -53,18 +53,18 @@ def test_every_cluster_setting_is_read():
 
 def test_the_keys_are_hidden_from_logs_and_reprs():
     settings = read(farm(), {"key": KEY, "second_key": KEY + " and more"})
-    assert settings._hidden == (KEY + " and more", KEY)
+    assert settings.secret_texts == (KEY + " and more", KEY)
     assert repr(settings.cluster) == "<ClusterSettings>"
 
 
 def test_a_key_that_is_missing_short_or_in_the_wrong_file_is_refused():
     assert '"cluster.key" is missing. Put {"cluster": {"key"' in refusal(farm(), None)
     assert refusal(farm(), KEY[:15]) == (
-        'perdure.secrets.json, line 1: "cluster.key" must be text of 16 to 256 bytes'
+        'perdure.secrets.json: "cluster.key" must be text of 16 to 256 bytes'
     )
     for secrets in None, KEY:
         assert refusal(farm(key=KEY), secrets) == (
-            'perdure.json, line 1: "cluster.key" belongs in perdure.secrets.json, to '
+            'perdure.json: "cluster.key" belongs in perdure.secrets.json, to '
             "keep it out of git"
         )
 
@@ -83,5 +83,5 @@ def test_settings_that_do_not_fit_together_are_refused():
     assert refusal(farm(uart=0, port=1)).endswith('port" has no use with "uart"')
     assert refusal(farm(tx=4)).endswith('"cluster.tx" has no use without "uart"')
     assert "must be 12000 or more" in refusal(farm(gossip_interval_ms=4000))
-    assert refusal(farm(seed=[])).endswith('unknown key "seed"; did you mean "seeds"?')
+    assert refusal(farm(seed=[])).endswith('unknown key "seed"')
     assert read(farm(client=True, uart=1), node_name=None).cluster.client

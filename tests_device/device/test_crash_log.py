@@ -1,8 +1,7 @@
 import os
 
 from perdure import Actor, ActorSystem
-from perdure.device.crashes import FILE_NAME, CrashLog, parse
-from perdure.device.toolbox import DeviceToolbox
+from perdure.device.crashes import FILE_NAME, CrashLog, DeviceToolbox, parse
 from support.checks import temporary_folder
 
 HOUR_MS = 3_600_000
@@ -79,14 +78,14 @@ def test_a_crash_with_no_heap_to_record_it_is_recorded_after_the_restart():
         def receive(self, message):
             raise MemoryError("the heap is full")
 
-    def no_heap():
-        del toolbox._crash_log
+    def no_heap(*crash):
+        del toolbox.crash_log.add
         raise MemoryError
 
     with temporary_folder() as folder:
         toolbox, ticks = DeviceToolbox(folder + "/", ()), [0]
-        toolbox.ticks_ms, toolbox._crash_log = lambda: ticks[0], no_heap
-        system = toolbox._system = ActorSystem(toolbox)
+        toolbox.ticks_ms, toolbox.crash_log.add = lambda: ticks[0], no_heap
+        system = toolbox.system = ActorSystem(toolbox)
         toolbox.now_ms()
         system.spawn(Hungry, "hungry").tell("eat")
         system.run_until_idle()

@@ -24,7 +24,7 @@ def refusal(*arguments, **more):
         read(*arguments, **more)
     message = str(caught.error)
     assert SECRET not in message
-    return message[message.index("line 1: ") + 8 :]
+    return message[message.index(".json: ") + 7 : message.index(". `perdure ")]
 
 
 def with_servers(**rest):
@@ -55,9 +55,9 @@ def test_every_nats_setting_is_read_and_the_secret_ones_are_hidden():
     }
     settings = read(given, {"password": SECRET})
     assert {key: getattr(settings.nats, key) for key in given} == given
-    assert (settings.nats.password, settings._hidden) == (SECRET, (SECRET,))
+    assert (settings.nats.password, settings.secret_texts) == (SECRET, (SECRET,))
     assert repr(settings.nats) == "<NatsSettings>"
-    assert read(with_servers(), {"token": SECRET})._hidden == (SECRET,)
+    assert read(with_servers(), {"token": SECRET}).secret_texts == (SECRET,)
 
 
 def test_a_secret_in_the_public_file_or_in_an_address_is_refused():
@@ -84,7 +84,7 @@ def test_a_wrong_value_is_refused_by_name():
         given = with_servers()
         given[key] = value
         assert refusal(given).startswith('"nats.%s" must be' % key)
-    assert 'did you mean "servers"' in refusal({"server": SERVERS})
+    assert refusal({"server": SERVERS}) == 'unknown key "server"'
 
 
 def test_settings_that_do_not_go_together_are_refused():

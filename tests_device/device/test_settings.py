@@ -1,6 +1,10 @@
+import json
+
 from perdure.device.settings import SettingsError, load
+from perdure.toolbox import MICROPYTHON
 from support.checks import raises, temporary_folder
 
+ADVICE = ". `perdure %s` shows the line." % ("doctor" if MICROPYTHON else "run")
 FULL = """{
   "board": "pico_w",
   "journal_kib": 128,
@@ -22,11 +26,11 @@ def read(text, secrets=None):
 
 
 def refusal(text, secrets=None):
-    """The message, less the temporary folder."""
+    """The message, less the temporary folder and the advice."""
     with raises(SettingsError) as caught:
         read(text, secrets)
     message = str(caught.error)
-    return message[message.index("/perdure.") + 1 :]
+    return message[message.index("/perdure.") + 1 :].replace(ADVICE, "")
 
 
 def assert_is_full(settings):
@@ -49,82 +53,107 @@ def test_what_is_left_out_or_null_has_its_default():
         assert settings.app == {}
 
 
-def test_files_from_windows_and_old_macs_read_the_same():
+def test_a_byte_order_mark_and_any_line_ending_read_the_same():
     assert_is_full(read(b"\xef\xbb\xbf" + FULL.replace("\n", "\r\n").encode()))
     assert_is_full(read(FULL.replace("\n", "\r")))
+
+
+def test_utf16_reads_the_same_on_cpython_and_is_named_on_micropython():
     units = [0xFEFF]
     for letter in FULL:
         units += [0xD83C, 0xDF27] if letter == "🌧" else [ord(letter)]
     for order in "little", "big":
-        assert_is_full(read(b"".join(unit.to_bytes(2, order) for unit in units)))
+        data = b"".join(unit.to_bytes(2, order) for unit in units)
+        if MICROPYTHON:
+            assert refusal(data) == "perdure.json: this is not UTF-8"
+        else:
+            assert_is_full(read(data))
 
 
 def test_escapes_give_the_same_text_as_the_letters_themselves():
-    assert_is_full(read(FULL.replace("ü", "\\u00FC").replace("🌧", "\\ud83c\\udf27")))
+    assert_is_full(read(FULL.replace("ü", "\\u00FC")))
     assert read('{"app": {"a": "\\"\\\\\\/\\n"}}').app == {"a": '"\\/\n'}
+    assert read('{"app": {"a": "\\\\ud83c\\\\"}}').app == {"a": "\\ud83c\\"}
 
 
-def test_a_syntax_error_is_reported_with_its_line():
-    for third_line, reason in (
-        ('"a": 1,', "JSON allows no comma before }"),
-        ('"a": 1 "b": 2', "expected a comma or }"),
-        ('"a" 1', "expected a colon after the key"),
-        ("a: 1", "expected a key in double quotes"),
-        ("'a': 1", 'the only quotation mark in JSON is "'),
-        ("“a”: 1", 'the only quotation mark in JSON is "'),
-        ("// note", "JSON has no comments"),
-        ('"a": "open', "a string lacks its closing double quote"),
-        ('"a": "C:\\Users"', "a backslash in a string must be written as \\\\"),
-        ('"a": "\\ud83c"', "only half of a character"),
-        ('"a": "\t"', "a tab or another control character"),
-        ('"a": [1 2]', "expected a comma or ]"),
-        ('"a": 1, "a": 2', '"a" is given twice'),
-        ('"a": [[[[[1]]]]]', "nested more than 6 deep"),
-        ('"a": ' + "9" * 41, "a number has over 40 digits"),
+def test_an_escaped_emoji_is_read_on_cpython_and_never_split_on_micropython():
+    text = FULL.replace("🌧", "\\ud83c\\uDF27")
+    if MICROPYTHON:
+        assert "an emoji written as \\u escapes" in refusal(text)
+    else:
+        assert_is_full(read(text))
+    assert refusal('{"app": {"a": "\\ud83c"}}').startswith("perdure.json: ")
+
+
+def test_text_that_micropythons_json_would_misread_is_refused():
+    for members in (
+        '"a": 8,000',
+        '"a": 1,5, "b": 2',
+        '"a": [1 000]',
+        '"a": [1true]',
+        '"a": [1,,2]',
+        '"a": 1,',
+        '"a":',
+        '"a": , "b": 2',
+        '"a": 1 "b": 2',
+        '"a", "b": "c": "d"',
+        '"a" 1',
+        "1: 2",
+        '"a": [1}',
+        '"a": ["b": 1]',
+        '"a": "open\n"',
+        '"a": "\t"',
+        '"a": "C:\\Users"',
+        '"a": "C:\\users"',
+        '"a": NaN',
+        '"a": -e2',
+        '"a": 1 // note',
+        "'a': 1",
     ):
-        for newline in "\n", "\r\n":
-            message = refusal(newline.join(("{", '"app": {', third_line, "}}")))
-            assert message.startswith("perdure.json, line 3: "), message
-            assert message.endswith(reason), message
+        message = refusal('{"app": {%s}}' % members)
+        assert message == "perdure.json: this is not valid JSON", members
 
 
-def test_words_that_are_not_json_are_refused():
-    for word in "True NaN 01 1. .5 +1 0x10 1e 1_000 - --1 1.2.3 nul é".split():
-        assert "line 1: expected text" in refusal('{"app": {"a": %s}}' % word), word
+def test_a_key_that_is_given_twice_is_refused():
+    for text in '{"board": "a", "board": "a"}', '{"app": {"a": [{"b": 1, "b": 2}]}}':
+        assert refusal(text) == "perdure.json: a key is given twice"
+
+
+def test_punctuation_in_strings_and_empty_containers_are_read():
+    app = {'":,{[': ["]}", {}, [], [[1, -2], {"k": None}], "", 'v\\"'], "": False}
+    assert read(json.dumps({"app": app})).app == app
 
 
 def test_a_file_that_was_cut_short_is_never_accepted():
-    data = FULL.encode().rstrip()
-    for length in range(0, len(data), 3):
-        assert ", line " in refusal(data[:length])
+    for data in FULL.encode().rstrip(), b'{"watchdog_ms": 80000}':
+        for length in range(len(data)):
+            assert refusal(data[:length]).startswith("perdure.json: this is not ")
+
+
+def test_values_nested_too_deep_for_the_stack_are_refused():
+    text = '{"app": {"a": %s}}' % ("[" * 4000 + "]" * 4000)
+    assert refusal(text) == "perdure.json: this is not valid JSON"
 
 
 def test_another_encoding_is_refused_and_not_guessed():
-    for wrong in b"K\xfcche", b"Caf\xe9", b"\xc0\xaf", b"\xed\xa0\x80":
-        assert refusal(b'{\n"node_name": "' + wrong + b'"}') == (
-            "perdure.json, line 2: this is not UTF-8; save the file in that encoding"
-        )
+    for wrong in b"K\xfcche", b"Caf\xe9":
+        text = b'{\n"node_name": "' + wrong + b'"}'
+        assert refusal(text) == "perdure.json: this is not UTF-8"
 
 
-def test_a_misspelt_key_gets_a_suggestion():
-    for text, hint in (
-        ('{"jornal_kib": 64}', 'did you mean "journal_kib"?'),
-        ('{"WiFi": {}}', 'did you mean "wifi"?'),
-        ('{"watchdog": 8000}', 'did you mean "watchdog_ms"?'),
-        ('{"name": "a"}', 'did you mean "node_name"?'),
-        ('{"wifi": {"pasword": "a"}}', 'did you mean "password"?'),
-        ('{"ssid": "a"}', 'did you mean "ssid" inside "wifi"?'),
-        ('{"wifi.ssid": "a"}', 'did you mean "ssid" inside "wifi"?'),
-        ('{"wifi": {"board": "a"}}', 'did you mean "board" at the top level?'),
-        ('{"wifi": {"channel": 1}}', "the keys here are country, password, ssid"),
+def test_an_unknown_key_is_named_with_the_command_that_explains_it():
+    for text, key in (
+        ('{"jornal_kib": 64}', "jornal_kib"),
+        ('{"wifi.ssid": "a"}', "wifi.ssid"),
+        ('{"wifi": {"board": null}}', "board"),
+        ('{"secret_texts": []}', "secret_texts"),
     ):
-        assert refusal(text).endswith(hint), refusal(text)
+        with raises(SettingsError, '/perdure.json: unknown key "%s"' % key + ADVICE):
+            read(text)
 
 
-def test_the_first_mistake_in_the_file_is_the_one_reported():
-    assert refusal('{\n"bord": 1,\n"aap": 2,\n"zzz": 3}') == (
-        'perdure.json, line 2: unknown key "bord"; did you mean "board"?'
-    )
+def test_a_country_may_be_in_lower_case():
+    assert_is_full(read(FULL.replace('"DE"', '"de"')))
 
 
 def test_a_wrong_value_is_refused_with_what_is_expected():
@@ -138,9 +167,11 @@ def test_a_wrong_value_is_refused_with_what_is_expected():
     ):
         for value in values:
             message = refusal('{\n"%s": %s}' % (key, value))
-            assert 'line 2: "%s" must be ' % key in message, message
-    assert '"wifi.country" must be' in refusal('{"wifi": {"country": "de"}}')
-    assert refusal('{"wifi": {}}').endswith('line 1: "wifi" lacks its "ssid"')
+            assert message.startswith('perdure.json: "%s" must be ' % key), message
+    for country in "D", "DEU", "ü", "49":
+        text = '{"wifi": {"ssid": "a", "country": "%s"}}' % country
+        assert '"wifi.country" must be' in refusal(text)
+    assert refusal('{"wifi": {}}') == 'perdure.json: "wifi" lacks its "ssid"'
     assert refusal("[]").endswith("the settings must be one object, {...}")
 
 
@@ -169,7 +200,7 @@ def test_a_password_in_the_main_file_works_and_is_flagged():
 def test_no_error_quotes_a_password():
     for value in "hunter22", '"hunter22', '"hunter22\\q"', '["hunter22"]', "'hunter22'":
         message = refusal("{}", '{"wifi": {"password": %s}}' % value)
-        assert message.startswith("perdure.secrets.json, line 1: ")
+        assert message.startswith("perdure.secrets.json: ")
         assert "hunter" not in message
 
 
@@ -179,5 +210,5 @@ def test_control_characters_in_a_key_do_not_reach_the_terminal():
 
 def test_a_missing_empty_or_huge_file_is_refused():
     assert refusal(None) == "perdure.json does not exist"
-    assert "the file is empty" in refusal(" \n")
+    assert refusal(" \n") == "perdure.json: this is not valid JSON"
     assert refusal(b" " * 8191 + b"{}") == "perdure.json has over 8192 bytes"

@@ -92,7 +92,7 @@ def test_an_esp32_with_a_partition_uses_it_and_writes_no_file():
 
 
 def test_a_partition_raises_the_error_code_that_its_erase_returns():
-    from perdure.device.board import open_board_region
+    from perdure.device.storage import open_board_region
 
     with SimulatedBoard("esp32", partition_blocks=16) as board:
         region = open_board_region(None)
@@ -226,7 +226,7 @@ def test_after_a_shutdown_or_a_sleep_a_flipped_bit_in_the_newest_event_is_report
             board.go_back()
             system = boot()
             store_events((1, 2))
-            block = sys.modules["perdure.device"]._booted[1]._blocks[0]
+            block = sys.modules["perdure.device.startup"]._region._blocks[0]
             end(system)
             offset = read_file(FOLDER + "/000-of-016").index(payload(2))
             board.chip.flip_bit(block, offset)
@@ -330,9 +330,13 @@ def test_the_code_that_sets_a_region_up_does_not_stay_loaded():
     with SimulatedBoard("rp2") as board:
         board.make_journal()
         boot()
-        for name in ("device.board", "flash.regions.folder", "flash.regions.block_map"):
+        for name in (
+            "device.storage",
+            "flash.regions.folder",
+            "flash.regions.block_map",
+        ):
             assert "perdure." + name not in sys.modules
-        assert "perdure.device.booting" not in sys.modules
+        assert "perdure.device.ports" not in sys.modules
 
 
 def test_cuts_beside_ordinary_file_traffic_lose_no_event_and_harm_no_file():

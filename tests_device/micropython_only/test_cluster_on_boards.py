@@ -27,17 +27,17 @@ class Echo(Actor):
 def boot(on_a_wire=False):
     """UDP gives way to a simulated network, on which no seed answers."""
     write_file("/perdure.secrets.json", '{"cluster": {"key": "%s"}}' % KEY)
-    from perdure.device import clustering  # Anew, since each boot unloads it.
+    from perdure.device import network  # Anew, since each boot unloads it.
 
-    real = clustering._transport
+    real = network._udp_transport
     if not on_a_wire:
-        clustering._transport = lambda *_: SimulatedNetwork().transport(
+        network._udp_transport = lambda *_: SimulatedNetwork().transport(
             "192.0.2.7:4001"
         )
     try:
         return perdure.boot({"echo": Echo, "valve": Echo}, {"valve": lambda at: at})
     finally:
-        clustering._transport = real
+        network._udp_transport = real
 
 
 def ask(system, kind, message="hello"):

@@ -49,7 +49,7 @@ def test_boot_reads_the_settings_at_the_root_and_keeps_only_what_they_ask_for():
         settings = current_settings()
         assert (settings.node_name, settings.app) == ("Küche", {"pin": 4})
         assert settings.secrets["token"] == "t0ken"
-        assert "perdure.device.strict_json" not in sys.modules
+        assert "perdure.device.schema" not in sys.modules
         assert board.machine.due_ms is None and not board.radio.active()
 
 
@@ -57,7 +57,7 @@ def test_a_mistake_in_the_settings_is_reported_before_anything_is_written():
     with RunningBoard("esp32") as board:
         write_file("/perdure.json", '{\n"watchdog": 8000}')
         board.chip.reset_counters()
-        with raises(SettingsError, '/perdure.json, line 2: unknown key "watchdog"'):
+        with raises(SettingsError, '/perdure.json: unknown key "watchdog"'):
             perdure.boot()
         assert board.writes() == 0
 

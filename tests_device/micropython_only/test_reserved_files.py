@@ -4,7 +4,7 @@ import os
 import sys
 import vfs
 
-from perdure.device.board import open_board_region
+from perdure.device.storage import open_board_region
 from perdure.flash.regions.plain_files import PlainFiles
 from perdure.flash.regions.reserved import ReservedFiles
 from perdure.persistence import JournalError

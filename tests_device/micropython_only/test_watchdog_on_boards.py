@@ -184,14 +184,14 @@ def test_an_error_inside_boot_is_kept_and_tried_again_until_safe_mode():
 
 def test_boot_may_take_minutes_but_not_for_ever_and_ctrl_c_pauses_it():
     def boot_taking(minutes):
-        from perdure.device import placement
+        from perdure.device import storage
 
         def slowly(block_count):
-            placement.open_region = open_region
+            storage.open_board_region = open_region
             board.pass_time(minutes * MINUTE_MS)
             return open_region(block_count)
 
-        open_region, placement.open_region = placement.open_region, slowly
+        open_region, storage.open_board_region = storage.open_board_region, slowly
         perdure.boot()
 
     for port in PORTS:

@@ -26,20 +26,20 @@ def test_a_broker_is_enough():
 
 def test_the_password_is_hidden_and_belongs_in_the_secrets():
     kept = read(at_hub(user="u"), {"password": "sesame"})
-    assert (kept.mqtt.password, kept._hidden) == ("sesame", ("sesame",))
+    assert (kept.mqtt.password, kept.secret_texts) == ("sesame", ("sesame",))
     assert kept.exposed_secrets == () and "sesame" not in repr(kept.mqtt)
     exposed = read(at_hub(user="u", password="sesame"))
-    assert (exposed.exposed_secrets, exposed._hidden) == (
+    assert (exposed.exposed_secrets, exposed.secret_texts) == (
         ("mqtt.password",),
         ("sesame",),
     )
 
 
-def test_a_mistake_is_named_with_its_line():
+def test_a_mistake_is_named_with_its_file():
     for public, cause in (
         ("mqtt://hub", '"mqtt" must be an object'),
         ({}, 'lacks its "broker"'),
-        ({"brocker": "a"}, 'did you mean "broker"?'),
+        ({"brocker": "a"}, 'unknown key "brocker"'),
         ({"broker": "hub"}, 'such as "mqtt://'),
         ({"broker": "mqtt://"}, 'such as "mqtt://'),
         ({"broker": "mqtt://a b"}, 'such as "mqtt://'),
@@ -52,7 +52,7 @@ def test_a_mistake_is_named_with_its_line():
     ):
         with raises(SettingsError, cause) as caught:
             read(public)
-        assert "perdure.json, line 1: " in str(caught.error)
+        assert "perdure.json: " in str(caught.error)
         assert "sesame" not in str(caught.error)
     with raises(SettingsError, 'lacks a "client_id"'):
         read(at_hub(), node_name=None)

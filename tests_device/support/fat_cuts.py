@@ -7,7 +7,7 @@ import os
 import random
 import sys
 
-from perdure.device.board import open_board_region
+from perdure.device.storage import open_board_region
 from perdure.flash import FlashStore
 from perdure.testkit.nor_flash import MARGINAL_TEARS, TEARS, PowerCut
 from support.reserved_cuts import Model

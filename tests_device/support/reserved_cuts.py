@@ -8,7 +8,7 @@ import random
 import sys
 
 from perdure import PENDING
-from perdure.device.board import open_board_region
+from perdure.device.storage import open_board_region
 from perdure.flash import FlashStore
 from perdure.flash.regions.reserved import ReservedFiles
 from perdure.persistence import PersistentRepr

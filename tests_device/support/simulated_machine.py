@@ -7,17 +7,14 @@ and the Pico SDK's watchdog.c.
 import json
 import sys
 
-import perdure
-import perdure.device
-import perdure.persistence.extension
 from perdure import toolbox
+from perdure.device import reset_timer
 from support.simulated_ports import SimulatedBoard, read_file, write_file
 from support.simulated_radio import Radio
 
 _TICKS_MASK = 0x3FFF_FFFF
 _WATCHDOG_BASE = 0x4005_8000
 _ENABLE = 1 << 30
-_USERS_OF_TIME = ("reset_timer_rp2", "safe_mode")
 
 
 class Reset(BaseException):
@@ -172,6 +169,7 @@ class RunningBoard(SimulatedBoard):
         super().__enter__()
         self.make_journal()
         toolbox.time = toolbox._time = sys.modules["time"] = self.time
+        reset_timer._time = self.time
         toolbox.Toolbox.sleep = lambda _, ms, busy: busy() or self.pass_time(ms)
         toolbox.Toolbox.log = lambda _, text, error=None: self.printed.append(text)
         sys.modules["machine"] = self.machine
@@ -185,9 +183,7 @@ class RunningBoard(SimulatedBoard):
         toolbox._time = toolbox.time
         for name in "time", "machine", "network":
             sys.modules.pop(name, None)
-        for name in _USERS_OF_TIME:
-            if sys.modules.pop("perdure.device." + name, None):
-                delattr(perdure.device, name)
+        reset_timer._time, reset_timer._timer = reset_timer.time, None
         super().__exit__(*exception)
 
     def restart(self, cause="power"):
@@ -200,8 +196,7 @@ class RunningBoard(SimulatedBoard):
             if self.radio:
                 self.radio.was_off_at_reset = not self.radio.active()
                 self.radio.power_off()
-        if "perdure.device.reset_timer" in sys.modules:
-            sys.modules["perdure.device.reset_timer"]._timer = None
+        reset_timer._timer = None
 
     def pass_time(self, ms):
         """As in any Python code, soft timers run and Ctrl-C is raised meanwhile."""

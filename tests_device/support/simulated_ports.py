@@ -257,9 +257,9 @@ class SimulatedBoard:
                 pass
         for name in PORTS:
             sys.modules.pop(name, None)
-        if "perdure.device" in sys.modules:
-            device = sys.modules["perdure.device"]
-            device._booted = device._settings = None
+        if startup := sys.modules.get("perdure.device.startup"):
+            startup._system = startup._region = startup._store = None
+            startup._settings = None
         for _, path in vfs.mount():
             if path in ("/", "/perdure-state"):
                 vfs.umount(path)

@@ -9,6 +9,7 @@ import pytest
 
 import perdure
 import perdure.device
+from perdure.device import startup
 from perdure.persistence import PersistentActor
 from perdure.testkit.nor_flash import SimulatedFlash
 from perdure.toolbox import Toolbox
@@ -79,9 +80,9 @@ def board(monkeypatch, tmp_path):
     monkeypatch.setattr(time, "ticks_ms", board.ticks_ms, raising=False)
     monkeypatch.setattr(Toolbox, "sleep", board.sleep)
     monkeypatch.setattr(Toolbox, "log", lambda *arguments: None)
-    monkeypatch.setattr(perdure.device, "_booted", None)
-    folder = f"{tmp_path}/"
-    monkeypatch.setattr("perdure.device.placement.folders", lambda: (folder, folder))
+    for name in "_system", "_region", "_store":
+        monkeypatch.setattr(startup, name, None)
+    monkeypatch.setattr("perdure.device.storage.app_folder", lambda: f"{tmp_path}/")
     return board
 
 
@@ -95,7 +96,7 @@ def test_boot_neither_stalls_nor_fails_and_nothing_acknowledged_is_lost(board):
     struck = set()
     while True:
         board.region = SimulatedFlash(6)
-        Counter.acknowledged, perdure.device._booted = 0, None
+        Counter.acknowledged, startup._system, startup._region = 0, None, None
         system, closed = perdure.boot(), []
         system.on_shutdown(lambda closed=closed: closed.append(True))
         counter = system.spawn(Counter)

@@ -207,9 +207,9 @@ def test_an_app_without_settings_loads_nothing_optional(python, app):
     loaded = {
         name.split(".")[-1] for name in run(python, "-c", program, cwd=app).split()
     }
-    set_up = {"booting", "laptop", "placement", "ports"}
+    set_up = {"storage", "ports"}
     # A crash may come when the heap has no room for the code that keeps it.
-    always = {"3", "toolbox", "clock", "crashes", "tracebacks"}
+    always = {"3", "startup", "settings", "errors", "clock", "crashes"}
     assert loaded <= always | (set_up if python == sys.executable else set())
 
 

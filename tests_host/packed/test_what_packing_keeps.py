@@ -43,7 +43,7 @@ def test_the_manual_and_the_examples_use_no_attribute_that_is_respelled(packed):
 def test_every_module_loads_and_every_public_name_is_there(packed, printed):
     modules = {name: list(m.exports) for name, m in packed.library.modules.items()}
     assert "ActorSystem" in modules["perdure"]
-    del modules["perdure.device.reset_timer_rp2"]
+    del modules["perdure.device.reset_timer"]
     code = f"""
         for module, names in sorted({modules}.items()):
             found = __import__(module, None, None, ["__name__"])

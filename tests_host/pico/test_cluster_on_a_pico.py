@@ -8,7 +8,7 @@ from pico_uart import serial_line
 
 from dev.loopback import FARM, write_app
 from perdure import Actor, ActorSystem
-from perdure.device.clustering import join
+from perdure.device.network import join_cluster
 from perdure.device.settings import Settings
 from perdure.toolbox import Toolbox
 from perdure_tools.cluster.client import Client, client_settings
@@ -28,7 +28,7 @@ def client_at(pico, port, app):
     system, settings = ActorSystem(toolbox), Settings()
     settings.cluster = client_settings(app, None, [], port.port)
     settings.cluster.key = KEY
-    join(system, settings)
+    join_cluster(system, settings)
     return Client(system, timeout_s=30)
 
 

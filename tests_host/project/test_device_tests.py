@@ -39,7 +39,7 @@ def test_failures_are_reported_and_no_test_reaches_the_boards_journal(run_on_a_b
             "test_d.py": "from support import simulated_ports\ndef test_unmounts():\n 1 / 0",
         }
     )
-    assert status == 1 and "no module named 'perdure.device.placement'" in said
+    assert status == 1 and "no module named 'perdure.device.storage'" in said
     assert said.splitlines()[-3:] == [
         "-- 1 of 3 files passed. They ran 3 tests; 1 others are left to `make test`.",
         "-- FAILED test_a.py",

@@ -26,7 +26,7 @@ _SELECTION = _TESTS / "on_boards.txt"
 _PICO_HEAP_KIB = 232
 _SILENCE_SECONDS = 1800
 # Without this module boot() finds no journal, so no test can open the board's own.
-_WITHHELD = "lib/perdure/device/placement.py"
+_WITHHELD = "lib/perdure/device/storage.py"
 # Tests that use these swap the filesystem or the hardware for stand-ins.
 _STAND_INS = re.compile(
     r"^from support(\.| import )(simulated_|reserved_cuts|examples)", re.M

@@ -1,4 +1,4 @@
-"""The time of day, for whoever must not mistake an unset clock for a date."""
+"""The time of day, or None where the clock was never set."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,18 +1,33 @@
-"""The last crashes, kept in a file for `perdure inspect`. See docs/device.md."""
+"""The crash log, a file for `perdure inspect`, and the toolbox that writes to it.
 
+See docs/device.md#crashes.
+"""
+
+import io
 import json
 import os
+import sys
 from binascii import crc32
+
+from perdure._lazy import with_gc_threshold
+from perdure.device.clock import timestamp_ms
+from perdure.toolbox import MICROPYTHON, Toolbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Iterator
+
+    from perdure.actor.system import ActorSystem
+
+_io: "Any" = io
+_sys: "Any" = sys
 
 FILE_NAME = "perdure-crashes.jsonl"
 _VERSION = 1
 _MAX_CRASHES = 8
 _MAX_LINE_BYTES = 1536
-_BURST = 4
+_MAX_WRITES_AT_ONCE = 4
+_RETRY_MS = 1000
 _HOUR_MS = 3_600_000
 _FIELDS = ("what", str), ("traceback", str), ("count", int)
 
@@ -23,57 +38,127 @@ def parse(data: bytes) -> "tuple[list[dict[str, Any]], int]":
     return [crash for crash in found if crash], found.count(None)
 
 
-class CrashLog:
-    """Writes four times at once, and then once an hour.
+class DeviceToolbox(Toolbox):
+    """A booted system's toolbox. Its log hides secrets, and records each error."""
 
-    A crash that the file has already waits for the hour. Otherwise an app that wakes,
-    fails and sleeps again would write at every boot.
+    system: "ActorSystem"
+    _is_retry_due = False
+
+    def __init__(self, state_folder: str, secrets: "tuple[str, ...]") -> None:
+        super().__init__()
+        self.crash_log = CrashLog(state_folder)
+        self._secrets = secrets
+
+    def redact(self, text: str) -> str:
+        return _redacted(text, self._secrets)
+
+    def log(self, text: str, error: "BaseException | None" = None) -> None:
+        text = self.redact(text)
+        if error is None:
+            super().log(text)
+            return
+        try:
+            if self._secrets:
+                super().log(text + "\n" + traceback_of(error, self._secrets))
+            else:
+                super().log(text, error)
+        finally:
+            if not self.record_crash(text, error) and not self._is_retry_due:
+                # By then the actor has been restarted, and its heap and stack are free.
+                self.system.scheduler.after(_RETRY_MS, self._retry, (text, error))
+                self._is_retry_due = True
+
+    def record_crash(self, what: str, error: BaseException) -> bool:
+        """Add to the crash log. False if there was no heap or stack to do so."""
+        try:
+            traceback = traceback_of(error, self._secrets)
+            self.crash_log.add(
+                what, traceback, timestamp_ms(self.system), self.now_ms()
+            )
+        except (MemoryError, RuntimeError):  # The second is an overflow of the stack.
+            return False
+        except Exception as another:
+            super().log("the crash log cannot be written: %r" % another)
+        return True
+
+    def _retry(self, crash: "tuple[str, BaseException]") -> None:
+        self._is_retry_due = False
+        if not with_gc_threshold(self.record_crash, *crash):
+            super().log("the crash log cannot be written: the heap is full")
+
+
+def traceback_of(error: BaseException, secrets: "tuple[str, ...]") -> str:
+    """The traceback as text, with *** in place of each secret."""
+    stream = _io.StringIO()
+    if MICROPYTHON:
+        _sys.print_exception(error, stream)
+    else:
+        __import__("traceback").print_exception(error, file=stream)
+    return _redacted(stream.getvalue().rstrip(), secrets)
+
+
+def _redacted(text: str, secrets: "tuple[str, ...]") -> str:
+    for secret in secrets:
+        # An error may show its bytes or its repr, which are the longer forms.
+        for form in repr(secret.encode())[2:-1], repr(secret)[1:-1], secret:
+            text = text.replace(form, "***")
+    return text
+
+
+class CrashLog:
+    """Spares the flash: it writes up to four times at once, and then once an hour.
+
+    A crash that is in the file already is written again only after an hour of uptime.
+    Otherwise an app that wakes, fails and sleeps again would write at every boot.
     """
 
     def __init__(self, folder: str) -> None:
         self._path = folder + FILE_NAME
-        self._writes_left = _BURST
+        self._writes_left = _MAX_WRITES_AT_ONCE
         self._hours = 0
-        # By place: how often it has happened since it was written, and in which hour.
-        self._repeats: dict[int, list[int]] = {}
+        # By fingerprint: the repeats since it was last written, and the hour of that.
+        self._repeats: dict[int, tuple[int, int]] = {}
 
     def add(
         self, what: str, traceback: str, time_ms: "int | None", uptime_ms: int
     ) -> None:
         hours = uptime_ms // _HOUR_MS
-        self._writes_left = min(_BURST, self._writes_left + hours - self._hours)
+        self._writes_left = min(
+            _MAX_WRITES_AT_ONCE, self._writes_left + hours - self._hours
+        )
         self._hours = hours
-        crash = _fitted(what, traceback, time_ms, uptime_ms)
-        place = _place(crash)
-        repeats = self._repeats.get(place)
-        if repeats is None:
+        crash = _new_crash(what, traceback, time_ms, uptime_ms)
+        fingerprint = _fingerprint(crash)
+        if fingerprint not in self._repeats:
             if not self._writes_left:
                 return
             if len(self._repeats) == _MAX_CRASHES:
                 self._repeats.popitem()
-            known = any(_place(_parse_line(line)) == place for line in self._lines())
-            repeats = self._repeats[place] = [0, 0 if known else -1]
-        if self._writes_left and hours > repeats[1]:
+            in_file = fingerprint in map(_fingerprint, map(_parse_line, self._lines()))
+            self._repeats[fingerprint] = 0, 0 if in_file else -1
+        repeats, written_in_hour = self._repeats[fingerprint]
+        if self._writes_left and hours > written_in_hour:
             self._writes_left -= 1
-            crash["count"] += repeats[0]
+            crash["count"] += repeats
+            after_write = 0, hours
             self._write(crash)
-            repeats[:] = [0, hours]
+            self._repeats[fingerprint] = after_write
         else:
-            repeats[0] += 1
+            self._repeats[fingerprint] = repeats + 1, written_in_hour
 
     def add_now(
         self, what: str, time_ms: "int | None" = None, uptime_ms: "int | None" = None
     ) -> None:
-        """For the watchdog, whose resets safe mode keeps few."""
-        self._write(_fitted(what, "", time_ms, uptime_ms))
+        """Write with no limit on the rate. Safe mode limits the watchdog's resets."""
+        self._write(_new_crash(what, "", time_ms, uptime_ms))
 
     def _write(self, crash: "dict[str, Any]") -> None:
         # A line at a time, since the heap may be all but full.
-        place = _place(crash)
+        fingerprint = _fingerprint(crash)
         kept: list[int] = []
         for number, line in enumerate(self._lines()):
             earlier = _parse_line(line)
-            if earlier and _place(earlier) == place:
+            if earlier and _fingerprint(earlier) == fingerprint:
                 crash["count"] = min(crash["count"] + earlier["count"], 999_999_999)
             elif line.endswith(b"\n") and line.strip():
                 kept = kept[2 - _MAX_CRASHES :] + [number]
@@ -84,7 +169,7 @@ class CrashLog:
             file.write(json.dumps(crash).encode() + b"\n")
         getattr(os, "replace", os.rename)(self._path + ".new", self._path)
 
-    def _lines(self) -> "Any":
+    def _lines(self) -> "Iterator[bytes]":
         try:
             file = open(self._path, "rb")
         except OSError:
@@ -94,9 +179,10 @@ class CrashLog:
                 yield line
 
 
-def _fitted(
+def _new_crash(
     what: str, traceback: str, time_ms: "int | None", uptime_ms: "int | None"
 ) -> "dict[str, Any]":
+    """Its traceback is shortened until the crash fits one line of the file."""
     lines = [line[:200] for line in traceback.rstrip().split("\n")]
     crash = {
         "version": _VERSION,
@@ -117,7 +203,7 @@ def _fitted(
             lines[0] = lines[0][: len(lines[0]) // 2]
 
 
-def _place(crash: "dict[str, Any] | None") -> int:
+def _fingerprint(crash: "dict[str, Any] | None") -> int:
     """The same for two crashes at one line, whatever their errors say."""
     if crash is None:
         return -1

@@ -2,6 +2,7 @@
 
 import os
 
+from perdure.errors import JournalError
 from perdure.flash.regions.fat_table import FatTable
 from perdure.flash.regions.folder import (
     SPARE_BLOCKS,
@@ -16,7 +17,6 @@ from perdure.flash.regions.reservation import (
     largest_journal,
     make_reservation,
 )
-from perdure.persistence.errors import JournalError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ MOVED_SUFFIX = ".moved"
 NEEDS_LITTLEFS = (
     "the filesystem is FAT, on flash that Perdure cannot write directly, so a power "
     "cut could destroy a journal. Copy your files off, format the flash with "
-    "vfs.VfsLfs2.mkfs(), and copy them back: see docs/regions.md."
+    "vfs.VfsLfs2.mkfs(), and copy them back: see docs/storage.md."
 )
 
 

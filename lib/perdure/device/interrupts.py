@@ -6,6 +6,7 @@ marker's turn: however fast interrupts come, they take no heap.
 """
 
 from perdure.actor.cell import Cell
+from perdure.actor.dispatcher import Source
 from perdure.actor.messages import Control
 
 TYPE_CHECKING = False
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
     from perdure.actor.ref import ActorRef
 
 # Counts wrap here. One more than this is still a small int, which takes no heap.
-COUNT_MASK = 0x1FFF_FFFF
+_COUNT_MASK = 0x1FFF_FFFF
 _MAX_SOURCES = 64
+_MAX_QUEUE_SIZE = 4096
 
 
 class InterruptOverflow:
@@ -30,7 +32,11 @@ class InterruptOverflow:
         return "<InterruptOverflow: %d lost>" % self.lost
 
 
-class InterruptSource:
+class _InterruptSource(Source):
+    """The handler advances `_put` and `_lost`; the system follows with `_taken` and
+    `_reported`."""
+
+    is_interrupt = True
     _pin: "Any" = None
     _has_overflowed = False
 
@@ -43,16 +49,19 @@ class InterruptSource:
         self._put = self._taken = self._lost = self._reported = 0
         self._open = ref.is_alive()
         self._queued = False
-        self._marker = Control(_arrive, self)
-        for source in system._interrupt_sources:
+        self._marker = Control(_deliver_next, self)
+        others = [
+            each for each in system.sources() if isinstance(each, _InterruptSource)
+        ]
+        for source in others:
             if not source._cell.is_alive():
                 source.close()
-        if len(system._interrupt_sources) >= _MAX_SOURCES:
+        if sum(source._open for source in others) >= _MAX_SOURCES:
             raise RuntimeError(
                 "%s cannot have another interrupt source, as %d are open; is a close() "
                 "missing from post_stop?" % (ref.path, _MAX_SOURCES)
             )
-        system._interrupt_sources += (self,)
+        system.add_source(self)
 
     def close(self) -> None:
         """Take no more interrupts. Those that were taken are still delivered."""
@@ -60,12 +69,12 @@ class InterruptSource:
         if self._pin is not None:
             self._pin.irq(None)
             self._pin = None
-        system = self._system
-        system._interrupt_sources = tuple(
-            source for source in system._interrupt_sources if source is not self
-        )
+        self._system.remove_source(self)
         if self._cell.is_alive():
             self.poll()
+
+    def subscribers(self) -> "list[ActorRef]":
+        return [self._cell]
 
     def poll(self) -> None:
         if self._put == self._taken and self._lost == self._reported:
@@ -81,7 +90,7 @@ class InterruptSource:
         raise NotImplementedError
 
     def _overflow(self, lost: int) -> InterruptOverflow:
-        overflow = InterruptOverflow(self, (lost - self._reported) & COUNT_MASK)
+        overflow = InterruptOverflow(self, (lost - self._reported) & _COUNT_MASK)
         self._reported = lost
         if not self._has_overflowed:
             self._has_overflowed = True
@@ -90,7 +99,7 @@ class InterruptSource:
         return overflow
 
 
-def _arrive(cell: Cell, source: InterruptSource) -> None:
+def _deliver_next(cell: Cell, source: _InterruptSource) -> None:
     source._queued = False
     try:
         message = source._take()
@@ -99,7 +108,7 @@ def _arrive(cell: Cell, source: InterruptSource) -> None:
     cell.deliver(message)
 
 
-class InterruptCounter(InterruptSource):
+class InterruptCounter(_InterruptSource):
     """Tells `ref` how many times `increment` has been called since it last told it.
 
     The message is that number, or `make_message(number)`.
@@ -125,22 +134,58 @@ class InterruptCounter(InterruptSource):
 
     def increment(self, _cause: object = None) -> bool:
         """Count one. False if the counter is closed or full. Never allocates."""
-        put = (self._put + 1) & COUNT_MASK
+        put = (self._put + 1) & _COUNT_MASK
         if not self._open:
             return False
         if put == self._taken:
-            self._lost = (self._lost + 1) & COUNT_MASK
+            self._lost = (self._lost + 1) & _COUNT_MASK
             return False
         self._put = put
-        # No call unless it sleeps: a handler shares the stack of what it interrupted.
-        self._system._interrupted = True
-        if self._system._asleep:
-            self._system.toolbox.wake()
+        self._system.notify()
         return True
 
     def _take(self) -> object:
         put = self._put
         if self._lost != self._reported:
             return self._overflow(self._lost)
-        count, self._taken = (put - self._taken) & COUNT_MASK, put
+        count, self._taken = (put - self._taken) & _COUNT_MASK, put
         return self._make_message(count)
+
+
+class InterruptQueue(_InterruptSource):
+    """Tells `ref` each message that is posted, in order. `size` of them can wait."""
+
+    def __init__(self, ref: "ActorRef", size: int = 32) -> None:
+        if type(size) is not int or not 1 <= size <= _MAX_QUEUE_SIZE:
+            raise ValueError("size must be 1 to %d, not %r" % (_MAX_QUEUE_SIZE, size))
+        # One slot stays empty, which tells a full ring from an empty one.
+        self._slots = size + 1
+        self._messages: list[object] = [None] * self._slots
+        self._lost_before = [0] * self._slots
+        super().__init__(ref)
+
+    def post(self, message: object) -> bool:
+        """Queue `message`. False if the queue is closed or full. Never allocates."""
+        if not self._open:
+            return False
+        at = self._put
+        put = (at + 1) % self._slots
+        if put == self._taken:
+            self._lost = (self._lost + 1) & _COUNT_MASK
+            return False
+        self._messages[at] = message
+        self._lost_before[at] = self._lost
+        self._put = put
+        self._system.notify()
+        return True
+
+    def _take(self) -> object:
+        # `_lost` is read first: if the ring is empty after that, no message is older.
+        lost, at = self._lost, self._taken
+        if at != self._put:
+            lost = self._lost_before[at]
+        if lost != self._reported:
+            return self._overflow(lost)
+        message, self._messages[at] = self._messages[at], None
+        self._taken = (at + 1) % self._slots
+        return message

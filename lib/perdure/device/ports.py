@@ -1,31 +1,32 @@
-"""Tells a board from a laptop, and one port from another."""
+"""Tells a board from a laptop, and one port of MicroPython from another."""
 
-import os
 import sys
+
+from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 
+def virtual_board() -> "Any":
+    """The module that the tools' virtual board installs, or None anywhere else."""
+    return sys.modules.get("virtual_board")
+
+
 def is_laptop() -> bool:
     # Not by a module's name: laptops have stand-ins for machine, rp2 and esp32.
-    if "virtual_board" in sys.modules:
-        return False
-    return sys.implementation.name != "micropython" or any(
-        path == "/" and type(filesystem).__name__ == "VfsPosix"
-        for filesystem, path in __import__("vfs").mount()
-    )
+    return not virtual_board() and filesystem_at("/") == "VfsPosix"
 
 
-def is_there(path: str) -> bool:
-    """Not the flash layer's `exists`, since an app on JetStream never loads that."""
-    try:
-        return bool(os.stat(path))
-    except OSError as error:
-        if error.errno != 2:  # ENOENT
-            raise
-        return False
+def filesystem_at(mount_point: str) -> "str | None":
+    """The name of the class that is mounted there, such as "VfsFat"."""
+    if not MICROPYTHON:
+        return "VfsPosix" if mount_point == "/" else None
+    for filesystem, path in __import__("vfs").mount():
+        if path == mount_point:
+            return type(filesystem).__name__
+    return None
 
 
 def is_rp2() -> bool:
@@ -33,6 +34,7 @@ def is_rp2() -> bool:
 
 
 def port_module(name: str) -> "Any":
+    """`rp2` or `esp32` on that port, and None on any other."""
     # An import alone could run a user's esp32.py on a Pico.
     return __import__(name) if sys.platform == name else sys.modules.get(name)
 

@@ -1,32 +1,30 @@
-"""An app's perdure.json, read the same way on a board and on a laptop."""
+"""An app's settings, with their defaults. `schema` has the values that each may take."""
+
+from perdure.device.errors import SettingsError as SettingsError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from perdure.device.mqtt_rules import MqttSettings
-    from perdure.device.nats_settings import NatsSettings
 
 FILE_NAME = "perdure.json"
 # Beside it and in the same format, for what has to stay out of git.
 SECRETS_FILE_NAME = "perdure.secrets.json"
 
 
-class SettingsError(ValueError):
-    """One line that names the file, the line and the cause, and never a secret."""
-
-
-class WifiSettings:
-    ssid = ""
-    # Empty for an open network.
-    password = ""
-    country: "str | None" = None
+class _Opaque:
+    """Prints no value, since any may be a secret."""
 
     def __repr__(self) -> str:
-        return "<WifiSettings>"
+        return "<%s>" % type(self).__name__
 
 
-class ClusterSettings:
+class WifiSettings(_Opaque):
+    ssid = ""
+    password = ""  # Empty for an open network.
+    country: "str | None" = None
+
+
+class ClusterSettings(_Opaque):
     name: str
     key: "str | None" = None
     second_key: "str | None" = None
@@ -44,11 +42,32 @@ class ClusterSettings:
     idle_timeout_ms: "int | None" = None
     max_activations: "int | None" = None
 
-    def __repr__(self) -> str:
-        return "<ClusterSettings>"
+
+class MqttSettings(_Opaque):
+    broker: str
+    ca_file: "str | None" = None
+    client_id: "str | None" = None
+    keep_alive_ms = 60_000
+    max_message_bytes = 2048
+    password: "str | None" = None
+    topic_prefix: "str | None" = None
+    user: "str | None" = None
 
 
-class Secrets:
+class NatsSettings(_Opaque):
+    servers: "list[str]"
+    token: "str | None" = None
+    user: "str | None" = None
+    password: "str | None" = None
+    ca_file: "str | None" = None
+    namespace = "perdure"
+    replicas = 1
+    # The same on laptops and boards, so that each can read what the other has stored.
+    max_message_bytes = 16384
+    journal = "flash"
+
+
+class Secrets(_Opaque):
     """The "app" values of the secrets file. Unlike a dict, it does not print them."""
 
     def __init__(self, values: "dict[str, Any]") -> None:
@@ -65,12 +84,9 @@ class Secrets:
     def get(self, key: str, default: "Any" = None) -> "Any":
         return self._values.get(key, default)
 
-    def __repr__(self) -> str:
-        return "<Secrets>"
 
-
-class Settings:
-    """`Settings()` is what an app without the file gets."""
+class Settings(_Opaque):
+    """`Settings()` is what an app without either file gets."""
 
     board: "str | None" = None
     cluster: "ClusterSettings | None" = None
@@ -82,20 +98,34 @@ class Settings:
     wifi: "WifiSettings | None" = None
     # Keys, such as "wifi.password", that are not in the secrets file but should be.
     exposed_secrets: "tuple[str, ...]" = ()
-    # What the log must not show, longest first.
-    _hidden: "tuple[str, ...]" = ()
+    # What no log may show, longest first.
+    secret_texts: "tuple[str, ...]" = ()
 
-    def __init__(self) -> None:
+    def __init__(self, values: "dict[str, Any] | None" = None) -> None:
+        """`values` are as `schema.merge` gives them: a dict for each section."""
+        values = values or {}
         # The app's own values, which Perdure only passes on.
         self.app: dict[str, Any] = {}
-        self.secrets = Secrets({})
+        sections = {
+            "cluster": ClusterSettings,
+            "mqtt": MqttSettings,
+            "nats": NatsSettings,
+            "wifi": WifiSettings,
+        }
+        for name, value in values.items():
+            if name in sections:
+                section = sections[name]()
+                for key in value:
+                    setattr(section, key, value[key])
+                value = section
+            setattr(self, name, value)
+        self.secrets = Secrets(values.get("secrets", {}))
 
-    def __repr__(self) -> str:
-        return "<Settings>"
 
+def load(path: object, required: bool = True) -> Settings:
+    """Read the file at `path`, and the secrets file beside it if there is one."""
+    from perdure.device.settings_files import read_values
 
-def load(path: object) -> Settings:
-    """Read the file at `path`, and then the secrets file beside it if there is one."""
-    from perdure.device.settings_rules import read_settings
-
-    return read_settings(str(path), required=True)
+    path = str(path)
+    folder = path[: max(path.rfind("/"), path.rfind("\\")) + 1]
+    return Settings(read_values(path, folder + SECRETS_FILE_NAME, required))

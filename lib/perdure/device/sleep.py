@@ -1,7 +1,9 @@
-"""Deep sleep, once nothing is left on its way to flash."""
+"""Deep sleep, after every queued message and write has been finished."""
 
 from perdure.actor.ref import check_ms
+from perdure.actor.system import ExtensionId
 from perdure.device.ports import board_module, is_rp2
+from perdure.device.startup import is_rebooting
 from perdure.persistence import PersistenceExtensionId
 
 TYPE_CHECKING = False
@@ -9,7 +11,7 @@ if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
 
 _POLL_MS = 5
-_PATIENCE_MS = 30_000
+_TIMEOUT_MS = 30_000
 _LONGEST_MS = 24 * 86_400_000  # An ESP32 takes a signed 32-bit number.
 _LONGEST_RP2_NAP_MS = 3_600_000
 
@@ -25,45 +27,54 @@ def deep_sleep(system: "ActorSystem", ms: "int | None" = None) -> None:
         if ms > _LONGEST_MS:
             raise ValueError("a deep sleep lasts 24 days at most, not %d ms" % ms)
     if system.is_finished:
-        return _Bedtime(system, ms)()
-    if not any(isinstance(closer, _Bedtime) for closer in system._closers):
-        bedtime = _Bedtime(system, ms)
-        system._closers.insert(0, bedtime)  # The oldest is called last.
-        system.scheduler.after(0, _Bedtime.look, bedtime)
+        return _sleep(system, ms)
+    system.register_extension(_PendingSleep(ms))
     if not system.is_running:
         system.run_forever()
 
 
-def _is_talking(system: "ActorSystem") -> bool:
-    """Or else a logger that wakes only to measure would never reach its broker."""
-    return any(getattr(each, "is_busy", bool)() for each in system._polled)
+def _is_busy(system: "ActorSystem") -> bool:
+    # Connections count too, or an app that wakes only to measure would never send.
+    return bool(
+        system.has_work()
+        or system.has_pending_work()
+        or any(source.is_busy() for source in system.sources())
+    )
 
 
-class _Bedtime:
-    ends_in_sleep = True
+class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
+    """Waits for the system to go quiet. As an extension, a system has at most one."""
 
-    def __init__(self, system: "ActorSystem", ms: "int | None") -> None:
-        self._system = system
+    def __init__(self, ms: "int | None") -> None:
         self._ms = ms
-        self._deadline_ms = system.toolbox.now_ms() + _PATIENCE_MS
+        # By persistence id, the highest sequence number that a recovery has reached.
         self._replayed: dict[str, int] = {}
 
-    def look(self) -> None:
+    def create_extension(self, system: "ActorSystem") -> "_PendingSleep":
+        self._system = system
+        self._deadline_ms = system.toolbox.now_ms() + _TIMEOUT_MS
+        system.on_shutdown(self._after_shutdown, last=True)
+        system.scheduler.after(0, _PendingSleep._shut_down_if_quiet, self)
+        return self
+
+    def _shut_down_if_quiet(self) -> None:
         system = self._system
         if system.is_finished:
             return
-        if system.has_pending_work() or system.has_work() or _is_talking(system):
+        if _is_busy(system):
             if self._has_replayed_further():
                 # Cut short, a long recovery would start over at every wake.
-                self._deadline_ms = system.toolbox.now_ms() + _PATIENCE_MS
+                self._deadline_ms = system.toolbox.now_ms() + _TIMEOUT_MS
             if system.toolbox.now_ms() < self._deadline_ms:
-                system.scheduler.after(_POLL_MS, _Bedtime.look, self)
+                system.scheduler.after(
+                    _POLL_MS, _PendingSleep._shut_down_if_quiet, self
+                )
                 return
             system.toolbox.log("still busy after 30 s; going to sleep all the same")
         system.shutdown()
 
     def _has_replayed_further(self) -> bool:
-        """Than ever in this boot, so that an actor which restarts in a loop has not."""
+        """Whether a recovery has passed its earlier best. One that loops has not."""
         persistence = self._system.extension(PersistenceExtensionId)
         further = False
         for name, cell in persistence._writers.items() if persistence else ():
@@ -73,19 +84,25 @@ class _Bedtime:
                     self._replayed[name], further = actor.last_sequence_nr, True
         return further
 
-    def __call__(self) -> None:
-        machine, ms = board_module("machine"), self._ms
-        if not hasattr(machine, "deepsleep"):
-            self._system.toolbox.log("there is no deep sleep here, so the app ends")
-        elif ms is None:
-            machine.deepsleep()
-        elif not is_rp2():
-            machine.deepsleep(ms)
-        else:
-            # There `deepsleep` is one `lightsleep` and a reset. It would refuse over 71
-            # minutes, and end at any interrupt.
-            now_ms = self._system.toolbox.now_ms
-            end_ms = now_ms() + ms
-            while (left_ms := end_ms - now_ms()) > 0:
-                machine.lightsleep(min(left_ms, _LONGEST_RP2_NAP_MS))
-            machine.reset()
+    def _after_shutdown(self) -> None:
+        # If Ctrl-C came first and the app is starting again, the sleep is cancelled.
+        if not is_rebooting():
+            _sleep(self._system, self._ms)
+
+
+def _sleep(system: "ActorSystem", ms: "int | None") -> None:
+    machine = board_module("machine")
+    if not hasattr(machine, "deepsleep"):
+        system.toolbox.log("there is no deep sleep here, so the app ends")
+    elif ms is None:
+        machine.deepsleep()
+    elif not is_rp2():
+        machine.deepsleep(ms)
+    else:
+        # There `deepsleep` is one `lightsleep` and a reset. It would refuse over 71
+        # minutes, and end at any interrupt.
+        now_ms = system.toolbox.now_ms
+        end_ms = now_ms() + ms
+        while (left_ms := end_ms - now_ms()) > 0:
+            machine.lightsleep(min(left_ms, _LONGEST_RP2_NAP_MS))
+        machine.reset()

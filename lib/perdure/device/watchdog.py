@@ -8,7 +8,7 @@ so do a heap that stays full and a top-level actor that a failure has stopped.
 import os
 import sys
 
-from perdure.actor.messages import NO_MESSAGE, ActorKilled
+from perdure.actor.messages import ActorKilled
 from perdure.actor.system import ActorSystem
 from perdure.device.clock import timestamp_ms
 from perdure.device.reset_timer import reset_timer
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from typing import Any
 
     from perdure.actor.cell import Cell
-    from perdure.device.toolbox import DeviceToolbox
+    from perdure.device.crashes import DeviceToolbox
 
 _CHECK_MS = 1000
-# From boot() to the first run, an app may have imports to compile and sensors to wake.
+# Allowed from boot() to the first run, for compiling imports and setting sensors up.
 _START_UP_MS = 60_000
 _HEALTHY_AFTER_MS = 300_000
 _MAX_LOST = 8
@@ -39,41 +39,42 @@ class WatchedSystem(ActorSystem):
         self._limit_ms = limit_ms
         self._failed_boots_file = failed_boots_file
         self._progress_at_ms = 0
-        self._has_run = self._rested = self._stalled = False
+        self._has_run = self._was_idle = self._stalled = False
+        # By persistence id, the highest sequence number since the system was last idle.
         self._reached: dict[str, int] = {}
         # Top-level actors that a failure has stopped, until others take their names.
         self._lost: list[Cell] = []
         self._timer = reset_timer()
-        self._timer.suspect = self._running_actor
+        self._timer.running_actor = self._running_path
         self.on_shutdown(self._timer.pause)
         self.scheduler.after(0, WatchedSystem._check, self)
         self._timer.start(max(limit_ms + _CHECK_MS, _START_UP_MS))
 
-    # Not through a helper: each frame under a handler is one that a Pico's lacks.
+    # These three share no helper, which would take a frame of a Pico's small stack.
 
     def run_until_idle(self) -> None:
         try:
             super().run_until_idle()
         except BaseException as error:
-            self._on_escape(error)
+            self._on_run_ended(error)
             raise
 
     def run_for(self, ms: int) -> None:
         try:
             super().run_for(ms)
         except BaseException as error:
-            self._on_escape(error)
+            self._on_run_ended(error)
             raise
 
     def run_forever(self) -> None:
         try:
             super().run_forever()
         except BaseException as error:
-            self._on_escape(error)
+            self._on_run_ended(error)
             raise
 
     async def run(self) -> None:
-        # Ctrl-C mostly finds asyncio waiting, and then passes by every task.
+        # Ctrl-C mostly comes while MicroPython's asyncio waits, and no task sees it.
         waiter: Any = getattr(sys.modules.get("asyncio.core"), "_io_queue", None)
         if waiter:
             wait = waiter.wait_io_event
@@ -82,14 +83,14 @@ class WatchedSystem(ActorSystem):
                 try:
                     wait(ms)
                 except KeyboardInterrupt as error:
-                    self._on_escape(error)
+                    self._on_run_ended(error)
                     raise
 
             waiter.wait_io_event = wait_or_pause
         try:
             await super().run()
         except BaseException as error:
-            self._on_escape(error)
+            self._on_run_ended(error)
             raise
         finally:
             if waiter:
@@ -98,35 +99,35 @@ class WatchedSystem(ActorSystem):
     def stop(self, ref: "Any") -> None:
         super().stop(ref)
         if ref.failure is not None and not isinstance(ref.failure, ActorKilled):
-            self._lose(ref)
+            self._note_lost(ref)
 
-    def _lose(self, cell: "Any") -> None:
+    def _note_lost(self, cell: "Any") -> None:
         # A `backoff_on_failure` supervisor follows a child that it will not replace.
         while cell.parent.actor and cell.parent.actor.perdure_follows_child:
             cell = cell.parent
         if cell.parent is self.user_guardian and len(self._lost) < _MAX_LOST:
             self._lost.append(cell)
 
-    def _on_escape(self, error: BaseException) -> None:
+    def _on_run_ended(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
             self._timer.pause()
         elif isinstance(error, Exception) and not self.is_running:
-            self.toolbox._keep(("the actor system stopped running", error))
+            self.toolbox.record_crash("the actor system stopped running", error)
 
     def on_idle(self) -> bool:
-        self._rested = True
+        self._was_idle = True
         return super().on_idle()
 
     def _check(self) -> None:
         if self.is_finished:
             return
-        # The next one first, so that a full heap further down cannot end the checks.
+        # First, so that a MemoryError below cannot end the checks.
         self.scheduler.after(_CHECK_MS, WatchedSystem._check, self)
         timer, now_ms = self._timer, self.toolbox.now_ms()
         if not (timer.timeout_ms and self._has_run):
             # The margin covers the time from the last check to a handler's start.
             timer.start(self._limit_ms + _CHECK_MS)
-            self._has_run = self._rested = True
+            self._has_run = self._was_idle = True
         elif self._stalled and timer.machine:
             return  # The reset is on its way.
         if self._has_progressed():
@@ -136,29 +137,29 @@ class WatchedSystem(ActorSystem):
         if now_ms - self._progress_at_ms <= self._limit_ms:
             timer.feed()
         elif not self._stalled:
-            self._give_up(now_ms)
+            self._let_board_reset(now_ms)
 
     def _has_progressed(self) -> bool:
         if self.shortage.active and self.shortage.lasted_ms >= _CHECK_MS:
             return False
         while self._lost:
             lost = self._lost[0]
-            if (self.user_guardian._children or {}).get(lost.name, lost) is lost:
+            if self.user_guardian.child(lost.name) in (None, lost):
                 return False
             del self._lost[0]
-        if self._rested:
-            self._rested = False
+        if self._was_idle:
+            self._was_idle = False
             self._reached.clear()
             return True
         progressed = False
         for name, cell in extension_of(self)._writers.items():
-            # The highest so far, so that restarting and replaying in a loop is none.
+            # Only a new highest counts, so restarting and replaying in a loop does not.
             number = getattr(cell.actor, "last_sequence_nr", 0)
             if number > self._reached.get(name, 0):
                 self._reached[name], progressed = number, True
         return progressed
 
-    def _give_up(self, now_ms: int) -> None:
+    def _let_board_reset(self, now_ms: int) -> None:
         self._stalled = True
         try:
             self._report_stall(now_ms)
@@ -168,7 +169,7 @@ class WatchedSystem(ActorSystem):
         self._timer.start(100)
 
     def _report_stall(self, now_ms: int) -> None:
-        busy = sorted(set(cell.path for cell in list(self.ready)[:3]))
+        busy = sorted([cell.path for cell in list(self.ready)[:3]])
         what = "no progress for %d ms; busy: %s" % (
             self._limit_ms,
             ", ".join(busy) or "restarts",
@@ -178,7 +179,7 @@ class WatchedSystem(ActorSystem):
         elif self.shortage.active:
             what = "the heap has been full for %d ms" % self.shortage.lasted_ms
         self.toolbox.log(what)
-        self.toolbox._crash_log().add_now(what, timestamp_ms(self), now_ms)
+        self.toolbox.crash_log.add_now(what, timestamp_ms(self), now_ms)
 
     def _forget_failed_boots(self, path: str) -> None:
         self._failed_boots_file = None
@@ -187,7 +188,6 @@ class WatchedSystem(ActorSystem):
         except OSError:
             pass
 
-    def _running_actor(self) -> str:
-        # During a signal, such as a `pre_start`, the first in the queue is only waiting.
-        running = self.ready and self.message is not NO_MESSAGE
-        return self.ready[0].path if running else ""
+    def _running_path(self) -> str:
+        cell = self.running_actor()
+        return cell.path if cell else ""

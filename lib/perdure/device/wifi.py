@@ -1,7 +1,7 @@
 """Joins the network that the settings name, and joins it again whenever it is lost."""
 
 from perdure.actor.actor import Actor
-from perdure.device.ports import board_module, is_laptop
+from perdure.device.ports import board_module, is_laptop, virtual_board
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 _ATTEMPT_MS = 20_000
 _JOINING_POLL_MS = 250
 _JOINED_POLL_MS = 1000
-_FIRST_REST_MS = 1000
-_LONGEST_REST_MS = 64_000
+_FIRST_BACKOFF_MS = 1000
+_LONGEST_BACKOFF_MS = 64_000
 _HOSTNAME_BYTES = b"abcdefghijklmnopqrstuvwxyz0123456789-"
 
 
@@ -40,46 +40,55 @@ class WifiDisconnected:
 
 def wifi_address(system: "ActorSystem") -> "str | None":
     """The address of the last `WifiConnected` while that holds, or None."""
-    cell = (system.system_guardian._children or {}).get("wifi")
-    return getattr(cell and cell.actor, "address", None)
+    cell: Any = system.system_guardian.child("wifi")
+    return cell.actor.address if cell and cell.actor else None
 
 
-def is_first_attempt(system: "ActorSystem") -> bool:
-    """True until the first `WifiConnected` or `WifiDisconnected`."""
-    cell = (system.system_guardian._children or {}).get("wifi")
-    link = cell and cell.actor
-    return bool(cell) and not (wifi_address(system) or getattr(link, "_reason", None))
-
-
-def start_wifi(system: "ActorSystem", wifi: "WifiSettings", name: "str | None") -> None:
+def start_wifi(
+    system: "ActorSystem", wifi: "WifiSettings", node_name: "str | None"
+) -> "WifiLink":
     network = board_module("network")
-    link: _Link
+    link: WifiLink
     if hasattr(network, "WLAN"):
-        link = radio = _Radio(network, wifi, name)
-        # The oldest is called last, so connections can still say goodbye.
-        system._closers.insert(0, radio._switch_off)
-    elif is_laptop() or board_module("virtual_board"):
-        link = _LaptopLink()
+        link = radio = _Radio(network, wifi, node_name)
+        system.on_shutdown(radio.switch_off)
     else:
-        link = _NoRadio()
+        link = WifiLink()
     system.system_guardian.spawn(lambda: link, "wifi", 4)
+    return link
 
 
-class _Link(Actor):
-    """Its messages are its own methods, each of which sets the timer for the next."""
+class WifiLink(Actor):
+    """Publishes the link's state. This base class is for a machine without a radio.
+
+    Its messages are its own methods, each of which sets the timer for the next.
+    """
 
     address: "str | None" = None
     _reason: "str | None" = None
+
+    def is_up(self) -> bool:
+        return self.address is not None
+
+    def is_first_attempt(self) -> bool:
+        """True until the first `WifiConnected` or `WifiDisconnected`."""
+        return self.address is None and self._reason is None
 
     def pre_start(self) -> None:
         # A message, so that the app's actors have subscribed by then.
         self.ref.tell(self._begin)
 
+    def post_stop(self) -> None:
+        self.address = None
+
     def receive(self, step: "Callable[[], None]") -> None:
         step()
 
     def _begin(self) -> None:
-        raise NotImplementedError
+        if is_laptop() or virtual_board():
+            self._report_up("127.0.0.1")
+        else:
+            self._report_down("no radio")
 
     def _report_up(self, address: str) -> None:
         if address != self.address:
@@ -94,18 +103,8 @@ class _Link(Actor):
             self.system.event_stream.publish(WifiDisconnected(reason))
 
 
-class _LaptopLink(_Link):
-    def _begin(self) -> None:
-        self._report_up("127.0.0.1")
-
-
-class _NoRadio(_Link):
-    def _begin(self) -> None:
-        self._report_down("no radio")
-
-
-class _Radio(_Link):
-    _rest_ms = _FIRST_REST_MS
+class _Radio(WifiLink):
+    _backoff_ms = _FIRST_BACKOFF_MS
     _deadline_ms = 0
 
     def __init__(
@@ -127,9 +126,9 @@ class _Radio(_Link):
         try:
             step()
         except (OSError, RuntimeError):  # An ESP32 raises either.
-            self._rest("radio error")
+            self._back_off("radio error")
 
-    def _switch_off(self) -> None:
+    def switch_off(self) -> None:
         if self._wlan is not None:
             self._leave()
             self._wlan.active(False)
@@ -150,22 +149,22 @@ class _Radio(_Link):
         self._switch_on()
         self._wlan.connect(self._wifi.ssid, self._wifi.password)
         self._deadline_ms = self.system.toolbox.now_ms() + _ATTEMPT_MS
-        self.start_timer("step", self._look, _JOINING_POLL_MS)
+        self.start_timer("step", self._check_link, _JOINING_POLL_MS)
 
-    def _look(self) -> None:
+    def _check_link(self) -> None:
         if self._wlan.isconnected():
-            self._rest_ms = _FIRST_REST_MS
-            self.start_timer("step", self._look, _JOINED_POLL_MS)
+            self._backoff_ms = _FIRST_BACKOFF_MS
+            self.start_timer("step", self._check_link, _JOINED_POLL_MS)
             self._report_up(self._wlan.ifconfig()[0])
         elif self.address is not None:
-            self._rest("link lost")
+            self._back_off("link lost")
         elif self.system.toolbox.now_ms() < self._deadline_ms:
             # Whatever the status: an ESP32 shows the last failure while it tries anew.
-            self.start_timer("step", self._look, _JOINING_POLL_MS)
+            self.start_timer("step", self._check_link, _JOINING_POLL_MS)
         else:
-            self._rest(self._failure())
+            self._back_off(self._failure_reason())
 
-    def _failure(self) -> str:
+    def _failure_reason(self) -> str:
         # Each port has its own numbers, and some have none.
         status = self._wlan.status()
         if status == getattr(self._network, "STAT_WRONG_PASSWORD", ""):
@@ -174,12 +173,12 @@ class _Radio(_Link):
             return "network not found"
         return "timed out"
 
-    def _rest(self, reason: str) -> None:
+    def _back_off(self, reason: str) -> None:
         self._leave()
-        # Up to a quarter more, lest a fleet storm a router that has just come back.
-        jitter_ms = self._rest_ms * self.system.toolbox.random_bytes(1)[0] // 1024
-        self.start_timer("step", self._join, self._rest_ms + jitter_ms)
-        self._rest_ms = min(2 * self._rest_ms, _LONGEST_REST_MS)
+        # Up to a quarter more, so that boards do not all retry at the same moment.
+        jitter_ms = self._backoff_ms * self.system.toolbox.random_bytes(1)[0] // 1024
+        self.start_timer("step", self._join, self._backoff_ms + jitter_ms)
+        self._backoff_ms = min(2 * self._backoff_ms, _LONGEST_BACKOFF_MS)
         self._report_down(reason)
 
     def _leave(self) -> None:

@@ -298,7 +298,7 @@ def total_on_fat(board):
 def test_the_tools_find_the_journal_and_the_crashes_of_a_fat_volume(plug_in, capsys):
     board = fat_board(plug_in)
     assert "none yet" in perdure(capsys, "doctor", "--port", board.port).out
-    crash = "\nperdure.device._booted[0].toolbox.log('it broke', ValueError(7))"
+    crash = "\nperdure.device.startup._system.toolbox.log('it broke', ValueError(7))"
     board.mpremote("exec", MAIN.decode() + crash)
     before = board.flash_path.read_bytes()
     shown = perdure(capsys, "inspect", board.port)

@@ -7,7 +7,7 @@ peer's number and its length, so that moving a frame is left to C as with a sock
 import struct
 
 import perdure
-from perdure.device import clustering
+from perdure.device import network
 from perdure.persistence import PersistentActor, Retention
 from perdure.remote import Transport
 
@@ -68,7 +68,7 @@ def sleep_and_count(*arguments: "Any") -> None:
 
 
 bridge = Bridge()
-setattr(clustering, "_transport", lambda *_: bridge)  # noqa: B010
+setattr(network, "_udp_transport", lambda *_: bridge)  # noqa: B010
 system: "Any" = perdure.boot({"meter": Meter}, {"meter": lambda _: "pico"})
 sleep, system.toolbox.sleep = system.toolbox.sleep, sleep_and_count
 asleep_us = 0

@@ -10,18 +10,15 @@ from typing import Any
 
 from perdure.actor.system import ActorSystem
 from perdure.cluster import ClusterError, ClusterExtension
-from perdure.device import nats_setup
-from perdure.device.cluster_rules import is_key
-from perdure.device.clustering import join
-from perdure.device.nats_settings import NatsSettings
+from perdure.device.network import connect_nats, join_cluster
+from perdure.device.schema import is_key
 from perdure.device.settings import (
     FILE_NAME,
     SECRETS_FILE_NAME,
     ClusterSettings,
+    NatsSettings,
     Settings,
-    SettingsError,
 )
-from perdure.device.settings_rules import read_settings
 from perdure.future import PENDING, Future
 from perdure.nats import JetStreamError, NatsAuthError
 from perdure.nats.roster import Roster
@@ -29,6 +26,7 @@ from perdure.remote import RemoteError
 from perdure.toolbox import Toolbox
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.payloads import Instance
+from perdure_tools.settings import read_settings
 from perdure_tools.terminal import complain
 
 KEY_VARIABLE = "PERDURE_CLUSTER_KEY"
@@ -49,10 +47,7 @@ def client_settings(
     """The app's settings, made a client's. The other arguments override them."""
     if not folder.is_dir():
         raise CommandError(f"there is no folder {folder}")
-    try:
-        settings = read_settings(str(folder / FILE_NAME), False, to_boot=False)
-    except SettingsError as error:
-        raise CommandError(str(error))
+    settings = read_settings(folder, to_boot=False)
     own = ClientSettings()
     vars(own).update(vars(settings.cluster or own), folder=folder)
     if not name and not settings.cluster:
@@ -134,8 +129,8 @@ def connect(
     try:
         try:
             if own.nats:
-                nats_setup.connect(system, settings, f"{own.folder}/")
-            join(system, settings)
+                connect_nats(system, settings, f"{own.folder}/")
+            join_cluster(system, settings)
         except (ClusterError, RemoteError, ValueError) as error:
             raise CommandError(str(error))
         _show_classes_as_data(system.remoting)

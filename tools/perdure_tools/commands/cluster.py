@@ -16,8 +16,7 @@ from rich.console import Console
 from rich.live import Live
 
 from perdure.actor.actor import Actor
-from perdure.device.cluster_rules import is_seed
-from perdure.device.nats_rules import is_server
+from perdure.device.schema import is_seed, is_server
 from perdure_tools.arguments import positive_number
 from perdure_tools.cluster.client import Client, client_settings, connect
 from perdure_tools.cluster.members import Survey, table

@@ -11,7 +11,7 @@ from importlib import metadata
 import perdure
 from perdure_tools.deploy.compiler import compiler_for, installed_compilers
 from perdure_tools.deploy.install import frozen_version
-from perdure_tools.deploy.prospects import require_room_for_journal, settings_on
+from perdure_tools.deploy.preflight import require_room_for_journal, settings_on
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import crash_lines
 from perdure_tools.journal.image import Image

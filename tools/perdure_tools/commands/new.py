@@ -6,8 +6,8 @@ import json
 import shlex
 from pathlib import Path
 
-from perdure.device.laptop import STATE_FOLDER
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
+from perdure.device.storage import STATE_FOLDER
 from perdure_tools.errors import CommandError
 from perdure_tools.terminal import printable
 

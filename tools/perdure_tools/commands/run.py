@@ -13,12 +13,12 @@ import sys
 import time
 from pathlib import Path
 
-from perdure.device.laptop import STATE_FOLDER, make_state_folder
+from perdure.device.storage import STATE_FOLDER, make_state_folder
 from perdure.persistence.errors import JournalError
 from perdure_tools.arguments import add_app_folder, positive_number
 from perdure_tools.board import VirtualBoard
 from perdure_tools.deploy import launcher
-from perdure_tools.deploy.app import read_app, read_settings, require_app
+from perdure_tools.deploy.app import read_app, read_app_settings, require_app
 from perdure_tools.deploy.install import install
 from perdure_tools.deploy.log import Log
 from perdure_tools.errors import CommandError
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _on_laptop(folder: Path, seconds: float) -> int:
     require_app(folder)
-    read_settings(folder)  # For one clear line in place of a traceback from boot().
+    read_app_settings(folder)  # For one clear line in place of a traceback from boot().
     # -P keeps the launcher's own folder off the app's path.
     command = [sys.executable, "-P", "-u", launcher.__file__]
     app = subprocess.Popen([*command, str(os.getpid()), str(seconds)], cwd=folder)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from perdure.device import settings
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
 from perdure_tools.deploy import imports
 from perdure_tools.errors import CommandError
 from perdure_tools.git import git_would_take
+from perdure_tools.settings import FILE_NAMES, for_board, read_settings
 
 IGNORE_FILE = ".perdureignore"
 MAX_FILES = 500
@@ -32,7 +32,11 @@ _NEVER_SENT = GitIgnoreSpec.from_lines(["/perdure-*", "/perdure/", "/lib/perdure
 
 @dataclass(frozen=True)
 class App:
-    """`files` are keyed by their paths within `folder`, with forward slashes."""
+    """`files` are keyed by their paths within `folder`, with forward slashes.
+
+    They are as a board needs them: the settings in plain UTF-8, and no source with a
+    byte-order mark.
+    """
 
     folder: Path
     files: dict[str, bytes]
@@ -45,7 +49,7 @@ class App:
 
     def secrets(self) -> list[str]:
         """Text that no log may show."""
-        return list(self.settings._hidden)
+        return list(self.settings.secret_texts)
 
     def warnings(self) -> list[str]:
         found = [
@@ -62,7 +66,7 @@ class App:
 def read_app(folder: Path) -> App:
     """Raises CommandError for whatever is wrong that can be seen without a board."""
     require_app(folder)
-    app_settings = read_settings(folder)
+    app_settings = read_app_settings(folder)
     files = {}
     for name, path in app_paths(folder):
         if not name.isprintable():
@@ -70,7 +74,9 @@ def read_app(folder: Path) -> App:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise CommandError(f"{path} is over 1 MiB. List it in {IGNORE_FILE}.")
         files[name] = path.read_bytes()
-        if name.endswith(".py"):  # MicroPython takes a byte-order mark for a name.
+        if name in FILE_NAMES:
+            files[name] = for_board(str(path), files[name])
+        elif name.endswith(".py"):  # MicroPython cannot compile a byte-order mark.
             files[name] = files[name].removeprefix(codecs.BOM_UTF8)
             _parse(path, files[name])
     if "main.py" not in files:
@@ -103,15 +109,10 @@ def require_app(folder: Path) -> None:
         raise CommandError(f"there is no main.py in {folder.absolute()}")
 
 
-def read_settings(folder: Path) -> Settings:
-    if not (folder / FILE_NAME).exists():
-        if (folder / SECRETS_FILE_NAME).exists():
-            raise CommandError(f"{folder} has {SECRETS_FILE_NAME} but no {FILE_NAME}")
-        return Settings()
-    try:
-        return settings.load(folder / FILE_NAME)
-    except settings.SettingsError as error:
-        raise CommandError(str(error))
+def read_app_settings(folder: Path) -> Settings:
+    if (folder / SECRETS_FILE_NAME).exists() and not (folder / FILE_NAME).exists():
+        raise CommandError(f"{folder} has {SECRETS_FILE_NAME} but no {FILE_NAME}")
+    return read_settings(folder)
 
 
 def app_paths(folder: Path) -> list[tuple[str, Path]]:

@@ -13,7 +13,7 @@ from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import compiler_for
 from perdure_tools.deploy.layers import library_sources
 from perdure_tools.deploy.plan import Plan, make_plan
-from perdure_tools.deploy.prospects import require_room_for_journal, settings_on
+from perdure_tools.deploy.preflight import require_room_for_journal, settings_on
 from perdure_tools.deploy.switch import settle, switch
 from perdure_tools.errors import CommandError
 from perdure_tools.link.board_link import BoardLink

@@ -31,6 +31,7 @@ def library_sources(
         }
         if layer == "device":
             named = named | {"cluster"} if clustered else named - _FOR_CLUSTERS
+            named.discard("mqtt")  # The caller names it if the settings do.
             named = named | {"nats"} if on_nats else named - {"nats"}
         elif layer == "nats":
             named -= _FOR_CLUSTERS  # Whoever builds a cluster on it names those too.

@@ -10,7 +10,7 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
-from perdure.device.board import PARTITION_LABEL
+from perdure.device.storage import PARTITION_LABEL
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 from perdure_tools.firmware import partitions

@@ -11,7 +11,7 @@ from littlefs import LittleFS
 from littlefs.context import UserContext
 from littlefs.errors import LittleFSError
 
-from perdure.device.board import FOLDER_NAME, PARTITION_LABEL
+from perdure.device.storage import FOLDER_NAME, PARTITION_LABEL
 from perdure.flash.layout import START
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.flash.survey import identify

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 
-from perdure.device.board import PARTITION_LABEL
+from perdure.device.storage import PARTITION_LABEL
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.flash.regions.reservation import COPIES, MAGIC
 from perdure_tools.errors import CommandError

@@ -8,7 +8,7 @@ from littlefs.context import UserContext
 from littlefs.errors import LittleFSError
 
 from perdure.device import crashes
-from perdure.device.board import FOLDER_NAME, PARTITION_LABEL
+from perdure.device.storage import FOLDER_NAME, PARTITION_LABEL
 from perdure.flash.layout import LABEL, START
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.flash.survey import identify

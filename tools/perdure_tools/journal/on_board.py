@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from perdure.device import crashes
-from perdure.device.board import FOLDER_NAME, PARTITION_LABEL
 from perdure.device.fat import MOVED_SUFFIX, NEEDS_LITTLEFS
+from perdure.device.storage import FOLDER_NAME, PARTITION_LABEL
 from perdure.flash.regions.folder import MAX_BLOCKS, blocks_needed, file_path
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError

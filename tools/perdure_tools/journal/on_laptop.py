@@ -8,8 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from perdure.device import crashes
-from perdure.device.board import FOLDER_NAME
-from perdure.device.laptop import JOURNAL_FILE, STATE_FOLDER, make_state_folder
+from perdure.device.storage import (
+    FOLDER_NAME,
+    JOURNAL_FILE,
+    STATE_FOLDER,
+    make_state_folder,
+)
 from perdure.flash.regions.disk import FileLock, flush_to_disk, sync_name
 from perdure.flash.regions.file import write_whole
 from perdure.flash.regions.region import BLOCK_SIZE

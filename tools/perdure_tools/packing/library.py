@@ -17,7 +17,7 @@ _JOINED = {
     "perdure.persistence.retention": "",
     "perdure.flash": "store",
     "perdure.flash.regions": "region",
-    "perdure.device": "toolbox",
+    "perdure.device": "startup",
     "perdure.remote": "extension",
     "perdure.cluster": "config extension",
     "perdure.mqtt": "",

@@ -1,24 +1,18 @@
-"""Foresees what would make `perdure.boot()` fail on a board, from its files and space."""
+"""Checks for what would make `perdure.boot()` fail on a board, from its files and space."""
 
-import os
-import tempfile
+import codecs
 from collections.abc import Collection, Mapping
-from pathlib import Path
 
-from perdure.device.board import FOLDER_NAME
 from perdure.device.fat import NEEDS_LITTLEFS, blocks_needed_on_fat
-from perdure.device.settings import (
-    FILE_NAME,
-    SECRETS_FILE_NAME,
-    Settings,
-    SettingsError,
-)
-from perdure.device.settings_rules import MAX_FILE_BYTES, read_settings
+from perdure.device.settings import Settings
+from perdure.device.settings_files import MAX_FILE_BYTES
+from perdure.device.storage import FOLDER_NAME
 from perdure.flash.regions.folder import MIN_BLOCKS, blocks_needed
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.board_blocks import BoardBlocks
 from perdure_tools.link.board_link import BoardLink
+from perdure_tools.settings import FILE_NAMES, for_board, parse_settings
 
 
 def settings_on(
@@ -26,23 +20,27 @@ def settings_on(
 ) -> Settings:
     """What `boot()` will read once these files have come and gone."""
     root = link.facts.root
-    seen, staying = link.entries(root) or {}, []
-    with tempfile.TemporaryDirectory() as folder:
-        for name in (FILE_NAME, SECRETS_FILE_NAME):
-            if name in coming:
-                Path(folder, name).write_bytes(coming[name])
-            elif seen.get(name) is False and name not in going:
-                data = link.read_file(root + name, MAX_FILE_BYTES)
-                Path(folder, name).write_bytes(data)
-                staying.append(name)
-        try:
-            return read_settings(os.path.join(folder, FILE_NAME), required=False)
-        except SettingsError as error:
-            reason = str(error).replace(folder + os.sep, root).rstrip(".")
-            raise CommandError(
-                f"the app cannot boot with the board's {' and '.join(staying)}: {reason}"
-                + ". Deploy another, or remove it with mpremote." * bool(coming)
-            )
+    seen = link.entries(root) or {}
+    staying = {
+        name: link.read_file(root + name, MAX_FILE_BYTES)
+        for name in FILE_NAMES
+        if seen.get(name) is False and name not in coming and name not in going
+    }
+    try:
+        settings = parse_settings({**coming, **staying}, root)
+        for name, data in staying.items():
+            if for_board(name, data) != data.removeprefix(codecs.BOM_UTF8):
+                raise CommandError(
+                    f"{root}{name} is not UTF-8, or has an emoji written as \\u escapes. "
+                    "`perdure deploy` converts it if it is in the app's folder"
+                )
+        return settings
+    except CommandError as error:
+        raise CommandError(
+            f"the app cannot boot with the board's {' and '.join(staying)}: "
+            + str(error).rstrip(".")
+            + ". Deploy another, or remove it with mpremote." * bool(coming)
+        )
 
 
 def require_room_for_journal(

@@ -1,0 +1,240 @@
+"""Builds the MQTT client, the NATS client and the cluster that the settings describe.
+
+Each package is imported only if its section is in the settings, since a board is sent
+only those. Nothing connects before the system runs.
+"""
+
+from perdure.device.errors import SettingsError
+from perdure.device.ports import board_module, is_laptop
+from perdure.toolbox import MICROPYTHON
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.system import ActorSystem
+    from perdure.device.settings import ClusterSettings, NatsSettings, Settings
+    from perdure.device.startup import Homes, Kinds
+    from perdure.device.wifi import WifiLink
+    from perdure.persistence import Journal, SnapshotStore
+    from perdure.remote import Transport
+
+_MAX_CA_BYTES = 16384 if MICROPYTHON else 1 << 20
+_CLUSTER_PORT = 4001
+_TUNING = "gossip_interval_ms heartbeat_expiry_ms idle_timeout_ms max_activations"
+# Two of the largest frames, so that a slow handler loses none and no write waits.
+_UART_BUFFER_BYTES = 2560
+
+
+def connect_mqtt(
+    system: "ActorSystem",
+    settings: "Settings",
+    app_folder: str,
+    wifi: "WifiLink | None" = None,
+) -> None:
+    """Make `system.mqtt`."""
+    _require_sockets('which "mqtt" needs')
+    try:
+        import perdure.mqtt as mqtt
+    except ImportError:
+        raise _not_installed("mqtt")
+    own: Any = settings.mqtt
+    if MICROPYTHON and own.broker.startswith("mqtts") and not own.ca_file:
+        raise SettingsError('MicroPython needs an "mqtt.ca_file" to check the broker')
+    authority = _read_ca_file("mqtt", own.ca_file, app_folder)
+    try:
+        system.mqtt = mqtt.MqttClient(
+            system,
+            own.broker,
+            own.client_id or settings.node_name,
+            user=own.user,
+            password=own.password,
+            tls=authority,
+            topic_prefix=own.topic_prefix,
+            keep_alive_ms=own.keep_alive_ms,
+            max_message_bytes=own.max_message_bytes,
+        )
+    except ValueError as error:
+        reason = str(error).replace("tls=", '"ca_file"')
+        raise SettingsError('the "mqtt" of perdure.json cannot be used: ' + reason)
+    if wifi:
+        system.mqtt.link_up = wifi.is_up
+
+
+def connect_nats(
+    system: "ActorSystem",
+    settings: "Settings",
+    app_folder: str,
+    wifi: "WifiLink | None" = None,
+) -> None:
+    """Make `system.nats`."""
+    try:
+        import perdure.nats as nats
+    except ImportError:
+        raise _not_installed("nats")
+    _require_sockets('which "nats" needs')
+    own: Any = settings.nats
+    system.nats = nats.NatsClient(
+        system,
+        own.servers,
+        own.token,
+        own.user,
+        own.password,
+        _read_ca_file("nats", own.ca_file, app_folder),
+        settings.node_name,
+        own.max_message_bytes,
+    )
+    if wifi:
+        system.nats.link_up = wifi.is_up
+
+
+def jetstream_stores(
+    system: "ActorSystem", own: "NatsSettings"
+) -> "tuple[Journal, SnapshotStore]":
+    from perdure.nats import NatsJournal, NatsSnapshotStore
+
+    where = system.nats, own.namespace, own.replicas
+    return NatsJournal(*where), NatsSnapshotStore(*where)
+
+
+def join_cluster(
+    system: "ActorSystem",
+    settings: "Settings",
+    kinds: "Kinds" = None,
+    homes: "Homes" = None,
+    status: "Callable[[], dict[str, int]] | None" = None,
+    wifi: "WifiLink | None" = None,
+) -> None:
+    """Start a member or a client, as `system.cluster`."""
+    try:
+        import perdure.cluster as cluster
+        import perdure.remote as remote
+    except ImportError:
+        raise _not_installed("cluster")
+    own: Any = settings.cluster
+    tuning = {key: getattr(own, key) for key in _TUNING.split() if getattr(own, key)}
+    config = cluster.ClusterExtensionConfig(
+        own.name, settings.node_name, kinds, homes, **tuning
+    )
+    if status:
+        config.status = status
+    # Before a port opens, so that running out of heap for their code leaks none.
+    remote_id, cluster_id = remote.RemoteExtensionId, cluster.ClusterExtensionId
+    provider: Any
+    transport: Transport
+    if settings.nats:
+        import perdure.nats as nats
+
+        # A board serves its homed kinds, and goes on trying, however long NATS is away.
+        provider = nats.NatsProvider(system.nats, settings.nats.replicas)
+        provider._is_patient = True
+        if not own.client:
+            config.placement_lock = nats.NatsPlacementLock(system.nats)
+        number = int.from_bytes(system.toolbox.random_bytes(6), "big")
+        name = settings.node_name or "client-%012x" % number
+        transport = nats.NatsTransport(system.nats, name, settings.nats.namespace)
+    elif own.uart is not None:
+        provider = cluster.SeedProvider(["uart"])
+        transport = remote.UartTransport(_open_serial_line(system, own), own.baudrate)
+    else:
+        provider = cluster.SeedProvider(own.seeds)
+        if wifi:
+            provider._link_pending = wifi.is_first_attempt
+        transport = _udp_transport(own, wifi)
+    second_key = own.second_key and own.second_key.encode()
+    system.register_extension(
+        remote_id(transport, own.key.encode(), second_key=second_key)
+    )
+    system.cluster = system.register_extension(cluster_id(config, provider))
+    if own.client:
+        system.cluster.start_client()
+    else:
+        system.cluster.start_member()
+
+
+def _udp_transport(own: "ClusterSettings", wifi: "WifiLink | None") -> "Transport":
+    _require_sockets('so "cluster" needs a "uart"')
+    from perdure.remote import UdpTransport
+
+    # A client is never a seed, so any port will do. MicroPython cannot tell which it got.
+    port = own.port or (0 if own.client and not MICROPYTHON else _CLUSTER_PORT)
+    return UdpTransport(own.host, port, wifi.is_up if wifi else None)
+
+
+def _open_serial_line(system: "ActorSystem", own: "ClusterSettings") -> "Any":
+    """A board's UART or a laptop's serial port, which closes when `system` shuts down."""
+    from perdure.remote import RemoteError
+
+    try:
+        line = _open_serial_port(own) if is_laptop() else _open_uart(own)
+    except (OSError, ValueError, ImportError) as error:
+        reason = str(error)
+    else:
+        system.on_shutdown(getattr(line, "deinit", None) or line.close)
+        return line
+    raise RemoteError("cannot open the cluster's uart, %r: %s" % (own.uart, reason))
+
+
+def _open_uart(own: "ClusterSettings") -> "Any":
+    machine = board_module("machine")
+    if not hasattr(machine, "UART"):
+        raise ValueError("this board has none")
+    if type(own.uart) is not int:
+        raise ValueError("on a board it is a number, such as 1")
+    options = {"rxbuf": _UART_BUFFER_BYTES, "txbuf": _UART_BUFFER_BYTES}
+    for name, pin in ("tx", own.tx), ("rx", own.rx):
+        if pin is not None:
+            options[name] = machine.Pin(pin)
+    return machine.UART(own.uart, own.baudrate, **options)
+
+
+def _open_serial_port(own: "ClusterSettings") -> "Any":
+    if type(own.uart) is not str:
+        raise ValueError('on a laptop it is a port, such as "/dev/ttyUSB0" or "COM3"')
+    if not MICROPYTHON:
+        serial: Any = __import__("serial")
+        return serial.Serial(own.uart, own.baudrate, timeout=0, exclusive=True)
+    termios: Any = __import__("termios")
+    speed = getattr(termios, "B%d" % own.baudrate, None)
+    if speed is None:
+        raise ValueError("this MicroPython cannot set %d baud" % own.baudrate)
+    terminal = open(own.uart, "r+b")
+    try:
+        termios.setraw(terminal.fileno())
+        modes = termios.tcgetattr(terminal.fileno())
+        modes[4:6] = [speed, speed]  # For input and for output.
+        termios.tcsetattr(terminal.fileno(), termios.TCSANOW, modes)
+    except OSError:
+        terminal.close()
+        raise
+    return terminal
+
+
+def _read_ca_file(section: str, name: "str | None", app_folder: str) -> "bytes | None":
+    if name is None:
+        return None
+    try:
+        with open(name if name[0] == "/" else app_folder + name, "rb") as file:
+            # MicroPython allocates all that is asked for, so the size comes first.
+            if 0 < file.seek(0, 2) <= _MAX_CA_BYTES:
+                file.seek(0)
+                data: bytes = file.read()
+                return data
+        why = "is empty, or has over %d bytes" % _MAX_CA_BYTES
+    except OSError as error:
+        why = "cannot be read (errno %s)" % error.errno
+    raise SettingsError('"%s.ca_file": %r %s' % (section, name, why))
+
+
+def _require_sockets(consequence: str) -> None:
+    try:
+        __import__("socket")
+    except ImportError:
+        raise SettingsError("this board has no network, " + consequence)
+
+
+def _not_installed(section: str) -> SettingsError:
+    return SettingsError(
+        'perdure.json has "%s", but this board lacks the code for it. Use `perdure '
+        "deploy`, or `mpremote mip install` package-%s.json." % (section, section)
+    )

@@ -1,0 +1,222 @@
+"""`boot()`: from the settings, through the storage, to an actor system and its network."""
+
+import gc
+import os
+
+from perdure._lazy import unload, with_gc_threshold
+from perdure.device.crashes import DeviceToolbox
+from perdure.device.settings import FILE_NAME, Settings, SettingsError, load
+from perdure.toolbox import MICROPYTHON
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.actor import Actor
+    from perdure.actor.system import ActorSystem
+    from perdure.flash import FlashStore
+    from perdure.flash.regions.region import Region
+
+    Kinds = dict[str, Callable[[str], Actor]] | None
+    Homes = dict[str, Callable[[str], str]] | None
+
+_gc: "Any" = gc
+
+# What the latest boot() has made. A journal on JetStream has no region and no store.
+_settings: "Settings | None" = None
+_system: "ActorSystem | None" = None
+_region: "Region | None" = None
+_store: "FlashStore | None" = None
+_is_rebooting = False
+
+
+def boot(
+    kinds: "Kinds" = None, homes: "Homes" = None, *, journal_kib: "int | None" = None
+) -> "ActorSystem":
+    """A new actor system as perdure.json describes it, with a journal.
+
+    `journal_kib` overrides the setting of that name. `kinds` and `homes` are for the
+    cluster that the settings name, which becomes `system.cluster`. A system from an
+    earlier call is shut down first, as a journal has one writer.
+    """
+    try:
+        system: ActorSystem = with_gc_threshold(_boot, kinds, homes, journal_kib)
+    except BaseException as error:
+        if _settings and _settings.watchdog_ms:
+            from perdure.device.safe_mode import boot_failed
+
+            boot_failed(error, _settings.secret_texts)
+        raise
+    finally:
+        _unload_start_up_modules()
+    if system.cluster:
+        _collect_garbage_early()
+    return system
+
+
+def current_settings() -> Settings:
+    """What `boot()` read from this app's files. Before that, it reads them itself."""
+    global _settings
+    if _settings is None:
+        try:
+            _settings = with_gc_threshold(_read_settings)
+        finally:
+            _unload_start_up_modules()
+    return _settings
+
+
+def flash_store() -> "FlashStore":
+    """The store that `boot()` mounted, which knows its usage and wear."""
+    if _system is None or _store is None:
+        why = "with a journal on JetStream" if _system else "before perdure.boot()"
+        raise RuntimeError("there is no flash store " + why)
+    return _store
+
+
+def is_rebooting() -> bool:
+    """True while `boot()` shuts down the system of an earlier call."""
+    return _is_rebooting
+
+
+def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSystem":
+    global _settings, _region, _store
+    from perdure.device.storage import app_folder, open_region, state_folder
+
+    settings = _read_settings()
+    _end_earlier_boot()
+    _settings = settings
+    failed_boots_file = None
+    if settings.watchdog_ms:
+        from perdure.device.safe_mode import begin_boot
+
+        failed_boots_file = begin_boot()
+    if (kinds or homes) and not settings.cluster:
+        raise SettingsError(
+            'boot() was given kinds or homes, but there is no "cluster" in %s'
+            % (app_folder() + FILE_NAME)
+        )
+    if not settings.nats or settings.nats.journal == "flash":
+        _region = open_region(
+            settings.journal_kib if journal_kib is None else journal_kib
+        )
+    try:
+        if _region:
+            from perdure.flash import FlashStore
+
+            _store = FlashStore(_region, store_id=int.from_bytes(os.urandom(4), "big"))
+        # After the region, since on FAT the state folder is made together with it.
+        toolbox = DeviceToolbox(state_folder(True), settings.secret_texts)
+        system = _new_system(settings, toolbox, failed_boots_file)
+        _add_services(system, settings, kinds, homes, app_folder())
+        return system
+    except BaseException:
+        _close_region()
+        raise
+
+
+def _read_settings() -> Settings:
+    from perdure.device.storage import app_folder, has_settings
+
+    folder = app_folder()
+    return load(folder + FILE_NAME, False) if has_settings(folder) else Settings()
+
+
+def _new_system(
+    settings: Settings, toolbox: DeviceToolbox, failed_boots_file: "str | None"
+) -> "ActorSystem":
+    # Not at the top: loading it can fill a board's heap, which the watchdog must cover.
+    from perdure.actor.system import ActorSystem
+
+    if settings.watchdog_ms:
+        from perdure.device.watchdog import WatchedSystem
+
+        toolbox.system = WatchedSystem(toolbox, settings.watchdog_ms, failed_boots_file)
+    else:
+        toolbox.system = ActorSystem(toolbox)
+    return toolbox.system
+
+
+def _add_services(
+    system: "ActorSystem",
+    settings: Settings,
+    kinds: "Kinds",
+    homes: "Homes",
+    app_folder: str,
+) -> None:
+    """Persistence, and whatever else the settings switch on."""
+    global _system
+    from perdure.persistence import PersistenceExtensionId
+
+    wifi = None
+    if settings.wifi:
+        from perdure.device.wifi import start_wifi
+
+        # Before any connection, so that the radio is switched off after they have closed.
+        wifi = start_wifi(system, settings.wifi, settings.node_name)
+    stores: Any = _store and (_store.journal, _store.snapshots)
+    if settings.nats:
+        from perdure.device.network import connect_nats, jetstream_stores
+
+        connect_nats(system, settings, app_folder, wifi)
+        stores = stores or jetstream_stores(system, settings.nats)
+    system.register_extension(PersistenceExtensionId(*stores))
+    if _region:
+        system.on_shutdown(_region.close)
+    if settings.mqtt:
+        from perdure.device.network import connect_mqtt
+
+        connect_mqtt(system, settings, app_folder, wifi)
+    _system = system
+    if settings.cluster:
+        from perdure.device.network import join_cluster
+
+        status = _journal_status if _store else None
+        join_cluster(system, settings, kinds, homes, status, wifi)
+
+
+def _end_earlier_boot() -> None:
+    global _system, _store, _is_rebooting
+    try:
+        _is_rebooting = True
+        if _system:
+            _system.abandon()
+    finally:
+        _is_rebooting = False
+        _close_region()
+    _system = _store = None
+
+
+def _close_region() -> None:
+    global _region
+    region, _region = _region, None
+    if region:
+        region.close()
+
+
+def _journal_status() -> "dict[str, int]":
+    """What this member adds to the cluster's status."""
+    usage = flash_store().usage()
+    return {"journal_used": usage.used_bytes, "journal_capacity": usage.capacity_bytes}
+
+
+def _unload_start_up_modules() -> None:
+    """Give a board back the heap of modules whose work ends with the boot.
+
+    That is why this module imports them inside its functions.
+    """
+    unload(
+        "perdure.device", "fat network ports safe_mode schema settings_files storage"
+    )
+    unload("perdure.flash.regions", "block_map fat_table folder mounts reservation")
+
+
+def _collect_garbage_early() -> None:
+    """Keep a board's heap from fragmenting, unless the app has a threshold of its own.
+
+    MicroPython collects only when the heap is full. A cluster's frames fill it within
+    seconds, so whatever outlives them would be scattered all over it, leaving no gap
+    large enough for the next frame.
+    """
+    if MICROPYTHON and _gc.threshold() < 0:
+        gc.collect()
+        _gc.threshold(_gc.mem_free() // 4)
