@@ -73,7 +73,7 @@ class NatsJournal(Journal):
         self._stream = StoreStream(
             client, namespace, "journal", replicas, timeout_ms, b"PDJ", JournalError
         )
-        self._patience_ms = self._stream.patience_ms
+        self.call_timeout_ms = self._patience_ms = self._stream.patience_ms
         # Both only save round trips. The fence catches an entry that is out of date.
         self._heads: dict[str, _Head] = {}
         self._cursors: dict[str, tuple[int, int]] = {}
@@ -84,6 +84,15 @@ class NatsJournal(Journal):
     def claim_writer(self, persistence_id: str, writer_uuid: str) -> "Future[int]":
         """From now on, take only events with this `writer_uuid`. Gives `deleted_to`."""
         return self._stream.run(self._mark(persistence_id, writer_uuid.encode(), 0))
+
+    def attach(self, system: object) -> None:
+        self._stream.serve_actors()
+
+    def claimed_by(self, persistence_id: str) -> "Future[str]":
+        def steps() -> "Steps[str]":
+            return (yield from self._head(persistence_id)).owner.decode()
+
+        return self._stream.run(steps())
 
     def write_messages(
         self, messages: "list[PersistentRepr]", after: "int | None" = None
@@ -161,6 +170,8 @@ class NatsJournal(Journal):
     ) -> "Future[list[PersistentRepr]]":
         """Ends early once it has read `enough` bytes, unless that is 0."""
         return self._stream.run(self._replay(name, first, last, limit, enough))
+
+    replay_batch, release_memory, working_bytes = _replay_some, _shed, _working_bytes
 
     def _number(self, name: str, highest: bool) -> "Steps[int]":
         head = yield from self._head(name)

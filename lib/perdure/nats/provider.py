@@ -31,7 +31,10 @@ class NatsProvider(ClusterProvider):
     _is_patient = False
     _session: "Session"
 
-    def __init__(self, client: "NatsClient", replicas: int = 1) -> None:
+    def __init__(
+        self, client: "NatsClient", replicas: int = 1, keep_trying: bool = False
+    ) -> None:
+        self._is_patient = keep_trying
         if type(replicas) is not int or not 1 <= replicas <= 5:
             raise ValueError("replicas is from 1 to 5, not %r" % (replicas,))
         self._client = client

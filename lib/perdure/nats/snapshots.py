@@ -38,7 +38,10 @@ class NatsSnapshotStore(SnapshotStore):
         self._stream = StoreStream(
             client, namespace, "snapshots", replicas, timeout_ms, b"PDS", SnapshotError
         )
-        self._patience_ms = self._stream.patience_ms
+        self.call_timeout_ms = self._patience_ms = self._stream.patience_ms
+
+    def attach(self, system: object) -> None:
+        self._stream.serve_actors()
 
     def save_snapshot(self, metadata: SnapshotMetadata, data: object) -> "Future[None]":
         return self._stream.run(self._save(metadata, data))
