@@ -48,7 +48,7 @@ def test_29_the_owner_is_the_best_scorer_among_those_that_offer_the_kind():
     fleet.settle()
     for identity in "0123456789":
         assert ask(fleet, "c", identity, "where") == rendezvous("tally", identity, "ab")
-    assert fleet["c"].cluster._core.identity_lookup.get(("valve", "x")) is None
+    assert fleet["c"].cluster.core.identity_lookup.get(("valve", "x")) is None
 
 
 def test_29_similar_names_share_identities_evenly():
@@ -126,9 +126,7 @@ def test_32_stopping_is_announced_and_clears_the_cache():
     probe = listen(fleet["a"].system, ActivationTerminated)
     ask(fleet, "a", "y", 1), ask(fleet, "a", "x", "stop")
     assert [(each.kind, each.identity) for each in probe.take()] == [("tally", "x")]
-    assert list(fleet["a"].cluster._core.identity_lookup.cache.entries) == [
-        ("tally", "y")
-    ]
+    assert list(fleet["a"].cluster.core.pid_cache.entries) == [("tally", "y")]
 
 
 def test_32_a_cache_entry_goes_only_if_it_still_holds_that_pid():

@@ -1,10 +1,9 @@
 """A member keeps within its limits and its free heap, and idle actors make way."""
 
 import gc
-import sys
 
 from perdure import PENDING
-from perdure.cluster import AttemptsExhausted, RequestFailed
+from perdure.cluster import AttemptsExhausted, RequestFailed, config
 from perdure.device import InterruptCounter
 from perdure.testkit import ScriptedStore
 from support.checks import raises
@@ -35,10 +34,10 @@ class Heap:
         pass
 
     def __enter__(self):
-        sys.modules["perdure.cluster"].gc = self
+        config.gc = self
 
     def __exit__(self, *exception):
-        sys.modules["perdure.cluster"].gc = gc
+        config.gc = gc
 
 
 def test_31_the_persistent_actor_that_has_been_idle_longest_makes_way():
@@ -124,7 +123,7 @@ def test_31_an_actor_that_counts_interrupts_is_never_idle():
 def test_31_a_request_for_an_actor_that_is_being_passivated_waits_for_the_next():
     fleet = ledgers(request_attempts=1)
     ask(fleet, "a", "x", "first")
-    fleet["a"].cluster._core.placement.activations["tally", "x"].drain()
+    fleet["a"].cluster.core.placement.activations["tally", "x"].drain()
     assert ask(fleet, "a", "x", "second") == 2
 
 

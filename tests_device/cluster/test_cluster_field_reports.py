@@ -65,7 +65,7 @@ def test_micropython_12842_enomem_from_a_send_is_only_a_lost_frame():
     totals = [ask(fleet, "a", owned_by("b"), 1, timeout_ms=9000) for _ in range(20)]
     fleet.run_for(30_000)
     assert totals == list(range(1, 21)) and probe.messages == []
-    assert fleet["a"].cluster._core.remote.dropped["unsent"] > 10
+    assert fleet["a"].cluster.core.remote.dropped["unsent"] > 10
 
 
 def test_micropython_18797_actors_run_while_a_seed_s_name_cannot_be_looked_up():

@@ -54,15 +54,15 @@ class Wired(Solo):
         super().__init__(*arguments, **settings)
         self.sent = []
         self.toolbox.random_bytes = lambda count: (b"\0\0\0\x28" + bytes(count))[:count]
-        self.remote._send_datagram = lambda _, data: self.sent.append(data)
-        self.remote._send = lambda *call: self.sent.append(codec.encode(call[2]))
+        self.remote.send_datagram = lambda _, data: self.sent.append(data)
+        self.remote.send = lambda *call: self.sent.append(codec.encode(call[2]))
         self.cluster.start_member()
 
     def gossip(self, text):
-        self.remote._on_datagram(raw(text), "b", b"")
+        self.remote.on_datagram(raw(text), "b")
 
     def message(self, text):
-        self.core.receive(codec.decode(raw(text)), None, "b")
+        self.core.receive(codec.decode(raw(text)), "b")
         self.system.run_until_idle()
 
     def expect(self, *texts):
@@ -181,7 +181,9 @@ def test_a_retry_that_outlives_its_caller_s_boot_is_not_run_again():
     a.remote.block_list.block("b#0000000b")
     a.provider.show(member("b", 12, kinds=()))
     a.message(REQUEST % "0b")
-    assert a.seen == [("a", "start x"), ("a", 5)] and a.core.placement.callers == {}
+    assert (
+        a.seen == [("a", "start x"), ("a", 5)] and a.core.placement.dedup.callers == {}
+    )
 
 
 def test_topics_are_spoken_to_and_deliver_as_in_version_1():

@@ -8,8 +8,8 @@ from support.clusters import listen, new_fleet
 
 def datagrams_of(node):
     """Fills with the address, digest size and items of what `node` gossips."""
-    remote, sent = node.cluster._core.remote, []
-    send = remote._send_datagram
+    remote, sent = node.cluster.core.remote, []
+    send = remote.send_datagram
 
     def noting(address, data):
         count, stride = unpack_from("BB", data, 6)
@@ -17,7 +17,7 @@ def datagrams_of(node):
         sent.append((address, count, codec.decode(tail) if tail else [], len(data)))
         send(address, data)
 
-    remote._send_datagram = noting
+    remote.send_datagram = noting
     return sent
 
 
@@ -43,7 +43,7 @@ def test_40_each_second_a_member_sends_its_digest_to_three_random_peers():
 def test_40_heartbeats_bypass_the_ordered_channel():
     fleet = new_fleet()
     fleet.run_for(20_000)
-    links = fleet["a"].cluster._core.remote._links.values()
+    links = fleet["a"].cluster.core.remote.links.values()
     assert [(link.sequence, link.expected) for link in links] == [(0, 0), (0, 0)]
 
 
@@ -135,7 +135,7 @@ def test_42_a_departed_member_s_state_is_pruned_and_returns_with_it():
     fleet["b"].cluster.shutdown()
     fleet.network.partition("a", "c")
     fleet.run_for(12_000)
-    peers = fleet["a"].cluster._core.gossiper.peers.values()
+    peers = fleet["a"].cluster.core.gossiper.peers.values()
     assert {peer.name: bool(peer.state) for peer in peers} == {"a": True, "c": False}
     assert fleet["a"].cluster.get_state("k") == {"a": "a"}
     fleet.network.heal()
@@ -147,7 +147,7 @@ def test_43_consensus_holds_when_all_report_one_hash_and_resets_when_they_differ
     fleet = new_fleet()
     fleet.run_for(3000)
     (first,) = {node.cluster.consensus() for node in fleet.nodes}
-    assert first == fleet["a"].cluster._core.member_list.topology_hash
+    assert first == fleet["a"].cluster.core.member_list.topology_hash
     fleet["c"].stall(4000)
     fleet.add("d")
     fleet.run_for(3000)

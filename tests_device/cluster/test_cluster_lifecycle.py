@@ -62,12 +62,12 @@ def test_2_it_starts_counts_blocks_and_shuts_down():
 
 
 def test_3_the_core_owns_the_parts():
-    core = new_fleet("a", metrics_enabled=True)["a"].cluster._core
+    core = new_fleet("a", metrics_enabled=True)["a"].cluster.core
     assert isinstance(core, ClusterCore)
     assert isinstance(core.member_list, MemberList)
     assert isinstance(core.gossiper, Gossiper)
     assert isinstance(core.identity_lookup, IdentityLookup)
-    assert isinstance(core.identity_lookup.cache, PidCache)
+    assert isinstance(core.pid_cache, PidCache)
     assert isinstance(core.kind_registry, KindRegistry)
     assert isinstance(core.topics(), PubSubCore)
     assert core.metrics.members == 1

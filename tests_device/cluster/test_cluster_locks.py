@@ -32,7 +32,7 @@ class SharedLock(PlacementLock):
         if self.name not in self.server.unreachable:
             self.server.leases[self.name] = self.server.now_ms() + LEASE_MS
             self.expires_ms = self.core.system.toolbox.now_ms() + LEASE_MS
-        self.core.after(5000, self.renew, None)
+        self.core.system.scheduler.after(5000, self.renew, None)
 
     def acquire(self, kind, identity):
         def steps():
@@ -63,7 +63,7 @@ def locked_fleet(names, **options):
 
 
 def lock_of(node):
-    return node.cluster._core.config.placement_lock
+    return node.cluster.core.config.placement_lock
 
 
 def test_34_the_local_lock_grants_everything_at_once():

@@ -11,10 +11,10 @@ class limit_of:
         self.count = count
 
     def __enter__(self):
-        Gossiper._max_members = self.count
+        Gossiper.max_members = self.count
 
     def __exit__(self, *exception):
-        Gossiper._max_members = 64
+        Gossiper.max_members = 64
 
 
 def established(count, seed=0):

@@ -111,14 +111,14 @@ def test_24_the_block_list_is_bounded():
         fleet["b"].reboot()
         fleet.settle()
     assert fleet["a"].cluster.blocked_members() == ids[-32:]
-    assert len(fleet["a"].cluster._core.gossiper.peers) == 2
+    assert len(fleet["a"].cluster.core.gossiper.peers) == 2
 
 
 def remote_ref(fleet, asker, owner):
     """A probe on `owner`, and a ref to it on `asker`."""
     probe = Probe(fleet[owner].system)
-    fleet[owner].cluster._core.remote.expose("probe", probe.ref)
-    return fleet[asker].cluster._core.remote.ref(owner, "probe")
+    fleet[owner].cluster.core.remote.expose("probe", probe.ref)
+    return fleet[asker].cluster.core.remote.ref(owner, "probe")
 
 
 def test_25_removing_an_old_id_leaves_its_successor_at_the_same_address():
@@ -235,7 +235,9 @@ def test_54_a_seed_that_turns_out_to_be_the_member_itself_is_not_waited_for():
 
 def test_54_the_time_to_join_starts_when_the_link_has_had_its_chance():
     def slow_wifi(node):
-        node.cluster._core.provider._link_pending = lambda: node.toolbox.now_ms() < 8000
+        node.cluster.core.provider.is_link_pending = (
+            lambda: node.toolbox.now_ms() < 8000
+        )
 
     fleet = new_fleet("a", settle=False, seeds=["gone"], setup=slow_wifi)
     fleet.wait(fleet["a"].started)
@@ -270,7 +272,7 @@ def test_a_member_of_another_cluster_is_not_heard():
     fleet = new_fleet("ab")
 
     def rename(node):
-        node.cluster._core.config.cluster_name = "another"
+        node.cluster.core.config.cluster_name = "another"
 
     fleet.add("c", setup=rename)
     fleet.run_for(5000)

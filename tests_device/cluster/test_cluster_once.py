@@ -61,7 +61,7 @@ def test_37_a_lost_reply_outlasts_its_actor_s_passivation():
     future = store_without_a_reply(fleet, "b", "a", "x", 9000)
     fleet.run_for(2000)
     assert fleet["a"].activations() == []
-    fleet["a"].cluster._core.remote._drop("b")
+    fleet["a"].cluster.core.remote.drop("b")
     fleet.network.heal()
     assert fleet.wait(future) == 1 and ask(fleet, "b", "x", None) == ["once"]
 
@@ -95,7 +95,7 @@ def test_37_what_a_relay_could_not_pass_on_goes_to_the_next_owner():
     identity = owned_by("c", then=("b", "ab"))
     laptop = fleet.add("laptop", client=True)
     fleet.settle()
-    laptop.cluster._core.identity_lookup.get = lambda key: "a"  # As on NATS.
+    laptop.cluster.core.identity_lookup.get = lambda key: "a"  # As on NATS.
     fleet["c"].power_off()
     fleet.run_for(3000)
     assert fleet.wait(laptop.request("tally", identity, "once", 60_000)) == 1
@@ -111,17 +111,17 @@ def test_a_request_that_times_out_before_it_has_set_out_never_runs():
     for _ in range(8):
         futures.append(fleet["b"].request("tally", "x", bytes(600), 3000))
         fleet.run_for(100)
-    assert fleet["b"].cluster._core.backlog.size
+    assert fleet["b"].cluster.core.backlog.size
     assert [error_of(fleet, future).may_have_run for future in futures] == [False] * 8
     fleet.network.heal()
     fleet.check()
     assert ask(fleet, "b", "x", None) == []
-    assert fleet["b"].cluster._core.remote._room > 16_000
+    assert fleet["b"].cluster.core.remote.free_bytes > 16_000
 
 
 def test_a_late_refusal_does_not_pass_for_one_of_the_next_attempt():
     fleet = new_fleet("ab", homes=AT_A)
-    core = fleet["b"].cluster._core
+    core = fleet["b"].cluster.core
     ask(fleet, "b", "x", 0)
     cell = fleet["a"].system.find("/user/virtual/tally:x")
     cell._slots = 0
@@ -130,7 +130,7 @@ def test_a_late_refusal_does_not_pass_for_one_of_the_next_attempt():
     fleet.run_for(30)
     cell._slots = 10
     fleet.run_for(200)
-    core.receive(refusal, None, "a")
+    core.receive(refusal, "a")
     assert fleet.wait(future) == "late"
     assert fleet.seen.count(("a", ("after", 1000))) == 1
 
@@ -160,7 +160,7 @@ def test_a_rejected_write_fails_its_request_at_once():
         assert "'a' ran it, and met WriteRejected: event" in error.reason
         assert fleet.now_ms - start_ms < 100
 
-    here, there = [fleet[name].cluster._core.remote for name in "ba"]
+    here, there = [fleet[name].cluster.core.remote for name in "ba"]
     there.expose("ledger", fleet["a"].system.spawn(lambda: Unstorable("exposed")))
     with raises(AskTimeout, "a/ledger met WriteRejected: event 1"):
         fleet.wait(here.ref("a", "ledger").ask(1), 100)
@@ -171,7 +171,7 @@ def test_a_refusal_holds_none_of_the_owner_s_secrets():
         raise ValueError("the token s3cret is wrong")
 
     fleet = new_fleet("ab", kinds={"tally": unfit}, homes=AT_A)
-    fleet["a"].toolbox._secrets = ("s3cret",)
+    fleet["a"].toolbox.redact = lambda text: text.replace("s3cret", "***")
     error = error_of(fleet, fleet["b"].request("tally", "x", 1))
     assert "the token *** is wrong" in error.reason
 
@@ -229,7 +229,7 @@ def test_a_home_s_own_requests_without_a_deadline_take_half_of_max_requests():
     for number in range(7):
         fleet["a"].request("tally", "x", number)
     fleet.run_for(8000)
-    assert len(fleet["a"].cluster._core.requests.pending) == 3
+    assert len(fleet["a"].cluster.core.requests.pending) == 3
 
 
 def test_a_home_s_own_request_times_out_if_its_actor_takes_it_and_does_not_reply():

@@ -1,5 +1,4 @@
 from perdure import Actor
-from perdure.actor.cell import HELD
 from perdure.cluster import (
     TOPIC_KIND,
     ClusterError,
@@ -172,14 +171,14 @@ def test_46_a_large_message_reaches_many_identities():
 def test_47_a_slow_subscriber_is_reported_to_the_topic_and_remains():
     fleet = new_fleet()
     slow, quick = subscribed(fleet, "c"), subscribed(fleet, "c")
-    slow.ref._state |= HELD
+    slow.ref.hold(True)
     publish(fleet, 1), publish(fleet, 2)
     fleet.run_for(4700)
     assert not logged(fleet["a"], "did not reach")
     fleet.run_for(200)
     (line,) = logged(fleet["a"], "did not reach")
     assert slow.ref.path + " on 'c': it is over 5000 ms behind" in line
-    slow.ref._state &= ~HELD
+    slow.ref.hold(False)
     publish(fleet, 3)
     assert slow.messages == quick.messages == [1, 2, 3]
 
@@ -190,9 +189,7 @@ def test_47_a_dead_subscriber_is_reported_and_unsubscribed():
     fleet["c"].system.stop(probe.ref)
     publish(fleet, 1)
     assert logged(fleet["a"], "it has stopped, and is unsubscribed")
-    assert (
-        topic_actor(fleet).nodes == fleet["c"].cluster._core.pub_sub.subscribers == {}
-    )
+    assert topic_actor(fleet).nodes == fleet["c"].cluster.core.pub_sub.subscribers == {}
 
 
 def test_47_a_departed_node_s_refs_are_unsubscribed_and_its_identities_remain():
@@ -318,7 +315,7 @@ def test_47_virtual_subscribers_outlast_every_member_that_was_there_at_first():
         crash(fleet[old])
         fleet.settle()
         assert reached(fleet, new) == sorted(SIRENS), old
-    copies = [node.cluster._core.topics().standby().copies for node in fleet.running()]
+    copies = [node.cluster.core.topics().standby.copies for node in fleet.running()]
     assert sorted(map(len, copies)) == [0, 1, 1]
 
 
@@ -378,7 +375,7 @@ def test_44_a_change_that_the_topics_member_missed_takes_effect_on_the_next():
     fleet.settle()
     fleet.run_for(6000)
     assert reached(fleet, "b") == ["y", "z"]
-    assert cluster._core.pub_sub._unconfirmed == {}
+    assert cluster.core.pub_sub._unconfirmed == {}
 
 
 def test_48_a_message_is_published_at_once_with_no_batching_producer():

@@ -20,7 +20,7 @@ def lose_replies(fleet, send_requests):
     fleet.network.cut("a", "b")
     futures = send_requests()
     fleet.run_for(500)
-    fleet["a"].cluster._core.remote._drop("b")
+    fleet["a"].cluster.core.remote.drop("b")
     fleet.network.heal()
     return futures
 
@@ -35,7 +35,7 @@ def test_37_an_owner_that_stalls_for_long_does_not_run_the_queued_retry():
     assert runs(fleet, "hush") == 1
     fleet.check()
     fleet.run_for(10_000)
-    assert fleet["a"].cluster._core.placement.callers == {}
+    assert fleet["a"].cluster.core.placement.dedup.callers == {}
 
 
 def test_37_a_retry_held_up_by_a_relay_is_not_run_after_its_caller_s_reboots():
@@ -46,15 +46,15 @@ def test_37_a_retry_held_up_by_a_relay_is_not_run_after_its_caller_s_reboots():
         fleet.run_for(3000)
         caller.request("tally", owned_by("b", "ab"), "hush")
         fleet.run_for(100)
-        core = fleet["a"].cluster._core
-        (first,) = core.placement.callers.values()
+        core = fleet["a"].cluster.core
+        (first,) = core.placement.dedup.callers.values()
         retry = [0, first.origin, first.number, "tally", owned_by("b", "ab")]
         caller.reboot()
         fleet.settle()
         if successor_leaves:
             fleet.wait(caller.cluster.shutdown())
             fleet.settle()
-        core.receive(retry + [b"\x64hush", 3000, 1, "c", first.number], None, "b")
+        core.receive(retry + [b"\x64hush", 3000, 1, "c", first.number], "b")
         fleet.run_for(6000)
         assert runs(fleet, "hush") == 1
 
@@ -83,8 +83,8 @@ def test_beyond_a_budget_of_bytes_an_owner_remembers_only_that_a_request_ran():
     futures = lose_replies(
         fleet, lambda: [fleet["b"].request("tally", "x", n, 5000 + n) for n in range(5)]
     )
-    callers = fleet["a"].cluster._core.placement.callers.values()
-    assert sum([len(caller.reply[-1]) for caller in callers]) <= 4096 + 32 * 16
+    callers = fleet["a"].cluster.core.placement.dedup.callers.values()
+    assert sum([len(caller.answer[-1]) for caller in callers]) <= 4096 + 32 * 16
     for future in futures[:3]:
         with raises(RequestFailed, "it ran, but its reply was lost"):
             fleet.wait(future)
@@ -186,15 +186,14 @@ def test_unsent_replies_are_bounded_in_bytes_and_the_rest_arrive():
             self.reply(bytes(4000))
 
     fleet = new_fleet("ab", kinds={"tally": lambda _: Large()}, homes=AT_A)
-    core = fleet["a"].cluster._core
-    backlog = core.backlog = Backlog(core)
+    backlog = fleet["a"].cluster.core.backlog
     backlog.room = 10_000
     futures = [fleet["b"].request("tally", "x", n, 900) for n in range(10)]
     fleet.run_until(lambda: backlog.size)
     assert (backlog.size, backlog.room) == (2, 10_000 - 2 * 4003)
     assert logged(fleet["a"], "dropped a message for 'b': 2 are waiting")
     assert [fleet.wait(future) for future in futures[:4]] == [bytes(4000)] * 4
-    assert backlog.room == 10_000 and core.backlog is None
+    assert backlog.room == 10_000 and (backlog.size, backlog.queues) == (0, {})
 
 
 def test_a_message_for_many_nodes_takes_the_backlog_s_room_once():
@@ -203,9 +202,7 @@ def test_a_message_for_many_nodes_takes_the_backlog_s_room_once():
     probes = [Probe(node.system) for node in fleet.nodes]
     for node, probe in zip(fleet.nodes, probes):
         fleet.wait(node.cluster.subscribe(topic, probe.ref))
-    core = fleet["a"].cluster._core
-    core.backlog = Backlog(core)
-    core.backlog.room = 4608
+    fleet["a"].cluster.core.backlog.room = 4608
     fleet.wait(fleet["a"].cluster.publish(topic, bytes(4000)))
     fleet.run_for(1000)
     assert [probe.messages for probe in probes] == [[bytes(4000)]] * 7
@@ -244,7 +241,7 @@ def test_what_waits_for_a_silent_peer_arrives_in_order_when_it_answers():
     for number in range(10):
         futures.append(fleet["b"].request("tally", "x", ["echo", number, bytes(900)]))
         fleet.run_for(100)
-    assert fleet["b"].cluster._core.remote._links["a"].queued < 3000
+    assert fleet["b"].cluster.core.remote.links["a"].queued < 3000
     assert [fleet.wait(future) for future in futures] == list(range(10))
     assert [what[1] for _, what in fleet.seen[2:]] == list(range(10))
 

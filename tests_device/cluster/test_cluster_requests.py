@@ -6,6 +6,7 @@ from perdure.cluster import (
     RequestTimeout,
     identity_lookup,
 )
+from perdure.cluster.protocol import Request
 from perdure.testkit import Probe
 from support.checks import raises
 from support.clusters import Tally, ask, logged, new_fleet, owned_by
@@ -15,12 +16,12 @@ ON_A, ON_B = owned_by("a", "ab"), owned_by("b", "ab")
 
 def sends_of(fleet, name):
     """Fills with the time and number of each request that `name` sends."""
-    core, sent = fleet[name].cluster._core, []
+    core, sent = fleet[name].cluster.core, []
     send, start_ms = core.send, fleet.now_ms
 
     def noting(address, message, left_ms):
-        if message[0] == 0:
-            sent.append((fleet.now_ms - start_ms, message[2]))
+        if type(message) is Request:
+            sent.append((fleet.now_ms - start_ms, message.number))
         send(address, message, left_ms)
 
     core.send = noting
@@ -81,7 +82,7 @@ def test_37_a_timeout_evicts_the_pid_and_the_retry_finds_the_new_owner():
     fleet.run_for(8000)
     future = fleet["a"].request("tally", ON_B, "where")
     fleet.run_for(1690)
-    assert fleet["a"].cluster._core.identity_lookup.cache.entries == {}
+    assert fleet["a"].cluster.core.pid_cache.entries == {}
     assert fleet.wait(future) == "a"
 
 
@@ -109,7 +110,7 @@ def test_37_a_reply_that_was_lost_is_sent_again_without_running_the_request():
     fleet.network.cut("b", "a")
     future = fleet["a"].request("tally", ON_B, 1)
     fleet.run_for(1000)
-    fleet["b"].cluster._core.remote._drop("a")
+    fleet["b"].cluster.core.remote.drop("a")
     fleet.network.heal()
     assert future.poll() is PENDING and fleet.wait(future) == 1
     assert fleet.seen == [("b", "start " + ON_B), ("b", 1)]
@@ -236,7 +237,7 @@ def test_a_burst_larger_than_the_send_buffer_arrives_whole_and_in_order():
     fleet = new_fleet("ab", max_requests=120)
     messages = [["echo", "%0200d" % number] for number in range(120)]
     futures = [fleet["a"].request("tally", ON_B, message) for message in messages]
-    assert fleet["a"].cluster._core.backlog.size > 50
+    assert fleet["a"].cluster.core.backlog.size > 50
     with raises(RequestFailed, "max_requests (120) are pending"):
         fleet["a"].request("tally", ON_B, 1).poll()
     assert [["echo", fleet.wait(future)] for future in futures] == messages
@@ -252,7 +253,7 @@ def test_an_owner_remembers_no_more_than_max_requests():
     fleet.run_for(5100)
     assert ask(fleet, "a", "x", 1) == 1
     fleet.run_for(37_000)
-    assert fleet["a"].cluster._core.placement.callers == {}
+    assert fleet["a"].cluster.core.placement.dedup.callers == {}
 
 
 def test_an_owner_that_is_full_forgets_the_requests_that_their_caller_is_done_with():
@@ -269,8 +270,8 @@ def test_an_owner_forgets_the_requests_of_a_boot_that_is_superseded():
         ask(fleet, "b", ON_A, 1)
         fleet["b"].reboot()
         fleet.settle()
-    core = fleet["a"].cluster._core
-    assert list(core.placement.callers) == [(core.token, 0)]
+    core = fleet["a"].cluster.core
+    assert list(core.placement.dedup.callers) == [(core.token, 0)]
 
 
 def test_requests_to_a_dead_member_hold_up_no_others():

@@ -106,7 +106,7 @@ def test_17_a_repeated_topology_still_brings_a_new_address():
 def test_18_the_event_finds_cache_and_members_updated_and_precedes_the_count():
     class Stream:
         def publish(self, event):
-            cache = solo.core.identity_lookup.cache.entries
+            cache = solo.core.pid_cache.entries
             counted = solo.cluster.metrics().members
             seen.append((dict(cache), solo.cluster.members(), counted))
 
@@ -116,7 +116,7 @@ def test_18_the_event_finds_cache_and_members_updated_and_precedes_the_count():
     solo.provider.show(B)
     key = "tally", owned_by("b", "ab")
     solo.core.identity_lookup.get(key)
-    assert solo.core.identity_lookup.cache.entries == {key: "b"}
+    assert solo.core.pid_cache.entries == {key: "b"}
     solo.provider.show()
     assert seen[-1] == ({}, ["a"], 2) and solo.cluster.metrics().members == 1
 

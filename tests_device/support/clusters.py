@@ -25,7 +25,7 @@ class Tally(Actor):
         self.total = 0
 
     def note(self, what):
-        self.seen.append((self.system.cluster._core.config.member_name, what))
+        self.seen.append((self.system.cluster.core.config.member_name, what))
 
     def pre_start(self):
         self.note("start " + self.identity)
@@ -39,7 +39,7 @@ class Tally(Actor):
             self.total += message
             self.reply(self.total)
         elif message == "where":
-            self.reply(self.system.cluster._core.config.member_name)
+            self.reply(self.system.cluster.core.config.member_name)
         elif message == "stop":
             self.reply("bye")
             self.stop()
@@ -116,7 +116,7 @@ class Part:
     def set(self, key, value):
         pass
 
-    def announce_soon(self):
+    def renew_soon(self):
         pass
 
 
@@ -164,7 +164,7 @@ class Solo:
         self.cluster = self.system.cluster = self.system.register_extension(
             ClusterExtensionId(config, self.provider, *parts)
         )
-        self.core = self.cluster._core
+        self.core = self.cluster.core
         self.probe = listen(self.system)
 
     def events(self):

@@ -16,7 +16,7 @@ class Overfull(Fleet):
                 pass
 
             def receive(self, message):
-                hosts.add(self.system.cluster._core.config.member_name)
+                hosts.add(self.system.cluster.core.config.member_name)
                 self.reply(message)
 
         names = ["n%02d" % number for number in range(count)]
@@ -38,7 +38,7 @@ class Overfull(Fleet):
     def work(self, ms, askers):
         for step in range(ms // 100):
             node = askers[step % len(askers)]
-            if node.cluster._core.mode:
+            if node.cluster.core.mode:
                 node.cluster.request("echo", str(step), 0)
             self.run_for(100)
 
@@ -49,7 +49,7 @@ class Overfull(Fleet):
             try:
                 node.started.poll()
             except StartMemberFailed as error:
-                assert "the cluster has its %d members" % Gossiper._max_members in str(
+                assert "the cluster has its %d members" % Gossiper.max_members in str(
                     error
                 )
                 nodes.append(node)
@@ -58,8 +58,8 @@ class Overfull(Fleet):
     def members(self):
         """Asserts that exactly as many run as may, with one view, and no actor twice."""
         self.settle()
-        running = [node for node in self.running() if node.cluster._core.mode]
-        assert len(running) == Gossiper._max_members
+        running = [node for node in self.running() if node.cluster.core.mode]
+        assert len(running) == Gossiper.max_members
         active = [key for node in self.nodes for key in node.activations()]
         assert len(active) == len(set(active))
         return running

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from perdure.cluster import core, gossiper, placement, pub_sub, requests, unsent
+from perdure.cluster import core, dedup, gossip, placement, protocol, pub_sub, requests
 from perdure.testkit import request_log
 from support import namesake_simulation
 from support.board_scripts import ROOT
@@ -56,7 +56,7 @@ def never_restored(self, peer, beat):
     peer.beat, peer.heard = beat, self._round
 
 
-def disown(core, request):
+def disown(self, request):
     request.owner = None
 
 
@@ -65,12 +65,12 @@ def nothing(*arguments):
 
 
 FAULTS = {
-    "views differ": (gossiper.Gossiper, "_hear", never_restored),
+    "views differ": (gossip.Gossiper, "_hear", never_restored),
     "is active on both": (placement.Placement, "rebalance", nothing),
     "outlived its deadline": (requests.Requests, "_retry", nothing),
-    "long expired": (placement.Placement, "_forget", nothing),
-    "its error said otherwise": (unsent, "withdraw", disown),
-    "is not subscribed": (pub_sub.PubSubCore, "_announce", nothing),
+    "long expired": (dedup.DeduplicationCache, "sweep", nothing),
+    "its error said otherwise": (requests.Requests, "_withdraw", disown),
+    "is not subscribed": (pub_sub.PubSubCore, "_renew", nothing),
 }
 
 
@@ -88,14 +88,15 @@ def test_a_payload_that_is_sent_again_after_silence_is_caught(complaint, monkeyp
     send = core.ClusterCore.send
 
     def send_with_payload(self, address, message, left_ms):
-        if message[0] == placement.REQUEST and message[1] == self.token:
-            if message[3] == "ledger" and message[2] in self.requests.pending:
-                message[5] = self.requests.pending[message[2]].payload
+        if type(message) is protocol.Request and message.origin == self.token:
+            request = self.requests.pending.get(message.number)
+            if request and message.kind == "ledger":
+                message = message._replace(payload=request.payload)
         send(self, address, message, left_ms)
 
     monkeypatch.setattr(core.ClusterCore, "send", send_with_payload)
     monkeypatch.setattr(core.ClusterCore, "on_unsent", nothing)
-    monkeypatch.setattr(unsent, "withdraw", nothing)
+    monkeypatch.setattr(requests.Requests, "_withdraw", nothing)
     if "stored" in complaint:
         monkeypatch.setattr(request_log.RequestLog, "_judge", nothing)
     with pytest.raises(AssertionError, match=complaint):

@@ -66,10 +66,11 @@ class FaultRun:
     @contextlib.contextmanager
     def resending_payloads(self):
         """The client meets silence with the whole request, as release 0.2.0 did."""
-        core = self._client.cluster._core
+        core = self._client.cluster.core
 
         def send(address, message, left_ms):
-            message[5] = core.requests.pending[message[2]].payload
+            payload = core.requests.pending[message.number].payload
+            message = message._replace(payload=payload)
             type(core).send(core, address, message, left_ms)
 
         core.send = send

@@ -1,4 +1,4 @@
-"""Why a request failed."""
+"""Why a request, a start or a shutdown failed."""
 
 
 class ClusterError(Exception):
@@ -22,3 +22,44 @@ class AttemptsExhausted(ClusterError):
 
 class RequestFailed(ClusterError):
     """Trying again would not help, or could run the request twice."""
+
+
+class RemotingError(ClusterError):
+    """The system has no remoting, or it could not start."""
+
+
+class GossipStart(ClusterError):
+    """The gossiper could not start."""
+
+
+class PubSubError(ClusterError):
+    """Pub/sub could not start, or has no room for another subscription."""
+
+
+class MetricsDisabled(ClusterError):
+    """Metrics were asked for, and none are collected."""
+
+
+class ClusterProviderError(ClusterError):
+    """Its three kinds are also its attributes, under the original design's names."""
+
+    StartMemberFailed: "type[StartMemberFailed]"
+    StartClientFailed: "type[StartClientFailed]"
+    ShutdownFailed: "type[ShutdownError]"
+
+
+class StartMemberFailed(ClusterProviderError):
+    """The provider could not start a member."""
+
+
+class StartClientFailed(ClusterProviderError):
+    """The provider could not start a client."""
+
+
+class ShutdownError(ClusterProviderError):
+    """The provider could not shut down. Everything else has stopped."""
+
+
+ClusterProviderError.StartMemberFailed = StartMemberFailed
+ClusterProviderError.StartClientFailed = StartClientFailed
+ClusterProviderError.ShutdownFailed = ShutdownError

@@ -1,6 +1,4 @@
-"""What a cluster publishes on the system's event stream."""
-
-from perdure import codec
+"""What a cluster reports: its events on the system's event stream, and its metrics."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,7 +44,7 @@ class Startup(_Lifecycle):
 
 
 class StartupFailed(_Lifecycle):
-    """It has not, for `reason`, and what had started has stopped again."""
+    """This node could not join, for `reason`. What had started has stopped again."""
 
 
 class Shutdown(_Lifecycle):
@@ -54,7 +52,7 @@ class Shutdown(_Lifecycle):
 
 
 class ShutdownFailed(_Lifecycle):
-    """It has stopped, but its provider failed for `reason`."""
+    """This node has stopped, but its provider failed for `reason`."""
 
 
 class Topology(ClusterEvent):
@@ -102,8 +100,17 @@ for _event in (
     setattr(ClusterEvent, _event.__name__, _event)
 
 
-def make(name: str, fields: "tuple[Any, ...]") -> ClusterEvent:
-    if name == "GossipUpdate":
-        fields = fields[0], fields[1], codec.decode(fields[2])
-    event: ClusterEvent = getattr(ClusterEvent, name)(*fields)
-    return event
+class ClusterMetrics:
+    """Kept only if `metrics_enabled` is set."""
+
+    members = 0
+    virtual_actors = 0
+    # How long each took to start.
+    gossip_start_ms = 0
+    pub_sub_start_ms = 0
+
+    def update_members(self, count: int) -> None:
+        self.members = count
+
+    def update_virtual_actors(self, count: int) -> None:
+        self.virtual_actors = count

@@ -1,9 +1,11 @@
-"""What an app calls. The work is the core's."""
+"""The cluster as an app sees it, and the id that gives a system one."""
 
 from perdure.actor.system import Extension, ExtensionId
-from perdure.cluster import _once, _part
+from perdure.cluster.config import implements
 from perdure.cluster.core import ClusterCore
+from perdure.cluster.errors import ClusterError, MetricsDisabled
 from perdure.cluster.identity_lookup import STATUS_KIND, TOPIC_KIND
+from perdure.cluster.protocol import PUBLISH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,44 +15,48 @@ if TYPE_CHECKING:
     from perdure.actor.ref import ActorRef
     from perdure.actor.system import ActorSystem
     from perdure.cluster.config import ClusterExtensionConfig
-    from perdure.cluster.member_list import ClusterProvider, Member
-    from perdure.cluster.metrics import ClusterMetrics
+    from perdure.cluster.events import ClusterMetrics
+    from perdure.cluster.gossip import Gossiper
+    from perdure.cluster.membership import ClusterProvider, Member
     from perdure.cluster.pub_sub import ClusterIdentity
     from perdure.future import Future
     from perdure.remote import BlockListProvider
 
 
 class ClusterExtension(Extension):
+    """`core` does the work. Providers, the test kit and the tools use it directly."""
+
     def __init__(self, core: ClusterCore) -> None:
-        self._core = core
+        self.core = core
+        self._core = core  # SHIM
 
     def start_member(self) -> "Future[None]":
         """Join, and host virtual actors. The future completes on joining."""
-        return self._core.start_member()
+        return self.core.start_member()
 
     def start_client(self) -> "Future[None]":
         """Follow the members and make requests, while hosting nothing."""
-        return self._core.start_client()
+        return self.core.start_client()
 
     def shutdown(self, graceful: bool = True) -> "Future[None]":
         """Leave. If `graceful`, tell the others and let activations drain."""
-        return self._core.shutdown(graceful)
+        return self.core.shutdown(graceful)
 
     def blocked_members(self) -> "list[str]":
         """The ids of members that have left or been superseded, oldest first."""
-        return self._core.blocked_members()
+        return self.core.blocked_members()
 
     def virtual_actor_count(self) -> int:
         """The activations on this member, topics included."""
-        return self._core.virtual_actor_count()
+        return self.core.virtual_actor_count()
 
     def members(self) -> "list[str]":
         """The live members' names, sorted, this one included."""
-        return sorted(self._core.member_list.members)
+        return sorted(self.core.member_list.members)
 
     def member(self, name: str) -> "Member | None":
         """The live member of that name, with its id, address and kinds."""
-        return self._core.member_list.members.get(name)
+        return self.core.member_list.members.get(name)
 
     def request(
         self,
@@ -61,9 +67,7 @@ class ClusterExtension(Extension):
         attempts: "int | None" = None,
     ) -> "Future[Any]":
         """Send to a virtual actor, activating it if need be. A future of its reply."""
-        return self._core.requests.start(
-            (kind, identity), message, timeout_ms, attempts
-        )
+        return self.core.requests.start((kind, identity), message, timeout_ms, attempts)
 
     def status(
         self, name: str, timeout_ms: "int | None" = None
@@ -76,36 +80,41 @@ class ClusterExtension(Extension):
     ) -> "Future[None]":
         """The future completes once the topic knows. If it fails, this node goes on
         trying."""
-        return self._core.topics().subscribe(topic, subscriber)
+        return self.core.topics().subscribe(topic, subscriber)
 
     def unsubscribe(
         self, topic: str, subscriber: "ActorRef | ClusterIdentity"
     ) -> "Future[None]":
-        return self._core.topics().unsubscribe(topic, subscriber)
+        return self.core.topics().unsubscribe(topic, subscriber)
 
     def publish(self, topic: str, message: object) -> "Future[None]":
         """The future completes when the topic has the message, before any delivery."""
-        return self.request(TOPIC_KIND, topic, ["publish", message])
+        return self.request(TOPIC_KIND, topic, [PUBLISH, message])
 
     def set_state(self, key: str, value: object) -> None:
         """Gossip a small value under one of this member's own keys."""
-        _part("shared_state").set_state(self._core, key, value)
+        self._gossiper().set_state(key, value)
 
     def get_state(self, key: str) -> "dict[str, Any]":
         """Each live member's value for `key`, by name."""
-        state = _part("shared_state")
-        values: dict[str, Any] = state.get_state(self._core, key)
-        return values
+        return self._gossiper().get_state(key)
 
     def consensus(self) -> "int | None":
         """The topology's hash if every live member reports the same one."""
-        state = _part("shared_state")
-        agreed: int | None = state.consensus(self._core)
-        return agreed
+        self._gossiper()  # Raises if there is none.
+        return self.core.member_list.consensus()
 
     def metrics(self) -> "ClusterMetrics":
-        metrics: ClusterMetrics = _part("metrics").of(self._core)
-        return metrics
+        if self.core.metrics is None:
+            raise MetricsDisabled("set metrics_enabled=True to collect metrics")
+        return self.core.metrics
+
+    def _gossiper(self) -> "Gossiper":
+        if self.core.gossiper is None:
+            raise ClusterError(
+                "only a running member whose provider gossips shares state"
+            )
+        return self.core.gossiper
 
 
 # The original design's name for it.
@@ -127,7 +136,12 @@ class ClusterExtensionId(_Id):
         block_list_provider: "BlockListProvider | None" = None,
         event_stream: "EventStream | None" = None,
     ) -> None:
-        _once("config_rules").check_parts(config, provider)
+        if not implements(config, "cluster_name"):
+            raise TypeError("%r is no ClusterExtensionConfig" % (config,))
+        if not implements(provider, "start_member"):
+            raise TypeError(
+                "%r is no provider, such as SeedProvider([...])" % (provider,)
+            )
         self._parts = config, provider, block_list_provider
         self._event_stream = event_stream
 

@@ -1,4 +1,4 @@
-"""Which member an identity belongs to."""
+"""The kinds that a member offers, and which member owns an identity."""
 
 from hashlib import sha256
 
@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from typing import Callable
 
     from perdure.actor.actor import Actor
-    from perdure.cluster.member_list import MemberList
+    from perdure.cluster.core import ClusterCore
+    from perdure.cluster.membership import Member
 
     # A kind and an identity.
     Key = tuple[str, str]
@@ -16,7 +17,15 @@ TOPIC_KIND = "perdure.topic"
 # Asks the member whose name is the identity about itself. No actor can have this kind.
 STATUS_KIND = ""
 
-_CACHED = 32
+_MAX_CACHED = 32
+
+
+def check_key(key: "Key") -> None:
+    kind, identity = key
+    if type(kind) is not str or type(identity) is not str:
+        raise TypeError("a kind and an identity or topic are text: %r, %r" % key)
+    if len(kind.encode()) > 64 or len(identity.encode()) > 255:
+        raise ValueError("a kind is at most 64 bytes, and an identity or topic 255")
 
 
 class ActivatedKind:
@@ -29,8 +38,16 @@ class ActivatedKind:
 
 
 class KindRegistry:
-    def __init__(self, factories: "dict[str, Callable[[str], Actor]]") -> None:
+    """With a `topic_factory` it also offers `TOPIC_KIND`, unless the app has its own."""
+
+    def __init__(
+        self,
+        factories: "dict[str, Callable[[str], Actor]]",
+        topic_factory: "Callable[[str], Actor] | None" = None,
+    ) -> None:
         self.kinds = {kind: ActivatedKind(factories[kind]) for kind in factories}
+        if topic_factory and TOPIC_KIND not in factories:
+            self.kinds[TOPIC_KIND] = ActivatedKind(topic_factory)
 
     def virtual_actor_count(self) -> int:
         return sum([kind.count for kind in self.kinds.values()])
@@ -44,8 +61,8 @@ class PidCache:
         self.entries: dict[Key, str] = {}
 
     def put(self, key: "Key", name: str) -> None:
-        if len(self.entries) == _CACHED:
-            self.entries.clear()
+        if len(self.entries) == _MAX_CACHED:
+            self.clear()
         self.entries[key] = name
 
     def remove(self, key: "Key", name: "str | None") -> None:
@@ -53,35 +70,105 @@ class PidCache:
         if name and self.entries.get(key) == name:
             del self.entries[key]
 
+    def invalidate(self, name: str) -> None:
+        """Forget all that was found on the member `name`."""
+        for key in list(self.entries):
+            self.remove(key, name)
+
+    def clear(self) -> None:
+        self.entries.clear()
+
 
 class IdentityLookup:
-    def __init__(
-        self, member_list: "MemberList", homes: "dict[str, Callable[[str], str]]"
-    ) -> None:
-        self._member_list = member_list
-        self._homes = homes
-        self.cache = PidCache()
+    """Finds owners, from `setup` until `shutdown`. A provider can bring a subclass."""
+
+    is_client = _is_running = False
+
+    def __init__(self, core: "ClusterCore") -> None:
+        self.core = core
+
+    def setup(self, is_client: bool) -> None:
+        """Called at each start, once the kinds are registered."""
+        self.is_client = is_client
+        self._is_running = True
+
+    def shutdown(self) -> None:
+        """Called once the activations have stopped, and when a start fails."""
+        self._is_running = False
+        self.core.pid_cache.clear()
 
     def get(self, key: "Key") -> "str | None":
         """The owner's name, by the newest membership. None if there is no owner."""
-        owner = self.cache.entries.get(key)
-        if owner is not None:
+        core = self.core
+        owner = core.pid_cache.entries.get(key)
+        if owner is not None or not self._is_running:
             return owner
         kind, identity = key
-        members = self._member_list.members
+        members = core.member_list.members
         if kind == STATUS_KIND:
             return identity if identity in members else None
-        if kind in self._homes:
-            owner = self._homes[kind](identity)
+        if kind in core.config.homes:
+            owner = core.config.homes[kind](identity)
             if owner not in members or kind not in members[owner].kinds:
                 return None
         else:
-            owner = rendezvous(
-                kind, identity, [n for n in members if kind in members[n].kinds]
-            )
+            owner = rendezvous(kind, identity, self.names_offering(kind))
         if owner is not None:
-            self.cache.put(key, owner)
+            core.pid_cache.put(key, owner)
         return owner
+
+    def invalidate(self, key: "Key", owner: "str | None") -> None:
+        """A request to `owner` was refused or not answered."""
+        self.core.pid_cache.remove(key, owner)
+
+    def member_of(self, owner: str) -> "Member":
+        """The member behind a name that `get` returned."""
+        return self.core.member_list.members[owner]
+
+    def address_of(self, owner: str) -> "str | None":
+        """None stands for this node."""
+        return None if self.is_local(owner) else self.member_of(owner).address
+
+    def is_local(self, owner: "str | None") -> bool:
+        member = self.core.member
+        return member is not None and owner == member.name
+
+    def names_offering(self, kind: str) -> "list[str]":
+        members = self.core.member_list.members
+        return [name for name in members if kind in members[name].kinds]
+
+    def target_of_retry(self, kind: str, owner: str, attempt: int) -> str:
+        """Whom to send a later attempt to.
+
+        A node that does not offer a kind may not know that the kind has homes. Its
+        `owner` then only forwards requests, so each retry goes through another member.
+        """
+        core = self.core
+        if (
+            (not self.is_client and kind in core.kind_registry.kinds)
+            or kind in core.config.homes
+            or kind in (STATUS_KIND, TOPIC_KIND)
+        ):
+            return owner
+        names = sorted(self.names_offering(kind))
+        if owner not in names:
+            return owner  # The one member that a client on NATS knows.
+        return names[(names.index(owner) + attempt - 1) % len(names)]
+
+    def why_unowned(self, key: "Key") -> str:
+        """The reason for which `get` found no owner, for an error's text."""
+        kind, identity = key
+        members, homes = self.core.member_list.members, self.core.config.homes
+        if kind == STATUS_KIND:
+            return "no live member has that name"
+        if kind in homes:
+            home = homes[kind](identity)
+            if home in members:
+                return "its home %r does not offer that kind" % (home,)
+            return "its home %r is away" % (home,)
+        offered = {kind: None for member in members.values() for kind in member.kinds}
+        offered.pop(TOPIC_KIND, None)
+        return "no live member offers that kind; they offer %r" % sorted(offered)
 
 
 def rendezvous(kind: str, identity: str, names: "list[str]") -> "str | None":

@@ -3,102 +3,40 @@
 from perdure.actor.actor import Actor
 from perdure.actor.cell import is_valid_name
 from perdure.actor.messages import Control
-from perdure.actor.ref import ActorRef
-from perdure.cluster import _has_heap, _part
+from perdure.cluster.config import has_room
+from perdure.cluster.dedup import Caller, DeduplicationCache
+from perdure.cluster.errors import ClusterError
+from perdure.cluster.events import ActivationTerminated
+from perdure.cluster.eviction import Eviction
 from perdure.cluster.identity_lookup import STATUS_KIND, rendezvous
+from perdure.cluster.protocol import (
+    FORWARDED,
+    MAY_HAVE_RUN,
+    NO_DEADLINE,
+    ONE_WAY,
+    REJECTED,
+    RETRY,
+    forwarded,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, Collection
 
     from perdure.actor.cell import Cell
     from perdure.cluster.core import ClusterCore
-    from perdure.cluster.eviction import Eviction
     from perdure.cluster.identity_lookup import Key
+    from perdure.cluster.protocol import Request
 
-# The first field of each message between nodes; see docs/cluster-format.md.
-REQUEST, REPLY, REFUSAL, DELIVERY = 0, 1, 2, 3
-# A request's flags: it is not to be passed on again; being handled is its reply.
-FORWARDED, ONE_WAY = 1, 2
-# Only within one node: the request has no deadline until its actor takes it.
-PATIENT = 4
-# A reply of up to this many bytes is always remembered.
-SHORT_REPLY = 32
-# A member has room for this many actors, and this many requests each way, regardless.
-FEW = 16
-# It takes on more only while this much heap is free.
-SPARE_BYTES = 12288
-
-
-class Caller(ActorRef):
-    """The sender of one request, which remembers the reply for an inquiry to find."""
-
-    path = "/temp/request"
-    # The fields that follow the number: a payload, or a refusal's `retry` and reason.
-    reply: "tuple[Any, ...]" = ()
-    # The sweeps since its deadline.
-    overdue = 0
-    has_run = False
-
-    def __init__(
-        self, core: "ClusterCore", address: "str | None", request: "list[Any]"
-    ) -> None:
-        self.system = core.system
-        self._core = core
-        self.address = address
-        self.origin: int = request[1]
-        self.number: int = request[2]
-        self.deadline_ms: int = core.system.toolbox.now_ms() + request[6]
-
-    def tell(self, message: object, sender: "ActorRef | None" = None) -> bool:
-        if not self.is_alive():
-            self.system.event_stream.dead_letter(message, sender, self)
-            return False
-        try:
-            payload = self._core.remote._encode(message)
-        except Exception as error:
-            self.refuse("could not reply: %s" % error, False)
-            return False
-        self.answer((payload,))
-        return True
-
-    def refuse(self, why: str, retry: "bool | None" = True) -> None:
-        """True: it has not run. None: nor would a retry. False: it may have run."""
-        why = self._core.remote._without_secrets(why)[:400]
-        self.answer((retry, "%r %s" % (self._core.config.member_name, why)))
-
-    def answer(self, reply: "tuple[Any, ...]") -> None:
-        self.reply = reply
-        left_ms = self.deadline_ms - self.system.toolbox.now_ms()
-        core = self._core
-        message = [REPLY if len(reply) == 1 else REFUSAL, self.origin, self.number]
-        message += reply
-        if len(reply[-1]) > SHORT_REPLY:
-            excess = -4096 - SHORT_REPLY * core.config.max_requests
-            for each in core.placement.callers.values():
-                if each.reply:
-                    excess += len(each.reply[-1])
-            if excess > 0:
-                _part("crowding").trim(core.placement, excess)
-        if core.placement.eviction:
-            core.placement.eviction.look_again()  # The actor may be idle now.
-        core.send(self.address, message, left_ms)
-
-    def drop(self) -> None:
-        """Never run it. This needs no heap, so an inquiry learns it if nothing else."""
-        self.deadline_ms = 0
-
-    def fail_request(self, error: Exception) -> None:
-        if self.is_alive():
-            self.refuse("ran it, and met %s: %s" % (type(error).__name__, error), False)
-
-    def is_alive(self) -> bool:
-        return not self.reply and self.system.toolbox.now_ms() < self.deadline_ms
+_SWEEP_MS = 1000
+_MAILBOX_SIZE = 1024
 
 
 class Activation:
+    """One virtual actor on this member. It watches the actor's cell."""
+
     cell: "Cell"
-    # When to stop waiting for it to drain.
+    # When to stop waiting for it to drain, or 0 if it is not draining.
     stop_by_ms = 0
     # The sender of its newest request, until that has been answered.
     caller: "Caller | None" = None
@@ -108,37 +46,52 @@ class Activation:
         self.key = key
         self.used_ms = 0
 
-    def make(self) -> Actor:
+    def create_actor(self) -> Actor:
         core = self._placement.core
         kind, identity = self.key
-        actor: Actor = self._placement.kinds[kind].factory(identity)
-        if hasattr(actor, "receive_recover") and kind not in core.config.homes:
-            journal = self._placement.journal()
-            if journal and not getattr(journal, "shared", False):
-                raise _part("reasons").homeless(kind)
+        actor = self._placement.kinds[kind].factory(identity)
+        journal = core.system.journal
+        if (
+            journal
+            and not getattr(journal, "shared", False)
+            and kind not in core.config.homes
+        ):  # SHIM
+            if getattr(actor, "perdure_persistent", False):
+                raise ClusterError(
+                    "the kind %r keeps its events in this member's own journal, and they "
+                    "would stay behind if it moved. Give it a home, as in homes={%r: "
+                    "lambda identity: MEMBER_NAME}, or use a journal that all members "
+                    "share" % (kind, kind)
+                )
         return actor
 
     def idle_timeout_ms(self) -> "int | None":
         default_ms = self._placement.core.config.idle_timeout_ms
         return getattr(self.cell.actor, "idle_timeout_ms", default_ms)
 
+    def is_idle(self) -> bool:
+        """Whether it has answered its requests, and is not draining."""
+        is_asked = self.caller and self.caller.is_alive()
+        return not (self.stop_by_ms or is_asked) and self.cell.is_idle()
+
     def has_other_work(self) -> bool:
         """Whether it, or an actor beneath it, awaits anything but requests."""
         core, cells = self._placement.core, [self.cell]
-        system = core.system
-        awaiting: list[object] = [each._cell for each in system._interrupt_sources]
-        for subscribers in core.pub_sub.subscribers.values() if core.pub_sub else ():
-            awaiting += subscribers
-        for connection in system._polled:
-            awaiting += getattr(connection, "subscribers", list)()
+        subscribers: list[object] = []
+        for source in core.system.sources():
+            subscribers += source.subscribers()
+        if core.pub_sub:
+            for entries in core.pub_sub.subscribers.values():
+                subscribers += entries
         while cells:
             cell = cells.pop()
-            if cell._timers or cell._stash or cell in awaiting:
+            if cell.has_timers_or_stash() or cell in subscribers:
                 return True
             cells += cell.children()
         return False
 
     def drain(self) -> None:
+        """Stop the actor once it has handled what is in its mailbox."""
         if not self.stop_by_ms:
             core = self._placement.core
             timeout_ms = core.config.activation_timeout_ms
@@ -146,124 +99,105 @@ class Activation:
             # A PoisonPill would overtake the commands that a persistent actor holds.
             self.cell.tell_unbounded(Control(lambda cell, _: cell.stop(), None))
 
-    def watched_stopped(self, ref: object) -> None:
-        """What a watcher is sent when the actor has stopped."""
-        self._placement.stopped(self)
+    def watched_stopped(self, cell: object) -> None:
+        self._placement.on_stopped(self)
 
 
 class Placement:
-    # Set while the member leaves, and called when the last activation has stopped.
+    """It serves one start of a node."""
+
+    # Set once the node is leaving, and called when the last activation has stopped.
     on_empty: "Callable[[None], object] | None" = None
-    # The tokens of boots that have a successor. Their requests are forgotten, lest quick
-    # reboots fill the heap, and so any that is still on its way must be dropped.
-    _superseded = ""
-    # By key, the requests whose actors wait for a placement lock.
-    claims: "Any" = ()
+    # The keys whose actors wait for a placement lock.
+    claims: "Collection[Key]" = ()
+    # Only with a journal, since only persistent actors can be evicted.
     eviction: "Eviction | None" = None
+    _is_sweeping = False
 
     def __init__(self, core: "ClusterCore") -> None:
+        system = core.system
         self.core = core
         self.kinds = core.kind_registry.kinds
         self.activations: dict[Key, Activation] = {}
-        # The newest request in each slot of each node that asks.
-        self.callers: dict[tuple[int, int], Caller] = {}
-        self._sweeping = False
-        system = core.system
-        self._parent: Any = system.find("/user/virtual") or system.spawn(
-            Actor, "virtual"
-        )
-        journal = self.journal()
-        if journal and core.config.kinds:
-            self.eviction = _part("eviction").Eviction(self, journal)
+        self.dedup = DeduplicationCache(core)
+        parent: Any = system.find("/user/virtual") or system.spawn(Actor, "virtual")
+        self.parent: Cell = parent
+        if system.journal and core.config.kinds:
+            self.eviction = Eviction(self)
 
-    def journal(self) -> object:
-        # Told by what it has, since this layer never imports persistence.
-        for extension in self.core.system._extensions.values():
-            if hasattr(extension, "journal_actor"):
-                return extension._journal._store
-        return None
-
-    def accept(self, request: "list[Any]", address: "str | None") -> None:
-        core = self.core
-        _, origin, number, kind, identity, payload, left_ms, flags, via = request[:9]
-        caller = Caller(core, None if origin == core.token else via or address, request)
-        slot = origin, number & 1023
-        earlier = self.callers.get(slot)
-        if earlier is None and "%08x" % origin in self._superseded:
+    def accept(self, request: "Request", address: "str | None") -> None:
+        """Run, forward, answer or refuse a request or inquiry from `address`."""
+        core, lookup, payload = self.core, self.core.identity_lookup, request.payload
+        reply_to = None if request.origin == core.token else request.reply_to or address
+        caller = Caller(core, reply_to, request)
+        if self.dedup.is_duplicate(caller, not payload):
             return
-        if earlier is not None and earlier.number >= number:
-            reply = earlier.reply
-            if earlier.number > number:
-                return
-            if not reply:
-                if not (earlier.has_run or earlier.is_alive()):
-                    caller.refuse("dropped it before it had run")
-                return
-            if reply[0] is not True or not payload:
-                caller.answer(reply)
-                return
-        key = kind, identity
+        key = request.kind, request.identity
         try:
-            owner = core.identity_lookup.get(key) if core.member else None
-            is_elsewhere = owner != core.config.member_name
+            owner = lookup.get(key) if core.member else None
+            is_local = lookup.is_local(owner)
             if payload:
                 if self.on_empty or not core.member:
                     caller.refuse("takes no requests now")
                     return
-                message = core.remote._decode(payload, address)
-            if owner and is_elsewhere and not flags & FORWARDED:
-                # Views differ for a moment after each change, and a client may not
-                # know of homes. One more hop serves both.
-                payload = payload and core.remote._encode(message)
-                request[5:9] = [payload, left_ms, flags | FORWARDED, caller.address]
-                core.send(core.address_of(owner), request, left_ms)
-            elif kind == STATUS_KIND and owner and not is_elsewhere:
-                caller.tell(_part("status").describe(core))
+                message = core.remote.decode(payload, address)
+            if owner and not is_local and not request.flags & FORWARDED:
+                # Views differ for a moment after each change, and a client may not know
+                # of homes. One more hop serves both. Encoding again respells the refs.
+                payload = payload and core.remote.encode(message)
+                request = forwarded(request, payload, reply_to)
+                core.send(lookup.address_of(owner), request, request.left_ms)
+            elif is_local and request.kind == STATUS_KIND:
+                caller.tell(core.status())
             elif not payload:
-                caller.refuse("no longer knows whether it has run", False)
+                caller.refuse("no longer knows whether it has run", MAY_HAVE_RUN)
             elif not owner:
-                caller.refuse("says that " + _part("reasons").unowned(core, key))
-            elif is_elsewhere:
+                caller.refuse("says that " + lookup.why_unowned(key))
+            elif not is_local:
                 caller.refuse("takes %r for the owner" % owner)
-            elif (
-                earlier
-                or has_room(len(self.callers), core.config.max_requests)
-                or _part("crowding").admits(self, caller, request[9])
-            ):
-                self.callers[slot] = caller
-                if not self._sweeping:
-                    core.after(1000, self._sweep, None)
-                    self._sweeping = True
-                (self.eviction or self).deliver(key, message, caller, flags)
+            elif self.dedup.add(caller, request.oldest):
+                if not self._is_sweeping:
+                    core.system.scheduler.after(_SWEEP_MS, self._sweep, None)
+                    self._is_sweeping = True
+                (self.eviction or self).deliver(key, message, caller, request.flags)
         except Exception as error:
-            # An inquiry cannot tell. A shortage of heap may well pass.
-            retry = isinstance(error, MemoryError) or None if payload else False
+            # The failure of an inquiry says nothing about its request.
+            outcome = _outcome_of(error) if payload else MAY_HAVE_RUN
             try:
-                caller.refuse("could not take it: %r" % error, retry)
+                caller.refuse("could not take it: %r" % error, outcome)
             except MemoryError:
                 caller.drop()
 
+    def on_unforwarded(self, request: "Request") -> None:
+        """A request or inquiry that this member was forwarding never left it."""
+        core, owner = self.core, None
+        if request.kind in core.config.homes:
+            owner = core.identity_lookup.get((request.kind, request.identity))
+        why = "says that its home %r is away" % owner if owner else "lost its owner"
+        outcome = RETRY if request.payload else MAY_HAVE_RUN
+        Caller(core, request.reply_to, request).refuse(why, outcome)
+
     def deliver(self, key: "Key", message: object, caller: Caller, flags: int) -> None:
-        activation = self.activations.get(key)
+        """Queue the request for its actor, which is activated if need be."""
+        core, activation = self.core, self.activations.get(key)
         if activation is None:
-            count, limit = len(self.activations), self.core.config.max_activations
+            count, limit = len(self.activations), core.config.max_activations
             if not has_room(count, limit):
-                caller.refuse(
-                    "is full: "
-                    + _part("reasons").lack("max_activations", count, limit),
-                    None,
-                )
+                why = "max_activations is %d" % limit
+                if count < limit:
+                    why = "its heap has no room for more than %d" % count
+                caller.refuse("is full: " + why, REJECTED)
                 return
             activation = self._activate(key)
-        activation.used_ms = self.core.system.toolbox.now_ms()
+        activation.used_ms = core.system.toolbox.now_ms()
         activation.caller = caller
         cell = activation.cell
 
         def run(cell: "Cell", _: object) -> None:
-            # A valve must not open after its caller was told that it timed out.
+            # It must not run after its caller was told that it timed out.
             if caller.is_alive() and not caller.has_run:
                 try:
-                    self.hand_over(cell, caller, message, flags)
+                    self._hand_over(cell, caller, message, flags)
                 finally:
                     if not caller.has_run:
                         caller.drop()
@@ -276,8 +210,8 @@ class Placement:
                 if error is None:
                     caller.refuse("saw the actor stop first; its log may say why")
                 else:
-                    retry = isinstance(error, MemoryError) or None
-                    caller.refuse("could not start the actor: %r" % error, retry)
+                    why = "could not start the actor: %r" % error
+                    caller.refuse(why, _outcome_of(error))
             except MemoryError:
                 caller.drop()
 
@@ -286,63 +220,59 @@ class Placement:
         if not cell.tell(control, caller):
             caller.refuse("found the actor's mailbox full")
 
-    def hand_over(
+    def _hand_over(
         self, cell: "Cell", caller: Caller, message: object, flags: int
     ) -> None:
         """The request's turn has come, and from here on it counts as run."""
-        if flags & PATIENT:
+        if flags & NO_DEADLINE:
             caller.deadline_ms = self.core.requests.start_clock(caller.number)
         caller.has_run = True
+        if self.core.observer:
+            self.core.observer.on_run(caller)
         if flags & ONE_WAY:
             caller.tell(None)
             cell.actor.sender = None
         cell.deliver(message)
 
     def _activate(self, key: "Key") -> Activation:
-        activation = Activation(self, key)
-        name: str | None = "%s:%s" % key
-        if not is_valid_name(name) or name in (self._parent._children or ()):
-            name = None
-        cell = self._parent.spawn(activation.make, name, 1024)
+        activation, name = Activation(self, key), "%s:%s" % key
+        is_free = is_valid_name(name) and not self.parent.child(name)
+        cell = self.parent.spawn(
+            activation.create_actor, name if is_free else None, _MAILBOX_SIZE
+        )
         try:
-            watcher: Any = activation
-            activation.cell, cell._watchers = cell, [watcher]
+            activation.cell = cell
+            cell.add_watcher(activation)
             self.activations[key] = activation
         except MemoryError:
-            cell.stop()  # Unlisted, it would bar its own identity.
+            cell.stop()  # Or it would keep its persistence id from the next activation.
             raise
         self._count(key, 1)
         return activation
 
-    def stopped(self, activation: Activation) -> None:
+    def on_stopped(self, activation: Activation) -> None:
         core, key = self.core, activation.key
         # A full heap can have this called again.
         if self.activations.get(key) is activation:
             del self.activations[key]
             self._count(key, -1)
-        core.identity_lookup.cache.remove(key, core.config.member_name)
-        core.emit("ActivationTerminated", *key)
+        core.pid_cache.remove(key, core.config.member_name)
+        core.emit(ActivationTerminated, *key)
         if self.eviction:
             self.eviction.look_again()
         if self.on_empty and not self.activations:
             core.system.call_soon(self.on_empty, None)
 
     def _count(self, key: "Key", change: int) -> None:
-        self.kinds[key[0]].count += change
+        kind, _ = key
+        self.kinds[kind].count += change
         if self.core.metrics:
             self.core.metrics.update_virtual_actors(len(self.activations))
 
     def rebalance(self, blocked: "list[str]", joined: "list[str]") -> None:
+        """After a change of members, drain the activations that are owned elsewhere."""
         core = self.core
-        gone = []
-        for id in blocked:
-            # It stays superseded when its successor goes too.
-            if id[:-9] in core.member_list.members or id[-8:] in self._superseded:
-                gone.append(id[-8:])
-        self._superseded = " ".join(gone)
-        for slot in list(self.callers):
-            if "%08x" % slot[0] in self._superseded:
-                del self.callers[slot]
+        self.dedup.forget_superseded(blocked)
         # This member has outscored all others for its activations, except the newcomers.
         name, members = core.config.member_name, core.member_list.members.values()
         rivals = [each for each in members if each.name == name or each.id in joined]
@@ -352,24 +282,29 @@ class Placement:
                 if rendezvous(kind, identity, names) != name:
                     self.activations[kind, identity].drain()
 
-    def _forget(self, now_ms: int) -> None:
-        # An inquiry can be held up on its way for as long as a link survives silence.
-        # Sweeps are counted, since it also waits for as long as this member is stalled.
-        callers = {}
-        for slot, caller in self.callers.items():
-            if now_ms >= caller.deadline_ms:
-                caller.overdue += 1
-            if caller.overdue <= 30:
-                callers[slot] = caller
-        self.callers = callers
+    def stop(self, graceful: bool, then: "Callable[[None], object]") -> None:
+        """Take no more requests, and call `then` once no activation is left."""
+        self.on_empty = then
+        if self.activations:
+            self.stop_activations(graceful)
+        else:
+            then(None)
+
+    def stop_activations(self, graceful: bool) -> None:
+        for key in sorted(self.activations):
+            if graceful:
+                self.activations[key].drain()
+            else:
+                self.activations[key].cell.stop()
 
     def _sweep(self, _: None) -> None:
-        core = self.core
-        now_ms = core.system.toolbox.now_ms()
-        self._sweeping = bool(self.activations or self.callers)
-        if self._sweeping:
-            core.after(1000, self._sweep, None)
-        self._forget(now_ms)
+        """Stop the activations that have been idle, or draining, for too long."""
+        system = self.core.system
+        now_ms = system.toolbox.now_ms()
+        self._is_sweeping = bool(self.activations or self.dedup.callers)
+        if self._is_sweeping:
+            system.scheduler.after(_SWEEP_MS, self._sweep, None)
+        self.dedup.sweep(now_ms)
         for activation in self.activations.values():
             if activation.caller and not activation.caller.is_alive():
                 activation.caller = None
@@ -384,6 +319,6 @@ class Placement:
             self.eviction.look_again()
 
 
-def has_room(count: int, limit: int) -> bool:
-    """Whether a table of actors or requests may grow by one."""
-    return count < limit and (count < FEW or _has_heap(SPARE_BYTES))
+def _outcome_of(error: BaseException) -> "bool | None":
+    """For a request that has not run. Only a shortage of heap is likely to pass."""
+    return RETRY if isinstance(error, MemoryError) else REJECTED

@@ -4,36 +4,57 @@ A payload is sent anew only if it has certainly not run, and then under a new nu
 After silence an inquiry is sent instead, which has no payload and so cannot run.
 """
 
-from perdure.cluster import _part
-from perdure.cluster.placement import PATIENT, REQUEST, has_room
+from perdure.actor.ref import check_ms
+from perdure.cluster.config import has_room
+from perdure.cluster.errors import AttemptsExhausted, RequestFailed, RequestTimeout
+from perdure.cluster.identity_lookup import STATUS_KIND, TOPIC_KIND, check_key
+from perdure.cluster.protocol import (
+    ENDPOINT,
+    NO_DEADLINE,
+    REJECTED,
+    SLOT_BITS,
+    SLOT_MASK,
+    Request,
+    can_run,
+    from_wire,
+)
 from perdure.future import Future
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
+    from perdure.actor.scheduler import Alarm
     from perdure.cluster.core import ClusterCore
+    from perdure.cluster.errors import ClusterError
     from perdure.cluster.identity_lookup import Key
+    from perdure.cluster.protocol import Reply
 
 _NEVER_MS = 1 << 48
+# The pause before a retry is this, times the square of the attempts so far.
+_BACKOFF_MS = 50
 
 
-class Request(Future):  # type: ignore[type-arg]
+class PendingRequest(Future):  # type: ignore[type-arg]
+    """The future that the app holds, and the state of its attempts."""
+
     number: int
     key: "Key"
     payload: bytes
     flags = 0
     attempts: int
     deadline_ms: int
-    alarm: "Any" = (0, 0)  # Can be cancelled like a real one.
+    alarm: "Alarm | None" = None
     attempt = 0
     # The attempt that sent the payload. Those that follow it are inquiries.
     sent_at_attempt = 0
-    # Who was sent the payload and has not turned it away, and so may have run it.
+    # Who was sent the payload and has not refused it, and so may have run it.
     owner: "str | None" = None
     address: "str | None" = None
     # What became of the last attempt.
     why = "this node has not joined yet"
+    # Where the core's `observer` can keep its own record of the request.
+    observed: "Any" = None
 
 
 class Requests:
@@ -42,7 +63,7 @@ class Requests:
 
     def __init__(self, core: "ClusterCore") -> None:
         self._core = core
-        self.pending: dict[int, Request] = {}
+        self.pending: dict[int, PendingRequest] = {}
         self._free_slots: list[int] = []
         self._serial = 0
 
@@ -53,42 +74,40 @@ class Requests:
         timeout_ms: "int | None" = None,
         attempts: "int | None" = None,
         flags: int = 0,
-    ) -> "Future[Any]":
-        core = self._core
+    ) -> PendingRequest:
+        """Raises for a wrong argument. Any other error goes to the future."""
+        core, count = self._core, len(self.pending)
         config = core.config
         if timeout_ms is None:
             timeout_ms = config.request_timeout_ms
             # Those that wait for ever must leave room for the others.
-            if 2 * len(self.pending) < config.max_requests:
-                flags |= PATIENT
+            if 2 * count < config.max_requests:
+                flags |= NO_DEADLINE
         if attempts is None:
             attempts = config.request_attempts
-        kind, identity = key
-        request = Request()
-        request.key = key
-        # Nearly every request is plainly in order, and needs none of the rules' code.
-        if not (
-            type(kind) is type(identity) is str
-            and type(timeout_ms) is type(attempts) is int
-            and min(timeout_ms, attempts) > 0
-            and has_room(len(self.pending), config.max_requests)
-            and len(kind.encode()) <= 64
-            and len(identity.encode()) <= 255
-            and core.mode
-        ):
-            _part("reasons").reject(core, request, timeout_ms, attempts)
-            return request
-        request.flags, request.attempts = flags, attempts
+        check_key(key)
+        check_ms("timeout_ms", timeout_ms, 1)
+        if type(attempts) is not int or attempts < 1:
+            raise ValueError("attempts must be 1 or more, not %r" % (attempts,))
+        request = PendingRequest()
+        request.key, request.flags, request.attempts = key, flags, attempts
         request.deadline_ms = core.system.toolbox.now_ms() + timeout_ms
-        try:
-            request.payload = core.remote._encode(message)
-        except Exception as error:
-            _part("reasons").fail(core, request, "RequestFailed", str(error))
+        why = ""
+        if not core.mode:
+            why = "the cluster is not running here"
+        elif count >= config.max_requests:
+            why = "max_requests (%d) are pending" % config.max_requests
+        elif not has_room(count, config.max_requests):
+            why = "%d are pending, and the heap has no room for more" % count
+        else:
+            try:
+                request.payload = core.remote.encode(message)
+            except Exception as error:
+                why = str(error) or repr(error)
+        if why:
+            self._set_error(request, RequestFailed, why)
             return request
-        self._serial += 1
-        slot = self._free_slots[-1] if self._free_slots else len(self.pending)
-        request.number = self._serial << 10 | slot
-        self.pending[request.number] = request
+        self._register(request, self._free_slots[-1] if self._free_slots else count)
         if self._free_slots:
             self._free_slots.pop()
         try:
@@ -100,39 +119,59 @@ class Requests:
             raise
         return request
 
-    def answered(self, number: int, payload: bytes, address: "str | None") -> None:
-        request = self.pending.get(number)
-        if request is not None:
-            try:
-                value = self._core.remote._decode(payload, address)
-            except ValueError as error:
-                self.fail(request, "RequestFailed", "unreadable reply: %s" % error)
-                return
-            self._finish(request)
-            request.set_result(value)
+    def on_reply(self, reply: "Reply", address: "str | None") -> None:
+        request = self.pending.get(reply.number)
+        if request is None:
+            return
+        try:
+            value = self._core.remote.decode(reply.payload, address)
+        except ValueError as error:
+            self._fail(request, RequestFailed, "unreadable reply: %s" % error)
+            return
+        self._finish(request)
+        request.set_result(value)
 
-    def refused(self, number: int, retry: "bool | None", why: str) -> None:
-        """`retry` is as in `Caller.refuse`."""
+    def on_refusal(self, number: int, outcome: "bool | None", reason: str) -> None:
         request = self.pending.get(number)
         if request is None or request.owner is None:
             return
-        if retry:
+        if outcome:
             request.attempt = request.sent_at_attempt
-            self._retry(request, why)
+            self._retry(request, reason)
             return
-        if retry is None:
+        if outcome is REJECTED:
             request.owner = None
-        self.fail(request, "RequestFailed", why)
+        self._fail(request, RequestFailed, reason)
 
-    def inquire(self, address: str) -> None:
-        """Ask now after the requests that went to a node which seems to have gone."""
-        for number in sorted(self.pending):
-            request = self.pending.get(number)
-            if request and request.owner and request.address == address:
+    def on_unsent(self, message: Request) -> None:
+        """One of this node's requests or inquiries never left it."""
+        request = self.pending.get(message.number)
+        if request:
+            whose = "its home " if message.kind in self._core.config.homes else ""
+            why = "%s%r is away" % (whose, request.owner)
+            # An unsent inquiry says nothing of the payload that went before it.
+            self.on_refusal(message.number, can_run(message), why)
+
+    def send_waiting(self) -> None:
+        """Send the requests that were made before the join, in order."""
+        for request in self._in_order():
+            if request.number in self.pending and not request.attempt:
                 self._attempt(request)
 
+    def inquire(self, address: str) -> None:
+        """Ask now about the requests that went to a node which seems to have gone."""
+        for request in self._in_order():
+            if request.number in self.pending:
+                if request.owner and request.address == address:
+                    self._attempt(request)
+
+    def fail_all(self, why: str) -> None:
+        for request in self._in_order():
+            if request.number in self.pending:
+                self._fail(request, RequestFailed, why)
+
     def start_clock(self, number: int) -> int:
-        """The actor takes a patient request. Returns the deadline for its reply."""
+        """The actor takes a request with `NO_DEADLINE`. Returns the reply's deadline."""
         core, request = self._core, self.pending.get(number)
         timeout_ms = core.config.request_timeout_ms
         deadline_ms = core.system.toolbox.now_ms() + timeout_ms
@@ -141,111 +180,168 @@ class Requests:
             request.deadline_ms = deadline_ms
         return deadline_ms
 
-    def fail(self, request: Request, error: str, why: str) -> None:
-        self._finish(request)
-        try:
-            _part("reasons").fail(self._core, request, error, why)
-        except MemoryError as no_room:
-            request.set_exception(no_room)
+    def _in_order(self) -> "list[PendingRequest]":
+        return [self.pending[number] for number in sorted(self.pending)]
 
-    def _attempt(self, request: Request) -> None:
-        core = self._core
-        key = request.key
+    def _register(self, request: PendingRequest, slot: int) -> None:
+        """Give the request a new number in `slot`."""
+        self._serial += 1
+        number = self._serial << SLOT_BITS | slot
+        self.pending[number] = request
+        request.number = number
+
+    def _attempt(self, request: PendingRequest) -> None:
+        core, lookup = self._core, self._core.identity_lookup
+        kind, _ = request.key
         left_ms = request.deadline_ms - core.system.toolbox.now_ms()
         if left_ms <= 0 or core.system.is_finished:
-            self.fail(request, "RequestTimeout", request.why)
+            self._fail(request, RequestTimeout, request.why)
             return
         try:
-            owner = core.identity_lookup.get(key)
+            owner = lookup.get(request.key)
         except Exception as error:
-            self.fail(request, "RequestFailed", "its home function raised %r" % error)
+            self._fail(request, RequestFailed, "its home function raised %r" % error)
             return
-        if owner and owner == core.config.member_name and key[0] in core.config.homes:
-            if request.flags & PATIENT:
+        if kind in core.config.homes and lookup.is_local(owner):
+            if request.flags & NO_DEADLINE:
                 left_ms = request.attempts = request.deadline_ms = _NEVER_MS
         elif core.joined:
-            request.flags &= ~PATIENT
+            request.flags &= ~NO_DEADLINE
         else:
             # Until it has joined, a member would take itself for the owner of all. The
-            # join sends those that wait, in order. This is for the deadline.
-            self._set_alarm(request, min(left_ms, 50), self._attempt)
+            # join sends those that wait, so this alarm only watches the deadline.
+            self._set_alarm(request, min(left_ms, _BACKOFF_MS), self._attempt)
             return
         request.attempt += 1
-        if owner and request.attempt > 1 and key[0] not in core.kind_registry.kinds:
-            owner = _part("relays").choose(core, key[0], owner, request.attempt)
+        if owner and request.attempt > 1:
+            owner = lookup.target_of_retry(kind, owner, request.attempt)
         if request.owner and owner and owner != request.owner:
-            _part("unsent").withdraw(core, request)
+            self._withdraw(request)
         if request.owner is None and owner is None:
-            self._retry(request, _part("reasons").unowned(core, key))
+            self._retry(request, lookup.why_unowned(request.key))
             return
-        # A patient one is inquired after too, lest a full heap have lost its refusal.
+        # Even with no deadline an inquiry follows, as a full heap can lose a refusal.
         wait_ms = core.config.request_timeout_ms
-        if not request.flags & PATIENT:
+        if not request.flags & NO_DEADLINE:
             wait_ms = left_ms // max(request.attempts - request.attempt + 1, 1)
         self._set_alarm(request, wait_ms, self._retry)
         self._send(request, owner, left_ms)
 
-    def _send(self, request: Request, owner: "Any", left_ms: int) -> None:
+    def _send(self, request: PendingRequest, owner: "Any", left_ms: int) -> None:
         """Send an inquiry if some node may have the request, and else the request."""
         core, is_inquiry = self._core, request.owner is not None
+        kind, identity = request.key
         if not is_inquiry:
             if request.sent_at_attempt:
                 # A late refusal of the last attempt must not pass for one of this.
-                self._serial += 1
-                number = self._serial << 10 | request.number & 1023
-                self.pending[number] = request
-                del self.pending[request.number]
-                request.number = number
+                earlier = request.number
+                self._register(request, earlier & SLOT_MASK)
+                del self.pending[earlier]
             request.sent_at_attempt = request.attempt
-            request.address = core.address_of(owner)
+            request.address = core.identity_lookup.address_of(owner)
             request.owner = owner
         try:
-            message = [
-                REQUEST,
+            if core.observer:
+                core.observer.on_attempt(core, request)
+            message = Request(
                 core.token,
                 request.number,
-                request.key[0],
-                request.key[1],
+                kind,
+                identity,
                 b"" if is_inquiry else request.payload,
                 left_ms,
                 request.flags,
                 None,
                 min(self.pending),
-            ]
+            )
             core.send(request.address, message, left_ms)
         except MemoryError:
             if not is_inquiry:
                 request.owner = None  # The alarm brings the next attempt.
                 request.why = "the heap was full"
 
-    def _set_alarm(self, request: Request, ms: int, call: "Any") -> None:
-        # The old one goes last, so that a full heap leaves no request without any.
-        old, request.alarm = request.alarm, self._core.after(ms, call, request)
-        self._core.system.scheduler.cancel(old)
+    def _withdraw(self, request: PendingRequest) -> None:
+        """If its payload has not left this node, take it back. It then has no `owner`."""
+        core, address = self._core, request.address
 
-    def _retry(self, request: Request, why: "str | None" = None) -> None:
+        def is_it(message: "Any") -> bool:
+            return (
+                can_run(message)
+                and message.origin == core.token
+                and message.number == request.number
+            )
+
+        if address and (
+            core.remote.withdraw(address, ENDPOINT, lambda sent: is_it(from_wire(sent)))
+            or core.backlog.withdraw(address, is_it)
+        ):
+            request.owner = None
+
+    def _retry(self, request: PendingRequest, why: "str | None" = None) -> None:
         """With `why`, it has certainly not run. Without, nothing has been heard."""
         core = self._core
-        core.identity_lookup.cache.remove(request.key, request.owner)
+        core.identity_lookup.invalidate(request.key, request.owner)
         if why:
             request.why, request.owner = why, None
         elif request.owner:
             request.why = "no reply from %r" % request.owner
         left_ms = request.deadline_ms - core.system.toolbox.now_ms()
         if left_ms <= 0 or core.system.is_finished:
-            self.fail(request, "RequestTimeout", request.why)
+            self._fail(request, RequestTimeout, request.why)
         elif request.attempt >= request.attempts:
-            self.fail(request, "AttemptsExhausted", request.why)
+            self._fail(request, AttemptsExhausted, request.why)
         else:
-            wait_ms = min(50 * min(request.attempt, 10) ** 2, left_ms)
+            wait_ms = min(_BACKOFF_MS * min(request.attempt, 10) ** 2, left_ms)
             self._set_alarm(request, wait_ms, self._attempt)
 
-    def _finish(self, request: Request) -> None:
+    def _set_alarm(
+        self, request: PendingRequest, ms: int, call: "Callable[[Any], object]"
+    ) -> None:
+        # The old one goes last, so that a full heap leaves no request without any.
+        system = self._core.system
+        old, request.alarm = request.alarm, system.scheduler.after(ms, call, request)
+        system.scheduler.cancel(old)
+
+    def _finish(self, request: PendingRequest) -> None:
         # First what needs heap, so that a failure changes nothing.
         if len(self.pending) > 1:
-            self._free_slots.append(request.number & 1023)
+            self._free_slots.append(request.number & SLOT_MASK)
         elif self._free_slots:
             # MicroPython would never shrink what a burst has grown.
             self.pending, self._free_slots = {}, []
         self.pending.pop(request.number, None)
         self._core.system.scheduler.cancel(request.alarm)
+
+    def _fail(
+        self, request: PendingRequest, error_class: "type[ClusterError]", why: str
+    ) -> None:
+        """It takes the error's class, as a request must end even with no heap for one."""
+        self._finish(request)
+        try:
+            self._set_error(request, error_class, why)
+        except MemoryError as no_room:
+            request.set_exception(no_room)
+
+    def _set_error(
+        self, request: PendingRequest, error_class: "type[ClusterError]", why: str
+    ) -> None:
+        kind, identity = request.key
+        if kind == STATUS_KIND:
+            what = "the status request to %r" % identity
+        elif kind == TOPIC_KIND:
+            what = "the request to the topic %r" % identity
+        else:
+            what = "the request to %r %r" % request.key
+        how = "timed out" if error_class is RequestTimeout else "failed"
+        if error_class is AttemptsExhausted:
+            how += " at attempt %d" % request.attempt
+        text = "%s %s: %s" % (what, how, why)
+        if request.owner:
+            self._withdraw(request)
+        # Some of an owner's reasons say for certain that it ran.
+        if request.owner and " ran" not in why:
+            text += "; it may have run"
+        self._core.warn(text)
+        error = error_class(text)
+        error.may_have_run = request.owner is not None
+        request.set_exception(error)

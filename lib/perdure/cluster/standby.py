@@ -6,14 +6,21 @@ moves, whoever has a copy subscribes them at its new place.
 """
 
 from perdure.cluster.identity_lookup import TOPIC_KIND, rendezvous
-from perdure.cluster.placement import DELIVERY
+from perdure.cluster.protocol import (
+    Delivery,
+    Replication,
+    parse,
+    split_identities,
+    to_wire,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+    from perdure.cluster.core import ClusterCore
     from perdure.cluster.identity_lookup import Key
-    from perdure.cluster.member_list import Member
+    from perdure.cluster.membership import Member
     from perdure.cluster.pub_sub import PubSubCore
 
 # Five minutes of them. A copy that its topic no longer renews has another standby.
@@ -27,7 +34,7 @@ class Copy:
 
     # On the host itself: who else has them.
     standby: "Member | None" = None
-    unrenewed = 0
+    unrenewed_reviews = 0
     is_moving = False
 
     def __init__(self, topic: str, host: str) -> None:
@@ -37,95 +44,97 @@ class Copy:
 
 
 class Standby:
-    def __init__(self, pub_sub: "PubSubCore") -> None:
+    """The copies on this member: of its own topics, and of those it stands by for."""
+
+    def __init__(self, core: "ClusterCore", pub_sub: "PubSubCore") -> None:
+        self._core = core
         self._pub_sub = pub_sub
-        self._core = pub_sub._core
-        self.copies: dict[tuple[str, str], Copy] = {}
+        self.copies: dict[tuple[str, str], Copy] = {}  # By topic and host.
         # What to call at each receipt that is awaited, by its number.
         self._receipts: dict[int, Callable[[], object]] = {}
 
-    def own(self, topic: str) -> "list[Key]":
+    def identities_left_by(self, topic: str) -> "list[Key]":
         """What an earlier activation of the topic has left on this member."""
-        member: Any = self._core.member
-        copy = self.copies.get((topic, member.id))
+        copy = self.copies.get((topic, self._own_id()))
         return copy.identities if copy else []
 
     def save(
         self, topic: str, identities: "list[Key]", then: "Callable[[], object]"
     ) -> None:
         """For a topic on this member. Calls `then` once the standby has the change."""
-        core = self._core
-        member: Any = core.member
-        place = topic, member.id
-        copy = self.copies.setdefault(place, Copy(topic, member.id))
+        system, place = self._core.system, (topic, self._own_id())
+        self._pub_sub.keep_ticking()
+        copy = self.copies.setdefault(place, Copy(*place))
         known = len(copy.identities)
         has_grown = identities[:known] == copy.identities
         copy.identities = identities
-        number = core.system.next_serial()
-        self._share(copy, known if has_grown else 0, number)
+        receipt = system.next_serial()
+        self._share(copy, known if has_grown else 0, receipt)
         if not identities:
             del self.copies[place]
-        core.after(_RECEIPT_MS if copy.standby else 0, self._received, number)
-        self._receipts[number] = then
-
-    def _received(self, number: int) -> None:
-        if number in self._receipts:
-            self._receipts.pop(number)()
+        wait_ms = _RECEIPT_MS if copy.standby else 0
+        system.scheduler.after(wait_ms, self._on_receipt, receipt)
+        self._receipts[receipt] = then
 
     def receive(self, topic: str, fields: "list[Any]", address: "str | None") -> None:
         """A part of a copy, or the receipt for one."""
-        number = fields[0]
-        if len(fields) == 1:
-            self._received(number)
+        part = parse(Replication, 5, fields)
+        self._pub_sub.keep_ticking()
+        if part.host is None:
+            self._on_receipt(part.receipt)
             return
-        self._store(topic, *fields[1:5])
-        if number:
-            self._tell(address, topic, [number])
-
-    def _store(
-        self, topic: str, host: str, start: int, total: int, part: "list[Key]"
-    ) -> None:
-        place, limit = (topic, host), 2 * self._core.config.max_activations
-        if not total:
-            self.copies.pop(place, None)
-        elif place in self.copies or len(self.copies) < limit:
-            copy = self.copies.setdefault(place, Copy(topic, host))
-            kept = copy.identities
-            copy.identities = (kept[:start] + part + kept[start + len(part) :])[:total]
-            copy.unrenewed = 0
-        else:
-            self._core.warn("no room to stand by for the topic %r" % topic)
+        self._store(topic, part)
+        if part.receipt:
+            self._tell(
+                address, topic, Replication(part.receipt, None, None, None, None)
+            )
 
     def review(self) -> None:
         """Called every five seconds, and each second after a change of members."""
-        member: Any = self._core.member
+        expiry_s = self._core.config.heartbeat_expiry_ms // 1000
         for place in sorted(self.copies):
             copy = self.copies[place]
             if self._has_moved(copy):
                 continue
-            if copy.host == member.id:
+            if copy.host == self._own_id():
                 self._share(copy, 0)
                 continue
-            copy.unrenewed += 1
-            patience = self._core.config.heartbeat_expiry_ms // 1000
-            if copy.unrenewed > max(_MAX_UNRENEWED_REVIEWS, patience):
+            copy.unrenewed_reviews += 1
+            if copy.unrenewed_reviews > max(_MAX_UNRENEWED_REVIEWS, expiry_s):
                 del self.copies[place]
         self._hand_over_some()
 
+    def _own_id(self) -> str:
+        return self._core.member.id if self._core.member else ""
+
+    def _on_receipt(self, receipt: int) -> None:
+        if receipt in self._receipts:
+            self._receipts.pop(receipt)()
+
+    def _store(self, topic: str, part: Replication) -> None:
+        place, limit = (topic, part.host), 2 * self._core.config.max_activations
+        if not part.total:
+            self.copies.pop(place, None)
+        elif place in self.copies or len(self.copies) < limit:
+            copy = self.copies.setdefault(place, Copy(*place))
+            kept, end = copy.identities, part.start + len(part.identities)
+            merged = kept[: part.start] + part.identities + kept[end:]
+            copy.identities = merged[: part.total]
+            copy.unrenewed_reviews = 0
+        else:
+            self._core.warn("no room to stand by for the topic %r" % topic)
+
     def _has_moved(self, copy: Copy) -> bool:
-        core = self._core
-        owner = core.identity_lookup.get((TOPIC_KIND, copy.topic))
-        return not owner or core.member_of(owner).id != copy.host
+        lookup = self._core.identity_lookup
+        owner = lookup.get((TOPIC_KIND, copy.topic))
+        return not owner or lookup.member_of(owner).id != copy.host
 
     def _share(self, copy: Copy, start: int, receipt: int = 0) -> None:
+        """Send the standby the identities from `start`, or a new standby all of them."""
         members = self._core.member_list.members
-        others = [
-            name
-            for name in members
-            if members[name].id != copy.host and TOPIC_KIND in members[name].kinds
-        ]
-        former = copy.standby
-        name = rendezvous(TOPIC_KIND, copy.topic, others)
+        names = self._core.identity_lookup.names_offering(TOPIC_KIND)
+        others = [name for name in names if members[name].id != copy.host]
+        former, name = copy.standby, rendezvous(TOPIC_KIND, copy.topic, others)
         standby = copy.standby = members[name] if name else None
         is_same = former and standby and former.id == standby.id
         if standby:
@@ -137,18 +146,17 @@ class Standby:
     def _send(
         self, to: "Member", copy: Copy, keys: "list[Key]", start: int, receipt: int
     ) -> None:
-        for part in self._pub_sub.parts(keys[start:]) or [[]]:
+        for part in split_identities(keys[start:]):
             end = start + len(part)
-            number = receipt if end == len(keys) else 0
-            self._tell(
-                to.address, copy.topic, [number, copy.host, start, len(keys), part]
-            )
+            wanted = receipt if end == len(keys) else 0
+            message = Replication(wanted, copy.host, start, len(keys), part)
+            self._tell(to.address, copy.topic, message)
             start = end
 
-    def _tell(self, address: "str | None", topic: str, fields: "list[Any]") -> None:
+    def _tell(self, address: "str | None", topic: str, message: Replication) -> None:
         # A delivery to nobody, which a release without standbys ignores.
-        message = [DELIVERY, 0, topic, b"", [], False, fields]
-        self._core.send(address, message, self._core.config.subscriber_timeout_ms)
+        delivery = Delivery(0, topic, b"", [], False, to_wire(message))
+        self._core.send(address, delivery, self._core.config.subscriber_timeout_ms)
 
     def _hand_over_some(self) -> None:
         """A few at a time, as a member may have more topics than room for requests."""
@@ -161,6 +169,7 @@ class Standby:
                 self._hand_over(copy)
 
     def _hand_over(self, copy: Copy) -> None:
+        """Subscribe the identities at the topic's new place, and then drop the copy."""
         identities = copy.identities
 
         def done(has_arrived: bool) -> None:
@@ -170,5 +179,5 @@ class Standby:
                     self.copies.pop((copy.topic, copy.host), None)
                 self._hand_over_some()
 
-        self._pub_sub.repeat(copy.topic, identities, done)
+        self._pub_sub.resubscribe(copy.topic, identities, done)
         copy.is_moving = True

@@ -1,25 +1,42 @@
 """The virtual actor of one topic. It knows which nodes listen, and not their actors."""
 
+from collections import namedtuple
+
 from perdure.actor.actor import Actor
-from perdure.cluster.placement import DELIVERY
+from perdure.cluster.protocol import (
+    FAILED,
+    MAY_HAVE_RUN,
+    PUBLISH,
+    SUBSCRIBE,
+    UNSUBSCRIBE,
+    Delivery,
+    Subscription,
+    parse,
+    split_identities,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
     from perdure.cluster.core import ClusterCore
+    from perdure.cluster.dedup import Caller
     from perdure.cluster.identity_lookup import Key
 
-# Nodes repeat their subscriptions every five seconds.
+# Nodes renew their subscriptions every five seconds.
 _LEASE_MS = 30_000
 # A topic that has just moved knows nobody. For this long it keeps its messages for the
 # subscribers that have yet to find it.
-_YOUTH_MS = 6000
+_CATCH_UP_MS = 6000
 _MAX_EARLY_MESSAGES = 32
 _MAX_EARLY_BYTES = 4608
 _MAX_IDENTITIES = 64
+# For a delivery's payload, topic and identities together.
 _MAX_DELIVERY_BYTES = 4580
-_MATURE = object()
+_END_CATCH_UP = object()
+
+# A node with subscribed refs. One that `was_member` is forgotten as soon as it departs.
+Listener = namedtuple("Listener", ("address", "expires_ms", "was_member"))
 
 
 class Topic(Actor):
@@ -27,111 +44,104 @@ class Topic(Actor):
         self._core = core
         self._name = name
         self.idle_timeout_ms = core.config.topic_idle_timeout_ms
-        # Each listening node's token -> its address, the end of its lease, and whether
-        # it has been seen among the members.
-        self.nodes: dict[int, tuple[str | None, int, bool]] = {}
-        standby = core.pub_sub and core.pub_sub._standby
-        self.identities: list[Key] = standby.own(name) if standby else []
-        # When each was lately unsubscribed. Other nodes may still be repeating it.
+        self.nodes: dict[int, Listener] = {}  # By token.
+        self.identities = core.topics().standby.identities_left_by(name)
+        # When each was lately unsubscribed. Other nodes may still be renewing it.
         self._unsubscribed: list[tuple[int, Key]] = []
-        # While it is young: its messages with their times, and every token and identity
-        # that has subscribed, since those may have had them.
+        # While subscribers can catch up: the messages with their times, and every token
+        # and identity that has subscribed, since those may have had them.
         self._early: list[tuple[int, bytes]] | None = []
         self._served: list[object] = []
 
     def pre_start(self) -> None:
-        self.start_timer(0, _MATURE, _YOUTH_MS)
+        self.start_timer(0, _END_CATCH_UP, _CATCH_UP_MS)
 
     def receive(self, message: "Any") -> None:
-        if message is _MATURE:
-            self._mature()
+        if message is _END_CATCH_UP:
+            self._end_catch_up()
             return
         verb = message[0] if type(message) is list and message else None
         caller: Any = self.sender
-        if verb == "subscribe":
-            has_refs, keys, age_ms = message[1:4]
-            stale = self._stale(keys, message[4:5] == [True])
-            keys = [key for key in keys if key not in stale]
-            before = self.identities
-            refusal = self._subscribe(caller, has_refs, keys, age_ms)
-            if refusal:
-                self._once_saved(before, lambda: caller.refuse(refusal, False))
-            else:
-                self._once_saved(before, lambda: caller.tell(stale or None))
-        elif verb == "unsubscribe":
-            if message[1]:
-                self.nodes.pop(caller.origin, None)
-            before = self.identities
-            self._unsubscribe(message[2])
-            self._once_saved(before, lambda: caller.tell(None))
-        elif verb == "failed":
-            self._core.warn("the topic %r did not reach %s" % (self._name, message[1]))
+        if verb == SUBSCRIBE:
+            self._subscribe(parse(Subscription, 5, message), caller)
+        elif verb == UNSUBSCRIBE:
+            self._unsubscribe(parse(Subscription, 5, message), caller)
+        elif verb == FAILED:
+            _, text = message[:2]
+            self._core.warn("the topic %r did not reach %s" % (self._name, text))
             self.reply(None)
-        elif verb == "publish":
+        elif verb == PUBLISH:
+            _, published = message[:2]
             self.reply(None)
-            self._publish(self._core.remote._encode(message[1]))
+            self._publish(self._core.remote.encode(published))
         elif caller:
-            caller.refuse("has topics that do not know the verb %r" % (verb,), False)
+            why = "has topics that do not know the verb %r" % (verb,)
+            caller.refuse(why, MAY_HAVE_RUN)
         idle_ms = self._core.config.topic_idle_timeout_ms
         if self.identities:
-            idle_ms = None  # There may be no node left to repeat them.
+            idle_ms = None  # There may be no node left to renew them.
         elif idle_ms and self.nodes:
             idle_ms = max(idle_ms, _LEASE_MS)
         self.idle_timeout_ms = idle_ms
 
-    def _mature(self) -> None:
-        self._early, self._served = None, []
+    def _subscribe(self, subscription: Subscription, caller: "Caller") -> None:
+        """Takes all that there is room for, so that one too many harms no other."""
+        stale = self._stale(subscription.identities, subscription.is_renewal)
+        member_addresses = self._forget_departed()
+        now_ms, max_nodes = self.system.toolbox.now_ms(), self._core.max_topic_nodes
+        refusal = ""
+        tokens = []
+        if subscription.has_refs:
+            if caller.origin in self.nodes or len(self.nodes) < max_nodes:
+                is_member = caller.address in member_addresses
+                listener = Listener(caller.address, now_ms + _LEASE_MS, is_member)
+                self.nodes[caller.origin] = listener
+                tokens.append(caller.origin)
+            else:
+                refusal = "has no room beyond %d nodes on this topic" % max_nodes
+        known = self.identities
+        new = [key for key in subscription.identities if key not in stale + known]
+        room = _MAX_IDENTITIES - len(known)
+        if len(new) > room:
+            refusal = "has no room beyond %d identities on this topic" % _MAX_IDENTITIES
+            del new[room:]
+        self.identities = known + new  # A new list, since the standby has the old one.
+        self._catch_up(tokens, new, now_ms - subscription.age_ms)
+        if refusal:
+            self._replicate(known, lambda: caller.refuse(refusal, MAY_HAVE_RUN))
+        else:
+            self._replicate(known, lambda: caller.tell(stale or None))
 
-    def _stale(self, keys: "list[Key]", is_repetition: bool) -> "list[Key]":
+    def _stale(self, keys: "list[Key]", is_renewal: object) -> "list[Key]":
         """Those of `keys` that were unsubscribed after their node subscribed them."""
         since_ms = self.system.toolbox.now_ms() - _LEASE_MS
         self._unsubscribed = [
             (when_ms, key)
             for when_ms, key in self._unsubscribed
-            if when_ms > since_ms and (is_repetition or key not in keys)
+            if when_ms > since_ms and (is_renewal or key not in keys)
         ]
         return [key for _, key in self._unsubscribed if key in keys]
 
-    def _unsubscribe(self, keys: "list[Key]") -> None:
+    def _unsubscribe(self, subscription: Subscription, caller: "Caller") -> None:
+        keys, known = subscription.identities, self.identities
+        if subscription.has_refs:
+            self.nodes.pop(caller.origin, None)
         now_ms = self.system.toolbox.now_ms()
-        earlier = [each for each in self._unsubscribed if each[1] not in keys]
+        earlier = [(ms, key) for ms, key in self._unsubscribed if key not in keys]
         self._unsubscribed = (earlier + [(now_ms, k) for k in keys])[-_MAX_IDENTITIES:]
-        self.identities = [key for key in self.identities if key not in keys]
+        self.identities = [key for key in known if key not in keys]
+        self._replicate(known, lambda: caller.tell(None))
 
-    def _once_saved(self, before: "list[Key]", answer: "Callable[[], object]") -> None:
+    def _replicate(self, before: "list[Key]", answer: "Callable[[], object]") -> None:
+        """Call `answer` once the standby has any change to the identities."""
         if self.identities == before:
             answer()
         else:
-            self._core.topics().standby().save(self._name, self.identities, answer)
-
-    def _subscribe(
-        self, caller: "Any", has_refs: bool, identities: "list[Key]", age_ms: int
-    ) -> "str | None":
-        """Takes all that there is room for, so that one too many harms no other."""
-        members = self._prune()
-        now_ms = self.system.toolbox.now_ms()
-        refusal = None
-        tokens = []
-        if has_refs:
-            limit = self._core.max_topic_nodes
-            if caller.origin in self.nodes or len(self.nodes) < limit:
-                is_member = caller.address in members
-                node = caller.address, now_ms + _LEASE_MS, is_member
-                self.nodes[caller.origin] = node
-                tokens.append(caller.origin)
-            else:
-                refusal = "has no room beyond %d nodes on this topic" % limit
-        identities = [key for key in identities if key not in self.identities]
-        room = _MAX_IDENTITIES - len(self.identities)
-        if len(identities) > room:
-            refusal = "has no room beyond %d identities on this topic" % _MAX_IDENTITIES
-            del identities[room:]
-        self.identities = self.identities + identities  # The standby has the old list.
-        self._catch_up(tokens, identities, now_ms - age_ms)
-        return refusal
+            self._core.topics().standby.save(self._name, self.identities, answer)
 
     def _catch_up(self, tokens: "list[int]", keys: "list[Key]", since_ms: int) -> None:
-        """What came before a node's start may have reached its previous boot."""
+        """Send new subscribers the early messages. Those from before their node's start,
+        `since_ms`, may have reached its previous boot."""
         if self._early is None:
             return
         served = self._served
@@ -143,18 +153,22 @@ class Topic(Actor):
             if published_ms > since_ms:
                 self._deliver(payload, tokens, keys)
         if len(served) > self._core.max_topic_nodes + _MAX_IDENTITIES:
-            self._mature()
+            self._end_catch_up()
 
-    def _prune(self) -> "list[str]":
-        """Forget the nodes that have departed. Returns the members' addresses."""
+    def _end_catch_up(self) -> None:
+        self._early, self._served = None, []
+
+    def _forget_departed(self) -> "list[str]":
+        """Returns the members' addresses."""
         now_ms = self.system.toolbox.now_ms()
-        members = [each.address for each in self._core.member_list.members.values()]
+        addresses = self._core.member_list.addresses()
         self.nodes = {
             token: node
             for token, node in self.nodes.items()
-            if now_ms < node[1] and (not node[2] or node[0] in members)
+            if now_ms < node.expires_ms
+            and (not node.was_member or node.address in addresses)
         }
-        return members
+        return addresses
 
     def _publish(self, payload: bytes) -> None:
         early = self._early
@@ -163,44 +177,33 @@ class Topic(Actor):
             del early[:-_MAX_EARLY_MESSAGES]
             while sum([len(kept) for _, kept in early]) > _MAX_EARLY_BYTES:
                 del early[0]
-        self._prune()
+        self._forget_departed()
         # Of two boots at one address, the one that was heard from last comes last.
-        tokens = sorted(self.nodes, key=lambda token: self.nodes[token][1])
+        tokens = sorted(self.nodes, key=lambda token: self.nodes[token].expires_ms)
         self._deliver(payload, tokens, self.identities)
 
     def _deliver(self, payload: bytes, tokens: "list[int]", keys: "list[Key]") -> None:
-        core = self._core
+        """One delivery for each node, unless its identities and the message are too large."""
+        core, lookup = self._core, self._core.identity_lookup
         # By address: the token that its refs subscribed under, and the identities there.
-        batches: dict[str | None, list[Any]] = {}
+        batches: dict[str | None, tuple[int, list[Key]]] = {}
         for token in tokens:
-            batches[self.nodes[token][0]] = [token, []]
+            batches[self.nodes[token].address] = token, []
         for key in keys:
             try:
-                owner = core.identity_lookup.get(key)
+                owner = lookup.get(key)
             except Exception:
                 owner = None
-            # Without an owner it is requested from here, which reports the reason.
-            # So it is while earlier messages wait here, which it must not overtake.
-            is_behind = core.pub_sub and key in core.pub_sub._deliveries
-            address = core.address_of(owner) if owner and not is_behind else None
-            batches.setdefault(address, [0, []])[1].append(key)
+            # This node makes the request if there is no owner, and so reports why. It also
+            # does while earlier messages wait here, which this one must not overtake.
+            is_behind = key in core.topics().deliveries
+            address = lookup.address_of(owner) if owner and not is_behind else None
+            _, identities = batches.setdefault(address, (0, []))
+            identities.append(key)
+        room = _MAX_DELIVERY_BYTES - len(payload) - len(self._name.encode())
         for address in sorted(batches, key=lambda address: address or ""):
             token, identities = batches[address]
-            for group in _groups(identities, len(payload) + len(self._name.encode())):
-                delivery = [DELIVERY, token, self._name, payload, group]
+            for part in split_identities(identities, room):
+                delivery = Delivery(token, self._name, payload, part, None, None)
                 core.send(address, delivery, core.config.subscriber_timeout_ms)
                 token = 0
-
-
-def _groups(identities: "list[Key]", taken_bytes: int) -> "list[list[Key]]":
-    """One list, unless the identities and a large message do not fit together."""
-    groups: list[list[Key]] = [[]]
-    size = taken_bytes
-    for key in identities:
-        more = len((key[0] + key[1]).encode()) + 8
-        size += more
-        if size > _MAX_DELIVERY_BYTES:
-            groups.append([])
-            size = taken_bytes + more
-        groups[-1].append(key)
-    return groups

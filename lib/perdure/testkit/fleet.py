@@ -3,6 +3,7 @@
 from perdure.future import PENDING
 from perdure.testkit.network import SimulatedNetwork
 from perdure.testkit.node import Node
+from perdure.testkit.nor_flash import TEARS
 from perdure.testkit.request_log import RequestLog
 from perdure.testkit.virtual_toolbox import Random
 
@@ -13,12 +14,17 @@ if TYPE_CHECKING:
     from perdure.future import Future
 
 _STEP_MS = 100
+_SHAKE_STEP_MS = 200
+_STEPS_PER_FAULT = 8
+_MAX_FAULTS_KEPT = 100
+# A member that died as the faults ended is missed this much later than the expiry.
+_SPREAD_MS = 5000
 
 
 class Fleet:
     """Boots a member for each of `names`; `fleet[name]` is its `Node`.
 
-    `options` apply to every node, and docs/fleet-simulator.md lists them. With `quiet`,
+    `options` apply to every node, and docs/testing.md lists them. With `quiet`,
     log lines go only to each node's `toolbox.logged`.
     """
 
@@ -118,7 +124,7 @@ class Fleet:
 
     def agrees(self) -> bool:
         """True if every node has joined and sees just the members that are running."""
-        cores = [node.cluster._core for node in self.nodes if node.powered]
+        cores = [node.cluster.core for node in self.nodes if node.powered]
         cores = [core for core in cores if core.mode]
         ids = {core.member.id for core in cores if core.member}
         for core in cores:
@@ -147,15 +153,71 @@ class Fleet:
 
         Five times a second `work(node)` is called with one of the running nodes.
         """
-        from perdure.testkit.faults import shake
+        network = self.network
+        calm = network.loss, network.duplication, network.reordering
+        faults = (
+            self._degrade_network,
+            self._partition,
+            self._heal,
+            self._stall,
+            self._reboot,
+            self._cut_power,
+            self._leave,
+        )
+        # Those that the test itself has switched off stay off.
+        nodes = [node for node in self.nodes if node.powered]
+        for elapsed_ms in range(0, ms, _SHAKE_STEP_MS):
+            if not self.below(_STEPS_PER_FAULT):
+                fault = faults[self.below(len(faults))]
+                text = fault(nodes[self.below(len(nodes))])
+                del self.faults[: 1 - _MAX_FAULTS_KEPT]
+                self.faults.append("%d ms: %s" % (self.now_ms, text))
+            for node in nodes:
+                # Away for ten seconds on average, so that some are missed and some not.
+                if not node._is_up() and not self.below(50):
+                    node.reboot()
+            running = [node for node in self.running() if node._is_up()]
+            if work and running:
+                work(running[self.below(len(running))])
+            self.run_for(min(_SHAKE_STEP_MS, ms - elapsed_ms))
 
-        shake(self, ms, work)
+        network.loss, network.duplication, network.reordering = calm
+        network.heal()
+        for node in nodes:
+            node._stalled_until_ms = self.now_ms
+            if node.flash is not None:
+                node.flash.power_on()
+            if not node._is_up() or node.cluster.core.stopping:
+                node.reboot()
 
     def check(self) -> None:
         """Settle, then assert what must hold once faults have stopped."""
-        from perdure.testkit.invariants import check
+        nodes = [node for node in self.nodes if node.powered]
+        try:
+            self.settle()
+            # Long enough for drains and requests to end, and for any member to be dropped
+            # that is going to be.
+            configs = [node.cluster.core.config for node in nodes]
+            self.run_for(max([c.heartbeat_expiry_ms for c in configs]) + _SPREAD_MS)
+            if not self.agrees():
+                raise AssertionError("views differ again: " + self._views())
+            self._check_single_activations()
+            if self._request_log.violation or self._late:
+                raise AssertionError(self._request_log.violation or self._late)
+            for node in nodes:
+                node._check_tables()
+        except AssertionError as error:
+            raise AssertionError("\n".join([str(error)] + self.faults))
 
-        check(self)
+    def _check_single_activations(self) -> None:
+        hosts: dict[tuple[str, str], str] = {}
+        for node in self.nodes:
+            for key in node.activations():
+                if key in hosts:
+                    raise AssertionError(
+                        "%r is active on both %r and %r" % (key, hosts[key], node.name)
+                    )
+                hosts[key] = node.name
 
     def _views(self) -> str:
         return "; ".join(
@@ -165,3 +227,52 @@ class Fleet:
                 if node.powered
             ]
         )
+
+    # The faults of `shake`. Each returns what it did.
+
+    def _degrade_network(self, node: Node) -> str:
+        percent = self.below(41), self.below(21), self.below(31)
+        network = self.network
+        network.loss, network.duplication, network.reordering = [
+            p / 100 for p in percent
+        ]
+        return "%d%% loss, %d%% duplication, %d%% reordering" % percent
+
+    def _partition(self, node: Node) -> str:
+        side = [
+            each.address for each in self.nodes if each is node or not self.below(3)
+        ]
+        rest = [each.address for each in self.nodes if each.address not in side]
+        if self.below(2):
+            self.network.partition(side, rest)
+            return "%r are cut off" % side
+        if self.below(2):
+            side, rest = rest, side
+        self.network.cut(side, rest)
+        return "%r cannot send to %r" % (side, rest)
+
+    def _heal(self, node: Node) -> str:
+        self.network.heal()
+        return "partitions heal"
+
+    def _stall(self, node: Node) -> str:
+        ms = 45 + self.below(400) if self.below(2) else self.below(15_000)
+        node.stall(ms)
+        return "%s stalls for %d ms" % (node.name, ms)
+
+    def _reboot(self, node: Node) -> str:
+        node.reboot()
+        return node.name + " reboots"
+
+    def _cut_power(self, node: Node) -> str:
+        if node.flash is not None and self.below(2):
+            node.flash.cut_power(1 + self.below(2), TEARS[self.below(len(TEARS))])
+            return node.name + " will lose power inside a write"
+        node.power_off()
+        return node.name + " loses power"
+
+    def _leave(self, node: Node) -> str:
+        if node not in self.running():
+            return self._reboot(node)
+        node.cluster.shutdown()
+        return node.name + " leaves"

@@ -15,6 +15,17 @@ if TYPE_CHECKING:
     from perdure.testkit.fleet import Fleet
 
 _KEY = b"the key of a simulated fleet"
+# An owner remembers a request for 30 sweeps after its deadline, one a second.
+_REMEMBERED_SWEEPS = 30
+_CLUSTER_ALARMS = (
+    "_gossip",
+    "probe_seeds",
+    "_sweep",
+    "_tick",
+    "_flush",
+    "_attempt",
+    "_retry",
+)
 
 
 class Node:
@@ -50,7 +61,6 @@ class Node:
         self._due_ms: int | None = None
         # The requests under way, with their deadlines on this node's clock.
         self._requests: dict[Future[Any], int] = {}
-        self._placement: object = None
 
     def power_on(self) -> None:
         """Boot, and start to join. Only the flash is as it was."""
@@ -72,14 +82,14 @@ class Node:
         cluster = self.system.register_extension(ClusterExtensionId(config, provider))
         system: Any = self.system
         self.cluster = system.cluster = cluster
-        fleet._request_log.watch_requests(cluster._core)
+        cluster.core.observer = fleet._request_log
         if self._setup:
             self._setup(self)
         start = cluster.start_client if self.is_client else cluster.start_member
         self.started = start()
 
     def power_off(self) -> None:
-        """Vanish without a word. For a cut inside a write, use `flash.cut_power`."""
+        """Stop at once, telling no other node. For a cut inside a write, use `flash.cut_power`."""
         self.powered = False
         self._due_ms = None
         self._requests = {}
@@ -98,16 +108,58 @@ class Node:
         self, kind: str, identity: str, message: object, timeout_ms: "int | None" = None
     ) -> "Future[Any]":
         """`cluster.request`, and `Fleet.check` will see that it ended in time."""
-        future: Any = self.cluster.request(kind, identity, message, timeout_ms)
-        requests = self._requests
-        if future.listen(lambda: requests.pop(future)) is not None:
-            requests[future] = future.deadline_ms
-        outcome: Future[Any] = future
-        return outcome
+        core, requests = self.cluster.core, self._requests
+        request = core.requests.start((kind, identity), message, timeout_ms)
+        if not request.done():
+            requests[request] = request.deadline_ms
+            self.system.when_done(request, lambda *_: requests.pop(request))
+        return request
 
     def activations(self) -> "list[tuple[str, str]]":
         """The kind and identity of each virtual actor here, sorted."""
-        return sorted(self.cluster._core.placement.activations) if self.powered else []
+        return sorted(self.cluster.core.placement.activations) if self.powered else []
+
+    def _is_up(self) -> bool:
+        return self.powered and bool(self.cluster.core.mode)
+
+    def _check_tables(self) -> None:
+        """Assert that no table holds more than it should in a fleet at rest."""
+        core, now_ms = self.cluster.core, self.toolbox.now_ms()
+        placement, pending = core.placement, list(core.requests.pending.values())
+        overdue = [each for each in pending if each.deadline_ms < now_ms]
+        awake_ms = self._fleet.now_ms - self._stalled_until_ms
+        stale = [
+            each
+            for each in placement.dedup.callers.values()
+            if each.sweeps_overdue > _REMEMBERED_SWEEPS
+            or min(now_ms - each.deadline_ms, awake_ms)
+            > (each.sweeps_overdue + 2) * 1000
+        ]
+        activations = list(placement.activations.values())
+        draining = [each for each in activations if each.stop_by_ms]
+        alarms = [
+            alarm
+            for alarm in self.system.scheduler.alarms
+            if getattr(alarm.call, "__name__", "") in _CLUSTER_ALARMS
+        ]
+        gossiper = core.provider.gossiper
+        for what, size, limit in (
+            ("overdue requests", len(overdue), 0),
+            ("remembered requests that have long expired", len(stale), 0),
+            ("activations that do not finish draining", len(draining), 0),
+            ("virtual actors", len(placement.parent.children()), len(activations)),
+            ("messages in its backlog", core.backlog.size, 0),
+            # One a request, and a few for gossip, sweeps and topics.
+            ("alarms", len(alarms), len(pending) + 4),
+            ("peers", len(gossiper.peers) if gossiper else 0, len(self._fleet.nodes)),
+            ("cached identities", len(core.pid_cache.entries), 32),
+            ("blocked ids", len(core.remote.block_list.blocked_members()), 32),
+            ("queued bytes", core.remote.queued_bytes(), 1024),
+        ):
+            if size > limit:
+                raise AssertionError(
+                    "%r holds %d %s, over %d" % (self.name, size, what, limit)
+                )
 
     def _mount(self) -> None:
         stores = self._stores
@@ -135,10 +187,6 @@ class Node:
             return
         self._set_clock()
         self._fleet._request_log.expire(now_ms)
-        placement = self.cluster._core.placement  # New at each start of the member.
-        if placement is not self._placement:
-            self._placement = placement
-            self._fleet._request_log.watch_actors(placement)
         try:
             idle_ms = self.system.run_slice()
             while idle_ms == 0:

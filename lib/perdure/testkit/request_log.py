@@ -1,12 +1,11 @@
 """Counts how often each request of a simulated fleet reaches an actor."""
 
-from perdure.cluster.placement import REQUEST
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-    from perdure.cluster.placement import Caller
+    from perdure.cluster.core import ClusterCore
+    from perdure.cluster.dedup import Caller
+    from perdure.cluster.identity_lookup import Key
+    from perdure.cluster.requests import PendingRequest
 
 # An attempt is followed for at least this long, and at most twice as long.
 _KEPT_MS = 30_000
@@ -19,11 +18,13 @@ class _Entry:
     # Its caller was told that it has not run.
     is_denied = False
 
-    def __init__(self, key: "tuple[str, str]") -> None:
+    def __init__(self, key: "Key") -> None:
         self.key = key
 
 
 class RequestLog:
+    """The `observer` of every node's `ClusterCore`."""
+
     # The first thing that went wrong.
     violation = ""
     _turned_ms = 0
@@ -37,43 +38,24 @@ class RequestLog:
         if now_ms - self._turned_ms >= _KEPT_MS:
             self._older, self._newer, self._turned_ms = self._newer, {}, now_ms
 
-    def watch_requests(self, core: "Any") -> None:
-        send = core.send
+    def on_attempt(self, core: "ClusterCore", request: "PendingRequest") -> None:
+        entry = request.observed
+        if entry is None:
+            entry = request.observed = _Entry(request.key)
 
-        def note_and_send(address: object, message: "list[Any]", left_ms: int) -> None:
-            if message[0] == REQUEST and message[1] == core.token:
-                self._note_sent(core.token, core.requests.pending.get(message[2]))
-            send(address, message, left_ms)
+            def note_outcome(_: object, error: object) -> None:
+                entry.is_denied = not getattr(error, "may_have_run", True)
+                self._judge(entry)
 
-        core.send = note_and_send
+            core.system.when_done(request, note_outcome)
+        self._newer[core.token, request.number] = entry
 
-    def watch_actors(self, placement: "Any") -> None:
-        hand_over = placement.hand_over
-
-        def note_and_hand_over(cell: object, caller: "Caller", *rest: object) -> None:
-            attempt = caller.origin, caller.number
-            entry = self._newer.get(attempt) or self._older.get(attempt)
-            try:
-                hand_over(cell, caller, *rest)
-            finally:
-                if entry and caller.has_run:
-                    entry.runs += 1
-                    self._judge(entry)
-
-        placement.hand_over = note_and_hand_over
-
-    def _note_sent(self, token: int, request: "Any") -> None:
-        if request is None:
-            return
-        if not hasattr(request, "log_entry"):
-            request.log_entry = _Entry(request.key)
-            request.listen(lambda: self._note_outcome(request))
-        self._newer[token, request.number] = request.log_entry
-
-    def _note_outcome(self, request: "Any") -> None:
-        entry = request.log_entry
-        entry.is_denied = not getattr(request._error, "may_have_run", True)
-        self._judge(entry)
+    def on_run(self, caller: "Caller") -> None:
+        attempt = caller.origin, caller.number
+        entry = self._newer.get(attempt) or self._older.get(attempt)
+        if entry:
+            entry.runs += 1
+            self._judge(entry)
 
     def _judge(self, entry: _Entry) -> None:
         if entry.runs and (entry.is_denied or entry.runs > 1) and not self.violation:

@@ -41,7 +41,7 @@ def agreement(seed: int) -> tuple[int, int, int]:
 def steadiness(seconds: int) -> tuple[int, int]:
     """How many views ever changed, and the most rounds that a heartbeat took."""
     fleet = _fleet(16, 0, _LOSS)
-    cores = [node.cluster._core for node in fleet.nodes]
+    cores = [node.cluster.core for node in fleet.nodes]
     # The version of a member's state rises with each change of its view.
     gossipers = [core.gossiper for core in cores if core.gossiper]
     before = sum(gossiper.me.version for gossiper in gossipers)

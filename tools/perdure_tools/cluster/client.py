@@ -21,7 +21,6 @@ from perdure.device.settings import (
 )
 from perdure.future import PENDING, Future
 from perdure.nats import JetStreamError, NatsAuthError
-from perdure.nats.roster import Roster
 from perdure.remote import RemoteError
 from perdure.toolbox import Toolbox
 from perdure_tools.errors import CommandError
@@ -133,15 +132,14 @@ def connect(
             join_cluster(system, settings)
         except (ClusterError, RemoteError, ValueError) as error:
             raise CommandError(str(error))
-        _show_classes_as_data(system.remoting)
-        client, joined = Client(system, timeout_s), system.cluster._core.starting
+        # The app's registered classes are unknown here, so they are shown as data.
+        system.remoting.rebuild_class = Instance
+        client, joined = Client(system, timeout_s), system.cluster.core.starting
         if own.nats:
-            _wait_for_nats(client, timeout_s)
+            _wait_for_nats(client, joined, timeout_s)
             if all_members:
-                provider = system.cluster._core.provider
-                provider._session.stop(True)
-                provider._session = Roster(provider)
-                _wait_for_nats(client, timeout_s)
+                followed = system.cluster.core.provider.follow_all_members()
+                _wait_for_nats(client, followed, timeout_s)
         elif not client.run_until(lambda: joined.poll() is not PENDING, timeout_s):
             raise CommandError(
                 f"no answer from {own.uart or ', '.join(own.seeds)} in {timeout_s:g} s. "
@@ -152,22 +150,14 @@ def connect(
         system.shutdown()
 
 
-def _wait_for_nats(client: Client, timeout_s: float) -> None:
-    session = client.system.cluster._core.provider._session
+def _wait_for_nats(client: Client, joined: Future[None], timeout_s: float) -> None:
+    provider = client.system.cluster.core.provider
 
     def is_refused() -> bool:
-        errors = client.system.nats.error, session.trouble
+        errors = client.system.nats.error, provider.trouble
         return any(isinstance(e, NatsAuthError | JetStreamError) for e in errors)
 
-    client.run_until(
-        lambda: session.joined.poll() is not PENDING or is_refused(), timeout_s
-    )
-    if session.joined.poll() is PENDING:
-        why = client.system.nats.error or session.trouble or "no member answered"
+    client.run_until(lambda: joined.poll() is not PENDING or is_refused(), timeout_s)
+    if joined.poll() is PENDING:
+        why = client.system.nats.error or provider.trouble or "no member answered"
         raise CommandError(f"cannot join through NATS: {why}")
-
-
-def _show_classes_as_data(remote: Any) -> None:
-    """The app's registered classes are unknown here. Those with no name are refs."""
-    rebuild = remote._rebuild
-    remote._rebuild = lambda name, *rest: (Instance if name else rebuild)(name, *rest)

@@ -5,11 +5,11 @@ from perdure.future import ready
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
+    from perdure.actor.scheduler import Alarm
     from perdure.cluster.core import ClusterCore
+    from perdure.cluster.dedup import Caller
     from perdure.cluster.identity_lookup import Key
-    from perdure.cluster.placement import Activation, Caller
+    from perdure.cluster.placement import Activation
     from perdure.future import Future
 
 # The lease is looked at once a second, so activations get a second or more to stop.
@@ -17,7 +17,7 @@ _MARGIN_MS = 2000
 
 
 class PlacementLock:
-    """The contract, and as it stands the local default, which grants everything.
+    """The class to extend. As it stands it is the local default, which grants all.
 
     A shared lock counts a claim only while its member's one lease lasts.
     """
@@ -38,44 +38,41 @@ class PlacementLock:
 
 
 class LockedPlacement(Placement):
+    """Activates an actor only under the lock, unless its kind has homes."""
+
     def __init__(self, core: "ClusterCore", lock: PlacementLock) -> None:
         super().__init__(core)
         self._lock = lock
         # The requests that wait for each claim. None once they have waited too long.
-        self.claims: dict[Key, list[Any] | None] = {}
+        self.claims: dict[Key, list[tuple[object, Caller, int]] | None] = {}
         lock.attach(core)
 
     def deliver(
         self, key: "Key", message: object, caller: "Caller", flags: int
     ) -> None:
-        claims = self.claims
-        if key[0] in self.core.config.homes:
-            super().deliver(key, message, caller, flags)  # It has no rival to fear.
-        elif self._lapsing():
+        claims, config, system = self.claims, self.core.config, self.core.system
+        if not self._needs_lock(key):
+            super().deliver(key, message, caller, flags)
+        elif self._is_lease_ending():
             caller.refuse("has no lease on the placement lock")
         elif key in self.activations:
             super().deliver(key, message, caller, flags)
         elif key in claims:
             waiting = claims[key]
-            if waiting is None or len(waiting) >= self.core.config.max_requests:
+            if waiting is None or len(waiting) >= config.max_requests:
                 caller.refuse("is still waiting for the placement lock")
             else:
                 waiting.append((message, caller, flags))
-        elif len(claims) >= self.core.config.max_requests:
+        elif len(claims) >= config.max_requests:
             caller.refuse("is waiting for %d placement locks" % len(claims))
         else:
             claim = self._lock.acquire(*key)
             claims[key] = [(message, caller, flags)]
-            core = self.core
-            alarm = core.after(core.config.activation_timeout_ms, self._give_up, key)
-
-            def claimed(*outcome: object) -> None:
-                # As a signal, since the frame's arrival has used half of the stack.
-                core.system.call_soon(
-                    lambda _: self._claimed(key, alarm, *outcome), None
-                )
-
-            core.when_done(claim, claimed)
+            timeout_ms = config.activation_timeout_ms
+            alarm = system.scheduler.after(timeout_ms, self._give_up, key)
+            system.when_done(
+                claim, lambda holder, error: self._on_claimed(key, alarm, holder, error)
+            )
 
     def _give_up(self, key: "Key") -> None:
         waiting, self.claims[key] = self.claims[key], None
@@ -83,55 +80,63 @@ class LockedPlacement(Placement):
         for _, caller, _ in waiting or ():
             caller.refuse("got no placement lock within %d ms" % timeout_ms)
 
-    def _claimed(self, key: "Key", alarm: "Any", holder: "Any", error: "Any") -> None:
-        core = self.core
-        core.system.scheduler.cancel(alarm)
+    def _on_claimed(
+        self, key: "Key", alarm: "Alarm", holder: "str | None", error: object
+    ) -> None:
+        """It is called again if it runs out of heap."""
+        lookup = self.core.identity_lookup
+        self.core.system.scheduler.cancel(alarm)
         why = None
         if error is not None:
             why = "got no placement lock: %r" % error
         elif holder is not None:
             why = "found the identity locked by %r" % holder
-        elif self.on_empty or self._lapsing():
+        elif self.on_empty or self._is_lease_ending():
             why = "takes no requests now"
-        elif core.identity_lookup.get(key) != core.config.member_name:
+        elif not lookup.is_local(lookup.get(key)):
             why = "is no longer the owner"
-        for message, caller, flags in self.claims.pop(key) or ():
+        waiting = self.claims[key]
+        while waiting:
+            message, caller, flags = waiting[0]
             if why:
                 caller.refuse(why)
             else:
-                Placement.deliver(self, key, message, caller, flags)
+                super().deliver(key, message, caller, flags)
+            del waiting[0]
         # After an error too: the claim may have been stored with its answer lost.
         if holder is None and key not in self.activations:
             self._release(key)
+        del self.claims[key]
 
-    def stopped(self, activation: "Activation") -> None:
+    def on_stopped(self, activation: "Activation") -> None:
         key = activation.key
-        if (
-            key[0] not in self.core.config.homes
-            and self.activations.get(key) is activation
-        ):
+        if self._needs_lock(key) and self.activations.get(key) is activation:
             self._release(key)
-        super().stopped(activation)
+        super().on_stopped(activation)
 
     def _release(self, key: "Key") -> None:
-        def done(_: object, error: "Exception | None") -> None:
+        def warn_of_failure(_: object, error: object) -> None:
             if error is not None:
                 self.core.warn("could not unlock %r: %r" % (key, error))
 
         try:
-            self.core.when_done(self._lock.release(*key), done)
+            self.core.system.when_done(self._lock.release(*key), warn_of_failure)
         except Exception as error:
-            done(None, error)
+            warn_of_failure(None, error)
 
-    def _lapsing(self) -> bool:
+    def _needs_lock(self, key: "Key") -> bool:
+        kind, _ = key
+        return kind not in self.core.config.homes
+
+    def _is_lease_ending(self) -> bool:
         expires_ms = self._lock.expires_ms
         now_ms = self.core.system.toolbox.now_ms()
         return expires_ms is not None and now_ms >= expires_ms - _MARGIN_MS
 
     def _sweep(self, _: None) -> None:
         # Alarms ring before any actor's turn, so this also holds after a long pause.
-        if self._lapsing():
+        if self._is_lease_ending():
             for key in sorted(self.activations):
-                if key[0] not in self.core.config.homes:
+                if self._needs_lock(key):
                     self.activations[key].cell.stop()
         super()._sweep(None)
