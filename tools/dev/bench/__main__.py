@@ -1,7 +1,7 @@
 """Measures Perdure beside its peers, and prints the table.
 
 A run of all the rows also rewrites the table in docs/figures.md and the chart in
-docs/bench.svg. A miss is shown, and is no error.
+docs/bench.svg. A missed target is shown, and does not change the exit status.
 """
 
 import argparse
@@ -30,7 +30,7 @@ def _measure(rows: list[Row]) -> list[Result]:
         results[row.name] = judge(row, rounds[::2], rounds[1::2])
         print(f"{time.monotonic() - began:4.0f} s  {row.name}", file=sys.stderr)
 
-    # Rows that are timed have the machine to themselves.
+    # Rows that are timed by the wall clock run one at a time.
     for row in rows:
         if row.rounds > 1:
             finish(

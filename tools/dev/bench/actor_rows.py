@@ -1,4 +1,4 @@
-"""The rows on messages between actors."""
+"""The rows of `make bench` on messages between actors, and on spawning them."""
 
 import asyncio
 import gc
@@ -11,6 +11,7 @@ from dev.bench.places import CPYTHON, MICROPYTHON, PICO, on_micropython, on_pico
 from dev.bench.row import PERDURE, Figures, Limit, Row, Versus
 
 _PING_PONG = Path(__file__).with_name("ping_pong_workloads.py")
+_IDLE_ACTOR = Path(__file__).with_name("idle_actor_workloads.py")
 _NO_GARBAGE = Limit("allocated for a message", "bytes", 0)
 
 Work = Callable[[int], float]
@@ -20,7 +21,7 @@ def _in_turn(own: Work, peers: dict[str, Work]) -> Callable[[int, bool], Figures
     def measure(size: int, with_peers: bool) -> Figures:
         figures = {}
         for name, work in ({PERDURE: own} | (peers if with_peers else {})).items():
-            # Nobody pays for another's garbage, or for searching what is loaded here.
+            # A timed run neither collects earlier garbage nor scans older objects.
             gc.collect()
             gc.freeze()
             try:
@@ -91,4 +92,13 @@ ROWS = [
     ),
     _on_cpython("ring", "A ring of 1,000", "ring", 10_000),
     _on_cpython("spawn", "Spawning", "spawn", 1000),
+    Row(
+        "idle-actor",
+        "An idle actor",
+        MICROPYTHON,
+        lambda count, _: on_micropython(_IDLE_ACTOR, "measure", count, heap_kib=400),
+        size=100,
+        checks=(Limit("heap held", "bytes", 256),),
+        scales="heap held",
+    ),
 ]

@@ -15,8 +15,8 @@ from perdure_tools.errors import CommandError
 _MATPLOTLIB = "matplotlib==3.11.2"
 _FOLDER = VENV / "chart" / _MATPLOTLIB.replace("==", "-")
 
-# The chart brings its own paper, so that it reads the same on a dark page.
-_PAPER, _INK, _FAINT = "#ffffff", "#1f2328", "#656d76"
+# The background is opaque, so that the chart can be read on a dark page too.
+_BACKGROUND, _TEXT, _FAINT = "#ffffff", "#1f2328", "#656d76"
 _HIT, _MISS, _REPORTED = "#2f7bbf", "#d9480f", "#b4bcc6"
 _WIDTH_IN, _LINE_IN, _HEAD_LINES = 8.6, 0.2, 2.6
 _LEFT, _RIGHT = 0.36, 0.97
@@ -58,15 +58,15 @@ def _bar(axes: Any, y: int, finding: Finding) -> None:
     axes.barh(y, value.middle / scale - start, 0.66, start, color=colour)
     ends = [start, value.most / scale]
     if value.least != value.most:
-        axes.plot([value.least / scale, value.most / scale], [y, y], _INK, lw=0.8)
+        axes.plot([value.least / scale, value.most / scale], [y, y], _TEXT, lw=0.8)
     if target is not None:
-        axes.plot([target / scale] * 2, [y - 0.45, y + 0.45], _INK, lw=1.8)
+        axes.plot([target / scale] * 2, [y - 0.45, y + 0.45], _TEXT, lw=1.8)
         ends.append(target / scale)
     if not finding.holds and target is not None:
         text += f", misses {number(target)}"
     beside = {"textcoords": "offset points", "va": "center", "annotation_clip": False}
-    ink = _INK if finding.holds else _MISS
-    axes.annotate(text, (max(ends), y), (5, 0), color=ink, **beside)
+    text_colour = _TEXT if finding.holds else _MISS
+    axes.annotate(text, (max(ends), y), (5, 0), color=text_colour, **beside)
     axes.annotate(
         label, (0, y), (-6, 0), axes.get_yaxis_transform(), ha="right", **beside
     )
@@ -77,8 +77,8 @@ def _heading(result: Result) -> dict[str, object]:
     if result.growth and not result.scales:
         text += f": {number(result.growth.middle)}× the cost at {LARGER}× the size"
         colour = _MISS
-    paper = {"facecolor": _PAPER, "edgecolor": "none", "pad": 1}
-    return {"s": text, "color": colour, "weight": "bold", "bbox": paper}
+    background = {"facecolor": _BACKGROUND, "edgecolor": "none", "pad": 1}
+    return {"s": text, "color": colour, "weight": "bold", "bbox": background}
 
 
 def _panel(axes: Any, title: str, lines: Lines) -> None:
@@ -103,12 +103,12 @@ def draw(results: list[Result], path: Path) -> None:
     sys.path.insert(0, str(_FOLDER))
     matplotlib = importlib.import_module("matplotlib")
     matplotlib.rcParams.update(
-        {"font.size": 9, "text.color": _INK, "svg.hashsalt": "perdure"}
+        {"font.size": 9, "text.color": _TEXT, "svg.hashsalt": "perdure"}
     )
     speeds, limits = _lines(results, Versus), _lines(results, Limit)
     total = sum(len(lines) + _HEAD_LINES + 1 for lines in (speeds, limits) if lines) + 2
     figure = importlib.import_module("matplotlib.figure").Figure(
-        (_WIDTH_IN, total * _LINE_IN), facecolor=_PAPER
+        (_WIDTH_IN, total * _LINE_IN), facecolor=_BACKGROUND
     )
     top = total
 

@@ -1,4 +1,4 @@
-"""Whether free heap, or its largest block, shrinks while an app runs and runs."""
+"""Whether free heap, or its largest block, shrinks over a simulated month."""
 
 import re
 import tempfile
@@ -16,14 +16,14 @@ MOST_LOST_BYTES = 256
 
 
 @dataclass(frozen=True)
-class Life:
+class Samples:
     counts: dict[str, int]
     # In bytes, after a collection, at even steps through the run.
     free: list[int]
     largest_block: list[int]
 
 
-def live(messages: int, leak_every: int = 0, heap_kib: int = 160) -> Life:
+def live(messages: int, leak_every: int = 0, heap_kib: int = 160) -> Samples:
     with tempfile.TemporaryDirectory() as folder:
         flash = str(Path(folder, "flash"))
         printed = printed_on_micropython(
@@ -31,7 +31,7 @@ def live(messages: int, leak_every: int = 0, heap_kib: int = 160) -> Life:
         )
     counts = result_in(printed)
     blocks = re.findall(r"max free sz: (\d+)", printed)
-    return Life(
+    return Samples(
         counts,
         [int(free) for free in re.findall(r"free: (\d+)", printed)],
         [int(count) * _BLOCK_BYTES for count in blocks],
@@ -39,9 +39,9 @@ def live(messages: int, leak_every: int = 0, heap_kib: int = 160) -> Life:
 
 
 def lost(samples: list[int]) -> float:
-    """How far most of the last third lies below most of the first.
+    """The lower quartile of the first third, less the upper one of the last third.
 
-    By quartiles, since a sample depends on what happened to be in progress.
+    Quartiles are compared because a sample depends on what happened to be in progress.
     """
     third = len(samples) // 3
     return max(0, quantiles(samples[:third])[0] - quantiles(samples[-third:])[2])

@@ -26,8 +26,8 @@ _COUNTED = "messages events snapshots recoveries restarts timers failures wraps 
 counts = {name: 0 for name in _COUNTED.split()}
 
 
-class Calendar(Toolbox):
-    """MicroPython's own ticks, but they jump over each sleep."""
+class FastForwardToolbox(Toolbox):
+    """Its ticks wrap as MicroPython's do. A sleep advances them and takes no time."""
 
     def __init__(self) -> None:
         self.ticks = 0
@@ -43,7 +43,7 @@ class Calendar(Toolbox):
             counts["failures"] += 1
 
 
-class Chip:
+class FileFlash:
     """NOR flash in a file. Like a real one, and unlike the test kit's, it needs no
     large buffer to erase a block."""
 
@@ -100,7 +100,7 @@ class Meter(PersistentActor):
         self.litres = snapshot.data
 
 
-class Wheel(Actor):
+class PulseSink(Actor):
     def receive(self, pulse: "bytes | None") -> None:
         counts["messages"] += 1
         if pulse is None:
@@ -113,20 +113,20 @@ class Wheel(Actor):
 class Sensor(Actor):
     readings = litres = 0
 
-    def __init__(self, beat_ms: int) -> None:
-        self.beat_ms = beat_ms
+    def __init__(self, interval_ms: int) -> None:
+        self.interval_ms = interval_ms
 
     def pre_start(self) -> None:
         self.meter = self.spawn(Meter, "meter")
-        self.wheel = self.watch(self.spawn(Wheel))
-        self.start_timer("read", "read", self.beat_ms, repeat=True)
+        self.sink = self.watch(self.spawn(PulseSink))
+        self.start_timer("read", "read", self.interval_ms, repeat=True)
 
     def receive(self, message: object) -> None:
         counts["messages"] += 1
         if message == "read":
             self.read()
         elif isinstance(message, Terminated):
-            self.wheel = self.watch(self.spawn(Wheel))
+            self.sink = self.watch(self.spawn(PulseSink))
         else:
             self.cancel_timer(self.readings)
             assert message == self.litres, "the meter has lost count"
@@ -135,31 +135,31 @@ class Sensor(Actor):
         counts["timers"] += 1
         self.readings += 1
         for size in range(_PULSES):
-            self.wheel.tell(bytes(size))
+            self.sink.tell(bytes(size))
         if self.readings % 17 == 0:
-            self.wheel.tell(None)
+            self.sink.tell(None)
         if self.readings % 29 == 0:
             self.meter.tell(None)
         if self.readings % 11 == 0:
-            self.wheel.tell(PoisonPill)
+            self.sink.tell(PoisonPill)
         self.litres += self.readings % 7
-        self.start_timer(self.readings, "no reply", self.beat_ms // 2)
+        self.start_timer(self.readings, "no reply", self.interval_ms // 2)
         self.meter.tell(self.readings % 7, self.ref)
 
 
 def live(messages: int, flash_path: str, leak_every: int) -> "dict[str, int]":
-    """`leak_every` so many readings, 300 bytes are lost after the first third."""
+    """After the first third, it leaks 300 bytes every `leak_every` readings, if not 0."""
     readings = messages // _MESSAGES_PER_READING // _SAMPLES + 1
-    beat_ms = _RUN_MS // (readings * _SAMPLES)
+    interval_ms = _RUN_MS // (readings * _SAMPLES)
     leaked: "Any" = None
-    system = ActorSystem(Calendar())
-    store = FlashStore(Chip(flash_path))
+    system = ActorSystem(FastForwardToolbox())
+    store = FlashStore(FileFlash(flash_path))
     system.register_extension(PersistenceExtensionId(store.journal, store.snapshots))
-    system.spawn(lambda: Sensor(beat_ms), "sensor")
+    system.spawn(lambda: Sensor(interval_ms), "sensor")
     system.run_until_idle()
     for sample in range(_SAMPLES):
         for _ in range(readings):
-            system.run_for(beat_ms)
+            system.run_for(interval_ms)
             assert not counts["failures"]
             if leak_every and sample > 33 and counts["timers"] % leak_every == 0:
                 leaked = leaked, bytes(300)

@@ -18,8 +18,9 @@ from dev.bench.heap_board import Deployed, LifeFailed, deploy
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import Interpreter, find_builds
 
-# The tests hold each life to its budget, and the search starts from it.
-HEAP_BUDGET_KIB = {"meter": 144, "mqtt": 196, "member": 196}
+# The tests run each life in its budget, and the search starts from it. Timing moves the
+# smallest heap by a step of 4 KiB, so a budget is two steps above it.
+HEAP_BUDGET_KIB = {"meter": 152, "mqtt": 204, "member": 204}
 # What `perdure deploy` may put on a Pico's filesystem for the meter.
 FILES_BUDGET_KIB = 516
 

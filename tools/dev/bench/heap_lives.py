@@ -20,7 +20,8 @@ from perdure.cluster import ClusterError, ClusterExtensionConfig
 
 _HERE = Path(__file__).parent
 _EXAMPLE = ROOT / "firmware/examples/water_meter"
-# The smallest journal, so that a life wraps and fills it in seconds.
+# The smallest journal, so that a life wraps and fills it in seconds. `write_app` gives
+# the member the same.
 _JOURNAL_KIB = 64
 
 
@@ -140,7 +141,6 @@ class Member(Life):
         cluster = loopback.over_udp(self._board_port, self._peer_ports, **self._GOSSIP)
         main = _HERE / "heap_member_app.py"
         loopback.write_app(folder, main, "board", self._key, cluster)
-        _write_settings(folder, node_name="board", cluster=cluster)
 
     def live(self, app: RunningApp) -> None:
         self._app, self._entries = app, 0

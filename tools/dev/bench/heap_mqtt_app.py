@@ -8,6 +8,10 @@ from machine import Pin  # type: ignore[import-not-found]
 
 import perdure
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perdure.mqtt import MqttMessage
+
 failures: "list[Exception]" = []
 
 
@@ -21,7 +25,7 @@ class Operator(perdure.Actor):
     def pre_start(self) -> None:
         self.system.mqtt.subscribe("operator", self.ref, qos=0)
 
-    def receive(self, message: "perdure.mqtt.MqttMessage") -> None:
+    def receive(self, message: "MqttMessage") -> None:
         if message.payload == b"stop":
             self.system.shutdown()
         else:

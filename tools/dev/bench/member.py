@@ -7,7 +7,6 @@ each with an actor system and a UDP socket of its own.
 import argparse
 import contextlib
 import secrets
-import select
 import sys
 import tempfile
 import time
@@ -17,17 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from dev import loopback
-from perdure.actor.actor import Actor
-from perdure.actor.system import ActorSystem
-from perdure.cluster import (
-    ClusterError,
-    ClusterExtensionConfig,
-    ClusterExtensionId,
-    SeedProvider,
-)
-from perdure.future import PENDING, Future
-from perdure.remote import RemoteExtensionId, UdpTransport
-from perdure.toolbox import Toolbox
+from dev.bench.peers import Echo, Peer
+from perdure import PENDING, Future
+from perdure.cluster import ClusterError, ClusterExtensionConfig
 from perdure_tools.toolchain.interpreters import find_builds
 
 _APP = Path(__file__).with_name("member_app.py")
@@ -45,43 +36,14 @@ class Failed(Exception):
     pass
 
 
-class _Far(Actor):
-    def __init__(self, identity: str) -> None:
-        pass
-
-    def receive(self, message: object) -> None:
-        self.reply(message)
-
-
-class _Quiet(Toolbox):
-    def log(self, text: str, error: BaseException | None = None) -> None:
-        pass
-
-
-class _Peer:
-    def __init__(self, name: str, port: int, seed_port: int) -> None:
-        self._settings = name, port, seed_port
-        self.start()
-
-    def start(self) -> None:
-        name, port, seed_port = self._settings
-        self.system, self.transport = ActorSystem(_Quiet()), UdpTransport(
-            "127.0.0.1", port
-        )
-        self.system.register_extension(RemoteExtensionId(self.transport, _KEY.encode()))
-        config = ClusterExtensionConfig(
-            "farm", name, {"far": _Far}, {"meter": lambda _: "board"}, **_GOSSIP
-        )
-        seeds = SeedProvider([f"127.0.0.1:{seed_port}"])
-        self.cluster = self.system.register_extension(ClusterExtensionId(config, seeds))
-        self.cluster.start_member()
-
-    def crash(self) -> None:
-        self.transport.close()
+def _start_peer(name: str, port: int, seed_port: int) -> Peer:
+    homes = {"meter": lambda _: "board"}
+    config = ClusterExtensionConfig("farm", name, {"peer-echo": Echo}, homes, **_GOSSIP)
+    return Peer(config, _KEY, port, seed_port)
 
 
 class _Cluster:
-    def __init__(self, member: loopback.Process, peers: list[_Peer]) -> None:
+    def __init__(self, member: loopback.Process, peers: list[Peer]) -> None:
         self._member, self._peers = member, peers
         self._litres = 0
 
@@ -95,7 +57,7 @@ class _Cluster:
             for peer in self._peers:
                 peer.system.run_until_idle()
             if not done():
-                select.select([p.transport._socket for p in self._peers], [], [], 0.005)
+                time.sleep(0.0005)
 
     def _results(self, futures: list[Future[Any]]) -> list[Any]:
         try:
@@ -144,7 +106,7 @@ def _cluster_of_8(board: loopback.MicroPython, retention: bool) -> Iterator[_Clu
         if not retention:
             (app / "no-retention").touch()
         member = stack.enter_context(loopback.Process(app, board))
-        peers = [_Peer(f"peer-{n}", port, own) for n, port in enumerate(others)]
+        peers = [_start_peer(f"peer-{n}", port, own) for n, port in enumerate(others)]
         for peer in peers:
             stack.callback(peer.crash)
         cluster = _Cluster(member, peers)
@@ -164,7 +126,7 @@ def _free_heap_by_round(
 
 
 def _smallest_kib(board: loopback.MicroPython, retention: bool) -> int:
-    """Upwards in steps of 4 KiB, until 6,000 requests and 60 restarts pass."""
+    """Tries heaps upwards in steps of 4 KiB, until 6,000 requests and 60 restarts pass."""
     for kib in range(board.heap_kib, 400, 4):
         try:
             _free_heap_by_round(replace(board, heap_kib=kib), 60, retention)
@@ -177,7 +139,7 @@ def _smallest_kib(board: loopback.MicroPython, retention: bool) -> int:
 def _is_flat(board: loopback.MicroPython, rounds: int) -> bool:
     free = _free_heap_by_round(board, rounds)
     fifths = [free[n * rounds // 5 : (n + 1) * rounds // 5] for n in range(5)]
-    # The least, since the table of replies kept for retries fills and empties in turn.
+    # Minima are compared, because the cache of replies fills and empties in cycles.
     least = [min(fifth) for fifth in fifths]
     print(
         f"  in {board.heap_kib} KiB, over {100 * rounds:,} requests and {rounds:,} "

@@ -1,4 +1,4 @@
-"""The member under test, on MicroPython. Its peers ask it for all three kinds."""
+"""The main.py of `make bench-member`. The peers make requests of all three kinds."""
 
 import os
 
@@ -46,7 +46,7 @@ class Relay(Echo):
     def receive(self, identity: object) -> None:
         assert self.sender
         self.system.pipe(
-            self.system.cluster.request("far", identity, identity), self.sender
+            self.system.cluster.request("peer-echo", identity, identity), self.sender
         )
 
 

@@ -1,4 +1,7 @@
-"""Ping-pong three ways, for MicroPython. Each gives microseconds for a round trip."""
+"""Ping-pong by actors, by asyncio and by a bare loop, for MicroPython.
+
+Each gives the microseconds that a round trip takes.
+"""
 
 import asyncio
 import gc
@@ -58,7 +61,7 @@ def with_actors(trips: int) -> "tuple[float, float]":
 
 
 class Queue:
-    """MicroPython's asyncio has none, and this is the least that does the job."""
+    """MicroPython's asyncio has none, so this is a minimal one."""
 
     def __init__(self) -> None:
         self.items: "deque[int]" = deque((), 16)
@@ -81,7 +84,7 @@ async def _play(inbox: Queue, outbox: Queue, trips: int) -> None:
 
 
 async def _play_inline(inbox: Queue, outbox: Queue, trips: int) -> None:
-    """Spares the call to `get`, and its garbage."""
+    """`Queue.get` is inlined, which saves a call and a coroutine for each message."""
     items, filled = inbox.items, inbox.filled
     for _ in range(trips):
         while not items:
@@ -116,13 +119,13 @@ def with_asyncio_collecting_early(trips: int) -> float:
         _gc.threshold(-1)
 
 
-def with_asyncio_at_its_best(play: "Any", bursts: int) -> float:
+def with_asyncio_on_a_clean_heap(play: "Any", bursts: int) -> float:
     costs = [asyncio.run(_match(play, _BURST)) for _ in range(bursts)]
     return sorted(costs)[bursts // 2]
 
 
 class Bare:
-    """The limit: a queue and a method call, with no sender, bound or supervision."""
+    """The least possible work: a queue and a method call, with no sender or supervision."""
 
     other: "Bare"
 
@@ -154,8 +157,10 @@ def compare(trips: int, with_peers: bool) -> "dict[str, float]":
         figures["asyncio"] = with_asyncio(trips)
         figures["asyncio, with gc.threshold"] = with_asyncio_collecting_early(trips)
         bursts = 1 + trips // 200
-        figures["asyncio, on a clean heap"] = with_asyncio_at_its_best(_play, bursts)
-        figures["the same, inlined by hand"] = with_asyncio_at_its_best(
+        figures["asyncio, on a clean heap"] = with_asyncio_on_a_clean_heap(
+            _play, bursts
+        )
+        figures["the same, inlined by hand"] = with_asyncio_on_a_clean_heap(
             _play_inline, bursts
         )
     return figures

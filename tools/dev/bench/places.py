@@ -1,4 +1,7 @@
-"""Where a workload runs: a file of functions that return what JSON can carry."""
+"""Runs a workload on 32-bit MicroPython or on the emulated Pico.
+
+A workload is a function in a file of its own, whose result JSON can encode.
+"""
 
 import contextlib
 import functools

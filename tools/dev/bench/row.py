@@ -6,7 +6,7 @@ from statistics import median
 
 PERDURE = "Perdure"
 LARGER = 10
-# How much dearer an item may be at the larger size: caches and noise take that much.
+# How much more an item may cost at the larger size. Caches and noise explain that much.
 MOST_GROWTH = 1.15
 
 Figures = dict[str, float]
@@ -22,7 +22,7 @@ class Versus:
 
 @dataclass(frozen=True)
 class Limit:
-    """A figure that stands by itself. Without `at_most`, only reported."""
+    """A figure that is compared with no peer. Without `at_most`, only reported."""
 
     figure: str
     unit: str
@@ -44,9 +44,10 @@ class Row:
     measure: Callable[[int, bool], Figures]
     size: int
     checks: tuple[Versus | Limit, ...]
-    # 1 for what is exact, as emulated time is. Only those rows run side by side.
+    # 1 if every run gives the same figures, as emulated time does. Only such rows run
+    # in parallel.
     rounds: int = 1
-    # None if the work has no size.
+    # The figure that must not grow with the size, or None to skip the larger size.
     scales: str | None = PERDURE
 
 
@@ -98,7 +99,7 @@ class Result:
 
 
 def judge(row: Row, rounds: list[Figures], larger: list[Figures]) -> Result:
-    """Ratios are taken within a round, so that a slow minute slows both sides."""
+    """Ratios are taken within a round, so that other load slows both sides alike."""
 
     def value(check: Versus | Limit, figures: Figures) -> float:
         if isinstance(check, Versus):

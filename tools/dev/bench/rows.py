@@ -1,18 +1,17 @@
 """The rows of `make bench`, in the table's order."""
 
-from dev.bench import actor_rows, durable_rows, endurance, heap_rows
+from dev.bench import actor_rows, durable_rows, endurance
 from dev.bench.row import LARGER, Figures, Row
 
 ROWS: list[Row] = [
     *actor_rows.ROWS,
     *durable_rows.ROWS,
-    *heap_rows.ROWS,
     *endurance.ROWS,
 ]
 
 
 def one_round(name: str, larger: bool) -> Figures:
-    """By name, so that another process can be asked for it."""
+    """Takes the row's name, since a `Row` cannot be pickled for a worker process."""
     (row,) = (row for row in ROWS if row.name == name)
     if not larger:
         return row.measure(row.size, True)

@@ -6,7 +6,7 @@ _HEAD = "Work", "Where", "Measure", "Result", "Target", "Holds"
 
 
 def number(value: float) -> str:
-    """Three digits, or all that stand before the point."""
+    """Three significant digits, or a whole number from 100 up."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
