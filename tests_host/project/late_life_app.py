@@ -1,5 +1,6 @@
-"""An app whose heap is cut into holes once it runs, and that then meets everything
-that a long life brings. It runs as main.py on the virtual board."""
+"""An app that cuts its free heap into holes of 1 KiB, and then takes snapshots, fails,
+stops, fills its journal and shuts down. It is deployed to the virtual board as main.py.
+"""
 
 import gc
 import sys

@@ -13,13 +13,13 @@ def test_100_000_messages_across_two_tick_wraps_lose_no_heap(micropython32):
     assert lost(life.largest_block) <= MOST_LOST_BYTES
 
 
-def test_a_leak_shows_in_both_figures(micropython32):
+def test_a_leak_shows_in_the_free_heap_and_in_the_largest_block(micropython32):
     # With room for the leak, which would otherwise end the run.
     life = live(20_000, leak_every=12, heap_kib=200)
     assert lost(life.free) > MOST_LOST_BYTES
     assert lost(life.largest_block) > MOST_LOST_BYTES
 
 
-def test_a_slow_slide_counts_as_lost_and_noise_does_not():
+def test_a_slow_decline_of_free_heap_counts_as_lost_and_noise_does_not():
     assert lost([20_000 - 8 * step for step in range(100)]) > MOST_LOST_BYTES
     assert lost([20_000 - 3000 * (step % 3) for step in range(100)]) == 0

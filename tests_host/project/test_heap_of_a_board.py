@@ -1,42 +1,74 @@
-"""What the packed library needs of a board's heap. These figures are exact."""
+"""What a deployed app needs of a board's heap and filesystem. See `make bench-heap`."""
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from dev.bench import heap
-from dev.bench.heap_rows import LAYERS, held_bytes
-from perdure_tools.board import VirtualBoard
+from dev.bench.heap import FILES_BUDGET_KIB, HEAP_BUDGET_KIB, smallest_kib, trial_of
+from dev.bench.heap_board import LifeFailed, RunningApp, deploy
+from perdure_tools.errors import CommandError
 
 
-@pytest.fixture(scope="module")
-def installed_flash(micropython32, tmp_path_factory):
-    return heap.install(micropython32, tmp_path_factory.mktemp("heap"), compiled=True)
+def test_one_persistent_actor_keeps_to_its_heap_and_filesystem_budgets(micropython32):
+    with trial_of("meter", micropython32) as trial:
+        assert 32 < trial.deployed.files_kib <= FILES_BUDGET_KIB
+        trial.live(HEAP_BUDGET_KIB["meter"])
+        with pytest.raises(LifeFailed, match="MemoryError"):
+            trial.live(48)
 
 
-@pytest.mark.parametrize("layers", LAYERS)
-def test_the_code_keeps_to_its_budget(micropython32, layers):
-    running, code = held_bytes(layers)
-    budget = LAYERS[layers][1] * 1024
-    assert budget // 2 < code <= budget
-    assert code < running <= code + 12 * 1024
-
-
-def test_an_app_with_retention_and_a_failure_runs_in_160_kib(
-    micropython32, installed_flash
-):
-    assert heap.free_kib(micropython32, installed_flash, 160) >= 12
-    assert heap.free_kib(micropython32, installed_flash, 64) is None
+@pytest.mark.slow
+def test_a_cluster_member_lives_its_whole_life_in_its_heap_budget(micropython32):
+    with trial_of("member", micropython32) as trial:
+        trial.live(HEAP_BUDGET_KIB["member"])
 
 
 def test_an_app_loads_no_code_late_and_lives_on_in_holes_of_1_kib(
-    micropython32, installed_flash, tmp_path
+    micropython32, tmp_path
 ):
-    flash = shutil.copy(installed_flash, tmp_path)
-    with VirtualBoard(flash, interpreter=micropython32, heap_kib=192) as board:
-        board.mpremote("cp", Path(__file__).with_name("late_life_app.py"), ":main.py")
-        board.cut_power()
-        board.power_on()
-        found = board.wait_for(r"^result (.*)|^MemoryError.*", 200)
+    (folder := tmp_path / "app").mkdir()
+    shutil.copy(Path(__file__).with_name("late_life_app.py"), folder / "main.py")
+    with deploy(micropython32, folder, tmp_path / "app.flash").boot(192) as app:
+        found = app.board.wait_for(r"^result (.*)|^MemoryError.*", 200)
     assert found[0].strip() == "result 1200 pong True []"
+
+
+def app_that_printed(*lines):
+    unread = iter(lines)
+    return RunningApp(SimpleNamespace(read_line=lambda timeout_s: next(unread, None)))
+
+
+PLANNED_CRASH = "Traceback (most recent call last):", "ValueError: on purpose"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ["perdure: the heap was full for about 10 ms"],
+        ["perdure: dropped a frame: MemoryError('memory allocation failed',)"],
+        ["OSError: [Errno 5] EIO"],
+        ["MicroPython v1.25.0 on the Perdure virtual board"],
+        PLANNED_CRASH,
+    ],
+    ids=["shortage", "caught MemoryError", "crash", "early end", "second restart"],
+)
+def test_a_life_that_reaches_its_end_still_fails_if_it_logged_a_fault(fault):
+    app_that_printed(*PLANNED_CRASH, "stopped").expect_end()
+    with pytest.raises(LifeFailed):
+        app_that_printed(*PLANNED_CRASH, *fault, "stopped").expect_end()
+
+
+@pytest.mark.parametrize("hint_kib", [32, 101, 112, 116, 400])
+def test_the_search_finds_the_smallest_heap_from_any_hint(hint_kib):
+    assert smallest_kib(lambda kib: kib >= 112, hint_kib) == 112
+
+
+def test_the_search_skips_a_heap_that_passes_just_below_one_that_fails():
+    assert smallest_kib(lambda kib: kib >= 100 and kib != 108, 104) == 112
+
+
+def test_the_search_ends_with_an_error_if_no_heap_is_enough():
+    with pytest.raises(CommandError, match="fails even in 512 KiB"):
+        smallest_kib(lambda kib: False, 112)
