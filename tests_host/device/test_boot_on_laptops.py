@@ -20,7 +20,7 @@ ENVIRONMENT = {
 PYTHONS = {"cpython": sys.executable} | {
     f"micropython{bits}": str(build.path) for bits, build in find_builds().items()
 }
-IMPORTS = "import os, sys, perdure\nfrom counting_app import add\n"
+IMPORTS = "import os, sys, perdure\nfrom support.counting_app import add\n"
 COUNT = IMPORTS + "print(add(perdure.boot(), 3))\n"
 
 

@@ -93,7 +93,9 @@ def traceback_of(error: BaseException, secrets: "tuple[str, ...]") -> str:
     if MICROPYTHON:
         _sys.print_exception(error, stream)
     else:
-        __import__("traceback").print_exception(error, file=stream)
+        import traceback  # type: ignore[import-not-found,unused-ignore]
+
+        traceback.print_exception(error, file=stream)
     return _redacted(stream.getvalue().rstrip(), secrets)
 
 

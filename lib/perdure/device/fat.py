@@ -127,7 +127,8 @@ def _set_aside(folder: str) -> bool:
 
 
 def _mount(state: "Any") -> None:
-    vfs: "Any" = __import__("vfs")
+    import vfs
+
     if any(path == STATE_MOUNT for _, path in vfs.mount()):
         vfs.umount(STATE_MOUNT)
     try:

@@ -5,7 +5,7 @@ only those. Nothing connects before the system runs.
 """
 
 from perdure.device.errors import SettingsError
-from perdure.device.ports import board_module, is_laptop
+from perdure.device.ports import is_laptop, machine_module
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
@@ -46,7 +46,7 @@ def connect_mqtt(
         system.mqtt = mqtt.MqttClient(
             system,
             own.broker,
-            own.client_id or settings.node_name,
+            own.client_id or str(settings.node_name),
             user=own.user,
             password=own.password,
             tls=authority,
@@ -126,8 +126,9 @@ def join_cluster(
         import perdure.nats as nats
 
         # A board serves its homed kinds, and goes on trying, however long NATS is away.
-        provider = nats.NatsProvider(system.nats, settings.nats.replicas)
-        provider._is_patient = True
+        provider = nats.NatsProvider(
+            system.nats, settings.nats.replicas, keep_trying=True
+        )
         if not own.client:
             config.placement_lock = nats.NatsPlacementLock(system.nats)
         number = int.from_bytes(system.toolbox.random_bytes(6), "big")
@@ -137,9 +138,9 @@ def join_cluster(
         provider = cluster.SeedProvider(["uart"])
         transport = remote.UartTransport(_open_serial_line(system, own), own.baudrate)
     else:
-        provider = cluster.SeedProvider(own.seeds)
-        if wifi:
-            provider._link_pending = wifi.is_first_attempt
+        provider = cluster.SeedProvider(
+            own.seeds, wifi.is_first_attempt if wifi else None
+        )
         transport = _udp_transport(own, wifi)
     second_key = own.second_key and own.second_key.encode()
     system.register_extension(
@@ -176,7 +177,7 @@ def _open_serial_line(system: "ActorSystem", own: "ClusterSettings") -> "Any":
 
 
 def _open_uart(own: "ClusterSettings") -> "Any":
-    machine = board_module("machine")
+    machine = machine_module()
     if not hasattr(machine, "UART"):
         raise ValueError("this board has none")
     if type(own.uart) is not int:
@@ -192,9 +193,11 @@ def _open_serial_port(own: "ClusterSettings") -> "Any":
     if type(own.uart) is not str:
         raise ValueError('on a laptop it is a port, such as "/dev/ttyUSB0" or "COM3"')
     if not MICROPYTHON:
-        serial: Any = __import__("serial")
+        import serial  # type: ignore[import-untyped,import-not-found,unused-ignore]
+
         return serial.Serial(own.uart, own.baudrate, timeout=0, exclusive=True)
-    termios: Any = __import__("termios")
+    import termios  # type: ignore[import-not-found,unused-ignore]
+
     speed = getattr(termios, "B%d" % own.baudrate, None)
     if speed is None:
         raise ValueError("this MicroPython cannot set %d baud" % own.baudrate)
@@ -228,7 +231,7 @@ def _read_ca_file(section: str, name: "str | None", app_folder: str) -> "bytes |
 
 def _require_sockets(consequence: str) -> None:
     try:
-        __import__("socket")
+        import socket  # type: ignore[import-not-found,unused-ignore]  # noqa: F401
     except ImportError:
         raise SettingsError("this board has no network, " + consequence)
 

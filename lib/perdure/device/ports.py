@@ -23,25 +23,43 @@ def filesystem_at(mount_point: str) -> "str | None":
     """The name of the class that is mounted there, such as "VfsFat"."""
     if not MICROPYTHON:
         return "VfsPosix" if mount_point == "/" else None
-    for filesystem, path in __import__("vfs").mount():
+    import vfs
+
+    mounts: Any = vfs.mount()
+    for filesystem, path in mounts:
         if path == mount_point:
             return type(filesystem).__name__
     return None
 
 
-def is_rp2() -> bool:
-    return not is_laptop() and port_module("rp2") is not None
-
-
-def port_module(name: str) -> "Any":
-    """`rp2` or `esp32` on that port, and None on any other."""
-    # An import alone could run a user's esp32.py on a Pico.
-    return __import__(name) if sys.platform == name else sys.modules.get(name)
-
-
-def board_module(name: str) -> "Any":
-    """The firmware's module of this name. None on a laptop, or if there is none."""
+def machine_module() -> "Any":
+    """`machine`. None on a laptop, or if the firmware has none."""
+    if is_laptop():
+        return None
     try:
-        return None if is_laptop() else __import__(name)
+        import machine
     except ImportError:
         return None
+    return machine
+
+
+def is_rp2() -> bool:
+    return not is_laptop() and rp2_module() is not None
+
+
+def rp2_module() -> "Any":
+    """`rp2`, or None on another port, where an import could run a user's rp2.py."""
+    if sys.platform != "rp2":
+        return sys.modules.get("rp2")  # A simulated board's.
+    import rp2  # type: ignore[import-not-found,unused-ignore]
+
+    return rp2
+
+
+def esp32_module() -> "Any":
+    """`esp32`, or None on another port, where an import could run a user's esp32.py."""
+    if sys.platform != "esp32":
+        return sys.modules.get("esp32")  # A simulated board's.
+    import esp32  # type: ignore[import-not-found,unused-ignore]
+
+    return esp32

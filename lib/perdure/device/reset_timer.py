@@ -3,7 +3,7 @@
 import sys
 import time
 
-from perdure.device.ports import board_module, is_rp2
+from perdure.device.ports import is_rp2, machine_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ def reset_timer() -> ResetTimer:
     """The one timer of this chip."""
     global _timer
     if _timer is None:
-        machine = board_module("machine")
+        machine = machine_module()
         if is_rp2():
             _timer = Rp2ResetTimer(machine)
         else:

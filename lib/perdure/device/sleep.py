@@ -2,7 +2,7 @@
 
 from perdure.actor.ref import check_ms
 from perdure.actor.system import ExtensionId
-from perdure.device.ports import board_module, is_rp2
+from perdure.device.ports import is_rp2, machine_module
 from perdure.device.startup import is_rebooting
 from perdure.persistence import PersistenceExtensionId
 
@@ -91,7 +91,7 @@ class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
 
 
 def _sleep(system: "ActorSystem", ms: "int | None") -> None:
-    machine = board_module("machine")
+    machine = machine_module()
     if not hasattr(machine, "deepsleep"):
         system.toolbox.log("there is no deep sleep here, so the app ends")
     elif ms is None:

@@ -7,7 +7,13 @@ JetStream never does. Each kind of region loads only where it is used.
 import os
 import sys
 
-from perdure.device.ports import filesystem_at, is_laptop, port_module, virtual_board
+from perdure.device.ports import (
+    esp32_module,
+    filesystem_at,
+    is_laptop,
+    rp2_module,
+    virtual_board,
+)
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure.errors import JournalError
 from perdure.toolbox import MICROPYTHON
@@ -215,13 +221,13 @@ def _flash_under_root() -> "Any":
     if virtual_board():
         flash = virtual_board().flash
     elif flash is None:
-        rp2 = port_module("rp2")
+        rp2 = rp2_module()
         flash = rp2 and rp2.Flash()
     return flash if flash and flash.ioctl(_IOCTL_BLOCK_SIZE, 0) == BLOCK_SIZE else None
 
 
 def _find_partition(label: str) -> "Any":
-    esp32 = port_module("esp32")
+    esp32 = esp32_module()
     found = esp32 and esp32.Partition.find(esp32.Partition.TYPE_DATA, label=label)
     return found[0] if found else None
 

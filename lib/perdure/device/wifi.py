@@ -1,7 +1,7 @@
 """Joins the network that the settings name, and joins it again whenever it is lost."""
 
 from perdure.actor.actor import Actor
-from perdure.device.ports import board_module, is_laptop, virtual_board
+from perdure.device.ports import is_laptop, virtual_board
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def wifi_address(system: "ActorSystem") -> "str | None":
 def start_wifi(
     system: "ActorSystem", wifi: "WifiSettings", node_name: "str | None"
 ) -> "WifiLink":
-    network = board_module("network")
+    network = _network_module()
     link: WifiLink
     if hasattr(network, "WLAN"):
         link = radio = _Radio(network, wifi, node_name)
@@ -56,6 +56,17 @@ def start_wifi(
         link = WifiLink()
     system.system_guardian.spawn(lambda: link, "wifi", 4)
     return link
+
+
+def _network_module() -> "Any":
+    """None on a laptop, whose network is left alone, or if the firmware has none."""
+    if is_laptop():
+        return None
+    try:
+        import network  # type: ignore[import-not-found,unused-ignore]
+    except ImportError:
+        return None
+    return network
 
 
 class WifiLink(Actor):
