@@ -34,7 +34,7 @@ for default in (
             raise
 
 # An RP2 has only about 320 KiB between stock MicroPython and its filesystem.
-left_out = ["__pycache__", "testkit", "survey.py", "salvage.py"]
+left_out = ["__pycache__", "testkit"]
 left_out += os.getenv("PERDURE_LEAVE_OUT", "").split()
 folders = ["perdure"]
 for folder in folders:

@@ -1,7 +1,7 @@
 """The store contracts, every kind of device, and the stated limits."""
 
 from perdure import PENDING
-from perdure.flash import FlashStore, engine
+from perdure.flash import FlashStore, engine, requests
 from perdure.persistence import (
     JournalError,
     PersistentRepr,
@@ -166,11 +166,11 @@ def test_an_id_beyond_the_limit_is_rejected():
 
 def test_a_request_beyond_the_limit_fails_and_the_others_are_served():
     store = fresh()[1]
-    limit, engine.MAX_REQUESTS = engine.MAX_REQUESTS, 3
+    limit, requests.MAX_REQUESTS = requests.MAX_REQUESTS, 3
     try:
         futures = [store.journal.highest_sequence_nr("meter") for _ in range(4)]
     finally:
-        engine.MAX_REQUESTS = limit
+        requests.MAX_REQUESTS = limit
     with raises(JournalError, "3 requests are waiting"):
         futures.pop().poll()
     assert [finish(future) for future in futures] == [0, 0, 0]

@@ -67,7 +67,7 @@ def test_a_thousand_boots_of_one_event_cost_at_most_100_erases():
         if number % 100 == 0:
             delete(store, "meter")
         if number > 500:
-            finish(store._engine.mark_end())
+            finish(store.engine.mark_end())
     assert flash.erases <= 100
 
 

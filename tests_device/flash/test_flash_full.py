@@ -139,7 +139,7 @@ def test_an_interrupted_search_for_room_is_not_taken_for_a_full_region():
     fill_up(store, "meter", 500)
     delete(store, "meter")
     # What a cut leaves just after the horizon has moved: a mark comes last.
-    log = store._engine.mounted()
+    log = store.engine.queue.mounted()
     log.add(BEGIN | COMMIT, MARK, 0, 0, b"")
     log.head.flush()
     write(FlashStore(flash), "meter", bytes(12_000))
@@ -182,7 +182,7 @@ class Logger(PersistentActor):
 def test_the_warning_comes_in_good_time_for_tiny_events_of_several_ids():
     store = fresh(8)[1]
     warned_at, written = [], 0
-    store._engine.warn = lambda *warning: warned_at.append(written)
+    store.engine.on_nearly_full = lambda *warning: warned_at.append(written)
     with raises(JournalFull):
         while True:
             write(store, "abcd"[written % 4], 1)

@@ -4,7 +4,6 @@ import hashlib
 from binascii import hexlify
 
 from perdure.flash import FlashStore
-from perdure.flash.survey import survey
 from perdure.persistence import JournalFull
 from perdure.testkit import PowerCut
 from support.checks import MICROPYTHON
@@ -86,16 +85,6 @@ def test_the_expendable_events_of_version_2_go_when_their_room_is_needed():
         except JournalFull:
             break
     assert finish(store.journal.deleted_to("meter")) == EXPENDABLE_TO
-
-
-def test_a_survey_finds_all_of_each_and_no_damage():
-    for golden in SHA256:
-        found = survey(image("flash/%s.zlib" % golden))
-        assert (found.version, found.damage) == (int(golden[-1]), [])
-        assert {
-            each.persistence_id: (each.highest, len(each.events), len(each.snapshots))
-            for each in found.ids
-        } == {name: (x[0], len(x[2]), len(x[3])) for name, x in CONTENTS.items()}
 
 
 def cuts_of_the_migration(start):

@@ -49,7 +49,7 @@ def test_an_event_that_begins_a_block_is_whole_or_absent_for_good():
         flash, store = fresh(6)
         churn(store, 40 * wrapped, 500)
         write(store, "meter", "first")
-        while store._engine.log.head.space > 500:
+        while store.engine.queue.log.head.space > 500:
             churn(store, 1, 100)
         assert assert_each_boot_agrees(flash, bytes(600)) > 8
 

@@ -19,7 +19,7 @@ def test_small_batches_are_stored_within_the_call():
     # Also those with an event that bears the writer's id.
     for first in range(2, 70, 5):
         written = add(store, first, 5, 20)
-        assert not store._engine.requests and written.poll() is None
+        assert not store.engine.queue.waiting and written.poll() is None
 
 
 def test_deletions_that_build_on_each_other_count_as_those_after_a_boot_do():
@@ -33,8 +33,8 @@ def test_deletions_that_build_on_each_other_count_as_those_after_a_boot_do():
                 store = FlashStore(flash)
             # Before, at and after the highest number of the lap before.
             finish(store.journal.delete_messages_to("meter", 40 * lap + lap % 3 - 1))
-            stream = store._engine.log.streams.find("meter")
-            events = store._engine.log.items(stream.tag, 0)
+            stream = store.engine.queue.log.index.find("meter")
+            events = store.engine.queue.log.items(stream.tag, 0)
             kept = [body for n, _, body, _, _, _ in events if n > stream.deleted_to]
             counts.append(stream.event_bytes - sum(len(body) + 16 for body in kept))
         return counts

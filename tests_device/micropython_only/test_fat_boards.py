@@ -8,8 +8,8 @@ import perdure
 import perdure.persistence.extension  # First, as 32-bit MicroPython limits nested imports.
 from perdure.device import flash_store
 from perdure.device.storage import open_board_region as open_region
-from perdure.flash.regions.extent import Extent
-from perdure.flash.regions.reservation import find_reservation
+from perdure.flash.regions.fat import find_reservation
+from perdure.flash.regions.raw import RawRegion
 from perdure.persistence import JournalError
 from perdure.testkit.nor_flash import PowerCut
 from support.checks import raises
@@ -233,7 +233,7 @@ def golden_blocks():
 
 def assert_opens_directly_with(blocks):
     region, found = open_region(None), bytearray(BLOCK)
-    assert isinstance(region, Extent) and region.block_count == len(blocks)
+    assert isinstance(region, RawRegion) and region.block_count == len(blocks)
     for index, block in enumerate(blocks):
         region.readblocks(index, found)
         assert found == block

@@ -13,8 +13,10 @@ from support.flash_model import (
     Dice,
     Traffic,
     finish,
+    fresh,
     load,
     overwrite,
+    save,
     write,
 )
 
@@ -35,6 +37,23 @@ class LimitedFlash(SimulatedFlash):
         super().readblocks(block, buffer, offset)
 
 
+def flash_with_huge_lengths():
+    """Its snapshot and its event each claim 4 GiB of metadata, under valid checksums."""
+    flash, store = fresh()
+    save(store, "meter", 5, "state")
+    event = PersistentRepr("meter", 1, 0, manifest="m")
+    finish(store.journal.write_messages([event]))
+    for start, end, _, tag, _, _, _, _ in list(
+        store.engine.queue.log.blocks.records(0, 256, 4096)
+    ):
+        if tag & 3 != layout.STATE:
+            # The extra metadata's length follows two numbers; the details', a writer id.
+            overwrite(flash, 0, start + 12 + (16 if tag & 3 else 1), b"\xff" * 4)
+            data = flash.image()[start : end - 4]
+            overwrite(flash, 0, start, layout.with_crc(data, start))
+    return flash
+
+
 class Fuzzer:
     def __init__(self, seed):
         self._dice = Dice(seed)
@@ -47,7 +66,7 @@ class Fuzzer:
             traffic.run(store)
         self._names = list(traffic.model) + ["detailed"]
         self._image = flash.image()
-        self._sums = self._find_checksums(flash, store._engine.log)
+        self._sums = self._find_checksums(flash, store.engine.queue.log)
         self.outcomes = {"answers": 0, "errors": 0}
 
     def _find_checksums(self, flash, log):
@@ -60,9 +79,9 @@ class Fuzzer:
             runs, end = blocks.trailer(block) or (0, log.head.end)
             if runs:
                 footers += [(block, 4088, 4096, 0), (block, 4084 - 4 * runs, 4088, 0)]
-            for record in blocks.records(block, layout.START, end):
-                kind = others if record[3] & 3 else events
-                kind.append((block, record[0], record[1], record[0]))
+            for record in blocks.records(block, layout.HEADER_SIZE, end):
+                kind = others if record.tag & 3 else events
+                kind.append((block, record.offset, record.end, record.offset))
         return headers, footers, events, others, others
 
     def flip(self, flash):
@@ -105,15 +124,15 @@ class Fuzzer:
             checksum = struct.pack("<I", crc32(data, seed))
             overwrite(flash, block, start, bytes(data) + checksum)
 
-    def run(self, spoil, rounds, survey=None):
+    def run(self, spoil, rounds, read_image=None):
+        """Mount and use each spoilt chip, or else give its image to `read_image`."""
         for _ in range(rounds):
             flash = LimitedFlash(BLOCKS)
             flash.load_image(self._image)
             spoil(flash)
-            if survey:
-                self._attempt(survey, flash.image())
-            store = self._attempt(FlashStore, flash)
-            if store:
+            if read_image:
+                self._attempt(read_image, flash.image())
+            elif store := self._attempt(FlashStore, flash):
                 self._use(store)
         return self.outcomes
 

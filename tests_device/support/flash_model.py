@@ -139,7 +139,7 @@ def overwrite(flash, block, offset, data):
 
 def head_of(store):
     """The block that takes the next record, and the offset where that goes."""
-    head = store._engine.mounted().head
+    head = store.engine.queue.mounted().head
     return head.block, head.end
 
 

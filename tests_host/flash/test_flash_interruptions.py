@@ -13,7 +13,7 @@ from support.flash_model import Dice, Traffic, fresh, observe
 
 FOLDER = str(Path(perdure.flash.__file__).parent)
 # These neither allocate nor jump, so no interpreter raises there.
-SAFE = ("try:", "self._busy = False")
+SAFE = ("try:", "self.busy = False", "queue.busy = False")
 
 
 class Striker:

@@ -109,7 +109,8 @@ def test_mounting_writing_compacting_snapshots_and_replay_keep_to_16_frames(gaug
                 flash.flip_bit(*locate(flash, b"marker 1 70."))
             system.run_for(200)
     sys.setprofile(None)
-    paths = "mount append_at_once open_head _copy level_wear _replace_head _save load"
-    paths += " _catalogue _replay _size _next_record _zero _program_again _lost_before_last_block blame"
+    paths = "mount _append_at_once open_head _copy level_wear _replace_head _save _load"
+    paths += " _catalogue unpack_event event_size _next_record _zero_spacer"
+    paths += " _reprogram_last_operation _lost_before_head note_failure"
     assert set(paths.split()) - gauge.seen == set()
     assert 12 < len(gauge.deepest) <= 16, " ".join(gauge.deepest)

@@ -2,9 +2,11 @@
 
 import pytest
 
-from perdure.flash import compaction, damage, layout, mount, settling
+from perdure.flash import layout, mount, settling
 from perdure.flash.blocks import Blocks
+from perdure.flash.compaction import Compactor
 from perdure.flash.log import Log
+from perdure.flash.settling import Tail
 from perdure.persistence import PersistenceError
 from perdure.testkit.nor_flash import MARGINAL_TEARS
 from support.flash_sweep import Sweep
@@ -17,7 +19,7 @@ def commits_every_record(patch):
 
 
 def writes_on_after_a_torn_tail(patch):
-    patch.setattr(settling, "_replace_head", lambda log, tail: (yield))
+    patch.setattr(Tail, "_replace_head", lambda tail: (yield))
 
 
 def trusts_a_torn_header(patch):
@@ -26,37 +28,37 @@ def trusts_a_torn_header(patch):
     def unchecked(blocks, block):
         data = blocks.read(block, 0, layout.LABEL_SIZE)
         if data[:4] == layout.MAGIC:
-            return layout.struct.unpack_from(layout.LABEL, data)
+            return layout.unpack_label(data)
         return label(blocks, block)
 
     patch.setattr(Blocks, "label", unchecked)
 
 
 def takes_a_torn_write_for_damage(patch):
-    scan = mount._scan
+    scan = mount._Loader.scan_window
 
-    def suspicious(log, tail):
-        index = scan(log, tail)
+    def suspicious(loader, tail):
+        place = scan(loader, tail)
         if tail.torn:
-            damage.record_lost(log, log.link >> 8, 0, 0)
-        return index
+            loader._apply([(loader._log.link >> 8, mount._LOST, 0, 0)])
+        return place
 
-    patch.setattr(mount, "_scan", suspicious)
+    patch.setattr(mount._Loader, "scan_window", suspicious)
 
 
 def erases_the_source_before_the_copy_is_committed(patch):
-    rewrite, commit = compaction._rewrite, Log.commit
+    rewrite, commit = Compactor._rewrite, Log.commit
 
-    def hasty_rewrite(log, first, block):
-        log.source = log.order[first]
-        return rewrite(log, first, block)
+    def hasty_rewrite(compactor, first, block):
+        compactor._log.source = compactor._log.order[first]
+        return rewrite(compactor, first, block)
 
     def hasty_commit(log, block, key, counter, follower=-1):
         if follower >= 0:
             log.blocks.erase(log.source)
         commit(log, block, key, counter, follower)
 
-    patch.setattr(compaction, "_rewrite", hasty_rewrite)
+    patch.setattr(Compactor, "_rewrite", hasty_rewrite)
     patch.setattr(Log, "commit", hasty_commit)
 
 
@@ -94,7 +96,7 @@ def test_the_sweep_catches_a_store_that(break_store, monkeypatch):
 
 
 def leaves_the_last_operation_as_it_is(patch):
-    patch.setattr(settling, "_program_again", lambda log, tail: 0)
+    patch.setattr(Tail, "_reprogram_last_operation", lambda tail: 0)
 
 
 def takes_a_blank_tail_for_blank(patch):
@@ -111,11 +113,14 @@ def never_opens_its_spacer(patch):
 
 
 def leaves_the_newest_header_as_it_is(patch):
-    patch.setattr(settling, "_adopt", lambda log, block, label: log.confirm(block))
+    def only_confirm(tail, label):
+        tail._log.confirm(tail._newest)
+
+    patch.setattr(Tail, "_reprogram_newest_block", only_confirm)
 
 
 def erases_no_abandoned_block(patch):
-    patch.setattr(settling, "_erase_abandoned_blocks", lambda *_: (yield))
+    patch.setattr(Tail, "_erase_abandoned_blocks", lambda *_: (yield))
 
 
 @pytest.mark.parametrize(

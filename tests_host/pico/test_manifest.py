@@ -42,7 +42,7 @@ def test_it_adds_the_library_to_what_the_board_freezes(port, board, default):
     assert usual and usual <= ours
     assert {name for name in ours - usual if not name.startswith("_perdure_")} == {
         name for name in library if not name.startswith("perdure/testkit/")
-    } - {"perdure/flash/survey.py", "perdure/flash/salvage.py"}
+    }
 
 
 def test_a_layer_can_be_left_out(monkeypatch):

@@ -10,7 +10,9 @@ import pytest
 
 from perdure.flash import FlashStore
 from perdure.persistence import WriteRejected
+from perdure_tools.journal.survey import survey
 from support.checks import raises
+from support.flash_fuzz import Fuzzer
 from support.flash_model import churn, finish, fresh, replay, write
 
 ROOT = Path(__file__).parents[2]
@@ -113,12 +115,20 @@ def test_fault_after_fault_on_one_chip_loses_nothing(interpreter):
 def test_spoilt_images_give_answers_or_clear_errors(interpreter, how):
     for turn in range(4):
         code = (
-            "from support.flash_fuzz import Fuzzer; from perdure.flash.survey import survey; "
+            "from support.flash_fuzz import Fuzzer; "
             f"fuzzer = Fuzzer({first_seed(interpreter) + turn}); "
-            f"print(fuzzer.run(fuzzer.{how}, {500 if how == 'forge' else 100}, survey)"
+            f"print(fuzzer.run(fuzzer.{how}, {500 if how == 'forge' else 100})"
             "['errors'])"
         )
         assert run(interpreter, code)[0] > 10
+
+
+@pytest.mark.parametrize("how", ["flip", "smear", "forge"])
+def test_surveys_of_spoilt_images_give_answers_or_clear_errors(how):
+    for seed in range(4):
+        fuzzer = Fuzzer(seed)
+        rounds = 500 if how == "forge" else 100
+        assert fuzzer.run(getattr(fuzzer, how), rounds, survey)["answers"] > 10
 
 
 def test_ten_thousand_ids_fit_and_no_more():

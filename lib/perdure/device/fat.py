@@ -3,27 +3,27 @@
 import os
 
 from perdure.errors import JournalError
-from perdure.flash.regions.fat_table import FatTable
-from perdure.flash.regions.folder import (
-    SPARE_BLOCKS,
-    count_files,
-    count_that_fits,
-    exists,
-    remove,
-)
-from perdure.flash.regions.reservation import (
+from perdure.flash.regions.fat import (
     EXTRA_BLOCKS,
+    FatTable,
     find_reservation,
     largest_journal,
     make_reservation,
 )
+from perdure.flash.regions.folder import (
+    SPARE_BLOCKS,
+    count_files,
+    count_that_fits,
+    remove,
+)
+from perdure.flash.regions.mounts import exists
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from perdure.flash.regions.fat import Reservation
     from perdure.flash.regions.region import Region
-    from perdure.flash.regions.reservation import Reservation
 
 STATE_MOUNT = "/perdure-state"
 MOVED_SUFFIX = ".moved"

@@ -207,7 +207,7 @@ def _unload_start_up_modules() -> None:
     unload(
         "perdure.device", "fat network ports safe_mode schema settings_files storage"
     )
-    unload("perdure.flash.regions", "block_map fat_table folder mounts reservation")
+    unload("perdure.flash.regions", "block_map fat folder mounts")
 
 
 def _collect_garbage_early() -> None:

@@ -72,7 +72,7 @@ def make_state_folder(folder: str, for_journal: bool = True) -> None:
         if not _exists(folder):
             os.mkdir(folder)
             if for_journal:
-                from perdure.flash.regions.disk import sync_name
+                from perdure.flash.regions.file import sync_name
 
                 sync_name(folder)
             with open(folder + "/.gitignore", "w") as file:
@@ -84,7 +84,7 @@ def make_state_folder(folder: str, for_journal: bool = True) -> None:
 
 def open_region(journal_kib: "int | None") -> "Region":
     """This machine's journal. If there is none, one of `journal_kib` or the default."""
-    from perdure.flash.regions.folder import DEFAULT_BLOCKS, MAX_BLOCKS, MIN_BLOCKS
+    from perdure.flash.regions.region import DEFAULT_BLOCKS, MAX_BLOCKS, MIN_BLOCKS
 
     if journal_kib is not None and not (
         isinstance(journal_kib, int)
@@ -181,7 +181,7 @@ def _open_partition(partition: "Any") -> "Region":
 
 
 def _has_fat_reservation() -> bool:
-    from perdure.flash.regions.reservation import find_reservation
+    from perdure.flash.regions.fat import find_reservation
 
     flash = _flash_under_root()
     return flash is not None and find_reservation(flash) is not None

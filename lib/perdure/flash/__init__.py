@@ -1,23 +1,28 @@
-"""A journal and a snapshot store in one log on raw flash; see docs/flash.md."""
+"""A log on raw flash, and a journal and a snapshot store in it.
+
+`Engine` is the log's interface, and needs neither actors nor persistence. `FlashStore`
+puts the journal and the snapshot store on top of it.
+"""
 
 from perdure._lazy import load, refuse_star_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from perdure.flash.allocator import Usage as Usage
+    from perdure.flash.engine import Engine as Engine
+    from perdure.flash.events import Event as Event
+    from perdure.flash.journal import JournalNearlyFull as JournalNearlyFull
     from perdure.flash.store import FlashStore as FlashStore
-    from perdure.flash.usage import JournalNearlyFull as JournalNearlyFull
-    from perdure.flash.usage import Usage as Usage
 
 _EXPORTS = (
-    "*usage JournalNearlyFull Usage ",
     "*blocks ",
-    "*streams ",
+    "*index ",
     "*log ",
+    "*events Event ",
+    "*allocator Usage ",
     "*mount ",
-    "*room ",
-    "*engine ",
-    "*caretaker ",
-    "*journal ",
+    "*engine Engine ",
+    "*journal JournalNearlyFull ",
     "store FlashStore ",
 )
 refuse_star_import(globals())

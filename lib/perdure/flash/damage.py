@@ -1,99 +1,106 @@
-"""What the log does about damage and failing blocks."""
+"""Tells a damaged log from a region that holds something else, and words the errors.
 
-from perdure.flash.layout import EVENT, STATE, VERSION
-from perdure.flash.log import MAX_RETIRED, WIDE_DAMAGE
-from perdure.persistence.errors import JournalError
+A log with damage mounts, and what does not depend on the damage stays usable. A region
+whose blocks are foreign or mixed up is refused, since its owner can put that right.
+"""
+
+from perdure.errors import JournalError
+from perdure.flash.layout import MAP_SLOTS, VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from perdure.flash.blocks import BlockFailed, Blocks
+    from perdure.flash.blocks import Blocks
+    from perdure.flash.layout import Label
     from perdure.flash.log import Log
 
-_MIXED = (
-    "the region's blocks do not belong together: %s. It is left untouched. "
-    "Restore every file of one backup, or run `perdure repair`."
-)
-_MAX_DEVICE_ERRORS = 8
+# With more retired blocks than this, the flash counts as worn out.
+MAX_RETIRED = 20
 
 
-def record_lost(log: "Log", tag: int, in_item: int, key: int) -> None:
-    """Account for a record that its successor names, or for several if `tag` is -1."""
-    if tag < 0:
-        log.broken = WIDE_DAMAGE % "several of its newest records"
-    elif tag & 3 == STATE:
-        stream = log.streams.at(tag)
-        stream.damaged = True
-        stream.stated = key
-    elif tag & 3 == EVENT and not in_item:
-        # A write that skips numbers ends with a state record, so this is the number.
-        log.streams.add_events(tag, log.streams.at(tag).highest + 1, 0)
+class Damaged(JournalError):
+    """Stored data is unreadable. What RAM holds is right, so remounting is no use."""
 
 
-def blame(blocks: "Blocks", failure: "BlockFailed", errors: "list[int]") -> None:
-    """Mark the block worn if it is at fault. `errors` has this write's earlier ones."""
-    block, error = failure.args
-    if error:
-        errors.append(block)
-        if len(errors) > _MAX_DEVICE_ERRORS:
-            # So many blocks do not fail at once: it is the device.
-            blocks.worn = [each for each in blocks.worn if each not in errors]
-            raise error
-    if block not in blocks.worn and (not error or errors.count(block) > 1):
-        blocks.worn.append(block)
+def wide_damage(where: str = "several of its newest records") -> str:
+    """The text of `Log.broken`."""
+    return (
+        "the flash is damaged in %s, so no id can be trusted. Run `perdure repair`."
+        % where
+    )
 
 
-def retire_worn(log: "Log") -> None:
-    worn = log.blocks.worn
-    log.retired += [block for block in log.free if block in worn]
-    log.free = [block for block in log.free if block not in worn]
-    while log.unused in worn:
-        log.retired.append(log.unused)
-        log.unused += 1
+def _mixed_up(reason: str) -> JournalError:
+    return JournalError(
+        "the region's blocks do not belong together: %s. It is left untouched. "
+        "Restore every file of one backup, or run `perdure repair`." % reason
+    )
 
 
-def misfit(found: "tuple[int, ...]", expected: "tuple[int, ...]") -> JournalError:
-    """Why a sound label does not belong where it lies."""
-    version, size, position, count, store_id = found
-    block = expected[2]
-    if not 1 <= version <= VERSION:
-        return JournalError(
+def check_version(label: "Label") -> None:
+    if not 1 <= label.version <= VERSION:
+        raise JournalError(
             "the region holds a journal in format version %d, and this Perdure reads "
             "versions 1 to %d. It is left untouched; upgrade Perdure."
-            % (version, VERSION)
+            % (label.version, VERSION)
         )
-    if (size, count) != (expected[1], expected[3]):
-        reason = "block %d is from a region of %d blocks of %d bytes, not %d of %d"
-        return JournalError(
-            _MIXED % reason % (block, count, size, expected[3], expected[1])
+
+
+def check_label(label: "Label", block: int, log: "Log") -> None:
+    """Raise `JournalError` unless the label belongs in this block of this log."""
+    check_version(label)
+    found = label.block_count, 1 << label.size_bits
+    expected = log.blocks.count, log.blocks.size
+    if found != expected:
+        raise _mixed_up(
+            "block %d is from a region of %d blocks of %d bytes, not %d of %d"
+            % ((block,) + found + expected)
         )
-    if position != block:
-        return JournalError(_MIXED % "block %d lies in place %d" % (position, block))
-    return JournalError(_MIXED % "block %d is from another store" % block)
+    if label.position != block:
+        raise _mixed_up("block %d lies in place %d" % (label.position, block))
+    if label.store_id != log.store_id:
+        raise _mixed_up("block %d is from another store" % block)
 
 
-def account_for_blocks(log: "Log", lost: "list[int]", whole: bool) -> None:
-    """Deal with blocks that are not those that the newest map expects.
+def refuse_filesystem(blocks: "Blocks", block: int) -> None:
+    """Raise `JournalError` if the block begins as LittleFS or FAT does.
 
-    A blank or sound block in the wrong place was put there by somebody, who can put
-    it right. An unreadable one is damage, and what does not depend on it stays usable.
+    Formatting a filesystem leaves most headers of an older journal standing. No record
+    lies where these signatures do, and a torn "P" of a label never reads as FAT's jump.
+    """
+    start = bytes(blocks.read(block, 0, 88))
+    if b"littlefs" in (start[8:16], start[40:48]) or (
+        start[0] in (0xE9, 0xEB) and b"FAT" in (start[54:57], start[82:85])
+    ):
+        raise JournalError(
+            "the region holds a filesystem, made over an older journal. It is left "
+            "untouched: erase it, or run `perdure repair` to salvage the journal."
+        )
+
+
+def judge_missing_blocks(lost: "list[int]", window_is_whole: bool, log: "Log") -> str:
+    """Decide why the blocks are not those that the newest map expects.
+
+    `lost` are the log's blocks without a label. Raises `JournalError` if blocks were
+    replaced by blank or older ones. If a header is unreadable instead, that is damage:
+    returns the text for `Log.broken`, or "" if the other blocks can still be used.
     """
     blocks = log.blocks
     for block in lost:
-        if blocks.is_blank(block, 0, blocks.size):
-            raise JournalError(_MIXED % "block %d is missing" % block)
+        if blocks.is_blank(block):
+            raise _mixed_up("block %d is missing" % block)
     # A lost head is not in `lost`: the map that is left has it as free or unused.
     suspects = (
         lost or log.free + list(range(log.unused, blocks.count))[: MAX_RETIRED + 1]
     )
     garbled = False
     for block in suspects:
-        if not (blocks.label(block) or blocks.is_blank(block, 0, blocks.size)):
+        if not (blocks.label(block) or blocks.is_blank(block)):
             garbled = True
-    if (whole and not lost) or not garbled:
-        raise JournalError(_MIXED % "some are missing, or older than the rest")
-    # Retired, they keep what `perdure repair` may be able to salvage.
-    log.retired += lost
-    if not whole:
-        log.broken = WIDE_DAMAGE % "the header of one of its newest blocks"
-    elif len(log.retired) > MAX_RETIRED or len(log.retired + log.free) > 31:
-        log.broken = WIDE_DAMAGE % "the headers of too many blocks"
+    if (window_is_whole and not lost) or not garbled:
+        raise _mixed_up("some are missing, or older than the rest")
+    if not window_is_whole:
+        return wide_damage("the header of one of its newest blocks")
+    retired = len(log.retired) + len(lost)
+    if retired > MAX_RETIRED or retired + len(log.free) >= MAP_SLOTS:
+        return wide_damage("the headers of too many blocks")
+    return ""

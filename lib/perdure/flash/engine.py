@@ -1,362 +1,424 @@
-"""Runs the stores' requests on the log, one at a time and in the order of arrival.
+"""The interface of the flash log: numbered events by name, durable and shared fairly."""
 
-Whichever future is polled advances the oldest request, so one that was abandoned
-holds up nobody. A request is a generator. It yields bare to end the poll. To call
-another generator it yields that, and to call a function it yields that with its
-arguments: unlike a direct call, this takes no more of a board's stack.
-"""
+import gc
 
-from perdure.flash import quota
-from perdure.flash.blocks import BlockFailed
-from perdure.flash.damage import blame
-from perdure.flash.layout import DISTANCE, MARK, OVERHEAD, PIECE, SPACE_TO_BEGIN
-from perdure.flash.log import MAX_RETIRED
-from perdure.flash.mount import mount
-from perdure.flash.quota import DELETION, EVENTS
-from perdure.flash.room import admit
-from perdure.flash.settling import settle
-from perdure.flash.streams import MAX_IDS, Damaged, Stream
-from perdure.flash.usage import JournalNearlyFull
-from perdure.future import PENDING, Future, failed, ready
-from perdure.persistence.errors import (
-    JournalError,
-    JournalFull,
-    PersistenceError,
-    SequenceMismatch,
-    SnapshotError,
-    WriteRejected,
+from perdure._lazy import unload
+from perdure.errors import JournalError, JournalFull, WriteRejected
+from perdure.flash.allocator import DELETION, EVENTS, Allocator, space_for
+from perdure.flash.blocks import BlockFailed, Blocks
+from perdure.flash.damage import Damaged
+from perdure.flash.events import Event, StoredEvents, pack_events
+from perdure.flash.index import Entry
+from perdure.flash.layout import (
+    DISTANCE,
+    GAP,
+    MARK,
+    OVERHEAD,
+    PIECE,
+    SPACE_TO_BEGIN,
+    Item,
 )
+from perdure.flash.mount import mount
+from perdure.flash.requests import RequestQueue
+from perdure.future import PENDING, failed, ready
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, TypeVar
 
-    from perdure.flash.layout import Item, Steps
+    from perdure.flash.allocator import Usage
     from perdure.flash.log import Log
+    from perdure.flash.requests import Steps
+    from perdure.future import Future
 
-    # Makes an id's state record. Not before there is room, since evicting changes it.
-    State = Callable[[Stream], Item]
+    T = TypeVar("T")
 
+MAX_IDS = 10_000
 MAX_WRITE_BYTES = 32_768
-MAX_REQUESTS = 2 * MAX_IDS
 
 _DONE = ready(None)
-# After these, RAM still agrees with the flash.
-_HARMLESS = (WriteRejected, SequenceMismatch, SnapshotError, Damaged)
-_HARMLESS_TO_READS = _HARMLESS + (MemoryError,)
+_UNREADABLE = "the flash cannot be mounted: %r"
 
 
 class Engine:
-    def __init__(self, log: "Log") -> None:
-        self._blocks = log.blocks
-        # None when a failure has left RAM in doubt. The next request remounts.
-        self.log: "Log | None" = log
-        # The bytes that may be appended without a look at room or usage.
-        self.credit = 0
-        # Gets the warning, and the id that holds the most.
-        self.warn: "Callable[[JournalNearlyFull, str], object] | None" = None
-        self.requests: "list[Any]" = []
-        # A device may run callbacks, and a callback may call the store.
-        self._busy = False
+    """Mounts the log on `block_device`, formatting the device only if it is blank.
+
+    The arguments are those of `FlashStore`. A name is a persistence id. Requests are
+    served in the order of arrival, and a write is durable when its future completes.
+    A future fails with `JournalError` or MemoryError. Polling it does at most one
+    erase, and `wait` polls it to its end.
+    """
+
+    def __init__(
+        self, block_device: "Any", program_size: int = 256, *, store_id: int = 0
+    ) -> None:
+        try:
+            self.queue = RequestQueue(_open_log(block_device, program_size, store_id))
+        except OSError as error:
+            raise JournalError(_UNREADABLE % error)
+        # Called at 80% with the bytes in use, the capacity, and the id that holds most.
+        self.on_nearly_full: "Callable[[int, int, str], object] | None" = None
         self._warned = False
-
-    def mounted(self) -> "Log":
-        return self._adopt(self.log or mount(self._blocks))
-
-    def _adopt(self, log: "Log | None") -> "Log":
-        self.log = log
-        if log is None:
-            raise JournalError("the journal has vanished from its region")
-        if log.broken:
-            raise Damaged(log.broken)
-        return log
-
-    def settle(self) -> None:
-        """Do now what the first request would have to. That reports any failure."""
-        settling = self._queue(JournalError, self._settled(), _HARMLESS)
+        # The bytes that may be appended without asking the allocator.
+        self._credit = 0
         try:
-            while settling.poll() is PENDING:
-                pass
+            self.wait(self.queue.enqueue(self.queue.settled()))
         except JournalError:
-            pass
+            pass  # The first request tries again, and reports the failure.
 
-    def _settled(self, start: "tuple[int, int] | None" = None) -> "Steps":
-        """The log, settled unless the device refuses that.
+    def wait(self, future: "Future[T]") -> "T":
+        """The result of one of this engine's futures. Nothing else runs meanwhile."""
+        while (result := future.poll()) is PENDING:
+            if self.queue.busy:
+                raise JournalError(
+                    "a callback that interrupts the flash cannot wait for it"
+                )
+        return result
 
-        None if an operation that began at `start`, and then failed, is there all the same.
+    def append(
+        self, name: str, events: "list[Event]", after: "int | None" = None
+    ) -> "Future[None]":
+        """Store consecutive events, all or none. The list must be left as it is.
+
+        They must follow the id's highest number, or the future fails with
+        `SequenceMismatch`. To skip numbers, state the highest in `after`.
         """
-        errors: "list[int]" = []
-        attempts = 0
-        failure: "Exception | None" = None
-        while True:
-            log = self._adopt(self.log or (yield mount, self._blocks))
-            tail = log.tail
-            if tail is None or tail.error:
-                return log
-            if failure:
-                tail.error = failure
-                # If the device was at fault and recovers, they get another chance.
-                self._blocks.worn.clear()
-                return log
-            self.log = None
-            try:
-                try:
-                    yield settle(log, tail)
-                    self.log = log
-                    return None if start and tail.stored > start else log
-                except BlockFailed as block_failure:
-                    blame(self._blocks, block_failure, errors)
-                    attempts += 1
-                    if attempts > 2 * MAX_RETIRED:
-                        failure = JournalError("the flash fails whenever it is written")
-            except (JournalError, OSError) as error:
-                failure = error
-            yield
-            self.log = None  # `mounted` may have been called meanwhile.
-
-    def submit(self, root: type, work: "Any", *arguments: "Any") -> "Future[Any]":
-        """Queue `work(log, *arguments)`, which may be a generator.
-
-        It fails with `root`, JournalError or SnapshotError, or a subclass of that, or
-        with MemoryError.
-        """
-        return self._queue(root, self._start(work, arguments), _HARMLESS)
-
-    def query(self, root: type, work: "Any", *arguments: "Any") -> "Future[Any]":
-        """Like `submit`, for work that only reads."""
-        return self._queue(root, self._start(work, arguments), _HARMLESS_TO_READS)
-
-    def _queue(self, root: type, steps: "Steps", harmless: "Any") -> "Future[Any]":
-        if len(self.requests) >= MAX_REQUESTS:
-            return failed(root("%d requests are waiting for the flash" % MAX_REQUESTS))
-        outcome: "Future[Any]" = Future()
-        future = Future(self._serve_until(outcome))
-        self.requests.append(([steps], outcome, root, harmless))
-        return future
-
-    def _start(self, work: "Any", arguments: "Any") -> "Steps":
-        log = yield self._settled()
-        return (yield (work, log) + arguments)
-
-    def _serve_until(self, awaited: "Future[Any]") -> "Steps":
-        """Run the requests in turn, pausing whenever one does."""
-        while awaited.poll() is PENDING:
-            if self._busy:
-                yield
-                continue
-            stack, outcome, root, harmless = self.requests[0]
-            value = None
-            thrown: "Exception | None" = None
-            try:
-                self._busy = True
-                while stack:
-                    step = None
-                    try:
-                        top = stack[-1]
-                        step = top.throw(thrown) if thrown else top.send(value)
-                        if step is None:
-                            break
-                        value = step[0](*step[1:]) if type(step) is tuple else step
-                        thrown = None
-                        if hasattr(value, "send"):
-                            stack.append(value)
-                            value = None
-                    except StopIteration as stop:
-                        stack.pop()
-                        value, thrown = stop.value, None
-                    except (BlockFailed, JournalError, OSError) as failure:
-                        # It goes to the caller of the generator or the function.
-                        if step is None:
-                            stack.pop()
-                        thrown = failure
-                else:
-                    if thrown:
-                        raise thrown
-                    outcome.set_result(value)
-            except BaseException as error:
-                stack.clear()
-                outcome.set_exception(self._explain(error, root, harmless))
-                if not isinstance(error, Exception):
-                    raise
-            finally:
-                self._busy = False
-                if not stack:
-                    self.requests.pop(0)
-            if stack:
-                yield
-        return awaited.poll()
-
-    def _explain(self, error: BaseException, root: type, harmless: "Any") -> "Any":
-        """The error that a request fails with. This works in a full heap."""
-        if not isinstance(error, harmless):
-            self.log = None
-        if isinstance(error, root) or isinstance(error, MemoryError):
-            return error
-        try:
-            if isinstance(error, PersistenceError):
-                return root(str(error))
-            return root("the flash store was interrupted by %r" % error)
-        except MemoryError as shortage:
-            return shortage
-
-    def append_at_once(
-        self, stream: "Stream", events: "list[Item]", size: int, writer: str
-    ) -> "Future[None] | None":
-        """Store a few events, if that takes nothing but programming; else None."""
-        log = self.log
-        if self._busy or not log or size > PIECE + OVERHEAD or size + 4 > self.credit:
-            return None
-        _, number, note, _ = events[-1]
-        if size + 4 > log.head.space or log.head.space < SPACE_TO_BEGIN or number >> 32:
-            return None
-        start = log.head.end
-        try:
-            self._busy = True
-            log.append_small(events)
-            stream.highest = number
-            stream.writer = writer
-            stream.bearer = number - (note & DISTANCE)
-            stream.event_bytes += size
-            log.streams.data_bytes += size
-            self.credit -= size + 8
+        if not events:
             return _DONE
-        except BlockFailed as failure:
-            self.log = None
-            retry = failure, (log.position()[0], start)
-            # Its own first step is to mount, so it needs no log to start with.
-            steps = self._append(log, stream, events, EVENTS, None, 0, retry)
-            future = self._queue(JournalError, steps, _HARMLESS)
-            # Ahead of whatever a callback has queued meanwhile.
-            self.requests.insert(0, self.requests.pop())
-            return future
-        except BaseException as error:
-            explained = self._explain(error, JournalError, _HARMLESS)
-            if not isinstance(error, Exception):
-                raise
-            return failed(explained)
-        finally:
-            self._busy = False
+        queue = self.queue
+        log = queue.log
+        # The usual write follows the id's last event, and need not join the queue.
+        if log and not queue.waiting and not queue.busy:
+            entry = log.index.by_name.get(name)
+            if entry and entry.writer is not None:
+                try:
+                    items, size = pack_events(events, after, entry)
+                except JournalError as error:
+                    return failed(error)
+                space = log.head.space
+                if (
+                    size <= PIECE + OVERHEAD
+                    and size + 4 <= self._credit
+                    and size + 4 <= space >= SPACE_TO_BEGIN
+                    and items[-1].number == entry.highest + len(items)
+                    and not items[-1].number >> 32
+                ):
+                    writer = events[-1].writer_uuid
+                    return self._append_at_once(log, entry, items, size, writer)
+        return queue.submit(JournalError, self._append, name, events, after)
 
-    def mark_end(self) -> "Future[bool]":
-        """Put a mark after the newest operation. False if there is no need."""
-        log = self.log
+    def read(
+        self,
+        name: str,
+        first: int,
+        last: int,
+        limit: int,
+        build: "Callable[[int, bytes, str, bytes], Any]" = Event,
+    ) -> "Future[list[Any]]":
+        """The first `limit` events from `first` to `last` that are not deleted.
+
+        `build` makes each result from the fields of an `Event`.
+        """
+        return self.queue.query(JournalError, _read, name, first, last, limit, build)
+
+    def delete_to(self, name: str, last: int) -> "Future[None]":
+        """Delete events up to this number. The highest number stays as it is."""
+        return self.queue.submit(JournalError, self._discard, name, last, False)
+
+    def mark_expendable(self, name: str, last: int) -> "Future[None]":
+        """Let events up to this number go, oldest first, when their room is needed."""
+        return self.queue.submit(JournalError, self._discard, name, last, True)
+
+    def highest(self, name: str) -> "Future[int]":
+        """The highest number ever stored, or 0."""
+        return self.queue.query(JournalError, lambda log: log.index.find(name).highest)
+
+    def deleted_to(self, name: str) -> "Future[int]":
+        """The highest number deleted or evicted, or 0."""
+        return self.queue.query(
+            JournalError, lambda log: log.index.find(name).deleted_to
+        )
+
+    def names(self) -> "Future[list[str]]":
+        """Every id that has stored an event, sorted."""
+        return self.queue.query(JournalError, _names)
+
+    def room(self, name: str) -> "int | None":
+        """About how many bytes of events the id can still write; None if unknown."""
+        log = self.queue.log
+        if log is None or log.broken:
+            return None
+        return Allocator(log).room_for_events(log.index.by_name.get(name))
+
+    def usage(self) -> "Usage":
+        """How full and how worn the region is now."""
+        try:
+            return Allocator(self.queue.mounted()).usage()
+        except OSError as error:
+            raise JournalError(_UNREADABLE % error)
+
+    def position(self) -> "tuple[int, int] | None":
+        """Changes with every write. None after a failure."""
+        log = self.queue.log
+        return log.position() if log and not log.broken else None
+
+    def mark_end(self) -> "Future[None]":
+        """Put a mark after the newest operation, if it has none.
+
+        Until then, damage to that operation passes for a torn write.
+        """
+        log = self.queue.log
         if log and (log.broken or not _needs_mark(log)):
-            return ready(False)
-        return self.submit(JournalError, self._mark_end)
-
-    def _mark_end(self, log: "Log") -> "Steps":
-        if not _needs_mark(log):
-            return False
-        yield self._append(log, Stream(MARK), [(MARK, 0, 0, b"")], DELETION, None, 0)
-        return True
+            return _DONE
+        return self.queue.submit(JournalError, self._mark_end)
 
     def write(
         self,
         log: "Log",
-        stream: "Stream",
+        entry: Entry,
         items: "list[Item]",
-        kind: int,
-        state: "State | None" = None,
+        priority: int,
+        state: "Callable[[Entry], Item] | None" = None,
         freed: int = 0,
     ) -> "Steps":
-        """Store one id's items and its state as one operation.
+        """Within a request: store one id's items and its state as one operation.
 
-        `freed` is how many bytes that makes dead or expendable.
+        `state` makes the state record. It is called once there is room, since evicting
+        changes the entry. `freed` is how many bytes the write makes dead or expendable.
+        Afterwards `log` and `entry` may have been replaced by those of a new mount.
         """
         size = _size_of(items)
         if size > MAX_WRITE_BYTES:
             raise WriteRejected(
                 "%d bytes of %r are too many for one write: the limit is %d"
-                % (size, stream.name, MAX_WRITE_BYTES)
+                % (size, entry.name, MAX_WRITE_BYTES)
             )
-        if len(log.streams.by_tag) >= MAX_IDS and stream.tag not in log.streams.by_tag:
+        if len(log.index.by_tag) >= MAX_IDS and entry.tag not in log.index.by_tag:
             raise WriteRejected(
-                "%r is an id too many: the limit is %d" % (stream.name, MAX_IDS)
+                "%r is an id too many: the limit is %d" % (entry.name, MAX_IDS)
             )
-        return self._append(log, stream, items, kind, state, freed)
+        return self._store(log, entry, items, priority, state, freed)
+
+    def _append_at_once(
+        self, log: "Log", entry: Entry, items: "list[Item]", size: int, writer: str
+    ) -> "Future[None]":
+        """Store a few events that take nothing but programming."""
+        queue = self.queue
+        _, number, note, _ = items[-1]
+        offset = log.head.end
+        try:
+            queue.busy = True
+            log.append_small(items)
+            entry.highest = number
+            entry.writer = writer
+            entry.bearer = number - (note & DISTANCE)
+            entry.event_bytes += size
+            log.index.data_bytes += size
+            self._credit -= size + 8
+            return _DONE
+        except BlockFailed as failure:
+            queue.log = None
+            start = log.head_key(), offset
+            retry = self._store(log, entry, items, EVENTS, None, 0, failure, start)
+            future = queue.enqueue(retry)
+            # Ahead of whatever a callback has queued meanwhile.
+            queue.waiting.insert(0, queue.waiting.pop())
+            return future
+        except BaseException as error:
+            explained = queue.failure(error)
+            if not isinstance(error, Exception):
+                raise
+            return failed(explained)
+        finally:
+            queue.busy = False
 
     def _append(
+        self, log: "Log", name: str, events: "list[Event]", after: "int | None"
+    ) -> "Steps":
+        entry = log.index.find(name)
+        items, size = pack_events(events, after, entry)
+        _, number, note, _ = items[-1]
+
+        def state(current: Entry) -> Item:
+            return current.state(number, event_bytes=current.event_bytes + size)
+
+        needs_state = items[0].note & GAP or name not in log.index.by_name
+        key = log.head_key()
+        yield self.write(log, entry, items, EVENTS, state if needs_state else None)
+        log = self.queue.mounted()
+        entry = log.index.at(entry.tag)
+        entry.writer, entry.bearer = events[-1].writer_uuid, number - (note & DISTANCE)
+        if log.head_key() != key:
+            # The next event bears the writer id, so the block before can go on its own.
+            entry.bearer = number - DISTANCE
+
+    def _discard(self, log: "Log", name: str, last: int, only_mark: bool) -> "Steps":
+        """Delete events up to `last`, or only mark them as expendable."""
+        entry = log.index.find(name)
+        last = min(last, entry.highest)
+        if last <= entry.deleted_to:
+            last = 0
+        if last == (entry.expendable_to if only_mark else 0):
+            return
+        stored = StoredEvents(log, entry)
+        size = last and (yield stored.bytes_up_to(last))
+        if last == entry.highest:
+            # The writer id goes with the last event, so the next must bear it again.
+            entry.writer = None
+        if only_mark:
+            state = entry.state(expendable=(last, size))
+            size -= entry.expendable_bytes
+        else:
+            state = yield stored.state_without, last, size
+        yield self.write(log, entry, [state], DELETION, None, size)
+        log = self.queue.mounted()
+        if not only_mark:
+            log.forget_live_bytes()
+        # Retention asks about a number near this one next time.
+        entry = log.index.at(entry.tag)
+        entry.counted_to, entry.counted_bytes = entry.highest, entry.event_bytes
+
+    def _mark_end(self, log: "Log") -> "Steps":
+        if _needs_mark(log):
+            mark = [Item(MARK, 0, 0, b"")]
+            yield self._store(log, Entry(MARK), mark, DELETION, None, 0)
+
+    def _store(
         self,
         log: "Log",
-        stream: "Stream",
+        entry: Entry,
         items: "list[Item]",
-        kind: int,
-        state: "State | None",
+        priority: int,
+        state: "Callable[[Entry], Item] | None",
         freed: int,
-        retry: "Any" = None,
+        failure: "BlockFailed | None" = None,
+        start: "tuple[int, int] | None" = None,
     ) -> "Steps":
-        """Make room and append, elsewhere if a block fails."""
-        self.credit = 0
+        """Make room and append. If a block fails, mount again and append elsewhere.
+
+        `failure` is that of an earlier attempt, which began at the position `start`.
+        """
+        queue = self.queue
+        self._credit = 0
         errors: "list[int]" = []
         if log.tail:
             # Settling has failed before. The device may have recovered since.
-            self.log = None
-            log = yield self._settled()
+            queue.log = None
+            log = yield queue.settled()
         while True:
-            if retry:
-                # The flash knows better than RAM how far the attempt came.
-                self.log = None
-                blame(self._blocks, retry[0], errors)
+            if failure:
+                # Only the flash can tell how far the attempt came.
+                queue.log = None
+                queue.blocks.note_failure(failure, errors)
                 yield
-                log = yield self._settled(retry[1])
+                log = yield queue.settled(start)
                 if log is None:
                     return
             if log.tail and log.tail.error:
                 raise log.tail.error
-            stream = log.streams.by_tag.get(stream.tag, stream)
+            entry = log.index.by_tag.get(entry.tag, entry)
             start = None
             try:
-                size = quota.stored_size(items + [state(stream)] if state else items)
-                if not (yield admit(log, stream, size, kind, freed)):
-                    if retry:
+                size = space_for(items + [state(entry)] if state else items)
+                if not (yield Allocator(log).admit(entry, size, priority, freed)):
+                    if failure:
                         # The device may be at fault, so its blocks get another chance.
-                        self._blocks.worn.clear()
-                        self.log = None
-                    self._review(log, True)
-                    raise _full(log, stream, _size_of(items))
+                        queue.blocks.worn.clear()
+                        queue.log = None
+                    self._check_usage(log, True)
+                    raise JournalFull(
+                        "no room for %d bytes of %r (it holds %d of the %d bytes that "
+                        "are live). If an outbox is behind, let it catch up. If not, "
+                        "save a snapshot and delete old events, as snapshot_fields "
+                        "does, or enlarge the region."
+                        % (
+                            _size_of(items),
+                            entry.name,
+                            entry.held_bytes(),
+                            log.index.held_bytes(),
+                        )
+                    )
                 start = log.position()
-                yield log.append(items + [state(stream)] if state else items)
+                yield log.append(items + [state(entry)] if state else items)
                 break
-            except BlockFailed as failure:
-                retry = failure, start
+            except BlockFailed as error:
+                failure = error
         log.exhausted = False
-        self._review(log, False)
+        self._check_usage(log, False)
 
-    def _review(self, log: "Log", full: bool) -> None:
+    def _check_usage(self, log: "Log", refused: bool) -> None:
         """Warn at 80%, once until usage has been below 70%, and renew the credit."""
-        headroom = quota.headroom(log, quota.capacity(log))
-        limit = max(quota.capacity(log) - headroom, 1)
-        held = quota.held_bytes(log)
-        # Counting the index entries takes a look at every id, and adds a quarter at most.
-        roughly = held + held // 4
-        if full or roughly >= limit * 7 // 10:
-            held += min(quota.index_bytes(log), held // 4)
-        else:
-            held = roughly
-        self.credit = quota.room(log) - quota.reserve(log, EVENTS) - 512
-        self.credit -= max(headroom - log.streams.expendable_bytes, 0)
-        if held < limit * 8 // 10 and not full:
+        allocator = Allocator(log)
+        limit = allocator.limit_per_id()
+        held = log.index.held_bytes()
+        # Run indexes add a quarter at most. Counting them takes a look at every id.
+        indexes = held // 4
+        if refused or held + indexes >= limit * 7 // 10:
+            indexes = min(allocator.run_index_bytes(), indexes)
+        held += indexes
+        self._credit = allocator.credit()
+        if held < limit * 8 // 10 and not refused:
             self._warned = self._warned and held >= limit * 7 // 10
-            self.credit = min(self.credit, limit * 8 // 10 - held)
-        elif self.warn and not self._warned:
-            streams = log.streams.by_tag.values()
-            largest = max(streams, key=Stream.held_bytes).name if streams else ""
+            self._credit = min(self._credit, limit * 8 // 10 - held)
+        elif self.on_nearly_full and not self._warned:
+            entries = log.index.by_tag.values()
+            largest = max(entries, key=Entry.held_bytes).name if entries else ""
             self._warned = True
-            self.warn(JournalNearlyFull(held, max(held, limit)), largest)
+            self.on_nearly_full(held, max(held, limit), largest)
+
+
+def _open_log(device: "Any", program_size: int, store_id: int) -> "Log":
+    if not 0 <= store_id <= 0xFFFFFFFF:
+        raise ValueError("store_id must fit 32 bits, unlike %r" % store_id)
+    size = device.ioctl(5, 0) or 512
+    if size & size - 1 or size > 65_536 or program_size < 1 or size % program_size:
+        raise ValueError(
+            "a block must be a power of two up to 65,536 bytes and a multiple of "
+            "program_size, unlike %d and %d" % (size, program_size)
+        )
+    if size < 4096:
+        from perdure.flash.small_blocks import GroupedBlocks
+
+        device = GroupedBlocks(device, size)
+    blocks = Blocks(device, program_size)
+    if not 6 <= blocks.count <= 65_535:
+        raise JournalError(
+            "a journal needs 6 to 65,535 blocks of %d bytes, and the region has %d"
+            % (blocks.size, blocks.count)
+        )
+    # `boot()` collects often, to keep modules together. Mounting makes much garbage
+    # and keeps little, and would spend most of its time on those collections.
+    threshold = getattr(gc, "threshold", lambda *amount: -1)
+    before = threshold()
+    try:
+        threshold(8 * before)
+        log = mount(blocks)
+    finally:
+        threshold(before)
+    if log is None:
+        from perdure.flash.formatting import format_region
+
+        log = format_region(blocks, store_id)
+        unload("perdure.flash", "formatting")
+    return log
+
+
+def _read(log: "Log", name: str, *arguments: "Any") -> "Steps":
+    return (yield (StoredEvents(log, log.index.find(name)).read,) + arguments)
+
+
+def _names(log: "Log") -> "list[str]":
+    entries = log.index.by_tag.values()
+    if not all(entry.name for entry in entries):
+        raise Damaged(
+            "the flash is damaged where it names an id. Run `perdure repair`."
+        )
+    return sorted(entry.name for entry in entries if entry.highest or entry.damaged)
 
 
 def _size_of(items: "list[Item]") -> int:
-    return sum(len(item[3]) + OVERHEAD for item in items)
+    return sum(len(item.body) + OVERHEAD for item in items)
 
 
 def _needs_mark(log: "Log") -> bool:
-    return bool(log.streams.by_tag) and log.link >> 8 != MARK
-
-
-def _full(log: "Log", stream: "Stream", size: int) -> JournalFull:
-    return JournalFull(
-        "no room for %d bytes of %r (it holds %d of the %d bytes that are live). If an "
-        "outbox is behind, let it catch up. If not, save a snapshot and delete old "
-        "events, as snapshot_fields does, or enlarge the region."
-        % (size, stream.name, stream.held_bytes(), quota.held_bytes(log))
-    )
+    return bool(log.index.by_tag) and not log.ends_in_mark()

@@ -1,16 +1,17 @@
 """Starts a log in a blank region, and refuses a region that holds anything else."""
 
-from perdure.flash.blocks import BlockFailed, Filling
-from perdure.flash.layout import START
-from perdure.flash.log import MAX_RETIRED, Log
-from perdure.persistence.errors import JournalError
+from perdure.errors import JournalError
+from perdure.flash.blocks import BlockFailed, OpenBlock
+from perdure.flash.damage import MAX_RETIRED
+from perdure.flash.layout import HEADER_SIZE, SECOND_COPY
+from perdure.flash.log import Log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.flash.blocks import Blocks
 
-# What all first labels have in common: everything but the version and the store's id.
-_FIXED = (0, 1, 2, 3) + tuple(range(5, 12)) + tuple(range(16, 36))
+# The bytes that all first labels share: all but the version, store id and checksum.
+_SHARED_BYTES = (0, 1, 2, 3) + tuple(range(5, 12)) + tuple(range(16, 36))
 
 
 def format_region(blocks: "Blocks", store_id: int) -> Log:
@@ -36,13 +37,13 @@ def format_region(blocks: "Blocks", store_id: int) -> Log:
 
 
 def _empty_log(blocks: "Blocks", block: int, store_id: int) -> Log:
-    """A log in `block`, when those before it have failed."""
+    """A log whose head is `block`, and which has retired the blocks before it."""
     log = Log(blocks, store_id)
     # Above whatever header a block that failed may have kept.
     log.stamp = block
     log.stamps[block] = block + 1
     log.erases[block] = 1
-    log.head = Filling(blocks, block)
+    log.head = OpenBlock(blocks, block)
     log.order = [block]
     log.retired = list(range(block))
     log.unused = block + 1
@@ -51,14 +52,14 @@ def _empty_log(blocks: "Blocks", block: int, store_id: int) -> Log:
 
 def is_unused(blocks: "Blocks", block: int) -> bool:
     """Whether a block is blank, or has what a cut may leave of a first header."""
-    if blocks.is_blank(block, 0, blocks.size):
+    if blocks.is_blank(block):
         return True
-    if block >= MAX_RETIRED or not blocks.is_blank(block, START, blocks.size):
+    if block >= MAX_RETIRED or not blocks.is_blank(block, HEADER_SIZE):
         return False
-    found = blocks.read(block, 0, START)
+    found = blocks.read(block, 0, HEADER_SIZE)
     label = _empty_log(blocks, block, 0).label(block, 0, -1)
     return all(
         found[copy + at] & label[at] == label[at]
-        for copy in (0, START // 2)
-        for at in _FIXED
+        for copy in (0, SECOND_COPY)
+        for at in _SHARED_BYTES
     )

@@ -1,4 +1,4 @@
-"""Makes what a mount has read stay so, before anybody is told of it.
+"""Makes what a mount has read permanent, before any of it is reported or built on.
 
 A power cut can leave cells marginal: they read as 0 at one boot and as 1 at the next,
 so an operation that was cut may look whole, torn or never begun. Programming a cell
@@ -6,39 +6,42 @@ makes it a firm 0, and erasing a firm 1. So what counts is programmed again, and
 does not is erased or zeroed. docs/flash-format.md says why each step may itself be cut.
 """
 
-from perdure.flash.blocks import EIO, BlockFailed, Filling
+from perdure.flash.blocks import EIO, BlockFailed, OpenBlock
 from perdure.flash.layout import (
     BEGIN,
     BEGUN,
     COMMIT,
     FIRST_PROGRAM,
+    HEADER_SIZE,
     LABEL_SIZE,
-    MAP_SIZE,
     MARK,
     OPENED,
     PIECE,
+    SECOND_COPY,
     SETTLED,
     SPACE_TO_BEGIN,
     SPACER,
     SPACER_SIZE,
-    START,
 )
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterator
+    from typing import Iterator, TypeVar
 
-    from perdure.flash.layout import Record, Steps
+    from perdure.flash.layout import Label, Record
     from perdure.flash.log import Log
+    from perdure.flash.requests import Steps
+
+    T = TypeVar("T")
 
 
 class Tail:
     """How a mount found the log's end. `newest` is the block with the newest header."""
 
     # The last operation or spacer, as far as it lies in the head.
-    # `start` is -1 if it is damaged, and only a torn write shows that it was whole.
+    # `start` is -1 if it is damaged, and only a torn write after it shows it was whole.
     start = end = 0
-    # The position after the last operation.
+    # The log's position after the last operation.
     stored = 0, 0
     is_spacer = False
     # The last flag that is set in that spacer.
@@ -48,115 +51,118 @@ class Tail:
     # Why settling has failed, if it has. The log can then only be read.
     error: "Exception | None" = None
 
-    def __init__(self, newest: int) -> None:
-        self.newest = newest
+    def __init__(self, log: "Log", newest: int) -> None:
+        self._log = log
+        self._newest = newest
+
+    def settle(self) -> "Steps":
+        log, newest = self._log, self._newest
+        blocks, head = log.blocks, log.head
+        label = _reread(blocks.label(newest), newest)
+        # The spacer's flag proves that the last boot settled, and wrote no record.
+        at_rest = self.is_spacer and self.flag == SETTLED and not self.torn
+        if label.version == 1 or not blocks.is_confirmed(newest):
+            yield self._reprogram_newest_block, label
+        elif not at_rest:
+            yield log.confirm, newest
+        yield self._erase_abandoned_blocks(label.stamp)
+        log.unopened = self.is_spacer and self.start + OPENED
+        if self.torn:
+            yield self._replace_head()
+        elif self.is_spacer and self.flag != OPENED:
+            if not at_rest:
+                self._zero_spacer(self.start)
+        else:
+            yield (self._reprogram_last_operation,)
+            if head.space >= SPACE_TO_BEGIN:
+                start = head.end
+                blocks.set_flag(head.block, start + BEGUN)
+                self._zero_spacer(start)
+                head.track(MARK, start, start + SPACER_SIZE)
+                log.unopened = start + OPENED
+        blocks.sync()
+        log.tail = None
+
+    def _reprogram_newest_block(self, label: "Label") -> None:
+        """Its header may have been cut, and a cut erase may have touched its body."""
+        blocks, block = self._log.blocks, self._newest
+        label_bytes = _reread(blocks.header_part(block, 0, LABEL_SIZE, 0), block)
+        map_bytes = _reread(blocks.map_bytes(block, label), block)
+        for offset in 0, SECOND_COPY:
+            blocks.program_unchecked(block, offset, label_bytes + map_bytes)
+        if label.version != 1:
+            _reread(blocks.fingerprint(block, True) == map_bytes[-7:-4], block)
+            self._log.confirm(block)
+
+    def _erase_abandoned_blocks(self, newest_stamp: int) -> "Steps":
+        """They may hold a header that does not count now, and would at a later boot."""
+        log = self._log
+        candidates = log.free[: log.published]
+        if log.unused < log.blocks.count:
+            candidates.append(log.unused)
+        for block in candidates:
+            label = log.blocks.label(block)
+            if not label or label.stamp >= newest_stamp:
+                log.erase(block)
+                log.label_as_free(block)
+                yield
+
+    def _last_records(self, block: int) -> "Iterator[Record]":
+        """Those of the last operation. Raises `BlockFailed` unless all are there."""
+        at = self.end if self.start < 0 else self.start
+        for record in self._log.blocks.records(block, at, self.end):
+            _reread(record.offset == at, block)
+            at = record.end
+            yield record
+        _reread(at == self.end, block)
+
+    def _reprogram_last_operation(self) -> None:
+        """From bytes that were just checked, since each reading may differ."""
+        blocks, block = self._log.blocks, self._log.head.block
+        again = OpenBlock(blocks, block)
+        again.end = self.start
+        for offset, _, flags, tag, link, note, number, body in self._last_records(
+            block
+        ):
+            if flags == SPACER:
+                blocks.set_flag(block, offset + OPENED)
+            else:
+                again.add(flags, tag, link, note, number, body)
+        again.flush()
+
+    def _zero_spacer(self, start: int) -> None:
+        """Overwrite the first program of an operation, which may be there unseen."""
+        blocks, block = self._log.blocks, self._log.head.block
+        blocks.program(block, start, bytes(FIRST_PROGRAM))
+        blocks.set_flag(block, start + SETTLED)
+
+    def _replace_head(self) -> "Steps":
+        """Copy the head up to its end, so that nothing torn ever stays in the log."""
+        log = self._log
+        blocks, head = log.blocks, log.head
+        source = head.block
+        counter = _reread(blocks.label(source), source).counter
+        head.block = block = log.take()
+        yield
+        # Byte for byte, so that a damaged record is still reported as damage.
+        for offset in range(HEADER_SIZE, head.end, PIECE):
+            data = blocks.read(source, offset, min(PIECE, head.end - offset))
+            blocks.program(block, offset, bytes(data))
+        for _ in self._last_records(block):
+            pass  # Reading them checks that marginal cells were copied as mounted.
+        if self.start < 0:
+            log.add(BEGIN | COMMIT, MARK, 0, 0, b"")
+            head.flush()
+        log.release(len(log.order) - 1)
+        log.order.append(block)
+        yield log.commit, block, log.keys[source], counter
 
 
-def settle(log: "Log", tail: Tail) -> "Steps":
-    blocks, head = log.blocks, log.head
-    label = _steady(blocks.label(tail.newest), tail.newest)
-    # The spacer's flag proves that the last boot settled, and wrote no record.
-    at_rest = tail.is_spacer and tail.flag == SETTLED and not tail.torn
-    if label[1] == 1 or not blocks.is_confirmed(tail.newest):
-        yield _adopt, log, tail.newest, label
-    elif not at_rest:
-        yield log.confirm, tail.newest
-    yield _erase_abandoned_blocks(log, label[7])
-    log.unopened = tail.is_spacer and tail.start + OPENED
-    if tail.torn:
-        yield _replace_head(log, tail)
-    elif tail.is_spacer and tail.flag != OPENED:
-        if not at_rest:
-            _zero(log, tail.start)
-    else:
-        yield _program_again, log, tail
-        if head.space >= SPACE_TO_BEGIN:
-            start = head.end
-            blocks.set_flag(head.block, start + BEGUN)
-            _zero(log, start)
-            head.note(MARK, start, start + SPACER_SIZE)
-            log.unopened = start + OPENED
-    blocks.sync()
-    log.tail = None
+def _reread(found: "T | None", block: int) -> "T":
+    """`found`, which is false if a second reading differs from the mount's.
 
-
-def _steady(found: "Any", block: int) -> "Any":
-    """`found`, unless a second reading differs from the mount's. That takes another."""
+    The log is then mounted again.
+    """
     if not found:
         raise BlockFailed(block, OSError(EIO))
     return found
-
-
-def _adopt(log: "Log", block: int, label: "Any") -> None:
-    """Make a header firm that may have been cut, and a body that an erase has touched."""
-    blocks, old = log.blocks, label[1] == 1
-    first = _steady(blocks.header_part(block, 0, LABEL_SIZE, 0), block)
-    second = blocks.header_part(block, LABEL_SIZE, MAP_SIZE + old, label[7])
-    for offset in 0, START // 2:
-        blocks.program_blindly(block, offset, first + _steady(second, block))
-    if not old:
-        _steady(blocks.fingerprint(block, program_again=True) == second[-7:-4], block)
-        log.confirm(block)
-
-
-def _erase_abandoned_blocks(log: "Log", newest_stamp: int) -> "Steps":
-    """They may hold a header that does not count now, and would at a later boot."""
-    candidates = log.free[: log.published]
-    if log.unused < log.blocks.count:
-        candidates.append(log.unused)
-    for block in candidates:
-        label = log.blocks.label(block)
-        if not label or label[7] >= newest_stamp:
-            log.erase(block)
-            log.label_as_free(block)
-            yield
-
-
-def _last_records(log: "Log", block: int, tail: Tail) -> "Iterator[Record]":
-    at = tail.end if tail.start < 0 else tail.start
-    for record in log.blocks.records(block, at, tail.end):
-        _steady(record[0] == at, block)
-        at = record[1]
-        yield record
-    _steady(at == tail.end, block)
-
-
-def _program_again(log: "Log", tail: Tail) -> None:
-    """From bytes that were just checked, since each reading may differ."""
-    block = log.head.block
-    again = Filling(log.blocks, block)
-    again.end = tail.start
-    for record in _last_records(log, block, tail):
-        offset, _, flags, tag, link, note, number, body = record
-        if flags == SPACER:
-            log.blocks.set_flag(block, offset + OPENED)
-        else:
-            again.add(flags, tag, link, note, number, body)
-    again.flush()
-
-
-def _zero(log: "Log", start: int) -> None:
-    """Blot out the first program of an operation, which may be there unseen."""
-    log.blocks.program(log.head.block, start, bytes(FIRST_PROGRAM))
-    log.blocks.set_flag(log.head.block, start + SETTLED)
-
-
-def _replace_head(log: "Log", tail: Tail) -> "Steps":
-    """Copy the head up to its end, so that nothing torn ever stays in the log."""
-    blocks, head = log.blocks, log.head
-    source = head.block
-    counter = _steady(blocks.label(source), source)[5]
-    head.block = block = log.take()
-    yield
-    # Byte for byte: a damaged record must stay as evidence of itself.
-    for offset in range(START, head.end, PIECE):
-        data = blocks.read(source, offset, min(PIECE, head.end - offset))
-        blocks.program(block, offset, bytes(data))
-    for _ in _last_records(log, block, tail):
-        pass
-    if tail.start < 0:
-        log.add(BEGIN | COMMIT, MARK, 0, 0, b"")
-        head.flush()
-    log.release(len(log.order) - 1)
-    log.order.append(block)
-    yield log.commit, block, log.keys[source], counter

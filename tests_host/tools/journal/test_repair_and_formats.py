@@ -8,7 +8,6 @@ import pytest
 
 from perdure import Actor
 from perdure.flash import FlashStore
-from perdure.flash.survey import survey
 from perdure.persistence import (
     Confirmed,
     Outbox,
@@ -18,6 +17,7 @@ from perdure.persistence import (
 )
 from perdure.testkit import Rig
 from perdure.testkit.nor_flash import SimulatedFlash
+from perdure_tools.journal.survey import survey
 from support.board_scripts import ROOT
 from support.journal_samples import (
     BLOCK,

@@ -15,8 +15,7 @@ from dev.bench.places import pico_with
 from dev.bench.row import PERDURE, Figures
 from perdure import ActorSystem
 from perdure.flash import FlashStore
-from perdure.flash.regions.folder import DEFAULT_BLOCKS
-from perdure.flash.regions.region import BLOCK_SIZE
+from perdure.flash.regions.region import BLOCK_SIZE, DEFAULT_BLOCKS
 from perdure.persistence import PersistenceExtensionId, PersistentRepr
 from perdure.testkit import SimulatedFlash
 from perdure_tools.errors import CommandError

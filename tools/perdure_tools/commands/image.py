@@ -13,7 +13,7 @@ from pathlib import Path
 
 import perdure
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
-from perdure.flash.regions.folder import DEFAULT_BLOCKS
+from perdure.flash.regions.region import DEFAULT_BLOCKS
 from perdure_tools.arguments import add_app_folder, add_unpacked
 from perdure_tools.deploy.app import App, read_app
 from perdure_tools.deploy.bundle import bundle

@@ -11,12 +11,12 @@ import sys
 
 from rich.console import Console
 
-from perdure.flash.salvage import History
 from perdure_tools.arguments import positive_number
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.payloads import as_json, decode
 from perdure_tools.journal.places import add_source, read_source
 from perdure_tools.journal.report import Report
+from perdure_tools.journal.salvage import History
 from perdure_tools.terminal import printable
 
 _LAST = 5

@@ -9,8 +9,7 @@ import argparse
 import re
 from pathlib import Path
 
-from perdure.flash.regions.folder import MAX_BLOCKS, MIN_BLOCKS
-from perdure.flash.survey import Survey, identify
+from perdure.flash.regions.region import BLOCK_SIZE, MAX_BLOCKS, MIN_BLOCKS
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_laptop import require_new, write_new_file
@@ -19,6 +18,7 @@ from perdure_tools.journal.payloads import as_text, decode
 from perdure_tools.journal.places import add_source, read_source
 from perdure_tools.journal.rebuild import rebuild
 from perdure_tools.journal.report import contents
+from perdure_tools.journal.survey import Survey, read_label
 from perdure_tools.terminal import printable
 
 
@@ -122,9 +122,9 @@ def _rename(found: Survey, old: str, new: str) -> None:
 def _original_block_count(image: Image, found: Survey) -> int:
     """As the headers have it, since the image may have been cut short."""
     for block in image.blocks():
-        owner = identify(block)
-        if owner and owner.store_id == found.store_id:
-            return owner.block_count * owner.block_size // 4096
+        label = read_label(block)
+        if label and label.store_id == found.store_id:
+            return (label.block_count << label.size_bits) // BLOCK_SIZE
     return image.block_count
 
 

@@ -12,9 +12,8 @@ from littlefs.context import UserContext
 from littlefs.errors import LittleFSError
 
 from perdure.device.storage import FOLDER_NAME, PARTITION_LABEL
-from perdure.flash.layout import START
+from perdure.flash.layout import HEADER_SIZE
 from perdure.flash.regions.region import BLOCK_SIZE
-from perdure.flash.survey import identify
 from perdure_tools.errors import CommandError
 from perdure_tools.firmware.consent import Consent
 from perdure_tools.firmware.esp32 import FILESYSTEM_LABEL, Esp32Firmware
@@ -24,6 +23,7 @@ from perdure_tools.firmware.partitions import (
     Partition,
     decode_table,
 )
+from perdure_tools.journal.survey import read_label
 from perdure_tools.link import ports
 from perdure_tools.terminal import remark
 
@@ -103,8 +103,10 @@ def _find_journal(
         # A write that was interrupted can leave a journal without its table.
         data = read(new.offset, new.size)
         starts = range(0, new.size, BLOCK_SIZE)
-        owners = filter(None, (identify(data[at : at + START]) for at in starts))
-        return any(owner.block_count == len(starts) for owner in owners), None
+        labels = filter(
+            None, (read_label(data[at : at + HEADER_SIZE]) for at in starts)
+        )
+        return any(label.block_count == len(starts) for label in labels), None
     old = table.get(PARTITION_LABEL)
     if old and old.end <= chip_size and read(old.offset, old.size).strip(b"\xff"):
         if (old.offset, old.size) == (new.offset, new.size):

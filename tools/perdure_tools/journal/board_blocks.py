@@ -4,8 +4,8 @@ import base64
 import hashlib
 
 from perdure.device.storage import PARTITION_LABEL
+from perdure.flash.regions.fat import COPIES, MAGIC
 from perdure.flash.regions.region import BLOCK_SIZE
-from perdure.flash.regions.reservation import COPIES, MAGIC
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.fat_volume import FatVolume
 from perdure_tools.link.board_link import BoardLink

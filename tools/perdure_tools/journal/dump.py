@@ -1,6 +1,5 @@
 """Finds the journal in a dump of a whole flash chip, or of its filesystem."""
 
-import struct
 from dataclasses import replace
 
 from littlefs import LittleFS
@@ -9,25 +8,22 @@ from littlefs.errors import LittleFSError
 
 from perdure.device import crashes
 from perdure.device.storage import FOLDER_NAME, PARTITION_LABEL
-from perdure.flash.layout import LABEL, START
+from perdure.flash.layout import HEADER_SIZE
 from perdure.flash.regions.region import BLOCK_SIZE
-from perdure.flash.survey import identify
 from perdure_tools.errors import CommandError
+from perdure_tools.firmware.partitions import TABLE_OFFSET, TABLE_SIZE, decode_table
 from perdure_tools.journal.crashes import MAX_LOG_BYTES
 from perdure_tools.journal.fat_volume import volume_in_dump
 from perdure_tools.journal.image import Image, from_reserved_files
+from perdure_tools.journal.survey import read_label
 from perdure_tools.link.profiles import known_boards
 
-_PARTITION_TABLE_OFFSET = 0x8000
-_PARTITION_ENTRY = struct.Struct("<2sBBII16sI")
-_PARTITION_MAGIC = b"\xaa\x50"
-_MAX_PARTITIONS = 95
 _SECTOR_SIZE = 512  # FAT puts files at multiples of this.
 
 
 def from_dump(name: str, dump: bytes) -> Image | None:
     """The journal that the board would boot with, or None if none is found."""
-    partitions = _partitions(dump)
+    partitions = decode_table(dump[TABLE_OFFSET : TABLE_OFFSET + TABLE_SIZE])
     mounted = _mount(dump)
     volume = volume_in_dump(dump)
     if mounted is None and volume is None and not partitions:
@@ -41,12 +37,11 @@ def from_dump(name: str, dump: bytes) -> Image | None:
         data = b"".join(map(volume.block, volume.journal_blocks()))
         folder = Image(f"the FAT volume in {origin}", data)
     partition = None
-    if PARTITION_LABEL in partitions:
-        start, size = partitions[PARTITION_LABEL]
-        if start + size > len(dump):
+    if listed := partitions.get(PARTITION_LABEL):
+        if listed.end > len(dump):
             raise CommandError(f"{name} ends before partition '{PARTITION_LABEL}' does")
         where = f"partition '{PARTITION_LABEL}' in {origin}"
-        partition = Image(where, dump[start : start + size])
+        partition = Image(where, dump[listed.offset : listed.end])
     image = choose(origin, folder, partition)
     if image and mounted:
         log = _read(mounted[1], f"/{crashes.FILE_NAME}", MAX_LOG_BYTES)
@@ -64,11 +59,11 @@ def carve(name: str, dump: bytes) -> Image | None:
     stores: dict[tuple[int, int], dict[int, list[bytes]]] = {}
     in_place = True
     for at in range(0, len(dump) - BLOCK_SIZE + 1, _SECTOR_SIZE):
-        owner = identify(dump[at : at + START])
-        if owner and owner.block_size == BLOCK_SIZE:
-            in_place &= at == owner.position * BLOCK_SIZE
-            copies = stores.setdefault((owner.store_id, owner.block_count), {})
-            copies.setdefault(owner.position, []).append(dump[at : at + BLOCK_SIZE])
+        label = read_label(dump[at : at + HEADER_SIZE])
+        if label and 1 << label.size_bits == BLOCK_SIZE:
+            in_place &= at == label.position * BLOCK_SIZE
+            copies = stores.setdefault((label.store_id, label.block_count), {})
+            copies.setdefault(label.position, []).append(dump[at : at + BLOCK_SIZE])
     if in_place:
         return None
     (_, count), copies = max(stores.items(), key=lambda store: len(store[1]))
@@ -83,8 +78,8 @@ def carve(name: str, dump: bytes) -> Image | None:
 
 
 def _recency(block: bytes) -> tuple[int, int]:
-    stamp: int = struct.unpack_from(LABEL, block)[7]
-    return stamp, len(block.rstrip(b"\xff"))
+    label = read_label(block)
+    return label.stamp if label else 0, len(block.rstrip(b"\xff"))
 
 
 def choose(origin: str, folder: Image | None, partition: Image | None) -> Image | None:
@@ -95,18 +90,6 @@ def choose(origin: str, folder: Image | None, partition: Image | None) -> Image 
             "Copy the folder off with mpremote, and remove it from the board."
         )
     return folder or partition
-
-
-def _partitions(dump: bytes) -> dict[str, tuple[int, int]]:
-    found = {}
-    for index in range(_MAX_PARTITIONS):
-        at = _PARTITION_TABLE_OFFSET + index * _PARTITION_ENTRY.size
-        entry = dump[at : at + _PARTITION_ENTRY.size]
-        if len(entry) < _PARTITION_ENTRY.size or entry[:2] != _PARTITION_MAGIC:
-            break
-        _, _, _, start, size, label, _ = _PARTITION_ENTRY.unpack(entry)
-        found[label.partition(b"\0")[0].decode("latin-1")] = (start, size)
-    return found
 
 
 def _mount(dump: bytes) -> tuple[int, LittleFS] | None:

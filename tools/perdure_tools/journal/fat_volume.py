@@ -8,18 +8,18 @@ from littlefs.context import UserContext
 from littlefs.errors import LittleFSError
 
 from perdure.device import crashes
-from perdure.flash.regions.fat_table import FatTable
-from perdure.flash.regions.region import BLOCK_SIZE
-from perdure.flash.regions.reservation import (
+from perdure.errors import JournalError
+from perdure.flash.regions.fat import (
     COPIES,
     MAGIC,
     STATE_BLOCKS,
+    FatTable,
     Reservation,
     largest_journal,
     make_reservation,
     read_reservation,
 )
-from perdure.persistence.errors import JournalError
+from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import MAX_LOG_BYTES
 

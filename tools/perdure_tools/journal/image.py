@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from perdure.errors import JournalError
 from perdure.flash.regions.region import BLOCK_SIZE
-from perdure.flash.survey import Survey, survey
-from perdure.persistence.errors import JournalError
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.lost_names import recover_names
+from perdure_tools.journal.survey import Survey, survey
 
 MAX_IMAGE_SIZE = 64 << 20  # Twice the largest flash that an ESP32-S3 module has.
 

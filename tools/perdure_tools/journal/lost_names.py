@@ -3,9 +3,16 @@
 from binascii import crc32
 from collections.abc import Iterator
 
-from perdure.flash.blocks import Blocks
-from perdure.flash.layout import OVERHEAD, SOUND, START, STATE, WIDE
-from perdure.flash.survey import ImageDevice, Survey
+from perdure.flash.layout import (
+    CRC_RESIDUE,
+    HEADER_SIZE,
+    KIND_MASK,
+    OVERHEAD,
+    SIZE_MASK,
+    STATE,
+    WIDE,
+)
+from perdure_tools.journal.survey import Survey, blocks_of
 
 _MAX_RECORD = 0x3FE
 # Each costs some 8,000 checksums. An image with more is beyond flipped bits.
@@ -22,7 +29,7 @@ def recover_names(data: bytes, found: Survey) -> dict[int, str]:
     for _, (remains, seed) in zip(range(_MAX_REMAINS), _unreadable(data, found)):
         if mended := _mend_one_bit(remains, seed):
             tag, name = int.from_bytes(mended[2:4], "little"), _name_in(mended)
-            number = tag >> 2 if tag & 3 == STATE else -1
+            number = tag >> 2 if tag & KIND_MASK == STATE else -1
         else:
             name = _name_in(remains)
             number = crc32(name.encode()) & 0x3FFF
@@ -37,15 +44,14 @@ def recover_names(data: bytes, found: Survey) -> dict[int, str]:
 
 
 def _unreadable(data: bytes, found: Survey) -> Iterator[tuple[bytes, int]]:
-    """The bytes wherever a record is due but is not sound, and their CRC's seed."""
-    blocks = Blocks(ImageDevice(data, found.block_size), 1)
-    blocks.salt = (found.store_id or 0) & 0x1FFFFFFF
+    """The bytes wherever a record is due but fails its CRC, and their CRC's seed."""
+    blocks = blocks_of(data, found.block_size, found.store_id or 0)
     for block in range(blocks.count):
-        trailer = blocks.trailer(block)
-        stop = trailer[1] if trailer else blocks.size
-        sound = [record[:2] for record in blocks.records(block, START, stop)]
-        due = START
-        for start, end in [*sound, (stop, stop)]:
+        _, stop = blocks.trailer(block) or (0, blocks.size)
+        records = blocks.records(block, HEADER_SIZE, stop)
+        readable = [(record.offset, record.end) for record in records]
+        due = HEADER_SIZE
+        for start, end in [*readable, (stop, stop)]:
             remains = bytes(blocks.read(block, due, min(start - due, _MAX_RECORD)))
             if len(remains) >= OVERHEAD and remains.strip(b"\xff"):
                 yield remains, blocks.salt + due
@@ -56,8 +62,11 @@ def _mend_one_bit(remains: bytes, seed: int) -> bytes | None:
     record = bytearray(remains)
     for bit in range(8 * len(record)):
         record[bit // 8] ^= 1 << bit % 8
-        size = int.from_bytes(record[:2], "little") & 0x3FF
-        if OVERHEAD <= size <= len(record) and crc32(record[:size], seed) == SOUND:
+        size = int.from_bytes(record[:2], "little") & SIZE_MASK
+        if (
+            OVERHEAD <= size <= len(record)
+            and crc32(record[:size], seed) == CRC_RESIDUE
+        ):
             return bytes(record[:size])
         record[bit // 8] ^= 1 << bit % 8
     return None

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from perdure.device import crashes
 from perdure.device.fat import MOVED_SUFFIX, NEEDS_LITTLEFS
 from perdure.device.storage import FOLDER_NAME, PARTITION_LABEL
-from perdure.flash.regions.folder import MAX_BLOCKS, blocks_needed, file_path
-from perdure.flash.regions.region import BLOCK_SIZE
+from perdure.flash.regions.folder import blocks_needed, file_path
+from perdure.flash.regions.region import BLOCK_SIZE, MAX_BLOCKS
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.board_blocks import PARTITION, BoardBlocks
 from perdure_tools.journal.crashes import MAX_LOG_BYTES

@@ -14,10 +14,9 @@ from perdure.device.storage import (
     STATE_FOLDER,
     make_state_folder,
 )
-from perdure.flash.regions.disk import FileLock, flush_to_disk, sync_name
-from perdure.flash.regions.file import write_whole
+from perdure.errors import JournalError
+from perdure.flash.regions.file import FileLock, flush_to_disk, sync_name, write_whole
 from perdure.flash.regions.region import BLOCK_SIZE
-from perdure.persistence.errors import JournalError
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import MAX_LOG_BYTES
 from perdure_tools.journal.dump import carve, from_dump

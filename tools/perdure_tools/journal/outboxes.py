@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from perdure.flash.salvage import History
-from perdure.flash.survey import Survey
 from perdure.persistence.claims import OFFSETS_PREFIX
 from perdure_tools.journal.payloads import decode
+from perdure_tools.journal.salvage import History
+from perdure_tools.journal.survey import Survey
 
 
 def with_outboxes(found: Survey) -> Iterator[tuple[History, int]]:

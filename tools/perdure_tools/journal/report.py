@@ -6,10 +6,10 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from perdure.flash.salvage import History
-from perdure.flash.survey import Block, Survey
 from perdure_tools.journal.crashes import crash_lines, moment
 from perdure_tools.journal.payloads import as_text, decode
+from perdure_tools.journal.salvage import History
+from perdure_tools.journal.survey import Block, Survey
 from perdure_tools.journal.wear import duration, held_bytes, outlook
 from perdure_tools.terminal import printable
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from perdure.flash.layout import OVERHEAD, START
-from perdure.flash.survey import Survey
+from perdure.flash.layout import HEADER_SIZE, OVERHEAD
+from perdure_tools.journal.survey import Survey
 
 _TYPICAL_PAYLOAD_BYTES = 32
 # Wear levelling keeps the most worn block within this multiple of the mean.
@@ -29,7 +29,7 @@ def outlook(found: Survey, cycles: int) -> Outlook:
     )
     # Compaction copies what is live, so a fuller region gains less from each erase.
     free_share = max(0.1, 1 - held_bytes(found) / max(1, found.capacity_bytes))
-    per_event = event_bytes / (found.block_size - START) / free_share
+    per_event = event_bytes / (found.block_size - HEADER_SIZE) / free_share
     erases = [block.erase_count for block in found.blocks]
     events = sum(each.highest for each in found.ids)
     if events and sum(erases) >= len(erases):

@@ -13,8 +13,8 @@ from perdure_tools.packing.scopes import bound_by, own_nodes
 
 _INTERNAL = tuple(f"perdure/{name}.py" for name in """
     actor/scheduler actor/shortage cluster/placement cluster/requests flash/blocks
-    flash/caretaker flash/compaction flash/deletion flash/engine flash/log flash/mount
-    flash/quota flash/room flash/settling flash/streams persistence/claims
+    flash/compaction flash/events flash/index flash/log flash/mount
+    flash/requests flash/settling persistence/claims
     persistence/recovery persistence/store_actor remote/link remote/refs remote/watch
     """.split())
 # A name that is used here may be a driver's, a socket's or a file's.

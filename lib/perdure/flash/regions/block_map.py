@@ -116,11 +116,11 @@ def _locate(flash: "Any", folder: str, count: int) -> bytes:
 def _read_cache(path: str, fingerprint: bytes) -> bytes:
     try:
         with open(path, "rb") as file:
-            seal = file.read(_DIGEST_SIZE)
+            digest = file.read(_DIGEST_SIZE)
             packed = file.read(_MAX_CACHE_SIZE)
     except OSError:
         return b""
-    return packed if seal == sha256(fingerprint + packed).digest() else b""
+    return packed if digest == sha256(fingerprint + packed).digest() else b""
 
 
 def _write_cache(path: str, fingerprint: bytes, packed: bytes) -> None:

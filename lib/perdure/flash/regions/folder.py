@@ -2,21 +2,24 @@
 
 import os
 
-from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE
-from perdure.persistence.errors import JournalError
+from perdure.errors import JournalError
+from perdure.flash.regions.mounts import ST_SIZE, exists
+from perdure.flash.regions.region import (
+    BLOCK_SIZE,
+    DEFAULT_BLOCKS,
+    MIN_BLOCKS,
+    PAGE_SIZE,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable
 
-MIN_BLOCKS = 16
-MAX_BLOCKS = 999
-DEFAULT_BLOCKS = 64
-
 # Left free, so that a small file such as main.py can still be rewritten.
 SPARE_BLOCKS = 8
 
-# So many renames of a file with so long a name overflow a block of its directory.
+# `_RENAMES` renames of a file with this long name overflow a block of its directory,
+# which makes LittleFS copy the directory into its other block.
 _SCRATCH = "~" * 232
 _RENAMES = 16
 # LittleFS splits a directory into pairs of blocks, each with more names than this.
@@ -31,16 +34,6 @@ def file_path(folder: str, index: int, count: int) -> str:
 def blocks_needed(count: int) -> int:
     directory_blocks = 2 * (count // 24 + 1)
     return count + directory_blocks + SPARE_BLOCKS
-
-
-def exists(path: str) -> bool:
-    try:
-        os.stat(path)
-    except OSError as error:
-        if error.errno != 2:  # Only ENOENT may lead to a new, empty journal.
-            raise
-        return False
-    return True
 
 
 def count_files(folder: str) -> int:
@@ -67,14 +60,15 @@ def reserve(folder: str, count: "int | None") -> None:
     unfinished = folder + ".tmp"
     was_cut = exists(unfinished)
     sizes = _sizes(unfinished) if was_cut else {}
+    # The size of the set that an earlier boot began, as its files' names give it.
     begun = int(min(sizes)[7:]) if sizes else None
     # A whole set may be in use already, if the cut fell in the rename that ends this.
     if begun is None or (count not in (None, begun) and len(sizes) < begun):
         remove(unfinished)
         sizes = {}
-        status = os.statvfs(folder[: folder.rfind("/")] or "/")
+        _, unit, _, _, free_units = os.statvfs(folder[: folder.rfind("/")] or "/")[:5]
         # A file takes a whole block of the filesystem, which may be larger than ours.
-        free = status[4] * status[1] // max(status[1], BLOCK_SIZE)
+        free = free_units * unit // max(unit, BLOCK_SIZE)
         count = count_that_fits(folder, count, free, blocks_needed)
     else:
         count = begun
@@ -91,7 +85,7 @@ def reserve(folder: str, count: "int | None") -> None:
         count_files(unfinished)  # A full disk may shorten writes without an error.
         # Tried only once, or boots that are too short for it would never get past it.
         if was_cut and not _remove_scratch_files(unfinished):
-            _settle(unfinished, count)
+            _rewrite_entries(unfinished, count)
         os.rename(unfinished, folder)
     except (OSError, JournalError) as error:
         if len(sizes) < count:
@@ -101,7 +95,7 @@ def reserve(folder: str, count: "int | None") -> None:
         )
 
 
-def _settle(folder: str, count: int) -> None:
+def _rewrite_entries(folder: str, count: int) -> None:
     """Have LittleFS write the directory entries that lead to the files anew.
 
     A cut can leave an entry in marginal cells. If it read as absent at some later boot,
@@ -122,7 +116,7 @@ def _overflow_block(scratch: str) -> None:
 
 
 def _remove_scratch_files(folder: str) -> bool:
-    """Whether a cut in `_settle` had left any."""
+    """Whether a cut in `_rewrite_entries` had left any."""
     found = False
     for place in folder + "/", folder[: folder.rfind("/") + 1]:
         for name in os.listdir(place):
@@ -140,13 +134,14 @@ def remove(folder: str) -> None:
 
 
 def _sizes(folder: str) -> "dict[str, int]":
-    """The size of each file that is named like ours. Others, like .DS_Store, may be."""
+    """The size of each reserved file. Other files, such as .DS_Store, are ignored."""
     sizes = {}
-    for entry in os.ilistdir(folder):
-        name = entry[0]
+    for name, _, _, *size in os.ilistdir(folder):
         if len(name) == 10 and name[3:7] == "-of-" and (name[:3] + name[7:]).isdigit():
-            size = entry[3] if len(entry) > 3 else os.stat(folder + "/" + name)[6]
-            sizes[name] = int(size)
+            # Not every filesystem lists sizes.
+            sizes[name] = int(
+                size[0] if size else os.stat(folder + "/" + name)[ST_SIZE]
+            )
     return sizes
 
 

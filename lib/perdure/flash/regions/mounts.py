@@ -1,15 +1,31 @@
-"""Tells which filesystem a path is on, and warns where that is slow or unsafe."""
+"""Tells whether a path exists and on which filesystem, and warns of a bad choice."""
 
 import os
 import sys
+
+if sys.implementation.name == "micropython":
+    import vfs
+
+# Places in the result of `os.stat`, which has no named fields on a board.
+ST_INO = 1
+ST_SIZE = 6
+
+
+def exists(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        if error.errno != 2:  # Only ENOENT may lead to a new, empty journal.
+            raise
+        return False
+    return True
 
 
 def mount_points() -> "dict[str, str]":
     """The type of each mounted filesystem, by its path."""
     if sys.implementation.name != "micropython":
         return {"/": "VfsPosix"}
-    mounts = __import__("vfs").mount()
-    return {path: type(filesystem).__name__ for filesystem, path in mounts}
+    return {path: type(filesystem).__name__ for filesystem, path in vfs.mount()}
 
 
 def filesystem_type(path: str) -> "str | None":

@@ -4,8 +4,8 @@ This serves where the files' blocks cannot be proven. One large file would not:
 LittleFS rewrites everything that follows a change, up to the end of the file.
 """
 
+from perdure.errors import JournalError
 from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE, Region
-from perdure.persistence.errors import JournalError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class PlainFiles(Region):
         self._reader_block = -1
 
     def readblocks(self, block: int, buffer: "Any", offset: int = 0) -> None:
-        self._admit(block, offset, len(buffer))
+        self._check(block, offset, len(buffer))
         try:
             if block != self._reader_block:
                 self._close_reader()

@@ -7,14 +7,15 @@ LittleFS gives the block to somebody else; hence the checks before every write.
 
 import vfs
 
+from perdure.errors import JournalError
 from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE, Region
-from perdure.persistence.errors import JournalError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Sequence
 
-    # What was seen; the directory's spare block; its active block, and where that ends.
+    # The bytes that were seen, the directory's spare block, its active block, and the
+    # offset in that block at which the next change would be recorded.
     Watch = tuple[bytearray, int, int, int]
 
 _HEADER_SIZE = 32
@@ -62,42 +63,42 @@ class ReservedFiles(Region):
         self._log_end = view[_HEADER_SIZE + 4 :]
 
     def readblocks(self, block: int, buffer: "Any", offset: int = 0) -> None:
-        self._admit(block, offset, len(buffer))
+        self._check(block, offset, len(buffer))
         self._flash.readblocks(self._blocks[block], buffer, offset)
 
     def writeblocks(self, block: int, data: "Any", offset: int) -> None:
-        self._admit(block, offset, len(data))
-        if (offset | len(data)) % PAGE_SIZE:
-            # The RP2 ROM would fill the page with whatever follows `data` in RAM.
-            raise ValueError("not whole pages")
+        self._check(block, offset, len(data), PAGE_SIZE)
         watch = self._watches.get(block)
-        if watch is None or self._look(block, watch) != watch[0]:
-            self._claim(block)
+        if watch is None or self._has_changed(block, watch):
+            self._check_ownership(block)
         self._flash.writeblocks(self._blocks[block], data, offset)
         if offset:
             self._filling = block
         else:
             self._note_header(block)
 
-    def _erase(self, block: int) -> None:
-        self._claim(block)
-        code = self._flash.ioctl(6, self._blocks[block])
-        if code:
-            raise OSError(abs(code))
+    def _erase(self, block: int) -> "int | None":
+        self._check_ownership(block)
+        code: "int | None" = self._flash.ioctl(6, self._blocks[block])
         self._note_header(block)
+        return code
 
-    def _look(self, block: int, watch: "Watch") -> bytearray:
+    def _has_changed(self, block: int, watch: "Watch") -> bool:
+        """Read the three places into `_now`, and compare them with what was seen."""
+        seen, spare, active, offset = watch
         flash = self._flash
         flash.readblocks(self._blocks[block], self._header, 0)
-        flash.readblocks(watch[1], self._revision, 0)
-        flash.readblocks(watch[2], self._log_end, watch[3])
-        return self._now
+        flash.readblocks(spare, self._revision, 0)
+        flash.readblocks(active, self._log_end, offset)
+        return self._now != seen
 
     def _note_header(self, block: int) -> None:
+        """The log itself has changed the header, which is no sign of another owner."""
         self._flash.readblocks(self._blocks[block], self._header, 0)
-        self._watches[block][0][:_HEADER_SIZE] = self._header
+        seen, _, _, _ = self._watches[block]
+        seen[:_HEADER_SIZE] = self._header
 
-    def _claim(self, block: int) -> None:
+    def _check_ownership(self, block: int) -> None:
         """Ask LittleFS whether the block is still its file's, and begin to watch it."""
         for watched in list(self._watches):
             if watched == block or watched != self._filling:
@@ -129,6 +130,5 @@ class ReservedFiles(Region):
             if page != blank:
                 break
         offset = min(offset, BLOCK_SIZE - len(self._log_end))
-        watch = bytearray(), spare, active, offset
-        watch[0].extend(self._look(block, watch))
-        self._watches[block] = watch
+        self._has_changed(block, (page, spare, active, offset))  # Fills `_now`.
+        self._watches[block] = bytearray(self._now), spare, active, offset
