@@ -123,7 +123,7 @@ def test_calls_made_offline_end_in_time_and_leave_nothing_behind():
         asking.poll()
     with raises(JournalError, "perdure-journal is out of reach"):
         reading.poll()
-    assert (client._backlog, client._requests, client._held_back) == ([], {}, 0)
+    assert (client._backlog, client._requests, client._backlog_bytes) == ([], {}, 0)
 
 
 def test_bytes_are_framed_alike_however_they_are_cut():

@@ -11,7 +11,7 @@ class Where(Actor):
 
     def receive(self, message):
         self.heard.append(message)
-        name = self.system.cluster._core.config.member_name
+        name = self.system.cluster.core.config.member_name
         self.reply([name, self.identity, len(self.heard)])
 
 
@@ -26,7 +26,7 @@ class Tank(PersistentActor):
 
     def on_stored(self, litres):
         self.receive_recover(litres)
-        self.reply([self.system.cluster._core.config.member_name, self.litres])
+        self.reply([self.system.cluster.core.config.member_name, self.litres])
 
     def receive_recover(self, litres):
         self.litres += litres

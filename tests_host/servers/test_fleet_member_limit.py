@@ -7,12 +7,12 @@ from dev.crowd import SERVER_CONFIG, Crowd
 from dev.servers import NatsServer
 from perdure.cluster import ClusterError, StartMemberFailed
 from perdure.cluster.identity_lookup import rendezvous
-from perdure.nats import NatsProvider, roster
+from perdure.nats import NatsProvider, membership
 
 
 @pytest.fixture
 def crowd(tmp_path, monkeypatch):
-    monkeypatch.setattr(roster, "_MAX_MEMBERS", 3)
+    monkeypatch.setattr(membership, "_MAX_MEMBERS", 3)
     monkeypatch.setattr(NatsProvider, "_lease_ms", 6000)
     with (
         NatsServer(tmp_path / "nats", config=SERVER_CONFIG) as server,
@@ -24,12 +24,10 @@ def crowd(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("as_at_boot", [False, True])
-def test_a_member_beyond_the_limit_fails_its_start_and_hosts_nothing(
-    crowd, monkeypatch, as_at_boot
-):
+def test_a_member_beyond_the_limit_fails_its_start_and_hosts_nothing(crowd, as_at_boot):
     crowd.members("abc")
-    monkeypatch.setattr(NatsProvider, "_is_patient", as_at_boot)
     extra = crowd.add("d")
+    extra.provider._keep_trying = as_at_boot
     started = extra.cluster.start_member()
     waiting = [extra.cluster.request("where", str(number), 0) for number in range(20)]
     with pytest.raises(StartMemberFailed, match="has 3 members"):

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import hmac
-import os
 import re
-import subprocess
 import sys
 
 import cbor2
@@ -24,7 +22,7 @@ from perdure.cluster import (
     StartMemberFailed,
 )
 from perdure.cluster.identity_lookup import rendezvous
-from perdure.nats import NatsProvider, NatsUnavailable, roster
+from perdure.nats import NatsProvider, NatsUnavailable, membership
 from perdure.testkit import Probe
 from support.board_scripts import ROOT
 
@@ -94,7 +92,7 @@ def test_members_that_start_at_once_make_the_buckets_and_share_the_work(crowd, s
         assert ask(crowd, members[0], "where", identity, 0) == [owner, identity, 1]
         assert ask(crowd, members[1], "where", identity, 0) == [owner, identity, 2]
     assert (stored(server, LEASES), stored(server, LOCKS)) == (8, 40)
-    assert members[0].cluster._core.gossiper is None
+    assert members[0].cluster.core.gossiper is None
 
 
 def test_any_text_is_a_name_and_an_identity(crowd):
@@ -219,7 +217,7 @@ def test_the_locks_of_stopped_actors_are_deleted(crowd, server):
 
 def test_of_members_that_race_for_a_lock_one_wins(crowd):
     members = crowd.members("abcd")
-    locks = [member.cluster._core.config.placement_lock for member in members]
+    locks = [member.cluster.core.config.placement_lock for member in members]
     races = [[lock.acquire("k", str(n)) for lock in locks] for n in range(10)]
     for member, claims in zip(members, zip(*races)):
         for claim in claims:
@@ -233,7 +231,7 @@ def test_of_members_that_race_for_a_lock_one_wins(crowd):
 def test_a_lock_that_its_holder_has_forgotten_is_freed_when_it_is_wanted(crowd):
     a, b = crowd.members("ab")
     (identity,) = owned_by("a", ["a", "b"], "where")
-    lock = b.cluster._core.config.placement_lock
+    lock = b.cluster.core.config.placement_lock
     assert crowd.result(lock.acquire("where", identity)) is None
     lock._held.clear()  # As when a claim is stored after it was given up.
     assert ask(crowd, a, "where", identity, 0) == ["a", identity, 1]
@@ -244,7 +242,7 @@ def test_a_wanted_lock_is_deleted_before_others_that_were_released(crowd, server
     (wanted,) = owned_by("a", ["a", "b"], "where")
     identities = [str(number) for number in range(400)]
     identities[200] = wanted
-    lock = b.cluster._core.config.placement_lock
+    lock = b.cluster.core.config.placement_lock
     claims = [lock.acquire("where", identity) for identity in identities]
     crowd.run_until(lambda: all([claim.poll() is None for claim in claims]))
     remove = lock._locks.remove
@@ -261,7 +259,7 @@ def test_a_wanted_lock_is_deleted_before_others_that_were_released(crowd, server
 
 
 def test_a_member_beyond_the_limit_is_told_to_be_a_client(crowd, server, monkeypatch):
-    monkeypatch.setattr(roster, "_MAX_MEMBERS", 3)
+    monkeypatch.setattr(membership, "_MAX_MEMBERS", 3)
     a, *_ = crowd.members("abc")
     with pytest.raises(StartMemberFailed, match="has 3 members, so join as a client"):
         crowd.members("d")
@@ -272,7 +270,7 @@ def test_a_member_beyond_the_limit_is_told_to_be_a_client(crowd, server, monkeyp
 def test_of_too_many_members_that_start_at_once_only_the_surplus_fails(
     crowd, monkeypatch
 ):
-    monkeypatch.setattr(roster, "_MAX_MEMBERS", 3)
+    monkeypatch.setattr(membership, "_MAX_MEMBERS", 3)
     starts = {node: node.cluster.start_member() for node in map(crowd.add, "abcde")}
     joined = []
     for node, started in starts.items():
@@ -497,7 +495,7 @@ def test_members_make_deleted_buckets_again(crowd, server):
 
     observe(server, wipe)
     for node in a, b:
-        node.provider._session.lease.hurry()
+        node.provider._session.lease.renew_now()
     crowd.run_until(lambda: not b.cluster.virtual_actor_count())
     crowd.run_until(lambda: a.cluster.members() == b.cluster.members() == ["a", "b"])
     assert ask(crowd, a, "tank", identity, 1)[1] == 2
@@ -528,28 +526,6 @@ def test_a_server_that_cannot_serve_fails_the_start_by_name(tmp_path, options, w
             server.close()
 
 
-def test_the_manuals_sample_joins_without_loading_the_gossiper(
-    server, interpreter, tmp_path
-):
-    page = (ROOT / "docs/fleets.md").read_text()
-    (sample,) = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
-    (tmp_path / "sample.py").write_text(
-        f"import sys, perdure\nKEY, KINDS = bytes(16), {{}}\n"
-        f"{sample.replace('nats://127.0.0.1:4222', server.url)}"
-        "while joined.poll() is perdure.PENDING:\n    system.run_for(5)\n"
-        "print(cluster.members(), 'perdure.cluster.gossiper' in sys.modules)\n"
-        "system.shutdown()\n"
-    )
-    library = str(ROOT / "lib")
-    done = subprocess.run(
-        [interpreter.path, tmp_path / "sample.py"],
-        env={**os.environ, "PYTHONPATH": library, "MICROPYPATH": ".frozen:" + library},
-        capture_output=True,
-        text=True,
-    )
-    assert done.stdout + done.stderr == "['north'] False\n"
-
-
 def test_the_subjects_and_buckets_are_those_of_version_1(crowd, server):
     """What every later release has to read and write; see docs/fleet-format.md."""
     (a,) = crowd.members(["a.1"], cluster_name="my farm")
@@ -578,7 +554,7 @@ def test_the_subjects_and_buckets_are_those_of_version_1(crowd, server):
         ask(crowd, client, "where", "x/é", 0)
         lease = a.provider._session.lease
         expires_ms = lease.expires_ms
-        crowd.run_until(lambda: lease.hurry() or lease.expires_ms > expires_ms)
+        crowd.run_until(lambda: lease.renew_now() or lease.expires_ms > expires_ms)
         crowd.run_for(0.1)
 
     messages, ages, lease, lock = observe(server, look)

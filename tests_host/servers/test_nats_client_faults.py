@@ -29,7 +29,7 @@ def test_it_resubscribes_and_sends_what_waited_but_not_what_timed_out(nats_serve
         assert client.publish("a", b"waited")
         nats_server.start()
         member.until(lambda: seen)
-        assert (seen, client.error, client._held_back) == ([b"waited"], None, 0)
+        assert (seen, client.error, client._backlog_bytes) == ([b"waited"], None, 0)
         assert member.logged[-1].endswith("is back")
 
 

@@ -47,10 +47,12 @@ def boot(request, tmp_path):
 
         if request.param == "stream":
             with boot() as m:
-                ours = m.journal._stream
+                ours = m.journal
                 config = {"discard": "new", "max_bytes": ROOM}
-                stream = Stream(m.client, ours.name, [ours.prefix + "*"], **config)
-                m.wait(ours.run(stream.api("STREAM.INFO")))
+                stream = Stream(
+                    m.client, ours._stream.name, [ours._prefix + "*"], **config
+                )
+                m.wait(ours._run(stream.api("STREAM.INFO")))
         yield boot
 
 

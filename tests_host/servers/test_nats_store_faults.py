@@ -140,9 +140,9 @@ def test_a_full_server_or_account_rejects_and_stores_nothing(tmp_path, limit):
 
 
 def make_stream(member, **config):
-    ours = member.journal._stream
-    stream = Stream(member.client, ours.name, [ours.prefix + "*"], **config)
-    member.wait(ours.run(stream.api("STREAM.INFO")))
+    ours = member.journal
+    stream = Stream(member.client, ours._stream.name, [ours._prefix + "*"], **config)
+    member.wait(ours._run(stream.api("STREAM.INFO")))
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ _EXPORTS = (
     "*jetstream ",
     "journal NatsJournal ",
     "snapshots NatsSnapshotStore ",
-    "shipping NatsOutbox SourceTaken ",
+    "outbox NatsOutbox SourceTaken ",
     "transport NatsTransport ",
-    "provider NatsProvider ",
     "lock NatsPlacementLock ",
+    "provider NatsProvider ",
 )
 refuse_star_import(globals())
 

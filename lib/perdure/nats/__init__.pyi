@@ -8,8 +8,8 @@ from perdure.nats.errors import NatsUnavailable as NatsUnavailable
 from perdure.nats.errors import NoResponders as NoResponders
 from perdure.nats.journal import NatsJournal as NatsJournal
 from perdure.nats.lock import NatsPlacementLock as NatsPlacementLock
+from perdure.nats.outbox import NatsOutbox as NatsOutbox
+from perdure.nats.outbox import SourceTaken as SourceTaken
 from perdure.nats.provider import NatsProvider as NatsProvider
-from perdure.nats.shipping import NatsOutbox as NatsOutbox
-from perdure.nats.shipping import SourceTaken as SourceTaken
 from perdure.nats.snapshots import NatsSnapshotStore as NatsSnapshotStore
 from perdure.nats.transport import NatsTransport as NatsTransport

@@ -3,6 +3,7 @@
 import json
 import time
 from binascii import hexlify
+from collections import namedtuple
 
 from perdure._io.tcp import Connection, parse_url
 from perdure.actor.ref import check_ms
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Sequence
 
     from perdure._io.tcp import Conversation
+    from perdure.actor.scheduler import Alarm
     from perdure.actor.system import ActorSystem
 
     Headers = dict[str, str] | None
@@ -34,6 +36,9 @@ _HELLO = (
     'CONNECT {"auth_token":%s,"user":%s,"pass":%s,"name":%s,"verbose":false,'
     '"headers":true,"no_responders":true}\r\nPING\r\n'
 )
+# A message that waits for a connection. `size` is what counts against the server's
+# limit, and `inbox` is the subject of a request's reply, or None.
+_Unsent = namedtuple("_Unsent", ("packet", "size", "inbox"))
 
 
 class NatsMessage:
@@ -55,10 +60,15 @@ class NatsClient(Connection):
     """
 
     error: "NatsError | None" = None
-    _serial = _held_back = 0
-    # Those of its journals, for when JetStream is full. Each is given the stream that
-    # is, or None for the whole account or server, and says if it has freed anything.
-    _reclaimers: "tuple[Callable[[object], Future[bool]], ...]" = ()
+    _serial = _backlog_bytes = 0
+    # What the server said of itself.
+    _server_version = ""
+    _has_jetstream = False
+    # The data of the message being read.
+    _payload = b""
+    # One for each journal, to call when JetStream is full. It is given the full stream's
+    # name, or None for the whole account or server, and says if it has freed anything.
+    _reclaimers: "tuple[Callable[[str | None], Future[bool]], ...]" = ()
 
     def __init__(
         self,
@@ -78,13 +88,15 @@ class NatsClient(Connection):
             raise ValueError("NatsClient needs a server, and limits of 2048 or more")
         addresses = []
         for url in [servers] if isinstance(servers, str) else servers:
-            parts = parse_url(url, ("nats", 4222), ("tls", 4222))
-            addresses.append(parts[:2])
-            tls = tls or parts[2]
-            if parts[4] is not None:
-                user, password = user or parts[3], password or parts[4]
+            host, port, is_secure, url_user, url_password = parse_url(
+                url, ("nats", 4222), ("tls", 4222)
+            )
+            addresses.append((host, port))
+            tls = tls or is_secure
+            if url_password is not None:
+                user, password = user or url_user, password or url_password
             else:
-                token = token or parts[3]
+                token = token or url_user
         login = token, user, password, name
         for value in login:
             if not isinstance(value or "", str):
@@ -92,16 +104,14 @@ class NatsClient(Connection):
         self._hello = (_HELLO % tuple(map(json.dumps, login))).encode()
         self.dropped: dict[str, int] = {}
         self._max_in = self._max_out = max_message_bytes
-        self._room = buffer_bytes
-        self._info: dict[str, Any] = {}
+        self._buffer_bytes = buffer_bytes
         self._on_connect: list[Callable[[], object]] = []
         self._inbox = "_INBOX.%s." % hexlify(system.toolbox.random_bytes(9)).decode()
         # By number: the line that subscribes, and the handler.
-        self._subscriptions: dict[int, tuple[bytes, Any]] = {}
+        self._subscriptions: dict[int, tuple[bytes, Callable[[Any], object]]] = {}
         # By the subject of the reply: the future, and the alarm of its timeout.
-        self._requests: dict[str, tuple[Future[NatsMessage], Any]] = {}
-        # What waits for a connection: the bytes, the payload's size, a request's key.
-        self._backlog: list[tuple[bytes, int, str | None]] = []
+        self._requests: dict[str, tuple[Future[NatsMessage], Alarm]] = {}
+        self._backlog: list[_Unsent] = []
         super().__init__(system, "NATS", addresses, tls, ping_ms)
         self.subscribe(self._inbox + "*", self._take_reply)
 
@@ -130,14 +140,14 @@ class NatsClient(Connection):
         """The first reply. The request is sent once, and never after its timeout."""
         check_ms("timeout_ms", timeout_ms, 1)
         self._serial += 1
-        key = self._inbox + str(self._serial)
+        inbox = self._inbox + str(self._serial)
         try:
-            self._send(subject, data, headers, key, key)
+            self._send(subject, data, headers, inbox, inbox)
         except NatsError as error:
             return failed(error)
         future: Future[NatsMessage] = Future()
-        alarm = self.system.scheduler.after(timeout_ms, self._expire, key)
-        self._requests[key] = future, alarm
+        alarm = self.system.scheduler.after(timeout_ms, self._expire, inbox)
+        self._requests[inbox] = future, alarm
         return future
 
     def subscribe(
@@ -165,7 +175,7 @@ class NatsClient(Connection):
             self.write(b"UNSUB %d\r\n" % number)
 
     def close(self) -> None:
-        """For good. The system's shutdown does this too."""
+        """Disconnect, and never reconnect. The system's shutdown does this too."""
         try:
             if self.connected and self.system.is_finished:
                 self._linger()
@@ -200,7 +210,7 @@ class NatsClient(Connection):
         data: bytes,
         headers: "Headers",
         reply: "str | None",
-        key: "str | None",
+        inbox: "str | None",
     ) -> None:
         if not isinstance(data, (bytes, bytearray)):
             raise TypeError("a message is bytes, not %s" % type(data).__name__)
@@ -215,28 +225,29 @@ class NatsClient(Connection):
             block = text.encode() + b"\r\n"
             line = "H%s %d" % (line, len(block))
         size = len(block) + len(data)
-        waiting = self.unsent_bytes + self._held_back
+        waiting = self.unsent_bytes + self._backlog_bytes
         if size > self._max_out:
             raise MessageTooLarge("%d bytes are over %d" % (size, self._max_out))
         if self.is_closed:
             raise NatsError("the client is closed")
         # One message may be larger than the buffer, if it is alone there.
-        full = waiting and waiting + len(line) + size > self._room
-        if full or key and len(self._requests) >= _MAX_REQUESTS:
-            raise self._excuse("too much is waiting to be sent")
+        full = waiting and waiting + len(line) + size > self._buffer_bytes
+        if full or inbox and len(self._requests) >= _MAX_REQUESTS:
+            raise self._why_unavailable("too much is waiting to be sent")
         packet = ("%s %d\r\n" % (line, size)).encode() + block + data + b"\r\n"
         if self.connected:
             self.write(packet)
         else:
-            self._backlog.append((packet, size, key))
-            self._held_back += len(packet)
+            self._backlog.append(_Unsent(packet, size, inbox))
+            self._backlog_bytes += len(packet)
 
     def converse(self) -> "Conversation":
         line = yield 0
         if not line.startswith(b"INFO {"):
             raise OSError("this is not a NATS server")
         info = json.loads(line[5:])
-        self._info = {"version": info["version"], "jetstream": info.get("jetstream")}
+        self._server_version = info["version"]
+        self._has_jetstream = bool(info.get("jetstream"))
         self._max_out = min(self._max_in, info["max_payload"])
         if self.tls:
             if not (info.get("tls_required") or info.get("tls_available")):
@@ -244,7 +255,7 @@ class NatsClient(Connection):
             self.start_tls()
         elif info.get("tls_required"):
             raise OSError("the server needs TLS: use tls://")
-        info = None
+        info = None  # It is large, and this generator lasts as long as the connection.
         self.write(self._hello)
         while True:
             line = yield 0
@@ -252,64 +263,71 @@ class NatsClient(Connection):
             verb = words[0]
             if verb == b"MSG" or verb == b"HMSG":
                 size = int(words.pop())
-                skip = int(words.pop()) if verb == b"HMSG" else 0
+                header_size = int(words.pop()) if verb == b"HMSG" else 0
                 if size > self._max_in:
                     self._count("too large")
                     text = "a reply of %d bytes is over max_message_bytes" % size
+                    # Through repr, since the subject may not be UTF-8.
                     self._settle(repr(words[1])[2:-1], MessageTooLarge(text))
                     yield -size - 2
                     continue
-                block = (yield skip) if skip else b""
-                # Not in a variable, since MicroPython keeps what was once an argument.
-                words[0] = (yield size - skip) if size > skip else b""
+                block = (yield header_size) if header_size else b""
+                # Not a variable or argument, which MicroPython's generator would keep.
+                self._payload = (
+                    (yield size - header_size) if size > header_size else b""
+                )
                 yield -2
                 self._deliver(words, block)
-                words[0] = b""
             elif verb == b"PING":
                 self.write(b"PONG\r\n")
             elif verb == b"PONG" and not self.connected:
-                self._begin()
+                self._on_accepted()
             elif verb == b"-ERR":
                 text = repr(line[5:200].strip(b"'"))[1:]
                 if "Permissions" in text or "Subject" in text or "Subscr" in text:
                     self._count("refused", text)  # After these the server goes on.
+                # "Authorization" or "Authentication", in either case.
                 elif "uth" in text and "Timeout" not in text:
                     raise NatsAuthError("the server refuses the credentials: " + text)
                 else:
                     raise OSError("the server says " + text)
 
-    def _begin(self) -> None:
+    def _on_accepted(self) -> None:
         self.mark_established()
         self.error = None
         for line, _ in self._subscriptions.values():
             self.write(line)
-        backlog, self._backlog, self._held_back = self._backlog, [], 0
-        for packet, size, key in backlog:
+        backlog, self._backlog, self._backlog_bytes = self._backlog, [], 0
+        for packet, size, inbox in backlog:
             if size <= self._max_out:
                 self.write(packet)
             else:
                 self._count("too large")
-                self._settle(key, MessageTooLarge("it is over the server's limit"))
+                self._settle(inbox, MessageTooLarge("it is over the server's limit"))
         for call in self._on_connect:
             call()
 
     def _deliver(self, words: "list[bytes]", block: bytes) -> None:
-        entry = self._subscriptions.get(int(words[2].decode()))
+        """`words` are "MSG", the subject, the subscription and perhaps a reply subject."""
+        data, self._payload = self._payload, b""
+        _, subject, number = words[:3]
+        _, handler = self._subscriptions.get(int(number.decode()), (b"", None))
         try:
             headers = {}
             if block:
                 lines = block.decode().split("\r\n")
-                if lines[0][9:]:
-                    headers["Status"] = lines[0][9:12]
+                status = lines[0][9:12]  # After "NATS/1.0 ".
+                if status:
+                    headers["Status"] = status
                 for line in lines[1:-2]:
                     name, value = line.split(":", 1)
                     headers[name] = value.strip()
-            reply = words[3].decode() if len(words) > 3 else None
-            message = NatsMessage(words[1].decode(), words[0], reply, headers)
+            reply = words[-1].decode() if len(words) > 3 else None
+            message = NatsMessage(subject.decode(), data, reply, headers)
         except ValueError:
             return self._count("unreadable")
         try:
-            if entry and entry[1](message) is False:
+            if handler and handler(message) is False:
                 self._count("not taken")
         except Exception as error:
             self._count("handler failed", repr(error))
@@ -319,23 +337,24 @@ class NatsClient(Connection):
         outcome = NoResponders("nobody listens there") if nobody else message
         self._settle(message.subject, outcome)
 
-    def _settle(self, key: "Any", outcome: "Any") -> None:
-        if key in self._requests:
-            future, alarm = self._requests.pop(key)
+    def _settle(self, inbox: "Any", outcome: "Any") -> None:
+        if inbox in self._requests:
+            future, alarm = self._requests.pop(inbox)
             self.system.scheduler.cancel(alarm)
             if isinstance(outcome, Exception):
                 future.set_exception(outcome)
             else:
                 future.set_result(outcome)
 
-    def _expire(self, key: str) -> None:
-        for at, entry in enumerate(self._backlog):
-            if entry[2] == key:
-                self._held_back -= len(self._backlog.pop(at)[0])
+    def _expire(self, inbox: str) -> None:
+        for at, unsent in enumerate(self._backlog):
+            if unsent.inbox == inbox:
+                self._backlog_bytes -= len(self._backlog.pop(at).packet)
                 break
-        self._settle(key, self._excuse("no reply came in time"))
+        self._settle(inbox, self._why_unavailable("no reply came in time"))
 
-    def _excuse(self, otherwise: str) -> NatsError:
+    def _why_unavailable(self, otherwise: str) -> NatsError:
+        """Why there is no connection or, if there is one, `otherwise`."""
         # A copy, since an error's traceback grows each time it is raised.
         error = self.error or NatsUnavailable(otherwise)
         return type(error)(*error.args)
@@ -351,12 +370,19 @@ class NatsClient(Connection):
         if self.is_closed:
             self._backlog = []
         sent: Any = dict(self._requests)
-        for entry in self._backlog:
-            sent.pop(entry[2], None)
-        for key in sent:
-            self._settle(key, self._excuse(""))
+        for unsent in self._backlog:
+            sent.pop(unsent.inbox, None)
+        for inbox in sent:
+            self._settle(inbox, self._why_unavailable(""))
+
+    def _pause(self, ms: int) -> "Future[None]":
+        """A future that completes after `ms`, unless its holder completes it sooner."""
+        over: Future[None] = Future()
+        self.system.scheduler.after(ms, over.set_result, None)
+        return over
 
     def _count(self, reason: str, detail: str = "") -> None:
+        """Count a dropped message."""
         count = self.dropped[reason] = self.dropped.get(reason, 0) + 1
         if str(count).strip("0") == "1":  # The 1st, 10th, 100th time.
             text = "dropped a NATS message (%d so far): %s %s" % (count, reason, detail)

@@ -1,91 +1,121 @@
-"""A client's side: it knows one member, which passes its requests on."""
+"""A client's session. It knows one member, its gateway, which passes requests on."""
 
-from perdure.cluster.identity_lookup import STATUS_KIND, KindRegistry
-from perdure.cluster.member_list import Member
 from perdure.nats.errors import JetStreamError, NoResponders
-from perdure.nats.namesakes import NameCheck
-from perdure.nats.provider import Session
+from perdure.nats.session import Session
+from perdure.remote.frames import ID_BYTES, MIN_FRAME, OFFER, PROBE, unpack_header
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perdure.cluster.identity_lookup import Key
+    from perdure.cluster.membership import Member
     from perdure.future import Future
-    from perdure.nats.provider import NatsProvider, Steps
+    from perdure.nats.client import NatsMessage
+    from perdure.nats.jetstream import Steps
+    from perdure.nats.provider import NatsProvider
 
 const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _ANSWER_MS = const(1000)
 _LONGEST_PAUSE_MS = const(4000)
+_MAX_OUTRANKED = const(16)
 
 
-class Gateway(Session):
-    _is_seeking = False
+class GatewaySession(Session):
+    """It also finds out whether another node has this client's name, and leaves if so.
+
+    Two nodes at one address would break each other's links as fast as they can make
+    them. So a client probes its own address, where any other node answers with an offer.
+    """
+
+    _is_searching = False
 
     def __init__(self, provider: "NatsProvider") -> None:
         super().__init__(provider)
-        core = self.core
-        config = core.config
-        homed = {k: config.kinds[k] for k in config.kinds if k in config.homes}
-        name = config.member_name
-        if homed and name:
-            id = "%s#%08x" % (name, core.token)
-            core.member = Member(name, id, core.remote.address, sorted(homed))
-            core.kind_registry = KindRegistry(homed)
-            core.placement.kinds = core.kind_registry.kinds
-        # Each retry is reported to the cache.
-        cache: Any = self.router.cache
-        cache.remove = self._doubt
-        self._name_check = NameCheck(self)
-        self._seek_soon()
+        # An offer has to quote it, so that an old one does not count.
+        self._probe_token = self.core.system.toolbox.random_bytes(ID_BYTES)
+        # The boot ids of clients with this name that have probed too, and will leave.
+        self._outranked: list[bytes] = []
+        # Both the frames from this address to itself, and a member's "joined".
+        own = provider._transport._own_subject("*")
+        self._subscription = self.client.subscribe(own, self._check_name_conflict)
+        # Bound once: on MicroPython, two bindings of a method can be unequal.
+        self._on_connect = self._probe_own_address
+        self.client._on_connect.append(self._on_connect)
+        self._probe_own_address()  # Nothing is sent unless there is a connection.
+        provider._router.gateway_session = self
+        self.find_gateway()
 
     def stop(self, graceful: bool) -> "Future[Any] | None":
-        self._name_check.stop()
+        self.provider._router.gateway_session = None
+        self.client.unsubscribe(self._subscription)
+        if self._on_connect in self.client._on_connect:
+            self.client._on_connect.remove(self._on_connect)
         return super().stop(graceful)
 
-    def _doubt(self, key: "Key", owner: "str | None") -> None:
-        if key[0] != STATUS_KIND and key[0] not in self.core.config.homes:
-            if owner in self.core.member_list.members:
-                self._seek_soon()
+    def find_gateway(self) -> None:
+        """Called at the start, and when a request through the gateway is retried."""
+        if not self._is_searching:
+            self.spawn(self._search)
+            self._is_searching = True
 
-    def _seek_soon(self) -> None:
-        if not self._is_seeking:
-            self._is_seeking = True
-            self.spawn(self._seek)
-
-    def _turn_to(self, member: Member) -> None:
-        if self.core.joined:
-            # Not as a change of members: the last one may be well, and about to reply.
-            self.core.member_list.members = {member.name: member}
-            self.router.cache.entries.clear()
-        else:
-            self.report([member])
-
-    def _seek(self) -> "Steps":
+    def _search(self) -> "Steps[None]":
         """The server gives the question to any one member, which spreads the clients."""
         pause_ms = 25
         while self.running:
             try:
                 subject = self.subject("gateway")
                 answer = yield from self.client.request(subject, b"", None, _ANSWER_MS)
-                member = self.read(answer.data)
+                member = self.unpack_lease(answer.data)
                 if member is None:
                     raise ValueError("a member answered that has another cluster key")
                 if self.running:
-                    self._turn_to(member)
-                    self.note(None)
+                    self._use_gateway(member)
+                    self.report_trouble(None)
                     self.joined.set_result(None)
                 break
             except NoResponders:
                 name = self.core.config.cluster_name
-                if self.client._info["jetstream"]:
-                    self.note(NoResponders("no member of %r is connected" % name))
-                else:
-                    self.note(JetStreamError("JetStream is off, so there is no member"))
+                self.report_trouble(
+                    NoResponders("no member of %r is connected" % name)
+                    if self.client._has_jetstream
+                    else JetStreamError("JetStream is off, so there is no member")
+                )
             except Exception as error:
-                self.note(error)
+                self.report_trouble(error)
             pause_ms = min(2 * pause_ms, _LONGEST_PAUSE_MS)
-            # Unevenly, lest all clients come back at the same moment.
-            chance = self.core.system.toolbox.random_bytes(1)[0]
-            yield self.pause(pause_ms * (256 + chance) // 512)
-        self._is_seeking = False
+            # With jitter, so that the clients do not all come back at the same moment.
+            (jitter,) = self.core.system.toolbox.random_bytes(1)
+            yield self.pause(pause_ms * (256 + jitter) // 512)
+        self._is_searching = False
+
+    def _use_gateway(self, member: "Member") -> None:
+        if self.core.joined:
+            # Not as a change of topology: the last gateway may be about to reply.
+            self.core.member_list.members = {member.name: member}
+            self.core.pid_cache.clear()
+        else:
+            self.report_members([member])
+
+    def _probe_own_address(self) -> None:
+        remote = self.core.remote
+        remote.send_frame(remote.address, PROBE, self._probe_token)
+
+    def _check_name_conflict(self, message: "NatsMessage") -> None:
+        core, transport, frame = self.core, self.provider._transport, message.data
+        remote = core.remote
+        if message.subject == transport._own_subject("joined"):
+            return self._probe_own_address()
+        if len(frame) < MIN_FRAME or not remote.signer.is_genuine(frame):
+            return  # Remoting gets it too, and counts it.
+        header = unpack_header(frame)
+        if header.boot_id == remote.boot_id or header.boot_id in self._outranked:
+            return
+        if header.kind == PROBE and header.boot_id < remote.boot_id:
+            self._outranked = [header.boot_id] + self._outranked[: _MAX_OUTRANKED - 1]
+        elif header.kind == OFFER and header.receiver_token == self._probe_token:
+            name = core.config.member_name or remote.address
+            why = "another node has the name %r" % name
+            transport.close()
+            if not self.fail_start(why):
+                core.log("leaves, as " + why)
+                core.system.call_soon(core.shutdown, False)  # With the whole stack.

@@ -1,12 +1,13 @@
 """Remoting's frames as NATS messages; see docs/fleet-format.md."""
 
-import sys
 from binascii import hexlify
 from hashlib import sha256
 
 from perdure.actor.cell import Queue, is_valid_name
 from perdure.nats.jetstream import token, untoken
+from perdure.remote.frames import MAX_FRAME
 from perdure.remote.transport import Transport
+from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
     from perdure.nats.client import NatsClient, NatsMessage
 
 # Frames that have been read and not yet taken. The peer sends a dropped one again.
-_MAX_WAITING_BYTES = 6144 if sys.implementation.name == "micropython" else 1 << 20
+_MAX_WAITING_BYTES = 6144 if MICROPYTHON else 1 << 20
+_ENTRY_BYTES = 64  # What a waiting frame takes beside its own bytes.
 
 
 class NatsTransport(Transport):
@@ -24,8 +26,8 @@ class NatsTransport(Transport):
 
     # TCP loses a frame only with its connection.
     resend_ms = 400
-    # For the cluster. It is given an address at which the server has nobody.
-    _on_absent: "Callable[[str], object] | None" = None
+    # Called with an address for which the server has no subscriber.
+    _on_no_responders: "Callable[[str], object] | None" = None
     _subscription = _waiting_bytes = 0
 
     def __init__(
@@ -63,33 +65,34 @@ class NatsTransport(Transport):
         # Remoting repeats what is unanswered, so nothing is kept for a reconnection.
         if self._subscription and self._client.connected:
             prefix, own, peer = self._prefix, self._token, token(address)
-            back = prefix + own + "." + peer
-            self._client.publish(prefix + peer + "." + own, frame, None, back)
+            reply = prefix + own + "." + peer
+            self._client.publish(prefix + peer + "." + own, frame, None, reply)
 
     def receive(self) -> "tuple[bytes, str] | None":
         waiting = self._waiting
         while waiting:
-            arrival = waiting[0]
+            arrival = frame, address = waiting[0]
             del waiting[0]
-            self._waiting_bytes -= len(arrival[0]) + 64
-            if arrival[0]:
+            self._waiting_bytes -= len(frame) + _ENTRY_BYTES
+            if frame:
                 return arrival
-            # The server's own answer, when nobody subscribes to a frame's subject.
-            if self._on_absent:
-                self._on_absent(arrival[1])
+            # An empty one is the server's answer to a frame that nobody subscribes to.
+            if self._on_no_responders:
+                self._on_no_responders(address)
         return None
 
     def _own_subject(self, word: str) -> str:
+        """The subject of "frames" or "joined" from this address to itself."""
         return "%s.v1.%s.%s.%s" % (self._namespace, word, self._token, self._token)
 
     def _arrived(self, message: "NatsMessage") -> None:
         data, subject = message.data, message.subject
         address = untoken(subject[subject.rfind(".") + 1 :])
-        fits = len(data) <= 1200 if data else "Status" in message.headers
+        fits = len(data) <= MAX_FRAME if data else "Status" in message.headers
         if not address or not fits:
             self._client._count("foreign frame")
         elif self._waiting_bytes >= _MAX_WAITING_BYTES:
             self._client._count("too many frames")
         else:
-            self._waiting_bytes += len(data) + 64
+            self._waiting_bytes += len(data) + _ENTRY_BYTES
             self._waiting.append((data, address))

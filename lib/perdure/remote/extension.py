@@ -218,21 +218,3 @@ class RemoteExtension(Node):
         if sender:
             # Frames are not encrypted, and an error's text may quote a secret.
             self._ref_table().bounce(sender, self.system.toolbox.redact(why))
-
-    # SHIM: all that follows, until the cluster has switched.
-    _join, _drop, _boot_at = Node.join, Node.drop, Node.is_connected
-    _send, _encode, _decode = send, encode, decode
-    _on_datagram: "Any" = None
-
-    def _send_datagram(self, address: str, data: bytes) -> None:
-        self.send_datagram(address, data)
-
-    def _without_secrets(self, text: str) -> str:
-        return self.system.toolbox.redact(text)
-
-    def _serve(self, name: str, receive: "Any") -> None:
-        self.on_datagram = lambda d, a: self._on_datagram and self._on_datagram(
-            d, a, b""
-        )
-        self._links = self.links
-        self.serve(name, lambda m, a: receive(m, None, a), lambda m: self._on_unsent(m))

@@ -56,7 +56,6 @@ class Link:
     fragments: "tuple[bytes, ...]" = ()
     to_come = expected = 0
     owes_ack = False
-    theirs = b""  # SHIM
 
     def __init__(self, node: "Node", address: str, token: bytes) -> None:
         self.node = node
@@ -226,7 +225,6 @@ class Link:
             self.node.free_bytes += sum(map(len, self.fragments)) + self.to_come
             self.fragments = ()
         self.peer_boot_id, self.peer_token = b"", NO_TOKEN
-        self.theirs = b""  # SHIM
         self.highest_counter = self._seen = self.sequence = self.expected = 0
         self.owes_ack = False
 

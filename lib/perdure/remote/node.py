@@ -356,7 +356,6 @@ class Node(Source):
             return quoted != NO_TOKEN and self._count("stale", address)
         link.peer_token = header.sender_token
         link.peer_boot_id = header.boot_id
-        link.theirs = header.boot_id  # SHIM
         if link.held_datagram:
             link.send_datagram(link.held_datagram)
             link.hold_datagram(b"")

@@ -69,7 +69,7 @@ class Member:
     def stored(self, store):
         """How many messages the store's stream holds."""
         stream = store._stream
-        return self.wait(stream.run(stream.api("STREAM.INFO")))["state"]["messages"]
+        return self.wait(store._run(stream.api("STREAM.INFO")))["state"]["messages"]
 
 
 class Tally(PersistentActor):

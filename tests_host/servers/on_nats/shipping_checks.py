@@ -91,7 +91,7 @@ def test_a_server_that_lost_its_stream_gets_what_the_board_still_has():
         board.count(range(3))
         board.shipped(3)
         stream = board.journal._stream
-        board.wait(stream.run(stream.api("STREAM.DELETE")))
+        board.wait(board.journal._run(stream.api("STREAM.DELETE")))
         board.count([3])
         assert board.shipped(4) == [0, 1, 2, 3]
 
@@ -114,9 +114,9 @@ def test_an_event_that_the_server_refuses_stops_the_outbox_and_costs_none():
         stream = board.journal._stream
 
         def limit_messages(size):
-            config = board.wait(stream.run(stream.api("STREAM.INFO")))["config"]
+            config = board.wait(board.journal._run(stream.api("STREAM.INFO")))["config"]
             config["max_msg_size"] = size
-            board.wait(stream.run(stream.api("STREAM.UPDATE", config)))
+            board.wait(board.journal._run(stream.api("STREAM.UPDATE", config)))
 
         limit_messages(500)
         board.count(["x" * 1500, 2])

@@ -57,7 +57,7 @@ def test_the_old_owner_cannot_write_between_recovery_and_the_first_write():
 def test_a_claim_stops_a_writer_that_wins_every_race():
     with Member() as old, Member(old.namespace) as new:
         old.wait(old.journal.claim_writer("p", "old"))
-        add, written = new.journal._stream.add, []
+        add, written = new.journal._append, []
 
         def add_too_late(*arguments):
             number = len(written) + 1
@@ -68,7 +68,7 @@ def test_a_claim_stops_a_writer_that_wins_every_race():
                 pass
             return add(*arguments)
 
-        new.journal._stream.add = add_too_late
+        new.journal._append = add_too_late
         new.wait(new.journal.claim_writer("p", "new"))
         assert new.payloads() == written == ["e1", "e2"]
         new.wait(new.journal.write_messages(events(3, writer="new")))
@@ -240,7 +240,7 @@ def test_a_strangers_messages_are_counted_and_passed_over():
         def intrude():
             for store in m.journal, m.snapshots:
                 for data in b"", b"PDJ", b'{"hello": "there"}' * 9:
-                    m.wait(m.client.request(store._stream.subject("p"), data))
+                    m.wait(m.client.request(store._subject("p"), data))
 
         for number in 1, 2:
             m.wait(m.journal.write_messages(events(number)))
@@ -260,7 +260,7 @@ def test_a_strangers_messages_are_counted_and_passed_over():
 def test_a_newer_format_is_refused_by_name():
     with Member() as m:
         m.wait(m.journal.write_messages(events(1)))
-        m.wait(m.client.request(m.journal._stream.subject("p"), b"PDJ\x02" + bytes(60)))
+        m.wait(m.client.request(m.journal._subject("p"), b"PDJ\x02" + bytes(60)))
         with raises(JournalError, "format 2, which needs a newer Perdure"):
             m.payloads()
 
@@ -269,7 +269,7 @@ def test_an_event_that_the_server_lost_fails_the_replay():
     with Member() as m:
         for number in 1, 2, 3:
             m.wait(m.journal.write_messages(events(number)))
-        m.wait(m.journal._stream.run(m.journal._stream.remove(2)))
+        m.wait(m.journal._run(m.journal._stream.remove(2)))
         with raises(JournalError, "the server has lost 2 of 'p'"):
             m.payloads()
 

@@ -15,12 +15,11 @@ _INTERNAL = tuple(f"perdure/{name}.py" for name in """
     actor/scheduler actor/shortage cluster/placement cluster/requests flash/blocks
     flash/compaction flash/events flash/index flash/log flash/mount
     flash/requests flash/settling persistence/claims
-    persistence/recovery persistence/store_actor remote/link remote/refs remote/watch
+    persistence/recovery persistence/store_actor remote/link remote/refs
     """.split())
 # A name that is used here may be a driver's, a socket's or a file's.
 _OUTWARD = tuple(
-    f"perdure/{name}"
-    for name in "_ device/ flash/regions/ remote/names remote/u toolbox".split()
+    f"perdure/{name}" for name in "_ device/ flash/regions/ remote/u toolbox".split()
 )
 # Of what is not the library's, the other modules handle only these.
 _BUILT_IN = (

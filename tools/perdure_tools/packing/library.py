@@ -24,7 +24,7 @@ _JOINED = {
     "perdure.nats": "client jetstream",
     "perdure.nats.journal": "snapshots",
     "perdure.nats.provider": "transport",
-    "perdure.nats.roster": "lock",
+    "perdure.nats.membership": "lock",
 }
 # A package that has no names of its own, and whose modules count as its parent's.
 HOLLOW = "perdure.actor"

@@ -1,1 +1,0 @@
-from perdure.remote.transport import RemoteError as RemoteError  # SHIM
