@@ -130,7 +130,7 @@ def test_a_late_refusal_does_not_pass_for_one_of_the_next_attempt():
     fleet.run_for(30)
     cell._slots = 10
     fleet.run_for(200)
-    core.receive(refusal, "a")
+    core.receive(list(refusal), "a")
     assert fleet.wait(future) == "late"
     assert fleet.seen.count(("a", ("after", 1000))) == 1
 

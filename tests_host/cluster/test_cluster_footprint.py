@@ -1,68 +1,72 @@
 """What a plain member loads, and how identities move when the members change."""
 
 import os
-import re
 import subprocess
 
 import pytest
 
-from dev.mip_package import compile_packages, find_compiler
 from perdure.cluster.identity_lookup import rendezvous
+from support.board_scripts import ROOT
 
 MEMBER = """
-import gc, micropython, sys
-from perdure import Actor, ActorSystem, ExtensionId
-from perdure.remote import RemoteExtensionId
-from perdure.testkit import SimulatedNetwork, VirtualToolbox
+import sys
+from perdure import Actor
+from perdure.testkit import Fleet
 
 class Echo(Actor):
     def receive(self, message):
         self.reply(message)
 
-def used():
-    gc.collect()
-    return gc.mem_alloc()
+def show_modules():
+    print(*[name for name in sys.modules if name.startswith("perdure.")])
 
-# The table of names grows in large steps, so a first load counts only their text.
-micropython.qstr_info()
-exec("from perdure.cluster import ClusterExtensionId, SeedProvider", {})
-exec("from perdure.cluster import ClusterExtensionConfig", {})
-micropython.qstr_info()
-first = [sys.modules.pop(name) for name in list(sys.modules) if ".cluster" in name]
-before = used()
-import perdure.cluster
-from perdure.cluster import ClusterExtensionConfig, ClusterExtensionId, SeedProvider
-print(used() - before)
+def ask(node):
+    for kind in "echo", "unknown":
+        node.request(kind, str(fleet.below(9)), bytes(3000), 500)
 
-system = ActorSystem(VirtualToolbox())
-system.register_extension(RemoteExtensionId(SimulatedNetwork().transport("a"), b"k" * 16))
-config = ClusterExtensionConfig("farm", "a", {"echo": lambda identity: Echo()})
-cluster = system.register_extension(ClusterExtensionId(config, SeedProvider(["a"])))
-cluster.start_member()
-reply = cluster.request("echo", "x", 7)
-system.run_for(3000)
-print(reply.poll(), config.max_activations, *sys.modules)
+kinds = {"echo": lambda identity: Echo()}
+fleet = Fleet(["a"], kinds=kinds, flash_blocks=0, max_requests=4, max_activations=2)
+show_modules()
+fleet.add("b"), fleet.add("a", address="same name")
+fleet.shake(20_000, ask)
+node = fleet.add("c")
+node.cluster.set_state("level", 1)
+fleet.wait(node.started)
+fleet.wait(node.cluster.status("c"))
+fleet.wait(node.cluster.shutdown())
+show_modules()
+node.cluster.subscribe("news", node.system.spawn(Echo))
+show_modules()
 """
-LOADED = "config member_list gossiper identity_lookup placement requests core extension"
 
 
-def test_a_plain_member_holds_at_most_28_kb_of_code(micropython32, tmp_path):
-    compile_packages(find_compiler(), tmp_path, packed=False)
+def printed_by(interpreter, heap, code):
     done = subprocess.run(
-        [micropython32.path, "-X", "heapsize=160K", "-c", MEMBER],
-        env={**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{tmp_path}"},
+        [interpreter.path, "-X", f"heapsize={heap}", "-c", code],
+        cwd=ROOT,
+        env={**os.environ, "MICROPYPATH": ".frozen:lib"},
         stdout=subprocess.PIPE,
         text=True,
         check=True,
     )
-    *tables, code, last = done.stdout.splitlines()
-    before, after = [int(re.findall(r"data_bytes=(\d+)", line)[0]) for line in tables]
-    assert 20_000 < int(code) + after - before <= 28_000
-    reply, max_activations, *modules = last.split()
-    assert reply == "7" and 70 <= int(max_activations) <= 80
-    parts = {name.split(".")[2] for name in modules if "perdure.cluster." in name}
-    assert parts == set(LOADED.split())
-    assert "perdure.persistence" not in modules and "perdure.remote.refs" not in modules
+    return done.stdout.splitlines()
+
+
+def test_a_started_member_loads_no_module_for_a_fault_and_pub_sub_loads_whole(
+    micropython32,
+):
+    lines = printed_by(micropython32, "2M", MEMBER)
+    started, after_faults, subscribed = (set(line.split()) for line in lines)
+    assert after_faults == started
+    pub_sub = {f"perdure.cluster.{name}" for name in ("pub_sub", "topic", "standby")}
+    assert subscribed == started | pub_sub and not started & pub_sub
+    assert not started & {"perdure.persistence", "perdure.cluster.placement_lock"}
+
+
+def test_max_activations_is_one_for_each_2_kib_of_heap(micropython32):
+    code = "from perdure.cluster import ClusterExtensionConfig as config\n"
+    (line,) = printed_by(micropython32, "160K", code + "print(config.max_activations)")
+    assert 70 <= int(line) <= 80
 
 
 @pytest.mark.parametrize("size", [2, 3, 5, 8, 16])

@@ -292,12 +292,23 @@ class ClusterCore:
         if not self.mode:
             return
         blocked, before = self.blocked_members(), self.member_list.members
-        change = self.member_list.update(
-            [member for member in topology.members if member.id not in blocked]
-        )
-        if change is None:
-            return
-        joined, left = change
+        members = [member for member in topology.members if member.id not in blocked]
+        try:
+            change = self.member_list.update(members)
+            if change:
+                self._apply_change(before, blocked, *change)
+        except MemoryError:
+            # So that the same view counts as a change when it is reported again.
+            self.member_list.members, self.member_list.topology_hash = before, None
+            raise
+
+    def _apply_change(
+        self,
+        before: "dict[str, Member]",
+        blocked: "list[str]",
+        joined: "list[str]",
+        left: "list[str]",
+    ) -> None:
         if joined:
             self.pid_cache.clear()  # A newcomer takes identities from every member.
         for name in sorted(before):
@@ -373,15 +384,16 @@ class ClusterCore:
             self.placement.accept(message, address)
         elif type(message) is Delivery:
             # As a signal, since the frame's arrival has used half of the stack.
-            self.system.call_soon(
-                lambda _: self.topics().deliver(message, address), None
-            )
+            self.system.call_soon(self._deliver, (message, address))
         elif message.origin != self.token:
             pass  # It answers whoever had this address before.
         elif type(message) is Reply:
             self.requests.on_reply(message, address)
         else:
             self.requests.on_refusal(message.number, message.outcome, message.reason)
+
+    def _deliver(self, arrival: "tuple[Delivery, str | None]") -> None:
+        self.topics().deliver(*arrival)
 
     def on_unsent(self, message: "Message | None") -> None:
         """`message` never left this node. A request is refused in its owner's place."""

@@ -50,7 +50,7 @@ class LockedPlacement(Placement):
     def deliver(
         self, key: "Key", message: object, caller: "Caller", flags: int
     ) -> None:
-        claims, config, system = self.claims, self.core.config, self.core.system
+        claims, config = self.claims, self.core.config
         if not self._needs_lock(key):
             super().deliver(key, message, caller, flags)
         elif self._is_lease_ending():
@@ -66,13 +66,22 @@ class LockedPlacement(Placement):
         elif len(claims) >= config.max_requests:
             caller.refuse("is waiting for %d placement locks" % len(claims))
         else:
-            claim = self._lock.acquire(*key)
-            claims[key] = [(message, caller, flags)]
-            timeout_ms = config.activation_timeout_ms
+            self._claim(key, [(message, caller, flags)])
+
+    def _claim(self, key: "Key", waiting: "list[tuple[object, Caller, int]]") -> None:
+        system, timeout_ms = self.core.system, self.core.config.activation_timeout_ms
+        claim, alarm = self._lock.acquire(*key), None
+        try:
+            self.claims[key] = waiting
             alarm = system.scheduler.after(timeout_ms, self._give_up, key)
             system.when_done(
                 claim, lambda holder, error: self._on_claimed(key, alarm, holder, error)
             )
+        except MemoryError:
+            # Nothing would ever end this claim, so the next request makes another.
+            self.claims.pop(key, None)
+            system.scheduler.cancel(alarm)
+            raise
 
     def _give_up(self, key: "Key") -> None:
         waiting, self.claims[key] = self.claims[key], None
@@ -81,7 +90,7 @@ class LockedPlacement(Placement):
             caller.refuse("got no placement lock within %d ms" % timeout_ms)
 
     def _on_claimed(
-        self, key: "Key", alarm: "Alarm", holder: "str | None", error: object
+        self, key: "Key", alarm: "Alarm | None", holder: "str | None", error: object
     ) -> None:
         """It is called again if it runs out of heap."""
         lookup = self.core.identity_lookup

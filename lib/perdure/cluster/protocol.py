@@ -119,27 +119,28 @@ if TYPE_CHECKING:
 
 def to_wire(message: "Any", types: "Any" = _MESSAGES) -> "list[Any]":
     """The list to encode. Fields at the end that are None are left out."""
-    fields = list(message)
+    fields = [types.index(type(message))] if type(message) in types else []
+    fields += message
     while fields[-1] is None:
         fields.pop()
-    if type(message) in types:
-        fields.insert(0, types.index(type(message)))
     return fields
 
 
 def from_wire(
     fields: "list[Any]", types: "Any" = _MESSAGES, sizes: "Any" = _MESSAGE_SIZES
 ) -> "Any":
-    """The message, or None if its type is one of a later release."""
-    number = fields[0]
+    """The message, or None if its type is one of a later release. Uses up `fields`."""
+    number = fields.pop(0)
     if number not in (0, 1, 2, 3):
         return None
-    return parse(types[number], sizes[number], fields, 1)
+    return parse(types[number], sizes[number], fields)
 
 
-def parse(cls: "Any", size: int, fields: "list[Any]", start: int = 0) -> "Any":
-    """A `cls` from the `size` fields at `start`. Those that are left out are None."""
-    fields = fields[start : start + size]
+def parse(cls: "Any", size: int, fields: "list[Any]") -> "Any":
+    """A `cls`, which has `size` fields. Those that are left out are None."""
+    # In place, since a copy for each message would be garbage.
+    while len(fields) > size:
+        fields.pop()
     while len(fields) < size:
         fields.append(None)
     return cls(*fields)

@@ -198,7 +198,11 @@ class PubSubCore:
             keys = [key for (t, key), v in unconfirmed if t == topic and v == verb]
             steps += [(verb, False, part) for part in split_identities(keys) if part]
         self._renewing[topic] = None
-        self._renew_next((topic, steps))
+        try:
+            self._renew_next((topic, steps))
+        except MemoryError:
+            self._renewing.pop(topic, None)
+            raise
 
     def _renew_next(self, renewal: "tuple[str, list[Step]]") -> None:
         """One request at a time, each with what is still true when its turn comes."""

@@ -91,6 +91,7 @@ class Requests:
             raise ValueError("attempts must be 1 or more, not %r" % (attempts,))
         request = PendingRequest()
         request.key, request.flags, request.attempts = key, flags, attempts
+        request.number = 0  # Now, so that `_register` needs no heap to set it.
         request.deadline_ms = core.system.toolbox.now_ms() + timeout_ms
         why = ""
         if not core.mode:

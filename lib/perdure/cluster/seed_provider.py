@@ -65,9 +65,6 @@ class SeedProvider(ClusterProvider):
         core, remote = self.core, self.core.remote
         if not gossiper.is_running:
             return
-        self.is_link_pending = getattr(
-            self, "_link_pending", self.is_link_pending
-        )  # SHIM
         if self.is_link_pending and self.is_link_pending():
             core.system.scheduler.after(_PROBE_MS, self.probe_seeds, join)
             return
