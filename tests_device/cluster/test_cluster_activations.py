@@ -19,7 +19,7 @@ from support.clusters import (
 )
 
 
-def test_28_kind_and_identity_name_one_actor_until_it_stops():
+def test_kind_and_identity_name_one_actor_until_it_stops():
     seen = []
     kinds = {kind: lambda name: Tally(name, seen) for kind in ("tally", "other")}
     fleet = new_fleet(kinds=kinds)
@@ -29,7 +29,7 @@ def test_28_kind_and_identity_name_one_actor_until_it_stops():
     assert ask(fleet, "b", "x", 1) == 1
 
 
-def test_28_any_text_is_an_identity():
+def test_any_text_is_an_identity():
     fleet = new_fleet()
     identities = ["", " ", "a/b", "$1", "*.>", "\n\0", "é水🙂", "x" * 255, "a:b", "#"]
     for total in 1, 2:
@@ -42,7 +42,7 @@ def test_28_any_text_is_an_identity():
         fleet["a"].cluster.request("tally", 2027, 1)
 
 
-def test_29_the_owner_is_the_best_scorer_among_those_that_offer_the_kind():
+def test_the_owner_is_the_best_scorer_among_those_that_offer_the_kind():
     fleet = new_fleet("ab")
     fleet.add("c", kinds={})
     fleet.settle()
@@ -51,20 +51,20 @@ def test_29_the_owner_is_the_best_scorer_among_those_that_offer_the_kind():
     assert fleet["c"].cluster.core.identity_lookup.get(("valve", "x")) is None
 
 
-def test_29_similar_names_share_identities_evenly():
+def test_similar_names_share_identities_evenly():
     names = ["board-%d" % number for number in range(1, 6)]
     owners = [rendezvous("tally", str(number), names) for number in range(2500)]
     assert all([440 <= owners.count(name) <= 560 for name in names])
 
 
-def test_30_concurrent_requests_create_one_instance():
+def test_concurrent_requests_create_one_instance():
     fleet = new_fleet()
     futures = [fleet[name].request("tally", "x", 1) for name in "abcabcabc"]
     assert sorted([fleet.wait(future) for future in futures]) == list(range(1, 10))
     assert [what for _, what in fleet.seen].count("start x") == 1
 
 
-def test_31_an_activation_is_built_from_its_identity_and_starts_first():
+def test_an_activation_is_built_from_its_identity_and_starts_first():
     fleet = new_fleet()
     identity = owned_by("b")
     ask(fleet, "a", identity, 7)
@@ -72,7 +72,7 @@ def test_31_an_activation_is_built_from_its_identity_and_starts_first():
     assert fleet["b"].system.find("/user/virtual/tally:" + identity)
 
 
-def test_31_an_activation_stops_after_its_idle_time():
+def test_an_activation_stops_after_its_idle_time():
     fleet = new_fleet("a", idle_timeout_ms=3000)
     for _ in range(3):
         ask(fleet, "a", "x", 1)
@@ -82,7 +82,7 @@ def test_31_an_activation_stops_after_its_idle_time():
     assert hosts(fleet, "x") == [] and ask(fleet, "a", "x", 1) == 1
 
 
-def test_31_a_timer_or_the_actor_s_own_idle_time_keeps_it_active():
+def test_a_timer_or_the_actor_s_own_idle_time_keeps_it_active():
     class Lasting(Tally):
         idle_timeout_ms = None
 
@@ -94,7 +94,7 @@ def test_31_a_timer_or_the_actor_s_own_idle_time_keeps_it_active():
     assert fleet["a"].activations() == [("lasting", "x")]
 
 
-def test_31_a_full_member_says_so_and_serves_the_actors_that_it_has():
+def test_a_full_member_says_so_and_serves_the_actors_that_it_has():
     fleet = new_fleet("a", max_activations=2)
     ask(fleet, "a", "x", 1), ask(fleet, "a", "y", 1)
     with raises(RequestFailed, "'a' is full: max_activations is 2"):
@@ -121,7 +121,7 @@ def test_an_actor_that_cannot_start_fails_its_requests_with_the_cause():
     assert [node.cluster.virtual_actor_count() for node in fleet.nodes] == [0, 0]
 
 
-def test_32_stopping_is_announced_and_clears_the_cache():
+def test_stopping_is_announced_and_clears_the_cache():
     fleet = new_fleet("a")
     probe = listen(fleet["a"].system, ActivationTerminated)
     ask(fleet, "a", "y", 1), ask(fleet, "a", "x", "stop")
@@ -129,7 +129,7 @@ def test_32_stopping_is_announced_and_clears_the_cache():
     assert list(fleet["a"].cluster.core.pid_cache.entries) == [("tally", "y")]
 
 
-def test_32_a_cache_entry_goes_only_if_it_still_holds_that_pid():
+def test_a_cache_entry_goes_only_if_it_still_holds_that_pid():
     cache, key = PidCache(), ("tally", "x")
     cache.put(key, "b")
     cache.remove(key, "a")
@@ -138,14 +138,14 @@ def test_32_a_cache_entry_goes_only_if_it_still_holds_that_pid():
     assert cache.entries == {}
 
 
-def test_32_a_request_behind_a_stop_reaches_the_next_activation():
+def test_a_request_behind_a_stop_reaches_the_next_activation():
     fleet = new_fleet()
     identity = owned_by("b")
     futures = [fleet["a"].request("tally", identity, each) for each in (5, "stop", 1)]
     assert [fleet.wait(future) for future in futures] == [5, "bye", 1]
 
 
-def test_33_an_actor_that_is_owned_elsewhere_drains_its_mailbox_and_stops():
+def test_an_actor_that_is_owned_elsewhere_drains_its_mailbox_and_stops():
     solo = Solo()
     solo.cluster.start_member()
     moves, stays = owned_by("b", "ab"), owned_by("a", "ab")
@@ -159,7 +159,7 @@ def test_33_an_actor_that_is_owned_elsewhere_drains_its_mailbox_and_stops():
     assert solo.ask(stays, 1) == 2
 
 
-def test_33_state_stays_behind_and_a_leaver_answers_what_it_has_taken():
+def test_state_stays_behind_and_a_leaver_answers_what_it_has_taken():
     fleet = new_fleet()
     identity = owned_by("b")
     futures = [fleet["a"].request("tally", identity, 1) for _ in range(3)]
@@ -171,7 +171,7 @@ def test_33_state_stays_behind_and_a_leaver_answers_what_it_has_taken():
     assert ask(fleet, "a", identity, 1) == 1 and hosts(fleet, identity) != ["b"]
 
 
-def test_34_without_a_lock_each_side_of_a_partition_has_its_own_activation():
+def test_without_a_lock_each_side_of_a_partition_has_its_own_activation():
     fleet = new_fleet()
     identity = owned_by("c")
     assert ask(fleet, "a", identity, 1) == 1
@@ -184,7 +184,7 @@ def test_34_without_a_lock_each_side_of_a_partition_has_its_own_activation():
     assert hosts(fleet, identity) == ["c"] and ask(fleet, "a", identity, 1) == 3
 
 
-def test_55_a_kind_with_a_home_runs_only_there():
+def test_a_kind_with_a_home_runs_only_there():
     fleet = new_fleet(homes={"tally": lambda identity: identity})
     laptop = fleet.add("laptop", client=True, kinds={}, homes={})
     for name in "a", "b", "c", "laptop":
@@ -200,13 +200,13 @@ def test_55_a_kind_with_a_home_runs_only_there():
     assert ask(fleet, "a", "c", "where") == "c"
 
 
-def test_55_a_board_reaches_its_own_homed_actors_before_it_has_joined():
+def test_a_board_reaches_its_own_homed_actors_before_it_has_joined():
     homes = {"tally": lambda identity: identity}
     fleet = new_fleet("a", settle=False, seeds=["gone"], homes=homes)
     assert ask(fleet, "a", "a", 1) == 1 and fleet.now_ms == 0
 
 
-def test_55_a_wrong_home_is_named():
+def test_a_wrong_home_is_named():
     homes = {"tally": lambda identity: {"x": "b"}[identity]}
     fleet = new_fleet("a", homes=homes)
     fleet.add("b", kinds={})

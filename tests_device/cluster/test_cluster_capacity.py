@@ -40,7 +40,7 @@ class Heap:
         config.gc = gc
 
 
-def test_31_the_persistent_actor_that_has_been_idle_longest_makes_way():
+def test_the_persistent_actor_that_has_been_idle_longest_makes_way():
     fleet = ledgers(max_activations=3)
     for identity in "xyzx":
         ask(fleet, "a", identity, "event")
@@ -49,14 +49,14 @@ def test_31_the_persistent_actor_that_has_been_idle_longest_makes_way():
     assert ask(fleet, "a", "y", "more") == 2 and active(fleet) == "wxy"
 
 
-def test_31_a_burst_for_more_actors_than_fit_is_served_in_order_at_the_first_attempt():
+def test_a_burst_for_more_actors_than_fit_is_served_in_order_at_the_first_attempt():
     fleet = ledgers(max_activations=2, request_attempts=1)
     futures = [fleet["a"].request("tally", str(n % 10), n) for n in range(40)]
     assert [fleet.wait(each) for each in futures] == [n // 10 + 1 for n in range(40)]
     fleet.check()
 
 
-def test_31_the_number_of_persistent_actors_follows_the_free_heap():
+def test_the_number_of_persistent_actors_follows_the_free_heap():
     fleet, spare = ledgers(), [30_000]
     with Heap(lambda: spare[0] - 3000 * len(active(fleet))):
         for identity in "abcdefghij":
@@ -67,7 +67,7 @@ def test_31_the_number_of_persistent_actors_follows_the_free_heap():
         assert ask(fleet, "a", "a", "more") == 2 and active(fleet) == "a"
 
 
-def test_31_an_actor_makes_way_only_once_it_has_stored_and_answered():
+def test_an_actor_makes_way_only_once_it_has_stored_and_answered():
     fleet = ledgers(max_activations=1)
     release = fleet.journal.hold("write_messages")
     futures = [fleet["a"].request("tally", identity, "event") for identity in "xy"]
@@ -77,7 +77,7 @@ def test_31_an_actor_makes_way_only_once_it_has_stored_and_answered():
     assert [fleet.wait(future, 10) for future in futures] == [1, 1]
 
 
-def test_31_an_actor_that_would_lose_something_does_not_make_way():
+def test_an_actor_that_would_lose_something_does_not_make_way():
     class Timed(Ledger):
         def pre_start(self):
             self.start_timer(0, None, 60_000)
@@ -107,7 +107,7 @@ def test_31_an_actor_that_would_lose_something_does_not_make_way():
         assert "x" in active(fleet)
 
 
-def test_31_an_actor_that_counts_interrupts_is_never_idle():
+def test_an_actor_that_counts_interrupts_is_never_idle():
     class Wired(Ledger):
         def pre_start(self):
             counters.append(InterruptCounter(self.ref))
@@ -120,7 +120,7 @@ def test_31_an_actor_that_counts_interrupts_is_never_idle():
     assert ask(fleet, "a", "x", None) == [1]
 
 
-def test_31_a_request_for_an_actor_that_is_being_passivated_waits_for_the_next():
+def test_a_request_for_an_actor_that_is_being_passivated_waits_for_the_next():
     fleet = ledgers(request_attempts=1)
     ask(fleet, "a", "x", "first")
     fleet["a"].cluster.core.placement.activations["tally", "x"].drain()

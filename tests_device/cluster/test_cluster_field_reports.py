@@ -1,4 +1,4 @@
-"""Faults that others shipped. Two more are with the tests of locks and persistence."""
+"""Faults reported in other projects; the tests of locks and persistence have two more."""
 
 import errno
 

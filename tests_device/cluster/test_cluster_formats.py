@@ -70,7 +70,7 @@ class Wired(Solo):
         assert sent == [hexlify(raw(text)) for text in texts], sent
 
 
-def test_29_owners_are_frozen():
+def test_the_rendezvous_hash_gives_the_same_owners_as_every_release():
     names = ["board-%d" % number for number in range(1, 6)]
     for kind, identity, owner in OWNERS:
         assert rendezvous(kind, identity, names) == owner

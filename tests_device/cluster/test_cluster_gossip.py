@@ -26,7 +26,7 @@ def keys_sent(sent, address):
     return [item[4] for item in items if item[0] == 2]
 
 
-def test_40_each_second_a_member_sends_its_digest_to_three_random_peers():
+def test_each_second_a_member_sends_its_digest_to_three_random_peers():
     fleet = new_fleet("abcdefgh")
     fleet.run_for(10_000)
     sent = datagrams_of(fleet["a"])
@@ -40,14 +40,14 @@ def test_40_each_second_a_member_sends_its_digest_to_three_random_peers():
     assert reached == set("bcdefgh")
 
 
-def test_40_heartbeats_bypass_the_ordered_channel():
+def test_heartbeats_bypass_the_ordered_channel():
     fleet = new_fleet()
     fleet.run_for(20_000)
     links = fleet["a"].cluster.core.remote.links.values()
     assert [(link.sequence, link.expected) for link in links] == [(0, 0), (0, 0)]
 
 
-def test_40_state_that_does_not_fit_one_datagram_follows_in_later_rounds():
+def test_state_that_does_not_fit_one_datagram_follows_in_later_rounds():
     fleet = new_fleet()
     for node in fleet.nodes:
         for key in "12345678":
@@ -63,7 +63,7 @@ def test_40_state_that_does_not_fit_one_datagram_follows_in_later_rounds():
         assert late.cluster.get_state(key) == {n: (n + key) * 60 for n in "abc"}
 
 
-def test_41_each_member_writes_its_own_keys_and_a_read_gives_everybody_s():
+def test_each_member_writes_its_own_keys_and_a_read_gives_everybody_s():
     fleet = new_fleet()
     probe = listen(fleet["c"].system, GossipUpdate)
     fleet["a"].cluster.set_state("level", 1)
@@ -82,7 +82,7 @@ def test_41_each_member_writes_its_own_keys_and_a_read_gives_everybody_s():
     ]
 
 
-def test_41_a_value_never_goes_back_however_frames_are_mixed_up():
+def test_a_value_never_goes_back_however_frames_are_mixed_up():
     fleet = new_fleet("abcd", seed=3)
     network = fleet.network
     network.loss, network.duplication, network.delay_ms = 0.2, 0.3, (1, 2500)
@@ -96,7 +96,7 @@ def test_41_a_value_never_goes_back_however_frames_are_mixed_up():
         assert len(values) > 3 and values == sorted(set(values)) and values[-1] == last
 
 
-def test_41_keys_and_values_are_bounded():
+def test_keys_and_values_are_bounded():
     cluster = new_fleet("a")["a"].cluster
     for key in "", "$topology", "k" * 33, 7:
         with raises(ValueError, "a key is text"):
@@ -109,7 +109,7 @@ def test_41_keys_and_values_are_bounded():
         cluster.set_state("9", 1)
 
 
-def test_42_a_peer_gets_an_entry_until_it_acknowledges_it_and_then_no_more():
+def test_a_peer_gets_an_entry_until_it_acknowledges_it_and_then_no_more():
     fleet = new_fleet("ab")
     fleet["a"].cluster.set_state("old", 1)
     fleet.run_for(4000)
@@ -127,7 +127,7 @@ def test_42_a_peer_gets_an_entry_until_it_acknowledges_it_and_then_no_more():
     }
 
 
-def test_42_a_departed_member_s_state_is_pruned_and_returns_with_it():
+def test_a_departed_member_s_state_is_pruned_and_returns_with_it():
     fleet = new_fleet()
     for node in fleet.nodes:
         node.cluster.set_state("k", node.name)
@@ -143,7 +143,7 @@ def test_42_a_departed_member_s_state_is_pruned_and_returns_with_it():
     assert fleet["a"].cluster.get_state("k") == {"a": "a", "c": "c"}
 
 
-def test_43_consensus_holds_when_all_report_one_hash_and_resets_when_they_differ():
+def test_consensus_holds_when_all_report_one_hash_and_resets_when_they_differ():
     fleet = new_fleet()
     fleet.run_for(3000)
     (first,) = {node.cluster.consensus() for node in fleet.nodes}

@@ -38,7 +38,7 @@ def with_parts(gossip=None, pub_sub=None, **cues):
     return solo, calls
 
 
-def test_1_the_cluster_is_an_extension_that_is_registered_once_by_its_id():
+def test_the_cluster_is_an_extension_that_is_registered_once_by_its_id():
     solo = Solo()
     again = ClusterExtensionId(ClusterExtensionConfig("other"), HandProvider())
     assert isinstance(again, ExtensionId) and isinstance(solo.cluster, Extension)
@@ -47,7 +47,7 @@ def test_1_the_cluster_is_an_extension_that_is_registered_once_by_its_id():
     assert solo.system.extension(ClusterExtensionId) is solo.cluster
 
 
-def test_2_it_starts_counts_blocks_and_shuts_down():
+def test_the_extension_starts_counts_its_actors_and_shuts_down():
     solo = Solo()
     cluster = solo.cluster
     assert (cluster.members(), cluster.blocked_members()) == ([], [])
@@ -61,7 +61,7 @@ def test_2_it_starts_counts_blocks_and_shuts_down():
     assert cluster.shutdown().poll() is None
 
 
-def test_3_the_core_owns_the_parts():
+def test_the_core_owns_the_parts():
     core = new_fleet("a", metrics_enabled=True)["a"].cluster.core
     assert isinstance(core, ClusterCore)
     assert isinstance(core.member_list, MemberList)
@@ -73,7 +73,7 @@ def test_3_the_core_owns_the_parts():
     assert core.metrics.members == 1
 
 
-def test_4_settings_override_the_defaults_of_one_configuration_only():
+def test_settings_override_the_defaults_of_one_configuration_only():
     config = ClusterExtensionConfig("farm", gossip_fanout=2, subscriber_timeout_ms=9)
     assert (config.gossip_fanout, config.subscriber_timeout_ms) == (2, 9)
     plain = ClusterExtensionConfig("farm")
@@ -81,14 +81,14 @@ def test_4_settings_override_the_defaults_of_one_configuration_only():
     assert (plain.heartbeat_expiry_ms, plain.subscriber_timeout_ms) == (10_000, 5000)
 
 
-def test_4_the_configuration_can_bring_its_own_remoting():
+def test_the_configuration_can_bring_its_own_remoting():
     remote = RemoteExtensionId(SimulatedNetwork().transport("there"), key=KEY)
     solo = Solo(remoting=False, remote=remote)
     solo.cluster.start_member()
     assert solo.cluster.member("a").address == "there"
 
 
-def test_4_a_wrong_setting_is_named():
+def test_a_wrong_setting_is_named():
     for error, text, arguments, settings in (
         (ValueError, "the cluster's name", ("",), {}),
         (ValueError, "member_name", ("farm", "a\nb"), {}),
@@ -122,7 +122,7 @@ def test_a_member_needs_a_name_and_starts_only_once():
         solo.cluster.start_client()
 
 
-def test_5_a_provider_fails_in_three_ways_and_each_has_a_reason():
+def test_a_provider_fails_in_three_ways_and_each_has_a_reason():
     kinds = ClusterProviderError
     for method, kind in (
         ("start_member", kinds.StartMemberFailed),
@@ -138,7 +138,7 @@ def test_5_a_provider_fails_in_three_ways_and_each_has_a_reason():
         assert caught.error is error and error.reason == "the server is away"
 
 
-def test_6_cluster_errors_tell_the_parts_apart():
+def test_cluster_errors_tell_the_parts_apart():
     kinds = RemotingError, GossipStart, PubSubError, StartMemberFailed, ShutdownError
     for kind in kinds:
         assert issubclass(kind, ClusterError)
@@ -151,7 +151,7 @@ def test_6_cluster_errors_tell_the_parts_apart():
         Solo(SeedProvider([])).cluster.start_client()
 
 
-def test_7_a_member_starts_lookup_provider_gossip_and_pub_sub_in_that_order():
+def test_a_member_starts_lookup_provider_gossip_and_pub_sub_in_that_order():
     def provider():
         assert sorted(solo.core.kind_registry.kinds) == [TOPIC_KIND, "tally"]
         assert solo.core.identity_lookup.get(("tally", "x")) == "a"
@@ -165,7 +165,7 @@ def test_7_a_member_starts_lookup_provider_gossip_and_pub_sub_in_that_order():
     assert solo.events() == ["Startup"] and solo.cluster.metrics().members == 1
 
 
-def test_7_startup_waits_for_a_provider_that_takes_time():
+def test_startup_waits_for_a_provider_that_takes_time():
     joining = Future()
     solo = Solo(HandProvider(start_member=lambda: joining))
     started = solo.cluster.start_member()
@@ -174,7 +174,7 @@ def test_7_startup_waits_for_a_provider_that_takes_time():
     assert solo.events() == ["Startup"] and started.poll() is None
 
 
-def test_8_the_topic_kind_is_added_unless_the_app_has_its_own():
+def test_the_topic_kind_is_added_unless_the_app_has_its_own():
     solo = Solo()
     solo.cluster.start_member()
     assert solo.cluster.member("a").kinds == [TOPIC_KIND, "tally"]
@@ -186,7 +186,7 @@ def test_8_the_topic_kind_is_added_unless_the_app_has_its_own():
     assert seen == [("a", "start alarms"), ("a", ["publish", "leak"])]
 
 
-def test_9_a_client_starts_no_gossip():
+def test_a_client_starts_no_gossip():
     solo, calls = with_parts()
     solo.cluster.start_client()
     assert calls == ["start provider as client", "start pub/sub"]
@@ -194,7 +194,7 @@ def test_9_a_client_starts_no_gossip():
     assert isinstance(event, ClusterEvent.Startup) and event.mode == StartupMode.Client
 
 
-def test_9_a_client_is_no_member_and_hosts_nothing():
+def test_a_client_is_no_member_and_hosts_nothing():
     fleet = new_fleet("ab")
     laptop = fleet.add("laptop", client=True)
     places = [fleet.wait(laptop.request("tally", str(n), "where")) for n in range(12)]
@@ -203,7 +203,7 @@ def test_9_a_client_is_no_member_and_hosts_nothing():
     assert [node.cluster.members() for node in fleet.nodes] == [["a", "b"]] * 3
 
 
-def test_10_a_failed_start_says_so_and_stops_what_had_started():
+def test_a_failed_start_says_so_and_stops_what_had_started():
     boom = raiser(OSError("boom"))
     undo = ["stop pub/sub", "stop gossip", "stop provider, graceful False"]
     for kind, cues, expected in (
@@ -219,7 +219,7 @@ def test_10_a_failed_start_says_so_and_stops_what_had_started():
         assert solo.cluster.members() == []
 
 
-def test_10_a_start_can_fail_later_and_be_tried_again():
+def test_a_start_can_fail_later_and_be_tried_again():
     joining = Future()
     solo = Solo(HandProvider(start_member=lambda: joining))
     started = solo.cluster.start_member()
@@ -235,7 +235,7 @@ def test_10_a_start_can_fail_later_and_be_tried_again():
     assert solo.cluster.start_member().poll() is None and solo.ask("x", 1) == 1
 
 
-def test_11_a_graceful_shutdown_stops_the_parts_in_order_and_zeroes_the_metrics():
+def test_a_graceful_shutdown_stops_the_parts_in_order_and_zeroes_the_metrics():
     def provider():
         assert solo.seen[-2:] == [("a", 5), ("a", "stop x")]
         assert solo.cluster.members() == []
@@ -254,7 +254,7 @@ def test_11_a_graceful_shutdown_stops_the_parts_in_order_and_zeroes_the_metrics(
     assert (metrics.members, metrics.virtual_actors) == (0, 0)
 
 
-def test_11_a_forced_shutdown_drains_nothing():
+def test_a_forced_shutdown_drains_nothing():
     solo = Solo()
     solo.cluster.start_member()
     solo.ask("x", 1)
@@ -265,7 +265,7 @@ def test_11_a_forced_shutdown_drains_nothing():
     assert solo.provider.calls[-1] == "stop provider, graceful False"
 
 
-def test_12_a_provider_that_cannot_shut_down_gives_one_event_and_an_error():
+def test_a_provider_that_cannot_shut_down_gives_one_event_and_an_error():
     for cue in raiser(OSError("stuck")), lambda: failed(OSError("stuck")):
         solo = Solo(HandProvider(shutdown=cue))
         solo.cluster.start_member()
@@ -275,7 +275,7 @@ def test_12_a_provider_that_cannot_shut_down_gives_one_event_and_an_error():
         assert solo.events() == ["ShutdownFailed"]
 
 
-def test_12_a_shutdown_can_fail_later():
+def test_a_shutdown_can_fail_later():
     leaving = Future()
     solo = Solo(HandProvider(shutdown=lambda: leaving))
     solo.cluster.start_member()
@@ -318,7 +318,7 @@ def test_shutting_the_system_down_leaves_the_cluster_and_ends_its_requests():
             future.poll()
 
 
-def test_what_a_namesake_was_waiting_for_fails_with_the_cause():
+def test_a_name_conflict_fails_the_pending_start_and_requests_with_the_cause():
     fleet = new_fleet("")
     older = fleet.add("c", address="older", seeds=["gone"])
     asked = older.request("tally", "x", 1)

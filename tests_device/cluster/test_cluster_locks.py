@@ -66,14 +66,14 @@ def lock_of(node):
     return node.cluster.core.config.placement_lock
 
 
-def test_34_the_local_lock_grants_everything_at_once():
+def test_the_local_lock_grants_everything_at_once():
     lock = PlacementLock()
     assert lock.acquire("k", "x").poll() is lock.release("k", "x").poll() is None
     fleet = new_fleet(placement_lock=lock)
     assert [ask(fleet, name, "x", 1) for name in "abc"] == [1, 2, 3]
 
 
-def test_34_a_claim_is_held_from_before_the_start_until_after_the_stop():
+def test_a_claim_is_held_from_before_the_start_until_after_the_stop():
     fleet, server = locked_fleet("a")
     gate = lock_of(fleet["a"]).gate = Future()
     futures = [fleet["a"].request("tally", "x", 1) for _ in range(3)]
@@ -86,7 +86,7 @@ def test_34_a_claim_is_held_from_before_the_start_until_after_the_stop():
     assert server.claims == {}
 
 
-def test_30_an_activation_that_takes_over_five_seconds_is_given_up():
+def test_an_activation_that_takes_over_five_seconds_is_given_up():
     fleet, server = locked_fleet("a")
     gate = lock_of(fleet["a"]).gate = Future()
     start_ms = fleet.now_ms
@@ -99,14 +99,14 @@ def test_30_an_activation_that_takes_over_five_seconds_is_given_up():
     assert ask(fleet, "a", "x", 1) == 1
 
 
-def test_34_a_lock_that_fails_is_named():
+def test_a_lock_that_fails_is_named():
     fleet, _ = locked_fleet("a")
     lock_of(fleet["a"]).gate = failed(OSError("no JetStream"))
     with raises(AttemptsExhausted, "no JetStream"):
         ask(fleet, "a", "x", 1)
 
 
-def test_34_under_a_shared_lock_a_partition_makes_no_second_activation():
+def test_under_a_shared_lock_a_partition_makes_no_second_activation():
     fleet, _ = locked_fleet("abc")
     identity = owned_by("c")
     ask(fleet, "a", identity, 1)
@@ -117,7 +117,7 @@ def test_34_under_a_shared_lock_a_partition_makes_no_second_activation():
     assert hosts(fleet, identity) == ["c"]
 
 
-def test_34_activations_stop_before_their_lease_can_expire():
+def test_activations_stop_before_their_lease_can_expire():
     fleet, server = locked_fleet("abc")
     identity = owned_by("c")
     ask(fleet, "a", identity, 1)
@@ -131,7 +131,7 @@ def test_34_activations_stop_before_their_lease_can_expire():
     assert ask(fleet, "a", identity, "where") in "ab"
 
 
-def test_34_a_member_paused_past_its_lease_runs_nothing_more():
+def test_a_member_paused_past_its_lease_runs_nothing_more():
     fleet, server = locked_fleet("a")
     ask(fleet, "a", "x", 1)
     fleet["a"].system.find("/user/virtual/tally:x").tell(2)
@@ -141,7 +141,7 @@ def test_34_a_member_paused_past_its_lease_runs_nothing_more():
     assert fleet.seen[1:] == [("a", 1), ("a", "stop x")]
 
 
-def test_34_a_homed_actor_needs_no_lease():
+def test_a_homed_actor_needs_no_lease():
     fleet, server = locked_fleet("a", homes={"tally": lambda identity: "a"})
     server.unreachable.append("a")
     ask(fleet, "a", "x", 1)

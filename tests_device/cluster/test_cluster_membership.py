@@ -13,7 +13,7 @@ def id_of(fleet, name):
     return fleet[name].cluster.member(name).id
 
 
-def test_23_a_member_has_a_name_an_id_an_address_and_kinds():
+def test_a_member_has_a_name_an_id_an_address_and_kinds():
     fleet = new_fleet("ab")
     fleet.add("north", address="10.0.0.7:4001")
     fleet.settle()
@@ -30,7 +30,7 @@ def test_a_newcomer_tells_every_member_at_once():
     assert fleet.run_until(fleet.agrees) < 50
 
 
-def test_54_a_member_s_own_host_name_among_the_seeds_is_left_out():
+def test_a_member_s_own_host_name_among_the_seeds_is_left_out():
     def with_names(node):
         node.transport.resolve = lambda address: address.split(".")[0]
 
@@ -40,7 +40,7 @@ def test_54_a_member_s_own_host_name_among_the_seeds_is_left_out():
     assert fleet["a"].toolbox.logged == []
 
 
-def test_23_a_reboot_supersedes_the_old_id_at_once_whatever_the_address():
+def test_a_reboot_supersedes_the_old_id_at_once_whatever_the_address():
     fleet = new_fleet("abcde")
     identity = owned_by("e", "abcde")
     fleet.run_for(20_000)  # So the old boot's clock and heartbeat are far ahead.
@@ -55,7 +55,7 @@ def test_23_a_reboot_supersedes_the_old_id_at_once_whatever_the_address():
         assert ask(fleet, "c", identity, "where") == "e"
 
 
-def test_23_a_member_whose_address_changes_keeps_its_id_and_activations():
+def test_a_member_whose_address_changes_keeps_its_id_and_activations():
     fleet = new_fleet()
     identity = owned_by("c")
     ask(fleet, "a", identity, 1)
@@ -68,7 +68,7 @@ def test_23_a_member_whose_address_changes_keeps_its_id_and_activations():
     assert ask(fleet, "a", identity, 1) == 2 and probe.messages == []
 
 
-def test_23_of_two_members_with_one_name_the_older_leaves_and_says_why():
+def test_of_two_members_with_one_name_the_older_leaves_and_says_why():
     fleet = new_fleet()
     older = fleet["c"]
     newer = fleet.add("c", address="twin")
@@ -78,7 +78,7 @@ def test_23_of_two_members_with_one_name_the_older_leaves_and_says_why():
     assert fleet["a"].cluster.member("c").id == newer.cluster.member("c").id
 
 
-def test_24_blocked_ids_are_gossiped_and_never_come_back():
+def test_blocked_ids_are_gossiped_and_never_come_back():
     fleet = new_fleet("abcd")
     old_id = id_of(fleet, "d")
     fleet.network.cut("d", "c")
@@ -92,7 +92,7 @@ def test_24_blocked_ids_are_gossiped_and_never_come_back():
     assert fleet["c"].cluster.blocked_members() == [old_id]
 
 
-def test_24_an_id_that_was_silent_is_blocked_when_its_successor_comes():
+def test_an_id_that_was_silent_is_blocked_when_its_successor_comes():
     fleet = new_fleet()
     old_id = id_of(fleet, "c")
     fleet["c"].power_off()
@@ -103,7 +103,7 @@ def test_24_an_id_that_was_silent_is_blocked_when_its_successor_comes():
     assert [node.cluster.blocked_members() for node in fleet.nodes] == [[old_id]] * 3
 
 
-def test_24_the_block_list_is_bounded():
+def test_the_block_list_is_bounded():
     fleet = new_fleet("ab")
     ids = []
     for _ in range(36):
@@ -121,7 +121,7 @@ def remote_ref(fleet, asker, owner):
     return fleet[asker].cluster.core.remote.ref(owner, "probe")
 
 
-def test_25_removing_an_old_id_leaves_its_successor_at_the_same_address():
+def test_removing_an_old_id_leaves_its_successor_at_the_same_address():
     fleet = new_fleet()
     fleet["c"].reboot()
     fleet.settle()
@@ -142,7 +142,7 @@ def test_a_member_that_leaves_is_terminated_for_those_who_watch_its_actors():
     assert [type(message) for message in watcher.messages] == [Terminated]
 
 
-def test_26_ten_seconds_of_silence_remove_a_member_and_a_heartbeat_restores_it():
+def test_ten_seconds_of_silence_remove_a_member_and_a_heartbeat_restores_it():
     fleet = new_fleet()
     fleet.run_until(lambda: fleet.now_ms >= 2001)  # Just after a round's heartbeats.
     old_id = id_of(fleet, "c")
@@ -156,7 +156,7 @@ def test_26_ten_seconds_of_silence_remove_a_member_and_a_heartbeat_restores_it()
     assert fleet.settle() <= 2000 and fleet["a"].cluster.member("c").id == old_id
 
 
-def test_26_a_member_that_was_stalled_blames_nobody():
+def test_a_member_that_was_stalled_blames_nobody():
     fleet = new_fleet()
     probe = listen(fleet["c"].system, Topology)
     fleet["c"].transport.queue_size = 0  # Nor does it find heartbeats waiting.
@@ -167,7 +167,7 @@ def test_26_a_member_that_was_stalled_blames_nobody():
     assert probe.messages == []
 
 
-def test_26_a_cut_off_or_deaf_member_disturbs_nobody_else():
+def test_a_cut_off_or_deaf_member_disturbs_nobody_else():
     for fault in "partition", "cut":
         fleet = new_fleet("abcd")
         for number in range(16):
@@ -183,7 +183,7 @@ def test_26_a_cut_off_or_deaf_member_disturbs_nobody_else():
         assert fleet.seen == [] and fleet["a"].cluster.blocked_members() == []
 
 
-def test_27_a_member_that_leaves_is_blocked_without_waiting():
+def test_a_member_that_leaves_is_blocked_without_waiting():
     fleet = new_fleet()
     old_id = id_of(fleet, "b")
     fleet["b"].cluster.shutdown()
@@ -192,7 +192,7 @@ def test_27_a_member_that_leaves_is_blocked_without_waiting():
     assert fleet["c"].cluster.blocked_members() == [old_id]
 
 
-def test_27_a_forced_shutdown_sends_no_notice():
+def test_a_forced_shutdown_sends_no_notice():
     fleet = new_fleet()
     fleet["b"].cluster.shutdown(graceful=False)
     fleet.run_for(8000)
@@ -201,7 +201,7 @@ def test_27_a_forced_shutdown_sends_no_notice():
     assert fleet["c"].cluster.blocked_members() == []
 
 
-def test_54_boards_start_in_any_order_and_any_seed_may_be_down():
+def test_boards_start_in_any_order_and_any_seed_may_be_down():
     for order in "abcd", "dcba", "cadb":
         fleet = new_fleet("", seeds=["gone", "a", "b"])
         for name in order:
@@ -211,7 +211,7 @@ def test_54_boards_start_in_any_order_and_any_seed_may_be_down():
         assert views(fleet) == ["abcd"] * 4
 
 
-def test_54_an_unreachable_seed_is_named_and_the_member_starts_alone():
+def test_an_unreachable_seed_is_named_and_the_member_starts_alone():
     fleet = new_fleet("a", settle=False, seeds=["a", "10.0.0.9:4001"])
     early = fleet["a"].request("tally", "x", 1)
     fleet.run_for(2900)
@@ -221,7 +221,7 @@ def test_54_an_unreachable_seed_is_named_and_the_member_starts_alone():
     assert len(logged(fleet["a"], "no answer from the seeds ['10.0.0.9:4001']")) == 1
 
 
-def test_54_a_seed_that_turns_out_to_be_the_member_itself_is_not_waited_for():
+def test_a_seed_that_turns_out_to_be_the_member_itself_is_not_waited_for():
     def listen_everywhere(node):
         node.system.extension(RemoteExtensionId).address = "0.0.0.0"
 
@@ -233,7 +233,7 @@ def test_54_a_seed_that_turns_out_to_be_the_member_itself_is_not_waited_for():
     assert views(fleet) == ["ab", "ab"] and fleet["a"].toolbox.logged == []
 
 
-def test_54_the_time_to_join_starts_when_the_link_has_had_its_chance():
+def test_the_time_to_join_starts_when_the_link_has_had_its_chance():
     def slow_wifi(node):
         node.cluster.core.provider.is_link_pending = (
             lambda: node.toolbox.now_ms() < 8000
@@ -244,7 +244,7 @@ def test_54_the_time_to_join_starts_when_the_link_has_had_its_chance():
     assert fleet.now_ms == 11_000
 
 
-def test_54_a_client_waits_for_its_seed_for_as_long_as_it_takes():
+def test_a_client_waits_for_its_seed_for_as_long_as_it_takes():
     fleet = new_fleet("", seeds=["a"])
     laptop = fleet.add("laptop", client=True)
     fleet.run_for(20_000)
@@ -254,7 +254,7 @@ def test_54_a_client_waits_for_its_seed_for_as_long_as_it_takes():
     assert laptop.cluster.members() == ["a"]
 
 
-def test_54_the_halves_merge_even_when_every_seed_is_gone():
+def test_the_halves_merge_even_when_every_seed_is_gone():
     fleet = new_fleet("abcdef")
     fleet["a"].power_off(), fleet["b"].power_off()
     fleet.network.partition(["c", "d"], ["e", "f"])

@@ -31,7 +31,7 @@ def store_without_a_reply(fleet, caller, owner, identity, timeout_ms=None):
     return future
 
 
-def test_37_an_event_is_stored_once_if_its_owner_reboots_before_the_reply():
+def test_an_event_is_stored_once_if_its_owner_reboots_before_the_reply():
     for caller, identity in ("b", "x"), ("laptop", owned_by("b", "ab")):
         fleet = homed_fleet()
         # It knows no homes, so "b" passes its request on.
@@ -46,7 +46,7 @@ def test_37_an_event_is_stored_once_if_its_owner_reboots_before_the_reply():
         assert ask(fleet, caller, identity, None) == ["once"]
 
 
-def test_37_an_event_is_stored_once_if_its_actor_moves_before_the_reply():
+def test_an_event_is_stored_once_if_its_actor_moves_before_the_reply():
     identity = owned_by("c", then=("b", "ab"))
     for depart in lambda node: node.power_off(), lambda node: node.cluster.shutdown():
         fleet = new_fleet(kinds=KINDS, stores=shared_stores())
@@ -56,7 +56,7 @@ def test_37_an_event_is_stored_once_if_its_actor_moves_before_the_reply():
         assert ask(fleet, "a", identity, None) == ["once"]
 
 
-def test_37_a_lost_reply_outlasts_its_actor_s_passivation():
+def test_a_lost_reply_outlasts_its_actor_s_passivation():
     fleet = homed_fleet(idle_timeout_ms=100)
     future = store_without_a_reply(fleet, "b", "a", "x", 9000)
     fleet.run_for(2000)
@@ -66,7 +66,7 @@ def test_37_a_lost_reply_outlasts_its_actor_s_passivation():
     assert fleet.wait(future) == 1 and ask(fleet, "b", "x", None) == ["once"]
 
 
-def test_37_an_event_is_stored_once_if_its_caller_reboots_before_the_reply():
+def test_an_event_is_stored_once_if_its_caller_reboots_before_the_reply():
     fleet = homed_fleet()
     store_without_a_reply(fleet, "b", "a", "x")
     fleet["b"].reboot()
@@ -75,7 +75,7 @@ def test_37_an_event_is_stored_once_if_its_caller_reboots_before_the_reply():
     assert ask(fleet, "b", "x", "next") == 2
 
 
-def test_37_a_request_that_never_reached_the_last_boot_runs_on_the_next():
+def test_a_request_that_never_reached_the_last_boot_runs_on_the_next():
     for caller, identity in ("b", "x"), ("laptop", owned_by("b", "ab")):
         fleet = homed_fleet()
         fleet.add("laptop", client=True, kinds={}, homes={})
@@ -90,7 +90,7 @@ def test_37_a_request_that_never_reached_the_last_boot_runs_on_the_next():
         assert ask(fleet, caller, identity, None) == ["once"]
 
 
-def test_37_what_a_relay_could_not_pass_on_goes_to_the_next_owner():
+def test_what_a_relay_could_not_pass_on_goes_to_the_next_owner():
     fleet = new_fleet(kinds=KINDS, stores=shared_stores())
     identity = owned_by("c", then=("b", "ab"))
     laptop = fleet.add("laptop", client=True)

@@ -1,11 +1,14 @@
-"""The work of the identity lookup, the PID cache and the member list's consensus."""
+"""The work of the identity lookup, the PID cache, consensus and the block list."""
 
 from perdure.cluster import (
     AttemptsExhausted,
     IdentityLookup,
     RequestTimeout,
+    SeedProvider,
     StartMemberFailed,
 )
+from perdure.cluster.protocol import Blocked, pack_gossip
+from perdure.remote import BlockListProvider
 from support.checks import raises
 from support.clusters import (
     HandProvider,
@@ -99,7 +102,7 @@ def test_the_lookup_finds_owners_only_between_setup_and_shutdown():
     assert lookup.get(key) is None and solo.core.pid_cache.entries == {}
 
 
-def test_a_providers_lookup_is_told_of_each_attempt_that_got_no_reply():
+def test_a_provider_s_lookup_is_told_of_each_attempt_that_got_no_reply():
     solo = Solo(NotingProvider())
     solo.cluster.start_client()
     solo.provider.show(B)
@@ -110,7 +113,7 @@ def test_a_providers_lookup_is_told_of_each_attempt_that_got_no_reply():
     assert solo.provider.calls[2:] == ["invalidate ('tally', 'x') at b"] * 2
 
 
-def test_a_departure_evicts_only_that_members_pids_and_a_join_evicts_all():
+def test_a_departure_evicts_only_that_member_s_pids_and_a_join_evicts_all():
     solo = Solo()
     solo.cluster.start_member()
     solo.provider.show(B, C)
@@ -155,3 +158,11 @@ def test_a_client_with_the_name_of_a_home_still_has_the_usual_deadline():
     solo.system.run_for(5000)
     with raises(RequestTimeout):
         asked.poll()
+
+
+def test_gossip_blocks_a_superseded_id_in_the_block_list_that_the_app_gave():
+    own = BlockListProvider()
+    solo = Solo(SeedProvider([]), parts=(own,))
+    solo.cluster.start_member()
+    solo.remote.on_datagram(pack_gossip(False, 2, (), [Blocked(B.id)]), "b")
+    assert own.blocked_members() == solo.cluster.blocked_members() == [B.id]

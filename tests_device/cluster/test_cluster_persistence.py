@@ -8,7 +8,7 @@ from support.clusters import ask, hosts, logged, new_fleet, owned_by
 KINDS = {"tally": Ledger}
 
 
-def test_55_a_persistent_kind_with_a_local_journal_and_no_home_is_refused():
+def test_a_persistent_kind_with_a_local_journal_and_no_home_is_refused():
     fleet = new_fleet("ab", kinds=KINDS, flash_blocks=6)
     for name in "ab":
         with raises(RequestFailed, "Give it a home"):
@@ -16,7 +16,7 @@ def test_55_a_persistent_kind_with_a_local_journal_and_no_home_is_refused():
     assert hosts(fleet, "x") == []
 
 
-def test_55_a_persistent_kind_with_a_home_keeps_its_events_across_a_power_cut():
+def test_a_persistent_kind_with_a_home_keeps_its_events_across_a_power_cut():
     homes = {"tally": lambda identity: identity}
     fleet = new_fleet("ab", kinds=KINDS, homes=homes, flash_blocks=6)
     assert ask(fleet, "a", "b", "first") == 1
@@ -50,7 +50,7 @@ def held_write():
     return fleet, release, futures
 
 
-def test_33_a_persistent_actor_drains_the_commands_that_wait_behind_a_write():
+def test_a_persistent_actor_drains_the_commands_that_wait_behind_a_write():
     fleet, release, futures = held_write()
     stopped = fleet["a"].cluster.shutdown()
     fleet.run_for(1000)
@@ -59,7 +59,7 @@ def test_33_a_persistent_actor_drains_the_commands_that_wait_behind_a_write():
     assert [future.poll() for future in futures] == [1, 2, 3]
 
 
-def test_33_an_actor_that_cannot_drain_is_stopped_after_five_seconds():
+def test_an_actor_that_cannot_drain_is_stopped_after_five_seconds():
     fleet, _, futures = held_write()
     start_ms = fleet.now_ms
     fleet.wait(fleet["a"].cluster.shutdown())

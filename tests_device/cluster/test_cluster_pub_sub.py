@@ -28,7 +28,7 @@ def topic_actor(fleet):
     return fleet["a"].system.find("/user/virtual/%s:%s" % (TOPIC_KIND, ON_A)).actor
 
 
-def test_44_every_subscriber_gets_each_message_once_and_in_order():
+def test_every_subscriber_gets_each_message_once_and_in_order():
     fleet = new_fleet()
     fleet.add("laptop", client=True)
     probes = [subscribed(fleet, name) for name in ("a", "b", "b", "laptop")]
@@ -41,7 +41,7 @@ def test_44_every_subscriber_gets_each_message_once_and_in_order():
     assert other.messages == [] and hosts(fleet, ON_A, TOPIC_KIND) == ["a"]
 
 
-def test_44_unsubscribing_removes_only_that_subscriber():
+def test_unsubscribing_removes_only_that_subscriber():
     fleet = new_fleet()
     first, second = subscribed(fleet, "c"), subscribed(fleet, "c")
     for probe, message in (first, 1), (first, 2), (second, 3):
@@ -52,7 +52,7 @@ def test_44_unsubscribing_removes_only_that_subscriber():
     assert topic_actor(fleet).nodes == {}
 
 
-def test_44_a_cluster_identity_is_activated_by_a_message_and_counts_once():
+def test_a_cluster_identity_is_activated_by_a_message_and_counts_once():
     fleet = new_fleet()
     identity = owned_by("c")
     for name in "abb":
@@ -67,7 +67,7 @@ def test_44_a_cluster_identity_is_activated_by_a_message_and_counts_once():
     assert len(fleet.seen) == 2 and not logged(fleet["a"], "cluster")
 
 
-def test_44_a_topic_without_subscribers_stops_after_its_idle_time():
+def test_a_topic_without_subscribers_stops_after_its_idle_time():
     for idle_ms, expected in (8000, []), (None, ["a"]):
         fleet = new_fleet(topic_idle_timeout_ms=idle_ms, idle_timeout_ms=1000)
         probe = subscribed(fleet, "b")
@@ -78,7 +78,7 @@ def test_44_a_topic_without_subscribers_stops_after_its_idle_time():
         assert hosts(fleet, ON_A, TOPIC_KIND) == expected
 
 
-def test_44_a_topic_with_a_subscriber_does_not_idle_between_its_announcements():
+def test_a_topic_with_a_subscriber_does_not_idle_between_its_renewals():
     fleet = new_fleet(topic_idle_timeout_ms=1000)
     probe = subscribed(fleet, "c")
     actor = topic_actor(fleet)
@@ -88,7 +88,7 @@ def test_44_a_topic_with_a_subscriber_does_not_idle_between_its_announcements():
     assert probe.messages == [0, 1, 2, 3] and topic_actor(fleet) is actor
 
 
-def test_45_subscribers_announce_themselves_again_when_the_topic_moves():
+def test_subscriptions_are_renewed_when_the_topic_moves():
     fleet = new_fleet()
     topic = owned_by("a", kind=TOPIC_KIND, then=("d", "abcd"))
     probe = subscribed(fleet, "c", topic)
@@ -105,7 +105,7 @@ def test_45_subscribers_announce_themselves_again_when_the_topic_moves():
     assert [what for _, what in fleet.seen if what[:5] == "after"] == probe.messages
 
 
-def test_45_a_topic_that_has_moved_keeps_messages_for_subscribers_that_are_late():
+def test_a_topic_that_has_moved_keeps_messages_for_subscribers_that_are_late():
     fleet = new_fleet()
     late = subscribed(fleet, "c")
     fleet["c"].stall(3000)
@@ -120,7 +120,7 @@ def test_45_a_topic_that_has_moved_keeps_messages_for_subscribers_that_are_late(
     assert topic_actor(fleet)._early is None
 
 
-def test_45_a_subscription_made_before_the_start_takes_effect_with_it():
+def test_a_subscription_made_before_the_start_takes_effect_with_it():
     solo = Solo()
     probe = Probe(solo.system)
     solo.cluster.subscribe("alarms", probe.ref)
@@ -130,7 +130,7 @@ def test_45_a_subscription_made_before_the_start_takes_effect_with_it():
     assert probe.take() == ["leak"]
 
 
-def test_46_a_message_travels_once_to_each_member_with_subscribers():
+def test_a_message_travels_once_to_each_member_with_subscribers():
     fleet = new_fleet()
     probes = [subscribed(fleet, "c") for _ in range(3)]
     fleet.wait(
@@ -145,7 +145,7 @@ def test_46_a_message_travels_once_to_each_member_with_subscribers():
     assert [probe.messages for probe in probes] == [["the leak"]] * 3
 
 
-def test_46_publishing_is_acknowledged_before_delivery_and_nothing_is_redelivered():
+def test_publishing_is_acknowledged_before_delivery_and_nothing_is_redelivered():
     fleet = new_fleet()
     probe = subscribed(fleet, "c")
     fleet.network.partition("c", ["a", "b"])
@@ -158,7 +158,7 @@ def test_46_publishing_is_acknowledged_before_delivery_and_nothing_is_redelivere
     assert probe.messages == ["heard"]
 
 
-def test_46_a_large_message_reaches_many_identities():
+def test_a_large_message_reaches_many_identities():
     fleet = new_fleet("ab")
     names = ["%0100d" % number for number in range(20)]
     for name in names:
@@ -168,7 +168,7 @@ def test_46_a_large_message_reaches_many_identities():
     assert [what for _, what in fleet.seen].count("x" * 4000) == 20
 
 
-def test_47_a_slow_subscriber_is_reported_to_the_topic_and_remains():
+def test_a_slow_subscriber_is_reported_to_the_topic_and_remains():
     fleet = new_fleet()
     slow, quick = subscribed(fleet, "c"), subscribed(fleet, "c")
     slow.ref.hold(True)
@@ -183,7 +183,7 @@ def test_47_a_slow_subscriber_is_reported_to_the_topic_and_remains():
     assert slow.messages == quick.messages == [1, 2, 3]
 
 
-def test_47_a_dead_subscriber_is_reported_and_unsubscribed():
+def test_a_dead_subscriber_is_reported_and_unsubscribed():
     fleet = new_fleet()
     probe = subscribed(fleet, "c")
     fleet["c"].system.stop(probe.ref)
@@ -192,7 +192,7 @@ def test_47_a_dead_subscriber_is_reported_and_unsubscribed():
     assert topic_actor(fleet).nodes == fleet["c"].cluster.core.pub_sub.subscribers == {}
 
 
-def test_47_a_departed_node_s_refs_are_unsubscribed_and_its_identities_remain():
+def test_a_departed_node_s_refs_are_unsubscribed_and_its_identities_remain():
     fleet = new_fleet()
     fleet.add("laptop", client=True)
     subscribed(fleet, "c"), subscribed(fleet, "laptop")
@@ -208,7 +208,7 @@ def test_47_a_departed_node_s_refs_are_unsubscribed_and_its_identities_remain():
     assert topic_actor(fleet).nodes == {}
 
 
-def test_47_an_identity_that_cannot_be_reached_is_reported_and_remains():
+def test_an_identity_that_cannot_be_reached_is_reported_and_remains():
     fleet = new_fleet()
     fleet.wait(fleet["c"].cluster.subscribe(ON_A, ClusterIdentity("siren", "x")))
     publish(fleet, 1)
@@ -260,7 +260,7 @@ def reboot(node):
     node.reboot()
 
 
-def test_47_every_virtual_subscriber_is_reached_after_any_one_member_goes():
+def test_every_virtual_subscriber_is_reached_after_any_one_member_goes():
     for go in leave, end, crash, reboot:
         for name in "abc":
             fleet = with_sirens()
@@ -270,7 +270,7 @@ def test_47_every_virtual_subscriber_is_reached_after_any_one_member_goes():
             assert reached(fleet, publisher) == sorted(SIRENS), (go, name)
 
 
-def test_47_a_message_that_is_published_as_a_member_leaves_reaches_every_identity():
+def test_a_message_that_is_published_as_a_member_leaves_reaches_every_identity():
     for name in "abc":
         for publisher in "abc".replace(name, ""):
             fleet = with_sirens()
@@ -279,21 +279,21 @@ def test_47_a_message_that_is_published_as_a_member_leaves_reaches_every_identit
             assert reached(fleet, publisher) == sorted(SIRENS), (name, publisher)
 
 
-def test_47_a_subscription_that_is_confirmed_outlasts_its_member_at_once():
+def test_a_subscription_that_is_confirmed_outlasts_its_member_at_once():
     fleet = with_sirens(by="a")
     crash(fleet["a"])
     fleet.settle()
     assert reached(fleet, "b") == sorted(SIRENS)
 
 
-def test_47_a_standby_that_has_crashed_only_delays_a_subscription():
+def test_a_standby_that_has_crashed_only_delays_a_subscription():
     fleet = with_sirens("ab", sirens=[])
     crash(fleet["b"])
     subscribed = fleet["a"].cluster.subscribe(ON_A, ClusterIdentity("siren", "x"))
     assert fleet.wait(subscribed, 1100) is None
 
 
-def test_47_messages_for_a_home_that_is_rebooting_arrive_in_order():
+def test_messages_for_a_home_that_is_rebooting_arrive_in_order():
     fleet = with_sirens(sirens=["c"], homes={"siren": str})
     leave(fleet["c"])
     fleet.settle()
@@ -306,7 +306,7 @@ def test_47_messages_for_a_home_that_is_rebooting_arrive_in_order():
     assert fleet.heard == [("c", number) for number in range(10)]
 
 
-def test_47_virtual_subscribers_outlast_every_member_that_was_there_at_first():
+def test_virtual_subscribers_outlast_every_member_that_was_there_at_first():
     fleet = with_sirens()
     for old, new in "ad", "be", "cf", "dg":
         fleet.add(new, seeds=["c", "f"])
@@ -319,7 +319,7 @@ def test_47_virtual_subscribers_outlast_every_member_that_was_there_at_first():
     assert sorted(map(len, copies)) == [0, 1, 1]
 
 
-def test_47_identities_too_long_for_one_message_outlast_their_member():
+def test_identities_too_long_for_one_message_outlast_their_member():
     sirens = ["%0200d" % number for number in range(30)]
     fleet = with_sirens(by="a", sirens=sirens)
     fleet.run_for(6000)
@@ -328,7 +328,7 @@ def test_47_identities_too_long_for_one_message_outlast_their_member():
     assert reached(fleet, "b") == sirens
 
 
-def test_47_more_topics_than_there_is_room_for_requests_outlast_their_member():
+def test_more_topics_than_there_is_room_for_requests_outlast_their_member():
     fleet = with_sirens("ab", "a", sirens=[], max_requests=16)
     topics = ["t%d" % number for number in range(24)]
     for number, topic in enumerate(topics):
@@ -345,7 +345,7 @@ def test_47_more_topics_than_there_is_room_for_requests_outlast_their_member():
     assert sorted(fleet.heard) == sorted([(topic, "leak") for topic in topics])
 
 
-def test_47_a_topic_whose_identities_nobody_repeats_does_not_idle():
+def test_a_topic_whose_identities_nobody_renews_does_not_idle():
     fleet = with_sirens("ab", "b", topic_idle_timeout_ms=1000)
     crash(fleet["b"])
     fleet.run_for(60_000)
@@ -353,7 +353,7 @@ def test_47_a_topic_whose_identities_nobody_repeats_does_not_idle():
     assert reached(fleet, "a") == sorted(SIRENS)
 
 
-def test_44_any_node_can_unsubscribe_an_identity_and_subscribe_it_again():
+def test_any_node_can_unsubscribe_an_identity_and_subscribe_it_again():
     fleet = with_sirens(by="c", sirens=["x", "y"])
     fleet.wait(fleet["b"].cluster.unsubscribe(ON_A, ClusterIdentity("siren", "x")))
     fleet.run_for(40_000)
@@ -365,7 +365,7 @@ def test_44_any_node_can_unsubscribe_an_identity_and_subscribe_it_again():
     assert reached(fleet, "b") == ["y"]
 
 
-def test_44_a_change_that_the_topics_member_missed_takes_effect_on_the_next():
+def test_a_change_that_the_topics_member_missed_takes_effect_on_the_next():
     fleet = with_sirens(by="a", sirens=["x", "y"])
     crash(fleet["a"])
     cluster = fleet["c"].cluster
@@ -378,7 +378,7 @@ def test_44_a_change_that_the_topics_member_missed_takes_effect_on_the_next():
     assert cluster.core.pub_sub._unconfirmed == {}
 
 
-def test_48_a_message_is_published_at_once_with_no_batching_producer():
+def test_a_message_is_published_at_once_with_no_batching_producer():
     fleet = new_fleet("a")
     probe, start_ms = subscribed(fleet, "a"), fleet.now_ms
     fleet.wait(fleet["a"].cluster.publish(ON_A, [1, 2]))

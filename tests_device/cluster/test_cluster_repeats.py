@@ -25,7 +25,7 @@ def lose_replies(fleet, send_requests):
     return futures
 
 
-def test_37_an_owner_that_stalls_for_long_does_not_run_the_queued_retry():
+def test_an_owner_that_stalls_for_long_does_not_run_the_queued_retry():
     fleet = new_fleet("ab", homes=AT_A)
     fleet.run_for(2000)
     fleet["b"].request("tally", "x", "hush")
@@ -38,7 +38,7 @@ def test_37_an_owner_that_stalls_for_long_does_not_run_the_queued_retry():
     assert fleet["a"].cluster.core.placement.dedup.callers == {}
 
 
-def test_37_a_retry_held_up_by_a_relay_is_not_run_after_its_caller_s_reboots():
+def test_a_retry_held_up_by_a_relay_is_not_run_after_its_caller_s_reboots():
     for successor_leaves in False, True:
         fleet = new_fleet("ab", homes=AT_A)
         caller = fleet.add("c", kinds={}, homes={})
@@ -116,7 +116,7 @@ def test_a_client_without_homes_tries_another_relay():
         assert fleet.wait(laptop.request("tally", owned_by(relay), "where")) == "a"
 
 
-def test_46_a_young_topic_repeats_nothing_to_a_subscriber_that_starts_again():
+def test_a_newly_activated_topic_repeats_nothing_to_a_subscriber_that_starts_again():
     def listen(node):
         probes.append(Probe(node.system))
         node.cluster.subscribe(TOPIC, probes[-1].ref)
@@ -139,7 +139,7 @@ def test_46_a_young_topic_repeats_nothing_to_a_subscriber_that_starts_again():
         assert [m for probe in probes for m in probe.messages] == ["toggle", "next"]
 
 
-def test_46_a_young_topic_repeats_nothing_to_a_node_that_it_had_dropped():
+def test_a_newly_activated_topic_repeats_nothing_to_a_node_that_it_had_dropped():
     fleet = new_fleet("ab", gossip_interval_ms=100, heartbeat_expiry_ms=500)
     probe = Probe(fleet["b"].system)
     fleet.wait(fleet["b"].cluster.subscribe(TOPIC, probe.ref))
@@ -154,7 +154,7 @@ def test_46_a_young_topic_repeats_nothing_to_a_node_that_it_had_dropped():
     assert probe.messages == ["toggle"]
 
 
-def test_46_a_message_is_not_published_again_after_its_topic_s_host_reboots():
+def test_a_message_is_not_published_again_after_its_topic_s_host_reboots():
     fleet = new_fleet("abc")
     topic, probe = owned_by("a", "abc", TOPIC_KIND), Probe(fleet["c"].system)
     fleet.wait(fleet["c"].cluster.subscribe(topic, probe.ref))
@@ -170,7 +170,7 @@ def test_46_a_message_is_not_published_again_after_its_topic_s_host_reboots():
         published.poll()
 
 
-def test_46_a_message_that_was_turned_away_is_published_at_the_next_attempt():
+def test_a_message_that_was_turned_away_is_published_at_the_next_attempt():
     fleet = new_fleet("ab")
     probe = Probe(fleet["b"].system)
     fleet.wait(fleet["b"].cluster.subscribe(TOPIC, probe.ref))
@@ -208,7 +208,7 @@ def test_a_message_for_many_nodes_takes_the_backlog_s_room_once():
     assert [probe.messages for probe in probes] == [[bytes(4000)]] * 7
 
 
-def test_subscribers_that_have_died_leave_the_room_to_the_living():
+def test_dead_subscribers_do_not_take_the_backlog_from_live_ones():
     room, Backlog.room = Backlog.room, 10_240  # As on a heap of 160 KiB.
     try:
         for dead, size in ("cd", 200), ("cd", 1000), ("c", 4000):
@@ -246,7 +246,7 @@ def test_what_waits_for_a_silent_peer_arrives_in_order_when_it_answers():
     assert [what[1] for _, what in fleet.seen[2:]] == list(range(10))
 
 
-def test_45_long_identities_or_one_too_many_break_no_other_subscription():
+def test_long_identities_or_one_too_many_break_no_other_subscription():
     for count, width in (65, 2), (50, 80):
         fleet = new_fleet("ab")
         cluster, probe = fleet["b"].cluster, Probe(fleet["b"].system)

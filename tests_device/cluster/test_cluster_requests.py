@@ -35,7 +35,7 @@ def time_to_fail(fleet, error, text, *request, **options):
     return fleet.now_ms - start_ms
 
 
-def test_35_an_identity_is_looked_up_once_and_then_found_in_the_cache():
+def test_an_identity_is_looked_up_once_and_then_found_in_the_cache():
     fleet = new_fleet("ab")
     lookups, real = [], identity_lookup.rendezvous
     identity_lookup.rendezvous = lambda *key: lookups.append(key[0]) or real(*key)
@@ -47,7 +47,7 @@ def test_35_an_identity_is_looked_up_once_and_then_found_in_the_cache():
     assert lookups == ["tally", "unknown", "unknown", "unknown"]
 
 
-def test_36_a_request_has_five_seconds_and_three_attempts_unless_it_says_otherwise():
+def test_a_request_has_five_seconds_and_three_attempts_unless_it_says_otherwise():
     fleet = new_fleet("ab")
     sent = sends_of(fleet, "a")
     for options, took_ms, attempts in (
@@ -67,7 +67,7 @@ def test_36_a_request_has_five_seconds_and_three_attempts_unless_it_says_otherwi
             fleet["a"].cluster.request("tally", "x", 1, **wrong)
 
 
-def test_37_an_unresolved_identity_is_tried_again():
+def test_an_unresolved_identity_is_tried_again():
     fleet = new_fleet("a", kinds={})
     future = fleet["a"].request("tally", "x", 1)
     fleet.run_for(100)
@@ -75,7 +75,7 @@ def test_37_an_unresolved_identity_is_tried_again():
     assert fleet.wait(future) == 1
 
 
-def test_37_a_timeout_evicts_the_pid_and_the_retry_finds_the_new_owner():
+def test_a_timeout_evicts_the_pid_and_the_retry_finds_the_new_owner():
     fleet = new_fleet("ab")
     ask(fleet, "a", ON_B, 1)
     fleet["b"].power_off()
@@ -86,7 +86,7 @@ def test_37_a_timeout_evicts_the_pid_and_the_retry_finds_the_new_owner():
     assert fleet.wait(future) == "a"
 
 
-def test_37_a_patient_request_moves_on_as_soon_as_its_owner_is_missed():
+def test_a_request_with_a_long_timeout_moves_on_as_soon_as_its_owner_is_missed():
     fleet = new_fleet("ab")
     fleet["b"].power_off()
     fleet.run_for(1000)  # After such a silence, nothing sets out unless "b" answers.
@@ -94,7 +94,7 @@ def test_37_a_patient_request_moves_on_as_soon_as_its_owner_is_missed():
     assert 11_000 < fleet.now_ms < 12_200
 
 
-def test_37_a_retry_has_the_same_id_and_is_not_run_again():
+def test_an_inquiry_has_its_request_s_number_and_does_not_run_it_again():
     fleet = new_fleet("ab")
     sent = sends_of(fleet, "a")
     slow = fleet["a"].request("tally", ON_B, ("after", 4500))
@@ -105,7 +105,7 @@ def test_37_a_retry_has_the_same_id_and_is_not_run_again():
     assert fleet.seen.count(("b", ("after", 4500))) == 1
 
 
-def test_37_a_reply_that_was_lost_is_sent_again_without_running_the_request():
+def test_a_reply_that_was_lost_is_sent_again_without_running_the_request():
     fleet = new_fleet("ab")
     fleet.network.cut("b", "a")
     future = fleet["a"].request("tally", ON_B, 1)
@@ -116,13 +116,13 @@ def test_37_a_reply_that_was_lost_is_sent_again_without_running_the_request():
     assert fleet.seen == [("b", "start " + ON_B), ("b", 1)]
 
 
-def test_37_a_request_that_crashes_its_actor_is_not_run_again():
+def test_a_request_that_crashes_its_actor_is_not_run_again():
     fleet = new_fleet("ab")
     time_to_fail(fleet, RequestTimeout, "", ON_B, "raise")
     assert fleet.seen.count(("b", "raise")) == 1 and ask(fleet, "a", ON_B, 1) == 1
 
 
-def test_37_a_full_mailbox_is_tried_again():
+def test_a_full_mailbox_is_tried_again():
     fleet = new_fleet("a")
     ask(fleet, "a", "x", 1)
     cell = fleet["a"].system.find("/user/virtual/tally:x")
@@ -134,7 +134,7 @@ def test_37_a_full_mailbox_is_tried_again():
     assert fleet.wait(future) == 2
 
 
-def test_38_the_back_off_is_the_attempt_squared_times_50_ms():
+def test_the_back_off_is_the_attempt_squared_times_50_ms():
     fleet = new_fleet("a")
     ask(fleet, "a", "x", 1)
     fleet["a"].system.find("/user/virtual/tally:x")._slots = 0
@@ -143,7 +143,7 @@ def test_38_the_back_off_is_the_attempt_squared_times_50_ms():
     assert [ms for ms, _ in sent] == [0, 50, 50 + 200, 250 + 450, 700 + 800]
 
 
-def test_39_a_deadline_and_exhausted_attempts_are_different_errors():
+def test_a_deadline_and_exhausted_attempts_are_different_errors():
     fleet = new_fleet("ab")
     why = "no live member offers that kind; they offer ['tally']"
     assert time_to_fail(fleet, AttemptsExhausted, why, "x", 1, "talley") == 250
@@ -152,7 +152,7 @@ def test_39_a_deadline_and_exhausted_attempts_are_different_errors():
     assert not issubclass(AttemptsExhausted, RequestTimeout)
 
 
-def test_39_warnings_are_throttled_to_three_in_two_seconds():
+def test_warnings_are_throttled_to_three_in_two_seconds():
     fleet = new_fleet("a")
     counts = []
     for pause_ms in 1999, 1, 0:

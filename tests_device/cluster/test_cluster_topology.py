@@ -19,7 +19,7 @@ def started(**settings):
     return solo
 
 
-def test_13_lifecycle_events_carry_address_mode_and_a_failure_s_reason():
+def test_lifecycle_events_carry_address_mode_and_a_failure_s_reason():
     found = []
     for cues in (
         {},
@@ -48,7 +48,7 @@ def test_13_lifecycle_events_carry_address_mode_and_a_failure_s_reason():
     assert (StartupMode.Member, StartupMode.Client) == ("member", "client")
 
 
-def test_14_a_topology_has_a_64_bit_hash_and_who_joined_left_and_is_blocked():
+def test_a_topology_has_a_64_bit_hash_and_who_joined_left_and_is_blocked():
     solo = started()
     solo.provider.show(B)
     solo.remote.block_list.block(B.id)
@@ -60,7 +60,7 @@ def test_14_a_topology_has_a_64_bit_hash_and_who_joined_left_and_is_blocked():
     assert 2**32 < first.topology_hash < 2**64
 
 
-def test_15_events_are_named_cluster_and_a_failure_to_publish_is_only_logged():
+def test_events_are_named_cluster_and_a_failure_to_publish_is_only_logged():
     solo = started()
     solo.provider.show(B)
     assert [event.name for event in solo.probe.take()] == ["cluster"]
@@ -73,7 +73,7 @@ def test_15_events_are_named_cluster_and_a_failure_to_publish_is_only_logged():
     assert "could not publish Startup: RuntimeError" in solo.toolbox.logged[1]
 
 
-def test_16_the_hash_depends_on_the_ids_and_not_on_their_order():
+def test_the_hash_depends_on_the_ids_and_not_on_their_order():
     def hash_of(*members):
         member_list = MemberList()
         member_list.update(list(members))
@@ -86,7 +86,7 @@ def test_16_the_hash_depends_on_the_ids_and_not_on_their_order():
     assert member_list.update([member("b", 2), C]) == (["b#00000002"], [B.id])
 
 
-def test_17_a_repeated_topology_causes_no_event_and_no_metric_update():
+def test_a_repeated_topology_causes_no_event_and_no_metric_update():
     solo = started(metrics_enabled=True)
     updates = []
     solo.core.metrics.update_members = updates.append
@@ -96,14 +96,14 @@ def test_17_a_repeated_topology_causes_no_event_and_no_metric_update():
     assert solo.events() == ["Topology"] and updates == [3]
 
 
-def test_17_a_repeated_topology_still_brings_a_new_address():
+def test_a_repeated_topology_still_brings_a_new_address():
     solo = started()
     solo.provider.show(B)
     solo.provider.show(member("b", address="moved"))
     assert solo.events() == ["Topology"] and solo.cluster.member("b").address == "moved"
 
 
-def test_18_the_event_finds_cache_and_members_updated_and_precedes_the_count():
+def test_the_event_finds_cache_and_members_updated_and_precedes_the_count():
     class Stream:
         def publish(self, event):
             cache = solo.core.pid_cache.entries
@@ -121,7 +121,7 @@ def test_18_the_event_finds_cache_and_members_updated_and_precedes_the_count():
     assert seen[-1] == ({}, ["a"], 2) and solo.cluster.metrics().members == 1
 
 
-def test_19_blocked_members_are_remoting_s_unless_another_list_is_given():
+def test_blocked_members_are_remoting_s_unless_another_list_is_given():
     solo = started()
     solo.remote.block_list.block(B.id)
     assert solo.cluster.blocked_members() == [B.id]
@@ -133,7 +133,7 @@ def test_19_blocked_members_are_remoting_s_unless_another_list_is_given():
     assert solo.cluster.members() == ["a", "b"]
 
 
-def test_20_lookups_use_the_newest_membership():
+def test_lookups_use_the_newest_membership():
     solo = started()
     key = "tally", owned_by("b", "ab", then=("c", "abc"))
     owners = []
@@ -143,7 +143,7 @@ def test_20_lookups_use_the_newest_membership():
     assert owners == ["a", "b", "c", "b", "a"]
 
 
-def test_21_metrics_count_members_and_virtual_actors():
+def test_metrics_count_members_and_virtual_actors():
     solo = started(metrics_enabled=True)
     solo.ask("x", 1), solo.ask("y", 1), solo.ask("z", "stop")
     solo.provider.show(member("b", kinds=()))
@@ -151,7 +151,7 @@ def test_21_metrics_count_members_and_virtual_actors():
     assert (metrics.members, metrics.virtual_actors) == (2, 2)
 
 
-def test_21_disabled_metrics_collect_nothing():
+def test_disabled_metrics_collect_nothing():
     solo = started()
     solo.ask("x", 1)
     with raises(MetricsDisabled, "metrics_enabled"):
@@ -159,7 +159,7 @@ def test_21_disabled_metrics_collect_nothing():
     assert solo.core.metrics is None
 
 
-def test_22_start_times_are_measured_and_a_slow_one_is_logged():
+def test_start_times_are_measured_and_a_slow_one_is_logged():
     solo = Solo(metrics_enabled=True)
     solo.provider.gossiper = Part("gossip", [], lambda: solo.toolbox.advance(501))
     solo.core.pub_sub = Part("pub/sub", [], lambda: solo.toolbox.advance(500))

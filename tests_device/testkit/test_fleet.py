@@ -55,7 +55,7 @@ def test_setup_runs_at_each_boot_before_the_start():
     assert seen == [[], []] and ask(fleet, "a", "x", 1) == 1
 
 
-def test_waiting_in_vain_fails_the_test():
+def test_a_wait_that_times_out_raises_an_assertion_error():
     fleet = new_fleet("ab")
     with raises(AssertionError, "still waiting after 500 ms"):
         fleet.wait(Future(), 500)
@@ -65,7 +65,7 @@ def test_waiting_in_vain_fails_the_test():
         fleet.settle(1000)
 
 
-def test_mistakes_are_named():
+def test_misuse_of_a_fleet_raises_an_error_that_names_it():
     fleet = new_fleet("a")
     with raises(ValueError, "'a' is taken"):
         fleet.add("b", address="a")

@@ -7,24 +7,24 @@ import pytest
 
 from perdure.cluster import core, dedup, gossip, placement, protocol, pub_sub, requests
 from perdure.testkit import request_log
-from support import namesake_simulation
+from support import name_conflict_simulation
 from support.board_scripts import ROOT
 from support.cluster_simulation import simulate
 
 
 @pytest.mark.parametrize("first", range(0, 100, 10))
-def test_once_faults_stop_all_is_well(first):
+def test_every_invariant_of_a_fleet_holds_once_its_faults_stop(first):
     answered = [simulate(seed)[1] for seed in range(first, first + 10)]
     assert sum(answered) > 500
 
 
-def test_exactly_one_of_two_namesakes_stays():
-    new_ids = [namesake_simulation.run(seed) for seed in range(100)]
+def test_exactly_one_of_two_members_with_one_name_stays():
+    new_ids = [name_conflict_simulation.run(seed) for seed in range(100)]
     assert 5 < sum(new_ids) < 30
 
 
-def test_one_of_a_crowd_of_namesakes_stays():
-    assert sum(namesake_simulation.run_crowd(seed) for seed in range(30)) > 5
+def test_one_of_a_crowd_with_one_name_stays():
+    assert sum(name_conflict_simulation.run_crowd(seed) for seed in range(30)) > 5
 
 
 def test_a_seed_gives_the_same_frames_on_every_interpreter(interpreter):

@@ -2,12 +2,12 @@
 
 import pytest
 
-from support import namesake_simulation
+from support import name_conflict_simulation
 from support.cluster_simulation import simulate
 
 
 @pytest.mark.parametrize("first", range(0, 10_000, 100))
-def test_once_faults_stop_all_is_well(first):
+def test_every_invariant_of_a_fleet_holds_once_its_faults_stop(first):
     for seed in range(first, first + 100):
         try:
             simulate(seed)
@@ -17,6 +17,6 @@ def test_once_faults_stop_all_is_well(first):
 
 
 @pytest.mark.parametrize("first", range(0, 10_000, 1000))
-def test_exactly_one_of_two_namesakes_stays(first):
+def test_exactly_one_of_two_members_with_one_name_stays(first):
     for seed in range(first, first + 1000):
-        namesake_simulation.run(seed)
+        name_conflict_simulation.run(seed)

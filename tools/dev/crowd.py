@@ -28,7 +28,7 @@ class _Recorder(Toolbox):
 
 
 class Node:
-    """Built by hand, as docs/fleets.md shows. `config` goes to the cluster."""
+    """Built by hand, as docs/nats.md shows. `config` goes to the cluster."""
 
     def __init__(
         self,

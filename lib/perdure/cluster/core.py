@@ -81,7 +81,8 @@ class ClusterCore:
         self.system = system
         self.config = config
         self.provider = provider
-        self.block_list_provider = block_list_provider
+        # Remoting's from the first start on, unless the app has given one.
+        self.block_list_provider: Any = block_list_provider
         self.event_stream = event_stream
         self.member_list = MemberList()
         self.pid_cache = PidCache()
@@ -171,6 +172,7 @@ class ClusterCore:
             # Newer than remoting's, so it is called while frames can still be sent.
             system.on_shutdown(self.shutdown)
         self.remote = remote
+        self.block_list_provider = self.block_list_provider or remote.block_list
         remote.join(config.cluster_name)
         # Thirty bits, because a board allocates any larger number.
         self.token = int.from_bytes(remote.boot_id[:4], "big") >> 2 or 1
@@ -331,7 +333,7 @@ class ClusterCore:
         self.system.call_soon(self.requests.inquire, address)
 
     def blocked_members(self) -> "list[str]":
-        source = self.block_list_provider or self.remote and self.remote.block_list
+        source = self.block_list_provider
         return list(source.blocked_members()) if source else []
 
     def virtual_actor_count(self) -> int:

@@ -376,7 +376,7 @@ class Gossiper:
             self._send(rival.address, [me.info()])
 
     def _block(self, id: str) -> None:
-        self._core.remote.block_list.block(id)
+        self._core.block_list_provider.block(id)
         if self.peers.pop(token_of(id), None):
             self._has_changed = True
 

@@ -1,10 +1,10 @@
 """Members that were given one name."""
 
-from support import namesake_simulation
+from support import name_conflict_simulation
 from support.clusters import logged, new_fleet
 
 
-def test_23_the_newer_namesake_stays_whichever_seed_it_asks():
+def test_the_newer_member_of_a_name_stays_whichever_seed_it_asks():
     for seeds in ["a"], ["b"], ["a", "b"]:
         for age_ms in 2000, 15_000:
             fleet = new_fleet()
@@ -16,18 +16,18 @@ def test_23_the_newer_namesake_stays_whichever_seed_it_asks():
             assert newer.cluster.members() == ["a", "b", "c"] and fleet.agrees()
 
 
-def test_23_of_two_namesakes_that_start_together_exactly_one_stays():
+def test_of_two_members_with_one_name_that_start_together_exactly_one_stays():
     # In the first two each blocks the other. In the others the older one joins late.
-    new_ids = [namesake_simulation.run(seed) for seed in (150, 165, 361, 4051)]
+    new_ids = [name_conflict_simulation.run(seed) for seed in (150, 165, 361, 4051)]
     assert new_ids == [1, 1, 0, 0]
 
 
-def test_23_of_a_crowd_of_namesakes_one_stays_and_keeps_its_gossiped_state():
+def test_of_a_crowd_with_one_name_one_stays_and_keeps_its_gossiped_state():
     # In the first a new id is taken. In the others they block each other in a ring.
-    assert all([namesake_simulation.run_crowd(seed) for seed in (2, 111, 146)])
+    assert all([name_conflict_simulation.run_crowd(seed) for seed in (2, 111, 146)])
 
 
-def test_23_the_newer_namesake_stays_when_a_partition_heals():
+def test_the_newer_member_of_a_name_stays_when_a_partition_heals():
     for seed in range(4):
         fleet = new_fleet("abc", seed)
         fleet.network.partition(["a", "c"], ["b", "twin"])
