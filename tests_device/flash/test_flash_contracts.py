@@ -76,7 +76,7 @@ class LargeBlocks(WriteOnceFlash):
             self._store(block * self.block_size + offset, b"\xff" * 4096)
 
 
-def test_the_largest_blocks_wrap_too():
+def test_a_log_of_64_kib_blocks_wraps_and_keeps_its_history():
     flash = LargeBlocks(6, 65_536)
     store = FlashStore(flash)
     write(store, "kept", "first")

@@ -71,7 +71,7 @@ def test_a_thousand_boots_of_one_event_cost_at_most_100_erases():
     assert flash.erases <= 100
 
 
-def test_boots_of_one_event_each_stay_short():
+def test_boots_that_each_write_one_event_read_little():
     flash, most = fresh(64)[0], 0
     for _ in range(400):
         flash.reset_counters()

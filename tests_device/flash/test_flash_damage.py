@@ -148,7 +148,7 @@ def test_an_idle_system_marks_the_end_of_its_log_only_once():
     assert rig.flash.programs == 1
 
 
-def test_damage_that_only_a_torn_write_shows_up_is_still_reported_after_it_is_cleared():
+def test_damage_before_a_torn_write_is_still_reported_once_that_write_is_dropped():
     flash, store = two_ids()
     write(store, "meter", b"newest")
     flash.cut_power(2, "before")
@@ -283,7 +283,7 @@ def test_losing_the_newest_header_is_reported_wherever_a_cut_fell_before_it():
         assert operation > 12
 
 
-def test_no_write_is_entrusted_to_a_header_with_one_sound_copy():
+def test_a_head_with_one_damaged_header_copy_is_replaced_before_the_next_write():
     flash, store = two_ids()
     flash.flip_bit(head_of(store)[0], 128 + 20)
     store = FlashStore(flash)
@@ -292,7 +292,7 @@ def test_no_write_is_entrusted_to_a_header_with_one_sound_copy():
     assert replay(FlashStore(flash), "door") == [5, 6, 5, "more"]
 
 
-def test_one_bad_reading_loses_nothing():
+def test_one_wrong_read_from_the_device_loses_nothing():
     sound = two_ids()[0]
     sound.reset_counters()
     FlashStore(sound)
@@ -309,7 +309,7 @@ def test_one_bad_reading_loses_nothing():
         assert replay(FlashStore(flash), "door") == [5, 6, 5, "more"]
 
 
-def test_an_idle_id_never_vanishes_with_the_end_of_the_log():
+def test_damage_to_the_end_of_the_log_never_silently_drops_an_idle_id():
     flash, store = fresh(8)
     write(store, "idle", "kept")
     write(store, "archive", bytes(10_000))

@@ -17,7 +17,7 @@ from support.flash_model import (
 from support.flash_ordeal import Ordeal
 
 
-def test_a_write_outlasts_a_passing_error_from_the_device():
+def test_a_write_succeeds_despite_a_transient_device_error():
     ordeal = Ordeal(1, 12, 16_000, [OSError]).run(300)
     assert ordeal.struck == 0 and ordeal.store.usage().retired_blocks == []
 

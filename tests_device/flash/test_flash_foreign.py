@@ -43,7 +43,7 @@ def test_a_filesystem_made_over_a_journal_is_refused():
         assert_refused(flash, "holds a filesystem")
 
 
-def test_events_that_look_like_a_filesystem_are_only_events():
+def test_events_with_a_filesystems_signature_do_not_stop_a_mount():
     flash, store = fresh()
     payloads = [LITTLEFS, FAT] * 60
     write(store, "meter", *payloads)

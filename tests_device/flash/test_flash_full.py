@@ -134,7 +134,7 @@ def test_booting_a_full_region_of_many_ids_does_not_wear_it():
     assert flash.programs == flash.erases == 0
 
 
-def test_an_interrupted_search_for_room_is_not_taken_for_a_full_region():
+def test_an_interrupted_garbage_collection_is_not_taken_for_a_full_region():
     flash, store = fresh(8)
     fill_up(store, "meter", 500)
     delete(store, "meter")

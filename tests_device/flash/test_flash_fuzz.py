@@ -38,7 +38,7 @@ def test_nonsense_under_valid_checksums_gives_answers_or_clear_errors():
     fuzz(3, "forge", 80)
 
 
-def test_random_bytes_are_no_journal():
+def test_a_region_of_random_bytes_is_refused():
     dice, flash = Dice(4), SimulatedFlash(6)
     flash.load_image(bytes(dice.below(256) for _ in range(6 * 4096)))
     with raises(JournalError, "holds no journal"):

@@ -47,13 +47,13 @@ def assert_holds_everything(store):
             assert contents(store, name) == CONTENTS[name], name
 
 
-def test_the_images_are_those_that_were_released():
+def test_the_golden_images_are_those_that_were_released():
     for name in SHA256:
         data = image("flash/%s.zlib" % name)
         assert hexlify(hashlib.sha256(data).digest()) == SHA256[name]
 
 
-def test_each_opens_with_all_that_it_holds():
+def test_each_golden_image_opens_with_all_that_it_holds():
     for golden in SHA256:
         store = FlashStore(flash_with(golden))
         assert_holds_everything(store)
@@ -62,7 +62,7 @@ def test_each_opens_with_all_that_it_holds():
         assert store.usage().retired_blocks == [5]
 
 
-def test_each_takes_writes_until_the_log_has_wrapped_again():
+def test_each_golden_image_takes_writes_until_the_log_has_wrapped_again():
     for golden in SHA256:
         flash = flash_with(golden)
         store = FlashStore(flash)

@@ -54,7 +54,7 @@ def test_an_event_that_begins_a_block_is_whole_or_absent_for_good():
         assert assert_each_boot_agrees(flash, bytes(600)) > 8
 
 
-def test_cut_after_cut_in_the_clearing_up_never_changes_what_a_boot_has_shown():
+def test_repeated_cuts_while_settling_never_change_what_a_boot_has_shown():
     start, store = fresh(6)
     write(store, "meter", 0)
     for seed in range(40 if MICROPYTHON else 150):

@@ -26,16 +26,16 @@ def test_a_cut_among_writes_of_several_blocks_loses_nothing():
     assert Sweep(2, 16, 24_000, one_in=130 if MICROPYTHON else 50).run() > 150
 
 
-def test_a_cut_while_expendable_events_make_way_loses_nothing_else():
+def test_a_cut_while_expendable_events_are_evicted_loses_nothing_else():
     sweep = Sweep(3, 8, 4000, one_in=200 if MICROPYTHON else 50, history=True)
     assert sweep.run(4) > 150 and sweep.traffic.evictions > 3
 
 
-def test_cut_after_cut_on_one_chip_loses_nothing():
+def test_repeated_cuts_on_one_chip_lose_nothing():
     assert Ordeal(3, 12, 16_000, [PowerCut]).run(400).struck > 50
 
 
-def test_a_cut_while_formatting_and_again_leaves_a_blank_region():
+def test_two_cuts_while_formatting_leave_a_blank_region():
     for seed in range(40):
         flash = WriteOnceFlash(6, seed=seed)
         for attempt in range(3):
@@ -81,7 +81,7 @@ def test_sixteen_kib_are_whole_or_absent_wherever_the_cut_falls():
         assert cuts > 25 and read(FlashStore(flash), "meter") == outcomes[1]
 
 
-def test_clearing_up_after_a_cut_takes_one_erase():
+def test_settling_after_a_cut_takes_one_erase():
     flash, store = fresh()
     flash.cut_power(2, "prefix")
     with raises(PowerCut):

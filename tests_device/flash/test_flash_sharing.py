@@ -55,7 +55,7 @@ def test_history_stays_dense_when_each_event_has_a_boot_of_its_own():
     assert min(held[600:]) * (60 + 16) > capacity * 2 // 3 and held[-1] < 700
 
 
-def test_a_mark_outlives_a_reboot_and_any_id_can_take_the_room():
+def test_an_expendable_mark_outlives_a_reboot_and_any_id_can_take_the_room():
     flash, store = fresh()
     fill_up(store, "soil", 500)
     top = highest(store, "soil")
@@ -71,7 +71,7 @@ def test_a_mark_outlives_a_reboot_and_any_id_can_take_the_room():
     assert number > top - 5 and replay(store, "soil") == [bytes(500)] * 5
 
 
-def test_a_lower_mark_protects_events_again_and_an_equal_one_writes_nothing():
+def test_a_lower_expendable_mark_protects_events_again_and_an_equal_one_writes_nothing():
     flash, store = fresh()
     write(store, "soil", *[bytes(500)] * 20)
     mark(store, "soil")
@@ -86,7 +86,7 @@ def test_a_lower_mark_protects_events_again_and_an_equal_one_writes_nothing():
     assert deleted_to(store, "soil") == 3
 
 
-def test_the_longest_history_makes_way_first():
+def test_the_id_with_the_most_expendable_events_is_evicted_first():
     store = fresh()[1]
     write(store, "door", *["open"] * 50)
     mark(store, "door")
@@ -117,7 +117,7 @@ def test_a_second_backlog_leaves_room_for_a_third_id():
         delete(store, "settings", turn - 10)
 
 
-def test_an_id_that_only_piles_up_snapshots_is_a_backlog_too():
+def test_an_id_that_only_piles_up_snapshots_never_stops_a_small_id():
     store = fresh(16)[1]
     with raises(SnapshotError, "no room"):
         for number in range(1000):

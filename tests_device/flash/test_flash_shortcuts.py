@@ -1,4 +1,4 @@
-"""What spares the log work must leave the same result as doing that work."""
+"""The fast paths and caches of the log give the same results as the slow paths."""
 
 from perdure.flash import FlashStore
 from perdure.persistence import PersistentRepr
@@ -22,7 +22,7 @@ def test_small_batches_are_stored_within_the_call():
         assert not store.engine.queue.waiting and written.poll() is None
 
 
-def test_deletions_that_build_on_each_other_count_as_those_after_a_boot_do():
+def test_successive_deletions_count_live_bytes_exactly_with_or_without_reboots():
     def live_bytes(rebooting):
         flash, store = fresh(16)
         counts = []

@@ -65,7 +65,7 @@ def fresh(block_count=16, **options):
 def copy_of(flash, seed=0):
     copy = WriteOnceFlash(flash.block_count, flash.block_size, flash.program_size, seed)
     copy._blocks = [bytearray(block) for block in flash._blocks]
-    copy._marginal = [list(cut) for cut in flash._marginal]
+    copy._marginal = list(flash._marginal)
     return copy
 
 

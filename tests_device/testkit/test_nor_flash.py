@@ -165,7 +165,7 @@ def test_marginal_cells_read_old_or_new_until_they_are_programmed_or_erased():
         assert readings(flash) == [b"\xff" * 256 if seed % 2 else data] * 2
 
 
-def test_a_cut_erase_leaves_marginal_cells_that_chance_reads_in_many_ways():
+def test_a_cut_erase_leaves_marginal_cells_that_read_differently_at_each_boot():
     flash = SimulatedFlash(1, 512, seed=3)
     flash.writeblocks(0, bytes(256), 0)
     flash.cut_power(1, "marginal")

@@ -12,6 +12,11 @@ from perdure.testkit.nor_flash import MARGINAL_TEARS
 from support.flash_sweep import Sweep
 
 
+def break_only_under_cuts(break_store, patch):
+    break_store(patch)
+    assert Sweep(1, 8, 8000, one_in=10**12).run() == 0, "it must work without cuts"
+
+
 def commits_every_record(patch):
     add = Log.add
     whole = layout.COMMIT
@@ -89,8 +94,7 @@ def seals_a_block_before_it_has_a_successor(patch):
     ],
 )
 def test_the_sweep_catches_a_store_that(break_store, monkeypatch):
-    break_store(monkeypatch)
-    assert Sweep(1, 8, 8000, one_in=10**12).run() == 0, "it must work without cuts"
+    break_only_under_cuts(break_store, monkeypatch)
     with pytest.raises((AssertionError, PersistenceError)):
         Sweep(1, 8, 8000, one_in=3).run()
 
@@ -134,9 +138,8 @@ def erases_no_abandoned_block(patch):
         erases_no_abandoned_block,
     ],
 )
-def test_marginal_cells_show_up_a_store_that(break_store, monkeypatch):
-    break_store(monkeypatch)
-    assert Sweep(1, 8, 8000, one_in=10**12).run() == 0, "it must work without cuts"
+def test_the_sweep_with_marginal_cells_catches_a_store_that(break_store, monkeypatch):
+    break_only_under_cuts(break_store, monkeypatch)
     with pytest.raises((AssertionError, PersistenceError)):
         for seed in range(1, 4):
             Sweep(seed, 8, 8000, tears=MARGINAL_TEARS).run()

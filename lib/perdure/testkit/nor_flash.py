@@ -22,7 +22,7 @@ def _number(data: bytes) -> int:
 
 
 class PowerCut(BaseException):
-    """The power failed. No `except Exception` survives that, so it is not one."""
+    """The power failed. It is no `Exception`, so that `except Exception` cannot catch it."""
 
 
 class SimulatedFlash:
@@ -66,11 +66,12 @@ class SimulatedFlash:
         self.on_cut: "Callable[[], object] | None" = None
         self._random_state = seed % 65_536 + 1
         self._random_carry = seed // 65_536 % 8_000 + 1
+        # How many operations on it strikes, its tear, and its error or None for a cut.
         self._fault: "tuple[int, str, BaseException | None] | None" = None
         self._stuck: "dict[int, int]" = {}
         # For each cut: its address and length, a mask of the cells that it has left
         # marginal, and whether it was erasing them.
-        self._marginal: "list[list[Any]]" = []
+        self._marginal: "list[tuple[int, int, int, bool]]" = []
         self._file = file
         self._blocks: "list[bytearray]" = []
         if file is None:
@@ -111,7 +112,7 @@ class SimulatedFlash:
         """Restore power, and forget a cut or failure that has not happened yet.
 
         Marginal cells now read as they did before their cut ("old"), as if it had not
-        come ("new") or some of each ("mixed"). By default chance decides for each cut.
+        come ("new") or some of each ("mixed"). By default each cut gets one at random.
         """
         if marginal is not None and marginal not in _READINGS:
             raise ValueError(
@@ -153,14 +154,14 @@ class SimulatedFlash:
 
     def readblocks(self, block: int, buffer: "Any", offset: int = 0) -> None:
         address = block * self.block_size + offset
-        if self._admit(address, len(buffer)):
+        if self._reaches_chip(address, len(buffer)):
             buffer[:] = self._load(address, len(buffer))
         self.reads += 1
         self.bytes_read += len(buffer)
 
     def writeblocks(self, block: int, data: "Any", offset: "int | None" = None) -> None:
         address = block * self.block_size + (offset or 0)
-        if not self._admit(address, len(data)):
+        if not self._reaches_chip(address, len(data)):
             return
         if self.chip == "strict" and (
             address % self.program_size or len(data) % self.program_size
@@ -203,7 +204,7 @@ class SimulatedFlash:
 
     def _erase(self, block: int) -> None:
         address = block * self.block_size
-        if not self._admit(address, self.block_size):
+        if not self._reaches_chip(address, self.block_size):
             return
         self.erases += 1
         self.erase_counts[block] += 1
@@ -214,7 +215,7 @@ class SimulatedFlash:
             new = b"\xff" * self.block_size
         self._change(address, new, None)
 
-    def _admit(self, address: int, length: int) -> bool:
+    def _reaches_chip(self, address: int, length: int) -> bool:
         """Whether an access reaches the chip; raises where this chip would."""
         if not self.powered:
             raise PowerCut()
@@ -237,21 +238,24 @@ class SimulatedFlash:
 
     def _change(self, address: int, new: bytes, data: "bytes | None") -> None:
         """`data` is what is programmed, or None in an erase."""
-        fault = self._fault
-        if fault is None or fault[0] > 1:
-            self._fault = fault and (fault[0] - 1, fault[1], fault[2])
+        if self._fault is None:
+            self._complete(address, new, data)
+            return
+        count, tear, error = self._fault
+        if count > 1:
+            self._fault = count - 1, tear, error
             self._complete(address, new, data)
             return
         self._fault = None
         old = self._load(address, len(new))
-        if fault[1] == "after":
+        if tear == "after":
             self._complete(address, new, data)
-        elif fault[1] in TEARS:
-            self._store(address, self._tear(old, new, fault[1]))
+        elif tear in TEARS:
+            self._store(address, self._tear(old, new, tear))
         else:
-            self._leave_marginal(address, old, new, fault[1], data is None)
-        if fault[2] is not None:
-            raise fault[2]
+            self._leave_marginal(address, old, new, tear, data is None)
+        if error is not None:
+            raise error
         self.powered = False
         if self.on_cut is not None:
             self.on_cut()
@@ -262,15 +266,18 @@ class SimulatedFlash:
         self._store(address, new)
         if not self._marginal:
             return
-        for cut in self._marginal:
-            first = max(address, cut[0])
-            stop = min(address + len(new), cut[0] + cut[1])
+        left = []
+        for start, length, cells, erasing in self._marginal:
+            first = max(address, start)
+            stop = min(address + len(new), start + length)
             if first < stop:
                 driven = (1 << 8 * (stop - first)) - 1
                 if data is not None:
                     driven ^= _number(data[first - address : stop - address])
-                cut[2] ^= cut[2] & driven << 8 * (cut[0] + cut[1] - stop)
-        self._marginal = [cut for cut in self._marginal if cut[2]]
+                cells ^= cells & driven << 8 * (start + length - stop)
+            if cells:
+                left.append((start, length, cells, erasing))
+        self._marginal = left
 
     def _leave_marginal(
         self, address: int, old: bytes, new: bytes, tear: str, erasing: bool
@@ -290,7 +297,7 @@ class SimulatedFlash:
             old = self._tear(old, new, "random")
         self._store(address, new if tear == "nearly" else old)
         if cells:
-            self._marginal.append([address, length, cells, erasing])
+            self._marginal.append((address, length, cells, erasing))
 
     def _pattern(self, length: int) -> int:
         """Random bits, which repeat so that they are cheap."""

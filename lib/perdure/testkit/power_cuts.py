@@ -52,23 +52,24 @@ def _run(
     block_count: int,
 ) -> int:
     """Returns how many flash operations the scenario made."""
-    flash = SimulatedFlash(block_count, seed=seed + (cut[0] if cut else 0))
+    operation, tear = cut or (0, "")
+    flash = SimulatedFlash(block_count, seed=seed + operation)
     rig = Rig(seed, flash)
     flash.reset_counters()
     acknowledged: list[Any] = []
     try:
         try:
             if cut:
-                flash.cut_power(*cut)
+                flash.cut_power(operation, tear)
             scenario(rig, acknowledged)
             if cut and flash.powered:
                 raise AssertionError("the scenario is not the same from run to run")
         except PowerCut:
             pass
         operations = flash.programs + flash.erases
-        if cut and cut[1] in MARGINAL_TEARS:
+        if tear in MARGINAL_TEARS:
             _compare_boots(
-                flash, ("old", "new") if (seed + cut[0]) % 2 else ("new", "old")
+                flash, ("old", "new") if (seed + operation) % 2 else ("new", "old")
             )
         rig.reboot()
         check(rig, acknowledged)

@@ -221,7 +221,7 @@ def _lock(descriptor: int) -> bool:
 
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         else:
-            import fcntl
+            import fcntl  # type: ignore[import-not-found, unused-ignore]
 
             fcntl.flock(descriptor, _LOCK_EXCLUSIVE_OR_FAIL)
     except OSError:
