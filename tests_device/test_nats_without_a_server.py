@@ -89,7 +89,7 @@ def test_bad_arguments_are_named():
     assert system._polled == (client,)
 
 
-def test_attempts_back_off_by_chance_and_are_logged_once():
+def test_connection_attempts_back_off_with_jitter_and_are_logged_once():
     system, client = offline_client()
 
     def refused():
@@ -126,7 +126,7 @@ def test_calls_made_offline_end_in_time_and_leave_nothing_behind():
     assert (client._backlog, client._requests, client._backlog_bytes) == ([], {}, 0)
 
 
-def test_bytes_are_framed_alike_however_they_are_cut():
+def test_the_servers_bytes_parse_alike_however_the_reads_are_split():
     sent = b'INFO {"version": "2.10.27", "max_payload": 4096}\r\nPONG\r\n'
     sent += b"MSG a 2 4\r\n\r\n\r\n\r\n"
     sent += b"MSG a 2 2050\r\n" + b"\r\n" * 1026

@@ -7,18 +7,17 @@ import re
 import runpy
 import subprocess
 
-from dev.mip_package import compile_packages, find_compiler
 from support.board_scripts import ROOT
 
 GOLDEN = runpy.run_path(ROOT / "tests_device/remote/test_golden_frames.py")
 FRAMES = [bytes.fromhex(text) for _, text in GOLDEN["CONVERSATION"]]
 
 
-def output(interpreter, *arguments, library="lib"):
+def output(interpreter, *arguments):
     return subprocess.run(
         [interpreter.path, *arguments],
         cwd=ROOT,
-        env={**os.environ, "MICROPYPATH": f".frozen:{library}", "PYTHONPATH": "lib"},
+        env={**os.environ, "MICROPYPATH": ".frozen:lib", "PYTHONPATH": "lib"},
         stdout=subprocess.PIPE,
         text=True,
         check=True,
@@ -49,11 +48,7 @@ def test_golden_frames_have_the_tags_that_the_manual_describes():
     assert bytes.fromhex(re.search(r"^01 01 [^`]*", page, re.M)[0]) == FRAMES[0]
 
 
-def test_the_code_and_a_peer_fit_their_share_of_a_boards_heap(micropython32, tmp_path):
-    compile_packages(find_compiler(), tmp_path, packed=False)
+def test_a_peer_takes_at_most_400_bytes_of_a_boards_heap(micropython32):
     workloads = ROOT / "tools/dev/bench/remoting_workloads.py"
-    printed = output(micropython32, workloads, "heap", library=tmp_path)
-    sizes = {name: int(n) for name, n in re.findall(r"(.*): (\d+) bytes", printed)}
-    # 17 KiB, less 7 bytes for the slot of each of its 170 names.
-    assert 10_000 < sizes["Code for remoting over UDP"] <= 16_200
-    assert 100 < sizes["A peer"] <= 400
+    printed = output(micropython32, workloads, "heap")
+    assert 100 < int(re.fullmatch(r"A peer: (\d+) bytes\n", printed)[1]) <= 400

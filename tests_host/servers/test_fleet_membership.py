@@ -175,7 +175,9 @@ def test_a_full_heap_ends_neither_the_renewals_nor_the_table(crowd, short_lease)
     crowd.run_until(lambda: a.cluster.members() == ["a", "b"])
 
 
-def test_a_restart_supersedes_at_once_and_a_live_namesake_leaves(crowd, monkeypatch):
+def test_a_restart_supersedes_at_once_and_a_live_member_with_that_name_leaves(
+    crowd, monkeypatch
+):
     monkeypatch.setattr(NatsProvider, "_lease_ms", 600_000)  # So no expiry can help.
     a, old = crowd.members("ab")
     (identity,) = owned_by("b", ["a", "b"])
@@ -307,7 +309,7 @@ def test_of_clients_that_start_at_once_with_one_name_one_stays(crowd):
     assert [t.cluster.virtual_actor_count() for t in twins if not t.log] == [1]
 
 
-def test_a_client_gives_way_to_a_member_that_takes_its_name(crowd):
+def test_a_client_leaves_when_a_member_takes_its_name(crowd):
     (a,) = crowd.members("a")
     (client,) = crowd.clients(["north"])
     (member,) = crowd.members(["north"])
@@ -317,7 +319,7 @@ def test_a_client_gives_way_to_a_member_that_takes_its_name(crowd):
     assert member.cluster.virtual_actor_count() == 1
 
 
-def test_a_client_that_restarts_is_no_namesake_of_itself(crowd):
+def test_a_client_that_restarts_has_no_name_conflict_with_its_last_boot(crowd):
     (a,) = crowd.members("a")
     (old,) = crowd.clients(["north"])
     crowd.pause(old)
@@ -344,7 +346,7 @@ def test_a_client_knows_one_member_and_hosts_only_its_homed_kinds(crowd):
     assert a.cluster.members() == list("abc")
 
     crowd.kill(north)
-    crowd.run_for(1)  # After such a silence, nothing sets out unless it answers.
+    crowd.run_for(1)  # After such a silence, nothing is sent unless it answers.
     for name in "north", "nobody":
         for asker in south, laptop:  # The laptop hears it from a member.
             with pytest.raises(AttemptsExhausted, match=f"its home '{name}' is away"):
@@ -361,7 +363,7 @@ def test_a_client_finds_another_member_when_its_own_has_gone(crowd, end):
     assert client.cluster.members() == list(members)
 
 
-def test_a_publish_that_never_left_goes_through_another_member(crowd):
+def test_a_publish_that_was_never_sent_goes_through_another_member(crowd):
     members = {member.name: member for member in crowd.members("ab")}
     (client,) = crowd.clients(["client"])
     crowd.result(members.pop(*client.cluster.members()).system.shutdown())
@@ -461,7 +463,7 @@ def test_a_member_with_another_key_is_no_member(crowd):
     assert (a.cluster.members(), stranger.cluster.members()) == (["a"], ["b"])
 
 
-def test_a_namesake_with_another_key_leaves_the_lease_alone(crowd):
+def test_a_node_with_the_same_name_and_another_key_does_not_take_the_lease(crowd):
     (a,) = crowd.members("a")
     stranger = crowd.add("a", key="another key of 16 bytes", join_timeout_ms=300)
     with pytest.raises(StartMemberFailed, match="'a' .* another cluster key"):

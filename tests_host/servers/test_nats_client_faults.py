@@ -18,7 +18,9 @@ def refusal(member):
     return member.client.error
 
 
-def test_it_resubscribes_and_sends_what_waited_but_not_what_timed_out(nats_server):
+def test_the_client_resubscribes_and_sends_what_waited_but_not_what_timed_out(
+    nats_server,
+):
     with Member(url=nats_server.url) as member:
         client, seen = connected(member), []
         client.subscribe("a", lambda message: seen.append(message.data))
@@ -33,7 +35,7 @@ def test_it_resubscribes_and_sends_what_waited_but_not_what_timed_out(nats_serve
         assert member.logged[-1].endswith("is back")
 
 
-def test_it_leaves_a_silent_server_for_the_next(nats_server, tmp_path):
+def test_the_client_leaves_a_silent_server_for_the_next(nats_server, tmp_path):
     with NatsServer(tmp_path / "second") as second:
         with Member(url=[nats_server.url, second.url], ping_ms=200) as member:
             client = connected(member)
@@ -42,7 +44,7 @@ def test_it_leaves_a_silent_server_for_the_next(nats_server, tmp_path):
             assert "does not answer" in member.logged[0]
 
 
-def test_it_answers_the_servers_pings(tmp_path):
+def test_the_client_answers_the_servers_pings(tmp_path):
     extra = 'ping_interval: "300ms"\nping_max: 2'
     with NatsServer(tmp_path, extra=extra) as server:
         with Member(url=server.url, ping_ms=600_000) as member:

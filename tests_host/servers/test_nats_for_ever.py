@@ -66,7 +66,7 @@ def count(member, name, litres):
 
 
 def fill(member, name):
-    """To the brim, with events that nothing may delete. Returns how many."""
+    """Fills the stream with events that nothing may delete. Returns how many."""
     number = 0
     for size in 4000, 0:
         with pytest.raises(JournalFull):
@@ -103,7 +103,7 @@ def test_the_history_of_an_actor_that_is_not_running_makes_way(boot):
         assert count(m, "meter", 1)[0] == 450
 
 
-def test_a_mark_can_be_lowered_when_there_is_no_room(boot):
+def test_the_expendable_mark_can_be_lowered_when_there_is_no_room(boot):
     with boot() as m:
         for number in range(1, 11):
             m.wait(m.journal.write_messages(events(number)))

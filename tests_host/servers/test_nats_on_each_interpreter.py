@@ -32,8 +32,8 @@ def run(interpreter, url, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("part", ["client", "store", "shipping"])
-def test_the_checks_pass(interpreter, nats_server, part):
+@pytest.mark.parametrize("part", ["client", "store", "outbox"])
+def test_the_client_store_and_outbox_checks_pass(interpreter, nats_server, part):
     file = f"{FOLDERS[-1]}/{part}_checks.py"
     runner = ["-m", "pytest", "--quiet", "-p", "no:cacheprovider"]
     if interpreter.is_micropython:

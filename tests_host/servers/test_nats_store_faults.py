@@ -42,7 +42,7 @@ def test_a_write_is_stored_once_whichever_half_is_lost(nats_server, the_answer):
     ("the_answer", "deleted", "outcome"),
     [(True, 0, type(None)), (False, 0, SequenceMismatch), (True, 2, JournalError)],
 )
-def test_a_writer_in_doubt_learns_the_truth_after_a_takeover(
+def test_a_writer_whose_answer_was_lost_learns_the_outcome_after_a_takeover(
     nats_server, the_answer, deleted, outcome
 ):
     with Relay(nats_server) as relay, Member(url=relay.url) as old:
@@ -103,7 +103,7 @@ def test_shipping_outlasts_an_outage_that_began_with_a_lost_answer(nats_server):
             assert board.payloads("n") == list(range(300))
 
 
-def test_what_was_known_of_a_server_that_is_wiped_is_forgotten(nats_server):
+def test_the_journals_caches_are_dropped_when_the_server_is_wiped(nats_server):
     with Member(url=nats_server.url) as old:
         old.wait(old.journal.claim_writer("p", "old"))
         old.wait(old.journal.write_messages(events(1, writer="old")))
@@ -114,7 +114,7 @@ def test_what_was_known_of_a_server_that_is_wiped_is_forgotten(nats_server):
         nats_server.start()
         old.until(lambda: old.client.connected)
         with Member(old.namespace, nats_server.url) as new:
-            # The subject ends at the same place as before, so the fence cannot tell.
+            # The subject ends at the same sequence number as before, so the fence cannot tell.
             new.wait(new.journal.claim_writer("p", "new"))
             new.wait(new.journal.write_messages(events(1, 2, writer="new")))
         with pytest.raises(SequenceMismatch, match="has claimed"):

@@ -96,7 +96,8 @@ class Session:
     def pack_lease(self, member: Member, beat: bytes) -> bytes:
         # Unique, or an earlier try that was stored could be taken for this one.
         fields = [member.id, member.kinds, self.core.system.next_serial()]
-        return self.core.remote.signer.sign(beat + b"\n" + codec.encode(fields))
+        record: bytes = self.core.remote.signer.sign(beat + b"\n", codec.encode(fields))
+        return record
 
     def unpack_lease(self, record: bytes) -> "Peer | None":
         """The member that a lease names. None, and counted, unless it has our key."""

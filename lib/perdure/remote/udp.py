@@ -118,8 +118,9 @@ class UdpTransport(Transport):
         """A look-up stalls the whole board. So an answer is kept for as long as a peer
         is there, and otherwise the name is looked up at intervals that double."""
         toolbox, lookups = self._system.toolbox, self._lookups
-        address: str | None
-        address, due_ms, pause_ms = lookups.get(name, (None, 0, _FIRST_PAUSE_MS))
+        lookup = lookups.get(name) or _Lookup(None, 0, _FIRST_PAUSE_MS)
+        address: str | None = lookup.address
+        due_ms, pause_ms = lookup.due_ms, lookup.pause_ms
         if address and self._system.remoting.is_connected(address):
             lookups[name] = _Lookup(address, due_ms, _FIRST_PAUSE_MS)
             return address

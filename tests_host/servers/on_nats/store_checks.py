@@ -234,7 +234,7 @@ def test_a_replay_finds_any_range_among_other_ids_and_markers():
             assert found == events(*list(range(max(first, 9), 66))[:3]), first
 
 
-def test_a_strangers_messages_are_counted_and_passed_over():
+def test_foreign_messages_are_counted_and_passed_over():
     with Member() as m:
 
         def intrude():
@@ -296,7 +296,7 @@ def test_a_message_that_a_larger_member_wrote_is_a_named_error():
         assert small.client.connected
 
 
-def test_the_caches_are_bounded():
+def test_the_journals_caches_are_bounded():
     limit, journal_module._IDS_CACHED = journal_module._IDS_CACHED, 4
     try:
         with Member() as m:

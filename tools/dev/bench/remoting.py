@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from dev.environment import ROOT
 from dev.mip_package import compile_packages, find_compiler
 from perdure_tools.deploy.layers import all_sources
 from perdure_tools.packing import pack
@@ -15,7 +16,7 @@ from perdure_tools.toolchain.interpreters import find_builds
 
 _WORKLOADS = Path(__file__).with_name("remoting_workloads.py")
 # The library's own names that the workloads use, and that packing respells.
-_INTERNALS = "_last", "_links", "_listen", "_send", "_serve", "queue"
+_INTERNALS = "listen", "sign", "is_genuine"
 
 
 def write_workloads(path: Path) -> None:
@@ -46,6 +47,9 @@ def main() -> int:
     if build is None or compiler is None:
         sys.exit("This benchmark needs 32-bit MicroPython and mpy-cross.")
     print(f"{build}; 160 KiB of heap; UDP on loopback", flush=True)
+    # From source, since it reads names that packing respells.
+    source = {**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{ROOT / 'lib'}"}
+    subprocess.run([build.path, _WORKLOADS, "heap"], env=source, check=True)
     first, *others = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
         compile_packages(compiler, Path(folder))
@@ -53,7 +57,6 @@ def main() -> int:
         write_workloads(workloads)
         command = [str(build.path), "-X", "heapsize=160K", str(workloads)]
         env = {**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{folder}"}
-        subprocess.run([*command, "heap"], env=env, check=True)
         for second in [*others[:1], first]:
             print("On one core:" if second == first else "On a core each:", flush=True)
             race(command, env, (first, second))

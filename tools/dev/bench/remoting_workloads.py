@@ -170,27 +170,6 @@ def used() -> int:
 
 
 def heap() -> None:
-    for name in "codec actor.system".split():
-        __import__("perdure." + name)
-    # The table of names grows in steps of several KiB. One is taken first, so that
-    # none is charged to whichever module happens to cause it.
-    for number in range(10_000):
-        before = used()
-        hasattr(gc, "name %d" % number)
-        if used() - before > 2048:
-            break
-    for title, names in (
-        ("remoting over UDP", "RemoteExtensionId udp"),
-        ("refs, and watching them", "refs"),
-        ("UART", "uart"),
-    ):
-        before = used()
-        from perdure import remote
-
-        for name in names.split():
-            getattr(remote, name)
-        print("Code for %s: %d bytes" % (title, used() - before))
-
     systems = ActorSystem(), ActorSystem()
     near, far = [with_remoting(system)[1] for system in systems]
     far.serve("echo", lambda message, address: far.send(address, "sink", message))

@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterator
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from dev.servers import programs
 from dev.servers.certificates import Certificates
-from dev.servers.process import HOST, Server, wait_until
+from dev.servers.process import HOST, Server, Service, wait_until
 
 _STORE_DIR = re.compile(r"""store_dir\s*[:=]?\s*("[^"]*"|[^\s,}]+),?""")
 
@@ -96,8 +96,8 @@ class NatsServer(Server):
             connection.close()
 
 
-class NatsCluster:
-    """`size` servers, each made with `options`. Starts on entering a `with` block."""
+class NatsCluster(Service):
+    """`size` servers, each made with `options`."""
 
     def __init__(self, folder: Path, size: int = 3, **options: Any) -> None:
         names = [f"nats{number}" for number in range(size)]
@@ -108,17 +108,6 @@ class NatsCluster:
             server._cluster = (
                 f'cluster {{ name: fleet, listen: "{HOST}:{port}", routes: {routes} }}'
             )
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @property
     def urls(self) -> list[str]:

@@ -40,19 +40,14 @@ def wait_until(condition: Callable[[], object], failure: Callable[[], str]) -> N
         time.sleep(0.01)
 
 
-class Server:
-    """Starts on entering a `with` block. Its ports and data survive a restart."""
+class Service:
+    """Starts on entering a `with` block, and is closed on leaving it."""
 
-    _READY: str  # in the log, once it serves
+    def start(self) -> None:
+        raise NotImplementedError
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self._log = self.folder / "server.log"
-        self._log.touch()
-        self._child: subprocess.Popen[bytes] | None = None
-        self._reserved: list[socket.socket] = []
-        self.port = self._reserve_port()
+    def close(self) -> None:
+        raise NotImplementedError
 
     def __enter__(self) -> Self:
         try:
@@ -64,6 +59,21 @@ class Server:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class Server(Service):
+    """One process. Its ports and data survive a restart."""
+
+    _READY: str  # in the log, once it serves
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._log = self.folder / "server.log"
+        self._log.touch()
+        self._child: subprocess.Popen[bytes] | None = None
+        self._reserved: list[socket.socket] = []
+        self.port = self._reserve_port()
 
     def _reserve_port(self) -> int:
         # Bound but not listening: the server may take the port, the system gives it to

@@ -107,7 +107,7 @@ def test_events_deleted_before_the_first_shipment_are_reported_once():
         assert [(g.from_sequence_nr, g.to_sequence_nr) for g in board.heard] == [(1, 5)]
 
 
-def test_an_event_that_the_server_refuses_stops_the_outbox_and_costs_none():
+def test_an_event_that_the_server_refuses_stops_the_outbox_and_loses_no_event():
     with Board(SimulatedFlash(16), fresh_name()) as board:
         board.count([0])
         board.shipped(1)
