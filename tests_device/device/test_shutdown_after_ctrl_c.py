@@ -1,6 +1,6 @@
 """Ctrl-C can part any two steps of the library. A shutdown must end all the same."""
 
-from perdure.persistence.store_actor import StoreActor
+from perdure.persistence.lanes import StoreActor
 from perdure.testkit import Rig
 from support.checks import raises
 from support.counting_app import Counter, add

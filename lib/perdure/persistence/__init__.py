@@ -10,33 +10,26 @@ _EXPORTS = (
     "SnapshotSelectionCriteria ",
     "stores Journal SnapshotStore check_write decode_snapshot ",
     "memory InMemoryJournal InMemorySnapshotStore ",
-    "*journal_protocol JournalMessage JournalResponse "
-    "LoopMessageSuccess RecoverySuccess ReplayedMessage ReplayMessages "
-    "ReplayMessagesFailure WriteMessageFailure WriteMessageRejected WriteMessages "
-    "WriteMessagesFailed WriteMessagesSuccessful WriteMessageSuccess ",
-    "*snapshot_protocol LoadSnapshot LoadSnapshotFailed LoadSnapshotResult "
-    "SnapshotMessage SnapshotResponse ",
-    "*store_actor ",
-    "*journal_actor JournalActor ",
-    "*snapshot_actor SnapshotActor ",
-    "envelopes AsyncHandlerInvocation PendingHandlerInvocation PersistentEnvelope "
-    "StashingHandlerInvocation ",
-    "*state PersistentActorState ",
-    "*eventsourced Eventsourced ",
+    "*protocol Confirmed DeleteMessagesFailure DeleteMessagesSuccess DeleteMessagesTo "
+    "DeleteSnapshot DeleteSnapshotFailure DeleteSnapshots DeleteSnapshotsFailure "
+    "DeleteSnapshotsSuccess DeleteSnapshotSuccess Forwarded GetHighestSequenceNr "
+    "HighestSequenceNr JournalMessage JournalResponse LoadSnapshot LoadSnapshotFailed "
+    "LoadSnapshotResult LoopMessageSuccess RecoverySuccess ReplayedMessage "
+    "ReplayMessages ReplayMessagesFailure SaveSnapshot SaveSnapshotFailure "
+    "SaveSnapshotSuccess SnapshotMessage SnapshotResponse WriteMessageFailure "
+    "WriteMessageRejected WriteMessages WriteMessagesFailed WriteMessagesSuccessful "
+    "WriteMessageSuccess ",
+    "*state AsyncHandlerInvocation PendingHandlerInvocation PersistentActorState "
+    "PersistentEnvelope StashingHandlerInvocation ",
+    "*lanes ",
+    "*store_actors JournalActor SnapshotActor ",
     "*snapshot_schema ",
     "*recovery ",
     "*extension PersistenceExtension PersistenceExtensionId ",
     "*base PersistentActorBase ",
-    "*journal_upkeep DeleteMessagesFailure DeleteMessagesSuccess DeleteMessagesTo "
-    "GetHighestSequenceNr HighestSequenceNr ",
-    "*snapshot_changes DeleteSnapshot DeleteSnapshotFailure DeleteSnapshots "
-    "DeleteSnapshotsFailure DeleteSnapshotsSuccess DeleteSnapshotSuccess "
-    "SaveSnapshot SaveSnapshotFailure SaveSnapshotSuccess ",
-    "*forwarding Confirmed Forwarded ",
-    "*persistent_actor PersistentActor ",
+    "*persistent_actor Eventsourced PersistentActor ",
     "delivery AtLeastOnceDelivery MaxUnconfirmedMessagesExceeded UnconfirmedWarning ",
-    "*errand ",
-    "*claims ",
+    "*watermark ",
     "retention Retention ",
     "*reader ",
     "query CaughtUp follow persistence_ids ",

@@ -1,192 +1,198 @@
 """The machinery behind one incarnation of a persistent actor.
 
-Commands that have to wait simply stay in the mailbox, which is marked as held. They
-keep their order and count against its bound, and the stores' answers come past them.
+`persist` queues a handler invocation, and adds its event to the batch. The batch goes to
+the journal actor, whose response runs the invocations in order. Commands that have to
+wait stay in the mailbox, which is held; the stores' responses are urgent and pass them.
 """
-
-from binascii import hexlify
 
 from perdure import codec
 from perdure.actor.actor import cell_of
-from perdure.actor.cell import HELD, PAUSED, URGENT, Queue
+from perdure.actor.cell import Queue
 from perdure.actor.ref import check_returned
-from perdure.persistence import journal_protocol as journal
-from perdure.persistence.errors import PersistenceError, WriteRejected
+from perdure.persistence import protocol
+from perdure.persistence.errors import PersistenceError, SnapshotError, WriteRejected
 from perdure.persistence.extension import check_id, extension_of
+from perdure.persistence.recovery import Recoverer
+from perdure.persistence.snapshot_schema import SnapshotSchema
 from perdure.persistence.state import PersistentActorState
-from perdure.persistence.values import Recovery, encoded_event
+from perdure.persistence.values import Recovery, SnapshotMetadata
 from perdure.toolbox import TICKS_MASK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, Iterable
 
     from perdure.actor.ref import ActorRef
     from perdure.persistence.persistent_actor import PersistentActor
-    from perdure.persistence.recovery import Recoverer
     from perdure.persistence.retention import Retainer
-    from perdure.persistence.values import SnapshotMetadata
+    from perdure.persistence.snapshot_schema import Notes
+    from perdure.persistence.state import PendingHandlerInvocation
 
-    # A handler, its event, the sender, the event's number or 0 for a defer, whether
-    # commands wait, the atomic write that it is part of, and why that is not stored.
-    Pending = tuple[
-        Callable[[Any], object],
-        Any,
-        ActorRef | None,
-        int,
-        bool,
-        object,
-        Exception | None,
-    ]
+    Handler = Callable[[Any], object]
+    InvocationClass = type[PendingHandlerInvocation]
 
 # With this many handlers pending, commands wait even after `persist_async`.
 _MAX_PENDING = 1024
-# Up to so many handlers run in one step of the actor's turn.
-_MAX_AT_ONCE = 8
+# One response runs at most this many handlers. A larger write gets a response for each.
+_MAX_HANDLERS_PER_RESPONSE = 8
 _PROCESSING = PersistentActorState.ProcessingCommands
 _PERSISTING = PersistentActorState.PersistingEvents
-_DEFERRED = "deferred"
+# In the batch, in place of a defer or a rejected event. The journal actor echoes it, so
+# that its invocation keeps its turn.
+_NOT_STORED = "not stored"
+_ENTRY_RESPONSES = (
+    protocol.WriteMessageSuccess,
+    protocol.LoopMessageSuccess,
+    protocol.WriteMessageRejected,
+)
 
 
 class PersistentActorBase:
-    """`state` is one of `PersistentActorState`. It knows the stores only as refs."""
+    """A persistent actor's state machine and queues. It knows the stores only as refs.
+
+    `state` is one of `PersistentActorState`. `pending_invocations` has the handlers that
+    have yet to run, and `event_batch` the entries of the next `WriteMessages`.
+    """
 
     # The newest number from each outbox, for `persist_once`.
     _received: "dict[str, int] | None" = None
     # The size of the events since the last snapshot, for retention.
     _event_bytes = 0
+    # The extension's, once the id has been claimed on a shared journal.
+    _writer_prefix = ""
 
     def __init__(self, actor: "PersistentActor") -> None:
         system = actor.system
-        self._extension = extension_of(system)
-        self.journal_actor_ref = self._extension.journal_actor
-        self.snapshot_actor_ref = self._extension.snapshot_actor
+        self._extension = extension = extension_of(system)
+        self.journal_actor_ref = extension.journal_actor
+        self.snapshot_actor_ref = extension.snapshot_actor
         self.state = PersistentActorState.WaitingRecoveryPermit
+        self.pending_invocations: list[PendingHandlerInvocation] = Queue()
+        self.event_batch: list[Any] = []
         self._id = ""
         self._actor = actor
+        self.actor = actor  # SHIM
         self._cell = cell = cell_of(actor)
-        self._behaviour: Callable[[Any], object] = actor.receive_command
+        self._behaviour: Handler = actor.receive_command
         self._instance_id = system.next_serial()
-        self._writer_uuid = hexlify(system.toolbox.random_bytes(8)).decode()
-        self._pending: list[Pending] = Queue()
-        # The version of each registered class among the events, by name.
-        self._event_classes: dict[str, int] = {}
-        self._holding = 0  # How many of those hold back commands.
-        self._batch: list[Any] = []  # The entries of the next `WriteMessages`.
-        self._unsent = 0  # How many of the pending handlers wait for those.
-        self._due = 0  # How many may run, since their events are stored.
-        # As of the start of the recovery, or of the write that is under way.
-        self._delays = system.shortage.delays
+        self._writer_uuid = extension._new_writer_uuid()
+        self._schema = SnapshotSchema(actor)
         self._recoverer: Recoverer | None = None
         self._retainer: Retainer | None = None
+        # How many of the pending invocations hold back commands, belong to the batch,
+        # and may run now because their events are stored.
+        self._stashing_count = self._unsent_count = self._stored_count = 0
+        # The shortage's count at the start of the recovery, or of the current write.
+        self._delays = system.shortage.delays
         # Set when a handler has raised, so that the state may lack a stored event.
         self._state_in_doubt = False
         self._writing = self._handling = self._recovered = False
         # The last number given out, the journal's highest, and the last in the state.
         self._issued_nr = self._stored_nr = self._applied_nr = 0
-        actor.perdure_urgent = self.handle_journal_response
+        actor.perdure_urgent = self.handle_journal_response  # type: ignore[method-assign, assignment]
         cell.behaviour = self._receive_command
-        cell._state |= HELD
-        if cell._urgent is None:
-            cell._urgent = Queue()
+        cell.hold(True)
+        cell.accept_urgent()
 
     def start_recovery(self) -> None:
         """Begin to recover, unless that has begun."""
         actor = self._actor
         if self._id:
             return
-        check_id(actor.persistence_id, self._cell)
+        check_id(actor.persistence_id, self._cell.path)
         if not isinstance(actor.recovery, Recovery):
             raise TypeError("recovery must be a Recovery, not %r" % (actor.recovery,))
-        self._extension._claim_id(actor.persistence_id, self._cell)
+        self._extension._add_writer(actor.persistence_id, self)
         self._id = actor.persistence_id
         actor.last_sequence_nr = 0
-        self._retainer = actor._perdure_retainer()
-        self._recoverer = self._extension._recover(self)
+        if actor.retention is not None or actor.snapshot_fields is not None:
+            from perdure.persistence import Retention
+
+            self._retainer = Retention._retainer_for(self)
+        self._recoverer = Recoverer(self)
 
     def flush_batch(self) -> None:
         """Send what has been persisted, unless a write is already on its way."""
-        if not self._unsent or self._writing:
+        if not self._unsent_count or self._writing:
             return
         try:
             next_batch: list[Any] = []
-            request = journal.WriteMessages(
-                self._id, self._batch, self._cell, self._instance_id, self._stored_nr
+            request = protocol.WriteMessages(
+                self._id,
+                self.event_batch,
+                self._cell,
+                self._instance_id,
+                self._stored_nr,
             )
-            if self._unsent <= _MAX_AT_ONCE:
-                request._handlers = self._unsent
+            if self._unsent_count <= _MAX_HANDLERS_PER_RESPONSE:
+                request._handler_count = self._unsent_count
             self.journal_actor_ref.tell_unbounded(request)
         except MemoryError:
             return self._cell.wait_for_heap()
         self._delays = self._cell.system.shortage.delays
         self._writing = True
-        self._unsent = 0
-        self._batch = next_batch
+        self._unsent_count = 0
+        self.event_batch = next_batch
 
     def handle_journal_response(self, response: "Any") -> "bool | None":
-        # Snapshot responses come here too: each frame beneath a handler is scarce.
-        kind = type(response)
+        """Take a response of either store actor. It is one method, since each frame
+        beneath a handler is one less for the handler on a board's small stack."""
+        cell, kind = self._cell, type(response)
         is_ours = response.instance_id == self._instance_id
-        if kind is journal.WriteMessagesSuccessful and is_ours:
-            cell = self._cell
+        if kind is protocol.WriteMessagesSuccessful and is_ours:
             ticks_ms = cell.system.toolbox.ticks_ms
             began = ticks_ms()
             try:
-                if not self._due:
-                    self._due = response._handlers
+                if not self._stored_count:  # Else it was put back, partly handled.
+                    self._stored_count = response._handler_count
                     self._stored_nr = response.highest_sequence_nr
                     self._writing = False
                     self.flush_batch()
-                while self._due and not cell._state & PAUSED:
-                    self._due -= 1
-                    self._call_handler(None)
-                    if self._due and (ticks_ms() - began) & TICKS_MASK > 1:
-                        break  # Timers get their turn first.
+                while self._stored_count and not cell.is_paused():
+                    self._stored_count -= 1
+                    self._invoke_next(None)
+                    if self._stored_count and (ticks_ms() - began) & TICKS_MASK > 1:
+                        break  # Timers get their turn before the remaining handlers.
             finally:
-                if self._due:
-                    self._put_back(response)
-            return True  # So the turn's length does not depend on that clock.
+                if self._stored_count:
+                    try:
+                        cell.put_back_urgent(response)
+                    except MemoryError as error:
+                        cell.system.supervisor.start_again(cell, error)
+            # Not counted against the turn, whose length would then depend on the clock.
+            return True
         elif response._is_command:
-            self._cell.tell_unbounded(response)
-            if hasattr(response, "_hook"):
-                self._cell.run_hook(response._hook, response.cause)
+            cell.tell_unbounded(response)
+            if kind is protocol.SaveSnapshotFailure:
+                cell.run_hook("on_snapshot_failure", response.cause)
         elif not is_ours:
             pass
         elif self._recoverer is not None:
             try:
                 self._recoverer.receive(response)
             except MemoryError as error:
-                self._cell.system.supervisor.fail_to_start(self._cell, error)
-        elif kind is journal.WriteMessageSuccess or kind is journal.LoopMessageSuccess:
-            self._call_handler(None)
-        elif kind is journal.WriteMessageRejected:
-            self._call_handler(response.cause)
-        elif kind is journal.WriteMessageFailure:
+                cell.system.supervisor.fail_to_start(cell, error)
+        elif kind is protocol.WriteMessageFailure:
             self._fail_write(response.cause)
+        elif kind in _ENTRY_RESPONSES:
+            self._invoke_next(response.cause)
         return None
 
     handle_snapshot_response = handle_journal_response
 
-    def _put_back(self, response: object) -> None:
-        cell: Any = self._cell
-        try:
-            cell._urgent.insert(0, response)
-            cell._state |= URGENT
-        except MemoryError as error:
-            cell.system.supervisor.start_again(cell, error)
-
-    def _send(self, store: "ActorRef", request: "Any") -> "Any":
-        request.instance_id = self._instance_id
-        store.tell_unbounded(request)
-        return request
-
     def _move_to(self, state: str) -> None:
         self.state = PersistentActorState.transition(self.state, state)
 
-    def _too_early(self, what: str) -> PersistenceError:
-        return PersistenceError(
-            "%s cannot %s before its recovery has completed" % (self._cell.path, what)
-        )
+    def _send(self, request: "Any") -> "Any":
+        """Send any request but a write to its store actor. Returns the request."""
+        request.instance_id = self._instance_id
+        if self._writer_prefix and request.sender is self._cell:
+            request._writer_prefix = self._writer_prefix
+        if isinstance(request, protocol.JournalMessage):
+            self.journal_actor_ref.tell_unbounded(request)
+        else:
+            self.snapshot_actor_ref.tell_unbounded(request)
+        return request
 
     def _receive_command(self, command: object) -> object:
         if not self._cell.system.shortage.has_headroom():
@@ -196,217 +202,254 @@ class PersistentActorBase:
         try:
             return self._behaviour(command)
         finally:
-            self._settle()
+            self._after_handling()
 
-    def _settle(self) -> None:
+    def _after_handling(self) -> None:
         """What follows each command and handler, however it ended."""
         self._handling = False
-        if self._unsent and not self._writing:
+        if self._unsent_count and not self._writing:
             self.flush_batch()
-        self.state = _PERSISTING if self._holding else _PROCESSING
-        if self._holding or len(self._pending) >= _MAX_PENDING:
-            self._cell._state |= HELD
-        else:
-            self._cell._state &= ~HELD
+        stashing = self._stashing_count
+        state = _PERSISTING if stashing else _PROCESSING
+        if state is not self.state:
+            self._move_to(state)
+        self._cell.hold(stashing or len(self.pending_invocations) >= _MAX_PENDING)
 
     def _persist(
         self,
-        events: "Any",
-        handler: "Callable[[Any], object]",
-        stashing: bool,
+        events: "Iterable[object]",
+        handler: "Handler",
+        kind: "InvocationClass",
         metadata: object = None,
     ) -> None:
         """Queue one atomic write. Nothing changes unless all of it is queued."""
         if not self._recovered:
             raise self._too_early("persist")
         if type(events) is not tuple:
-            events = list(events)  # They may be needed again.
+            events = list(events)  # They are gone through again if the heap runs out.
         system = self._cell.system
         if system.event_stream.reaction and callable(handler):
             handler = system.event_stream.reaction.extend_to(handler)
         # The command cannot be run again, so it is worth the runtime's reserve.
         for _ in range(2):
             try:
-                return self._queue_write(events, handler, stashing, metadata, None)
+                return self._queue_write(events, handler, kind, metadata, None)
             except MemoryError:
                 system.shortage.spend_reserve()
                 system.shortage.note()
         what = "there is not enough heap to encode an event of %r" % self._id
-        self._queue_write(events, handler, stashing, metadata, WriteRejected(what))
+        self._queue_write(events, handler, kind, metadata, WriteRejected(what))
 
     def _queue_write(
         self,
-        events: "Any",
-        handler: "Callable[[Any], object]",
-        stashing: bool,
+        events: "Iterable[object]",
+        handler: "Handler",
+        kind: "InvocationClass",
         metadata: object,
         rejection: "Exception | None",
     ) -> None:
-        pending: list[Pending] = []
-        entry: list[Any] = []
+        invocations: list[PendingHandlerInvocation] = []
+        records = []
         number, sender = self._issued_nr, self._actor.sender
         for event in events:
             number += 1
-            pending.append((handler, event, sender, number, stashing, entry, None))
+            invocation = kind(event, number, handler, sender)
+            if invocations:
+                invocation._continues_write = True
+            invocations.append(invocation)
             if rejection is not None:
                 continue
             try:
-                data = codec.encode(event, None, self._event_classes)
-                self._event_bytes += len(data)
-                stored = encoded_event(self._id, number, data, self._writer_uuid)
-                entry.append(stored.with_metadata(metadata) if metadata else stored)
+                classes = self._schema.event_classes
+                record = invocation.to_repr(self._id, self._writer_uuid, classes)
+                self._event_bytes += len(record._data)  # type: ignore[arg-type]
+                records.append(record.with_metadata(metadata) if metadata else record)
             except codec.CodecError as error:
-                rejection = WriteRejected(
-                    "event %d of %r: %s" % (number, self._id, error)
-                )
-        if rejection is None:
-            self._queue(pending, [entry], handler, stashing)
+                what = "event %d of %r: %s" % (number, self._id, error)
+                rejection = WriteRejected(what)
+        if not invocations:
+            return
+        if rejection is not None:
+            for invocation in invocations:
+                invocation._rejection = rejection
+            self._queue(invocations, [_NOT_STORED] * len(invocations))
         else:
-            # They go round like defers, so that the rejections keep their turn.
-            for at, each in enumerate(pending):
-                pending[at] = each[:6] + (rejection,)
-            self._queue(pending, [_DEFERRED] * len(pending), handler, stashing)
+            self._queue(invocations, [records])
         self._issued_nr = number
 
     def _defer(
-        self, event: object, handler: "Callable[[Any], object]", stashing: bool
+        self, event: object, handler: "Handler", kind: "InvocationClass"
     ) -> None:
         if not self._recovered:
             raise self._too_early("defer")
-        if self._pending:
-            deferred = handler, event, self._actor.sender, 0, stashing, None, None
-            self._queue([deferred], [_DEFERRED], handler, stashing)
+        if self.pending_invocations:
+            self._queue([kind(event, 0, handler, self._actor.sender)], [_NOT_STORED])
         else:
             check_returned(handler(event))
 
     def _queue(
-        self,
-        pending: "list[Pending]",
-        entries: "list[Any]",
-        handler: object,
-        stashing: bool,
+        self, invocations: "list[PendingHandlerInvocation]", entries: "list[Any]"
     ) -> None:
-        count = len(pending)
-        if not count:
-            return
-        if not callable(handler):
+        """Queue invocations of one handler, and their entries in the batch, or neither."""
+        first, pending = invocations[0], self.pending_invocations
+        if not callable(first.handler):
             raise TypeError("%s gave a handler that cannot be called" % self._cell.path)
-        before = len(self._pending)
+        before = len(pending)
         try:
-            self._pending += pending
-            self._batch += entries
-            self._unsent += count
+            pending += invocations
+            self.event_batch += entries
         except MemoryError:
-            # A handler without its write would be run for the next event's answer.
-            while len(self._pending) > before:
-                self._pending.pop()
+            # A handler without its write would be run for the next event's response.
+            while len(pending) > before:
+                pending.pop()
             raise
-        if stashing:
-            self._holding += count
+        count = len(invocations)
+        self._unsent_count += count
+        if first.stashing:
+            self._stashing_count += count
         if not self._handling:
-            self._settle()
+            self._after_handling()
 
-    def _call_handler(self, refusal: "Exception | None") -> None:
-        actor, pending = self._actor, self._pending
+    def _too_early(self, what: str) -> PersistenceError:
+        return PersistenceError(
+            "%s cannot %s before its recovery has completed" % (self._cell.path, what)
+        )
+
+    def _invoke_next(self, rejection: "Exception | None") -> None:
+        """Run the first pending handler, or `on_persist_rejected` in its place."""
+        actor, pending = self._actor, self.pending_invocations
         # It stays queued while it runs, so that a defer inside it waits its turn.
-        handler, event, actor.sender, number, stashing, write, rejection = pending[0]
-        rejection = refusal or rejection
+        invocation = pending[0]
+        actor.sender = invocation.sender
+        number = invocation.sequence_nr
+        rejection = rejection or invocation._rejection
         if number:
             actor.last_sequence_nr = number
         self._handling = True
         try:
             if rejection is None:
                 self._applied_nr = number or self._applied_nr
-                if (result := handler(event)) is not None:
+                if (result := invocation.handler(invocation.event)) is not None:
                     check_returned(result)
             else:
-                sender, count = actor.sender, len(pending)
-                actor.on_persist_rejected(rejection, event)
-                # Unless the hook has tried again, whoever asked need not wait.
-                if sender is not None and len(pending) == count:
-                    sender.fail_request(rejection)
+                count = len(pending)
+                actor.on_persist_rejected(rejection, invocation.event)
+                # Unless the hook has persisted again, an `ask` fails without waiting.
+                if invocation.sender is not None and len(pending) == count:
+                    invocation.sender.fail_request(rejection)
         except BaseException:
             if number and rejection is None:
                 self._state_in_doubt = True
             raise
         finally:
             del pending[0]
-            self._holding -= stashing
-            self._settle()
-        # Never amid an atomic write, or before a defer that may complete its effect.
+            self._stashing_count -= invocation.stashing
+            self._after_handling()
+        # No snapshot inside an atomic write, or before a defer that may complete the
+        # event's effect.
         if self._retainer and not (
-            pending and (pending[0][5] is write or not pending[0][3])
+            pending and (pending[0]._continues_write or not pending[0].sequence_nr)
         ):
             try:
                 self._retainer.after_event()
             except MemoryError as error:
-                self._skip_snapshot(error)
-
-    def _skip_snapshot(self, error: MemoryError) -> None:
-        self._cell.system.log(self._cell, "put off a snapshot", error)
+                actor.system.log(self._cell, "put off a snapshot", error)
 
     def _fail_write(self, error: Exception) -> None:
+        invocation = self.pending_invocations[0]
+        self._actor.sender = invocation.sender
         try:
-            _, event, self._actor.sender, number = self._pending[0][:4]
-            what = "may not have stored event %d" % number
-            self._give_up(what, error, "on_persist_failure", event)
+            what = "may not have stored event %d" % invocation.sequence_nr
+            self._stop_for_failure(what, error, "on_persist_failure", invocation.event)
         except MemoryError as shortage:
             self._cell.system.supervisor.start_again(self._cell, shortage)
-        for each in self._pending:
-            if each[2] is not None:
-                each[2].fail_request(error)
+        for invocation in self.pending_invocations:
+            if invocation.sender is not None:
+                invocation.sender.fail_request(error)
 
-    def _give_up(self, what: str, error: Exception, hook: str, *more: object) -> None:
-        """Stop, bypassing supervision: a restart would only hit the same store.
+    def _stop_for_failure(
+        self, what: str, error: Exception, hook: str, *more: object
+    ) -> None:
+        """Stop, bypassing supervision: a restart would only meet the same store.
 
         If a shortage of heap may be the cause, the actor recovers again instead.
         """
-        system = self._cell.system
-        starved = (
-            isinstance(error, MemoryError) or system.shortage.delays != self._delays
-        )
-        if starved and self._cell.system.supervisor.start_again(self._cell, error):
-            if self._recovered:
-                self._cell.run_hook(hook, error, *more)
-            return
+        cell, system = self._cell, self._cell.system
+        was_delayed = system.shortage.delays != self._delays
+        if was_delayed or isinstance(error, MemoryError):
+            if system.supervisor.start_again(cell, error):
+                if self._recovered:
+                    cell.run_hook(hook, error, *more)
+                return
         system.shortage.spend_reserve()
-        self._cell.failure = error  # So a watchdog knows that this stop is a fault.
-        system.stop(self._cell)
-        system.log(self._cell, what + ", and stops", error)
-        self._cell.run_hook(hook, error, *more)
+        cell.failure = error  # It tells a watchdog that this stop is a fault.
+        system.stop(cell)
+        system.log(cell, what + ", and stops", error)
+        cell.run_hook(hook, error, *more)
 
     def _complete_recovery(self, highest: int) -> None:
         actor = self._actor
         self._stored_nr = highest
         self._applied_nr = max(highest, self._applied_nr)
         self._issued_nr = actor.last_sequence_nr = max(highest, self._issued_nr)
-        self._move_to(PersistentActorState.ProcessingCommands)
+        self._move_to(_PROCESSING)
         self._recovered = self._handling = True
         try:
             actor._perdure_recovered()
             check_returned(actor.on_recovery_completed())  # type: ignore[func-returns-value]
-            if self._cell._starved_starts:
-                self._cell._starved_starts = 0
+            self._cell.mark_started()
             if self._retainer:
                 try:
-                    self._retainer.tidy()
+                    self._retainer.after_recovery()
                 except MemoryError as error:
-                    self._skip_snapshot(error)
+                    actor.system.log(self._cell, "put off a snapshot", error)
         except Exception as error:
-            self._cell.system.supervisor.fail_to_start(self._cell, error)
+            actor.system.supervisor.fail_to_start(self._cell, error)
         finally:
-            self._settle()
+            self._after_handling()
 
-    def _restore(self, metadata: "SnapshotMetadata") -> None:
-        notes = metadata.metadata if type(metadata.metadata) is dict else {}
-        self._issued_nr = metadata.sequence_nr
-        self._applied_nr = notes.get("applied", metadata.sequence_nr)
+    def _save_snapshot(
+        self, number: int, data: object, notes: "Notes", sender: "ActorRef"
+    ) -> int:
+        """Save `data`, with the library's `notes` beside it. Returns their size."""
+        size = 0
+        if self._received:
+            notes["received"] = self._received
+        if self._applied_nr < number:
+            # The numbers between were rejected, so a recovery may find them used again.
+            notes["applied"] = self._applied_nr
+        metadata = SnapshotMetadata(self._id, number)
+        replaying = self._recoverer and self.state == PersistentActorState.Recovering
+        try:
+            if self._cell.has_failed() or not (self._recovered or replaying):
+                raise ValueError("the actor has failed, or has not recovered")
+            if self._retainer and self._state_in_doubt:
+                raise ValueError("a persist handler has raised since its recovery")
+            self._schema.describe(data, notes)
+            # Copied, so that what the actor does next cannot change what is saved.
+            encoded = codec.encode(data)
+            size, data = len(encoded), codec.decode(encoded)
+            encoded = codec.encode(notes or None)
+            size, metadata.metadata = size + len(encoded), codec.decode(encoded)
+            if "kept" in notes:
+                metadata.metadata["size"] = size
+        except ValueError as error:
+            cause = SnapshotError("no snapshot of %r: %s" % (self._id, error))
+            sender.tell_urgent(protocol.SaveSnapshotFailure(metadata, cause))
+        else:
+            self._send(protocol.SaveSnapshot(metadata, data, sender))
+        return size
+
+    def _restore_notes(self, number: int, notes: "Notes") -> None:
+        """Take over what `_save_snapshot` has stored beside snapshot `number`."""
+        self._issued_nr = number
+        self._applied_nr = notes.get("applied", number)
         self._note_received(notes)
         self._actor._perdure_restore(notes)
         if self._retainer:
             self._retainer.restore(self._applied_nr, notes)
 
-    def _note_received(self, notes: "Any") -> None:
+    def _note_received(self, notes: object) -> None:
         if type(notes) is dict and "received" in notes:
             self._received = self._received or {}
             self._received.update(notes["received"])
@@ -417,4 +460,4 @@ class PersistentActorBase:
             self._recoverer.close()
         if self._retainer:
             self._retainer.close()
-        self._extension._release_id(self._id, self._cell)
+        self._extension._remove_writer(self._id, self)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class MaxUnconfirmedMessagesExceeded(PersistenceError):
-    pass
+    """`deliver` was called with `max_unconfirmed` deliveries unconfirmed."""
 
 
 class UnconfirmedWarning:
@@ -29,11 +29,16 @@ class UnconfirmedWarning:
 
 class _Delivery:
     attempts = 0
-    sent_ms = -1  # Never.
+    sent_ms = -1  # Until it has been sent.
 
     def __init__(self, destination: Destination, message: object) -> None:
         self.destination = destination
         self.message = message
+
+    def send(self, sender: "ActorRef") -> None:
+        self.attempts += 1
+        self.sent_ms = sender.system.toolbox.now_ms()
+        self.destination.tell(self.message, sender)
 
 
 class AtLeastOnceDelivery(PersistentActor):
@@ -67,33 +72,40 @@ class AtLeastOnceDelivery(PersistentActor):
         self._perdure_unconfirmed[delivery_id] = delivery
         self._perdure_last_id = delivery_id
         if recovered:
-            _send(self, delivery)
-        _update(self)
+            delivery.send(self.ref)
+        self._perdure_update()
         return delivery_id
 
     def confirm_delivery(self, delivery_id: int) -> bool:
         """True the first time that a known id is confirmed."""
         known = self._perdure_unconfirmed.pop(delivery_id, None) is not None
-        _update(self)
+        self._perdure_update()
         return known
 
     def get_delivery_snapshot(self) -> "DeliverySnapshot":
         """Plain values, to be saved inside a snapshot. `retention` does that itself."""
-        return self._perdure_last_id, _describe(self, sorted(self._perdure_unconfirmed))
+        ids = sorted(self._perdure_unconfirmed)
+        return self._perdure_last_id, self._perdure_describe(ids)
 
     def set_delivery_snapshot(self, snapshot: "DeliverySnapshot") -> None:
+        """Restore what `get_delivery_snapshot` gave. Each delivery is then due."""
         last_id, unconfirmed = snapshot
         self._perdure_last_id = last_id
         self._perdure_unconfirmed = {}
         for delivery_id, path, message in unconfirmed:
             destination = Destination(self.system, path)
             self._perdure_unconfirmed[delivery_id] = _Delivery(destination, message)
-        _update(self)
+        self._perdure_update()
 
     def perdure_prepare(self) -> None:
         check_ms("redeliver_interval_ms", self.redeliver_interval_ms, 1)
         self._perdure_unconfirmed = {}
         super().perdure_prepare()
+
+    def perdure_end(self) -> None:
+        super().perdure_end()
+        if self._perdure_alarm is not None:
+            self._perdure_update()
 
     def _perdure_notes(self) -> "dict[str, Any]":
         return {"deliveries": self.get_delivery_snapshot()}
@@ -103,64 +115,48 @@ class AtLeastOnceDelivery(PersistentActor):
             self.set_delivery_snapshot(notes["deliveries"])
 
     def _perdure_recovered(self) -> None:
-        _redeliver(self)
+        self._perdure_redeliver()
 
-    def perdure_end(self) -> None:
-        super().perdure_end()
+    def _perdure_describe(self, ids: "list[int]") -> "list[tuple[int, str, Any]]":
+        table = self._perdure_unconfirmed
+        return [(key, table[key].destination.path, table[key].message) for key in ids]
+
+    def _perdure_update(self) -> None:
+        """Keep the count true, and the timer running exactly while it is needed."""
+        self.number_of_unconfirmed = len(self._perdure_unconfirmed)
+        scheduler = self.system.scheduler
+        needed = self.number_of_unconfirmed and self._perdure_base._recovered
+        if needed and self._perdure_alarm is None:
+            # Urgent, so that resending goes on while commands are held back.
+            delay_ms = max(1, self.redeliver_interval_ms // 2)
+            tick = Control(self._perdure_tick, None)
+            self._perdure_alarm = scheduler.after(delay_ms, self.ref.tell_urgent, tick)
+        elif not needed and self._perdure_alarm is not None:
+            scheduler.cancel(self._perdure_alarm)
+            self._perdure_alarm = None
+
+    def _perdure_tick(self, cell: object, _: None) -> None:
         if self._perdure_alarm is not None:
-            _update(self)
+            self.system.scheduler.cancel(self._perdure_alarm)
+            self._perdure_alarm = None
+            self._perdure_redeliver()
 
-
-def _send(actor: AtLeastOnceDelivery, delivery: _Delivery) -> None:
-    delivery.attempts += 1
-    delivery.sent_ms = actor.system.toolbox.now_ms()
-    delivery.destination.tell(delivery.message, actor.ref)
-
-
-def _describe(actor: AtLeastOnceDelivery, ids: "list[int]") -> "list[Any]":
-    table = actor._perdure_unconfirmed
-    return [(key, table[key].destination.path, table[key].message) for key in ids]
-
-
-def _update(actor: AtLeastOnceDelivery) -> None:
-    """Keep the count true, and the timer running exactly while it is needed."""
-    actor.number_of_unconfirmed = len(actor._perdure_unconfirmed)
-    scheduler = actor.system.scheduler
-    needed = actor.number_of_unconfirmed and actor._perdure_base._recovered
-    if needed and actor._perdure_alarm is None:
-        # Through `tell_urgent`, so that resending goes on while commands are held back.
-        delay_ms = max(1, actor.redeliver_interval_ms // 2)
-        tick = Control(_tick, actor)
-        actor._perdure_alarm = scheduler.after(delay_ms, actor.ref.tell_urgent, tick)
-    elif not needed and actor._perdure_alarm is not None:
-        scheduler.cancel(actor._perdure_alarm)
-        actor._perdure_alarm = None
-
-
-def _tick(cell: object, actor: AtLeastOnceDelivery) -> None:
-    if actor._perdure_alarm is not None:
-        actor.system.scheduler.cancel(actor._perdure_alarm)
-        actor._perdure_alarm = None
-        _redeliver(actor)
-
-
-def _redeliver(actor: AtLeastOnceDelivery) -> None:
-    _update(actor)
-    table = actor._perdure_unconfirmed
-    overdue_ms = actor.system.toolbox.now_ms() - actor.redeliver_interval_ms
-    # Those that have waited longest, so that none is crowded out by lower ids.
-    burst: list[tuple[int, int]] = []
-    for delivery_id, delivery in table.items():
-        if delivery.sent_ms < 0 or delivery.sent_ms <= overdue_ms:
-            burst.append((delivery.sent_ms, delivery_id))
-            if len(burst) > actor.redelivery_burst_limit:
-                burst.remove(max(burst))
-    stubborn = []
-    for delivery_id in sorted(delivery_id for _, delivery_id in burst):
-        if table[delivery_id].attempts == actor.warn_after_attempts:
-            stubborn.append(delivery_id)
-        _send(actor, table[delivery_id])
-    if stubborn:
-        actor.ref.tell_unbounded(
-            UnconfirmedWarning(_describe(actor, stubborn)), actor.ref
-        )
+    def _perdure_redeliver(self) -> None:
+        self._perdure_update()
+        table = self._perdure_unconfirmed
+        overdue_ms = self.system.toolbox.now_ms() - self.redeliver_interval_ms
+        # Those that have waited longest, or the lowest ids would fill every burst.
+        burst: list[tuple[int, int]] = []
+        for delivery_id, delivery in table.items():
+            if delivery.sent_ms < 0 or delivery.sent_ms <= overdue_ms:
+                burst.append((delivery.sent_ms, delivery_id))
+                if len(burst) > self.redelivery_burst_limit:
+                    burst.remove(max(burst))
+        to_warn_of = []
+        for delivery_id in sorted(delivery_id for _, delivery_id in burst):
+            if table[delivery_id].attempts == self.warn_after_attempts:
+                to_warn_of.append(delivery_id)
+            table[delivery_id].send(self.ref)
+        if to_warn_of:
+            warning = UnconfirmedWarning(self._perdure_describe(to_warn_of))
+            self.ref.tell_unbounded(warning, self.ref)

@@ -21,7 +21,7 @@ class Destination:
         if "*" in path or "?" in path:
             raise ValueError("a destination cannot have wildcards: %r" % path)
         self.path = path
-        # No path in this system leads to a ref from elsewhere.
+        # Any other ref is kept as it is, since `find` knows only this system's actors.
         local = isinstance(target, Cell) and target.system is system
         self._ref = target if isinstance(target, ActorRef) and not local else None
 
@@ -31,9 +31,11 @@ class Destination:
         if ref is not None:
             ref.tell(message, sender)
         else:
-            system.event_stream.dead_letter(message, sender, _Nobody(self.path))
+            system.event_stream.dead_letter(message, sender, _MissingActor(self.path))
 
 
-class _Nobody(ActorRef):
+class _MissingActor(ActorRef):
+    """The recipient in a dead letter for a path at which no actor runs."""
+
     def __init__(self, path: str) -> None:
         self.path = path

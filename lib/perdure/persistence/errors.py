@@ -1,11 +1,14 @@
-"""The errors of recovery. `perdure.errors` has those that any store raises."""
+"""What can go wrong between an actor and its storage.
 
-from perdure.errors import JournalError as JournalError  # SHIM
-from perdure.errors import JournalFull as JournalFull  # SHIM
-from perdure.errors import PersistenceError as PersistenceError  # SHIM
-from perdure.errors import SequenceMismatch as SequenceMismatch  # SHIM
-from perdure.errors import SnapshotError as SnapshotError  # SHIM
-from perdure.errors import WriteRejected as WriteRejected  # SHIM
+Those that the flash log raises too are defined below this package, in `perdure.errors`.
+"""
+
+from perdure.errors import JournalError as JournalError
+from perdure.errors import JournalFull as JournalFull
+from perdure.errors import PersistenceError as PersistenceError
+from perdure.errors import SequenceMismatch as SequenceMismatch
+from perdure.errors import SnapshotError as SnapshotError
+from perdure.errors import WriteRejected as WriteRejected
 
 
 class CorruptSnapshot(SnapshotError):

@@ -2,24 +2,30 @@
 
 from perdure.actor.ref import check_ms
 from perdure.codec import CodecError
-from perdure.persistence import errand
-from perdure.persistence.claims import LONGEST_ID, Claims
+from perdure.future import Future
 from perdure.persistence.destination import Destination
 from perdure.persistence.errors import CorruptSnapshot, EventsDeleted, PersistenceError
 from perdure.persistence.extension import check_id, extension_of
-from perdure.persistence.forwarding import Confirmed, Forwarded
+from perdure.persistence.lanes import Reply, ask_store
+from perdure.persistence.protocol import (
+    Confirmed,
+    Forwarded,
+    ReplayedMessage,
+    ReplayMessages,
+)
 from perdure.persistence.reader import FETCH, Reader
+from perdure.persistence.watermark import MAX_OUTBOX_ID_BYTES, OutboxOffset, Watermark
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Generator
 
     from perdure.actor.ref import ActorRef
     from perdure.actor.system import ActorSystem
-    from perdure.future import Future
-    from perdure.persistence.errand import Errand
+    from perdure.persistence.extension import Task
+    from perdure.persistence.values import PersistentRepr
 
-# What an outbox that is behind does to a full journal.
+# What happens when the backlog of an outbox fills the journal.
 REFUSE_WRITES = "refuse writes"
 DROP_OLDEST = "drop oldest"
 
@@ -29,6 +35,7 @@ _MAX_NAME_BYTES = 64
 
 _SAVE_AFTER_MS = 60_000
 _RETRY_MS = 60_000
+# Messages of an outbox to itself.
 _LOAD, _RESEND, _SAVE = object(), object(), object()
 
 
@@ -47,13 +54,14 @@ class Outbox(Reader):
     next once that is `Confirmed`. The backlog stays in the journal, not in RAM.
 
     `name` identifies its saved offset, and `source` the sender to the receiver.
+    A subclass with another kind of destination overrides `forward`.
     """
 
-    _batch_size = 4
+    batch_size = 4
     _whole = True
-    # Part of the writer id of the journal's first event, which no other journal has.
-    # Empty until that has been read. None for an outbox whose saved offset has no
-    # origin, since its receivers know it without one.
+    # The end of the `writer_uuid` of the id's first event, which no other journal has.
+    # Empty until that has been read. It stays None if the saved offset has no origin,
+    # since the receivers already know this outbox without one.
     _origin: "str | None" = ""
 
     def __init__(
@@ -68,8 +76,8 @@ class Outbox(Reader):
     ) -> None:
         check_id(persistence_id, "an Outbox")
         check_ms("resend_ms", resend_ms, 1)
-        if len(persistence_id.encode()) > LONGEST_ID:
-            raise ValueError("an outbox's id is at most %d bytes" % LONGEST_ID)
+        if len(persistence_id.encode()) > MAX_OUTBOX_ID_BYTES:
+            raise ValueError("an outbox's id is at most %d bytes" % MAX_OUTBOX_ID_BYTES)
         if type(name) is not str or not 0 < len(name.encode()) <= _MAX_NAME_BYTES:
             raise ValueError("an outbox's name is 1 to %d bytes" % _MAX_NAME_BYTES)
         if source is not None and (type(source) is not str or len(source) > 255):
@@ -81,11 +89,11 @@ class Outbox(Reader):
         super().__init__(persistence_id, 0)
         self._target = destination
         self._name = name
-        self._source = persistence_id if source is None else source
+        self.source = persistence_id if source is None else source
         self._may_drop = when_full == DROP_OLDEST
         self._resend_ms = resend_ms
         self._save_every = save_every
-        self._unsaved = 0
+        self._unsaved_count = 0
         self._sent: Forwarded | None = None
 
     @staticmethod
@@ -93,32 +101,81 @@ class Outbox(Reader):
         system: "ActorSystem", persistence_id: str, name: str = "outbox"
     ) -> "Future[None]":
         """Release the events that an outbox, now stopped for good, was holding."""
-        user = object()
-        claims = Claims.join(extension_of(system), persistence_id, user)
+        extension, user = extension_of(system), object()
+        watermark = Watermark.join(extension, persistence_id, user)
 
-        def steps() -> "Errand":
+        def remove_offset() -> "Task":
             try:
                 try:
-                    yield from claims.load()
+                    yield from watermark.load_offsets()
                 except CorruptSnapshot:
                     pass  # Saving replaces it, which lets retention go on.
-                if _is_running(claims, name):
+                if _is_running(name, watermark):
                     raise PersistenceError("the outbox %r is still running" % name)
-                claims.offsets.pop(name, None)
-                yield from claims.save()
+                watermark.offsets.pop(name, None)
+                yield from watermark.save_offsets()
             finally:
-                claims.leave(user)
+                watermark.leave(user)
 
-        return errand.run(
-            steps(), system.system_guardian, "forget the outbox %r" % name
-        )
+        what = "forget the outbox %r" % name
+        return extension._run_task(remove_offset(), system.system_guardian, what)
+
+    def forward(self, events: "list[PersistentRepr]") -> None:
+        """Begin to send the next events after `offset`, of which there is at least one.
+
+        It is not called again until `advance_to` or `retry_later` has been.
+        """
+        event = events[0]
+        if not self.offset and self._origin == "":
+            self._origin = event.writer_uuid[-8:]
+        try:
+            self._sent = Forwarded(self.source, event.sequence_nr, event.payload)
+        except CodecError as error:
+            self._batch = []
+            return self._on_fetch_failed(error)
+        if self._origin:
+            self._sent.origin = self._origin
+        self._destination.tell(self._sent, self.ref)
+        self.start_timer(_RESEND, _RESEND, self._resend_ms, repeat=True)
+
+    def advance_to(self, sequence_nr: int) -> None:
+        """Go on after `sequence_nr`, up to which the destination has the events. It may
+        be below `offset`, or beyond the events that `forward` was given."""
+        batch, count = self._batch, max(1, sequence_nr - self.offset)
+        if sequence_nr < self.offset:
+            batch.clear()
+        while batch and batch[0].sequence_nr <= sequence_nr:
+            del batch[0]
+        self.offset = sequence_nr
+        self._unsaved_count += count
+        if self._unsaved_count >= self._save_every:
+            self._save()
+        elif self._unsaved_count == count:
+            self.start_timer(_SAVE, _SAVE, _SAVE_AFTER_MS)
+        if batch:
+            self.forward(batch)
+        else:
+            self._fetch()
+
+    def retry_later(self) -> None:
+        """Read the events after `offset` again, `resend_ms` from now."""
+        self._batch = []
+        self._retry(FETCH)
+
+    def read_event(self, sequence_nr: int) -> "Future[PersistentRepr | None]":
+        """That event of the id, or None if it has none. Fails with `EventsDeleted`."""
+        name = self.persistence_id
+        request = ReplayMessages(name, sequence_nr, sequence_nr, 1, Reply(), True)
+        return Future(_event_in(ask_store(self._extension.journal_actor, request)))
 
     def pre_start(self) -> None:
         self._destination = Destination(self.system, self._target)
-        claims = extension_of(self.system)._journal._claims.get(self._id)
-        if claims is not None and _is_running(claims, self._name):
+        watermark = extension_of(self.system)._journal._watermarks.get(
+            self.persistence_id
+        )
+        if watermark is not None and _is_running(self._name, watermark):
             raise PersistenceError(
-                "%r already has an outbox named %r" % (self._id, self._name)
+                "%r already has an outbox named %r" % (self.persistence_id, self._name)
             )
         self._check_when_full()
         super().pre_start()
@@ -133,29 +190,29 @@ class Outbox(Reader):
             if self._sent and message.sequence_nr == self._sent.sequence_nr:
                 self._sent = None
                 self.cancel_timer(_RESEND)
-                self._advance(self._batch.pop(0).sequence_nr)
+                self.advance_to(message.sequence_nr)
         elif message is _RESEND:
             self._destination.tell(self._sent, self.ref)
         elif message is _SAVE:
             self._save()
         elif message is _LOAD:
-            errand.run(self._load(), self.ref, "load its offset")
+            self._run(self._load(), "load its offset")
         else:
             super().receive(message)
 
     def _check_when_full(self) -> None:
-        cell = extension_of(self.system)._writers.get(self._id)
-        writer: Any = cell and cell.actor
-        if not self._may_drop or writer is None:
+        base = extension_of(self.system)._writers.get(self.persistence_id)
+        if not self._may_drop or base is None:
             return
-        if writer.retention is None and writer.snapshot_fields is None:
+        if base._actor.retention is None and base._actor.snapshot_fields is None:
             raise PersistenceError(
                 "DROP_OLDEST drops only events that a snapshot covers, so the actor of "
-                "%r needs snapshot_fields or retention" % self._id
+                "%r needs snapshot_fields or retention" % self.persistence_id
             )
 
     def _fits_writer(self) -> bool:
-        """Stop, if a writer that started after this outbox rules out its setting."""
+        """False, and the outbox stops, if `when_full` does not suit the id's actor, which
+        may have started after it."""
         try:
             self._check_when_full()
         except PersistenceError as error:
@@ -164,99 +221,85 @@ class Outbox(Reader):
             return False
         return True
 
-    def _hear_of_write(self) -> None:
+    def _on_write(self) -> None:
         if not self._may_drop or self._fits_writer():
-            super()._hear_of_write()
+            super()._on_write()
 
-    def _load(self) -> "Errand":
-        claims = self._claims
+    def _load(self) -> "Task":
+        watermark = self._watermark
         try:
-            yield from claims.load()
+            yield from watermark.load_offsets()
         except CorruptSnapshot as error:
             # Starting over sends duplicates, which a receiver must expect anyway.
             self.system.log(self.ref, "lost its offset, and starts over", error)
         except Exception:
             self._retry(_LOAD)
             raise
-        if self not in claims.readers or not self._fits_writer():
+        if self not in watermark.readers or not self._fits_writer():
             return  # It has been stopped.
-        saved = claims.offsets.get(self._name)
-        if saved is None and len(claims.offsets) >= _MAX_OUTBOXES:
+        saved = watermark.offsets.get(self._name)
+        if saved is None and len(watermark.offsets) >= _MAX_OUTBOXES:
             self.stop()
-            raise PersistenceError("%r has %d outboxes" % (self._id, _MAX_OUTBOXES))
+            raise PersistenceError(
+                "%r has %d outboxes" % (self.persistence_id, _MAX_OUTBOXES)
+            )
         if saved:
-            self._offset, self._origin = saved[0], saved[2] if saved[2:] else None
-        if not saved or saved[1] != self._may_drop:
-            self._unsaved = 1
+            self.offset, self._origin = saved.sequence_nr, saved.origin
+        if not saved or saved.may_drop != self._may_drop:
+            self._unsaved_count = 1
             self._save()
         self.ref.tell_unbounded(FETCH)
 
-    def _fetched(self) -> None:
-        if not self._batch:
-            return
-        event = self._batch[0]
-        if not self._offset and self._origin == "":
-            self._origin = event.writer_uuid[-8:]
-        try:
-            self._sent = Forwarded(self._source, event.sequence_nr, event.payload)
-        except CodecError as error:
-            self._batch = []
-            return self._fetch_failed(error)
-        if self._origin:
-            self._sent.origin = self._origin
-        self._destination.tell(self._sent, self.ref)
-        self.start_timer(_RESEND, _RESEND, self._resend_ms, repeat=True)
+    def _on_fetched(self) -> None:
+        if self._batch:
+            self.forward(self._batch)
 
-    def _fetch_failed(self, error: Exception) -> None:
-        first = self._offset + 1
+    def _on_fetch_failed(self, error: Exception) -> None:
+        first = self.offset + 1
         if not isinstance(error, EventsDeleted):
-            what = "is stuck at event %d of %r" % (first, self._id)
+            what = "is stuck at event %d of %r" % (first, self.persistence_id)
             self.system.log(self.ref, what, error)
             self.start_timer(FETCH, FETCH, _RETRY_MS)
             return
         what = "skips deleted events %d to %d of %r" % (
             first,
             error.deleted_to,
-            self._id,
+            self.persistence_id,
         )
         self.system.log(self.ref, what, None)
-        gap = OutboxGap(self._id, self._name, first, error.deleted_to)
+        gap = OutboxGap(self.persistence_id, self._name, first, error.deleted_to)
         self.system.event_stream.publish(gap)
-        self._unsaved = self._save_every
-        self._advance(error.deleted_to)
-
-    def _advance(self, offset: int, count: int = 1) -> None:
-        self._offset = offset
-        self._unsaved += count
-        if self._unsaved >= self._save_every:
-            self._save()
-        elif self._unsaved == count:
-            self.start_timer(_SAVE, _SAVE, _SAVE_AFTER_MS)
-        if self._batch:
-            self._fetched()
-        else:
-            self._fetch()
+        self._unsaved_count = self._save_every
+        self.advance_to(error.deleted_to)
 
     def _save(self) -> None:
-        if self._unsaved:
-            self._unsaved = 0
-            entry = self._offset, self._may_drop, self._origin
-            self._claims.offsets[self._name] = entry
-            steps = self._once_saved(self._claims.save())
-            errand.run(steps, self.ref, "save its offset")
+        if self._unsaved_count:
+            self._unsaved_count = 0
+            offset = OutboxOffset(self.offset, self._may_drop, self._origin)
+            self._watermark.offsets[self._name] = offset
+            task = self._once_saved(self._watermark.save_offsets())
+            self._run(task, "save its offset")
 
-    def _once_saved(self, saving: "Errand") -> "Errand":
+    def _once_saved(self, saving: "Task") -> "Task":
         try:
             yield from saving
         except Exception:
-            self._unsaved += 1
+            self._unsaved_count += 1
             self._retry(_SAVE)
             raise
 
-    def _retry(self, step: object) -> None:
-        if self in self._claims.readers:
-            self.start_timer(step, step, self._resend_ms)
+    def _retry(self, message: object) -> None:
+        if self in self._watermark.readers:  # Else it has stopped.
+            self.start_timer(message, message, self._resend_ms)
 
 
-def _is_running(claims: Claims, name: str) -> bool:
-    return any(getattr(reader, "_name", None) == name for reader in claims.readers)
+def _is_running(name: str, watermark: Watermark) -> bool:
+    return any(
+        isinstance(reader, Outbox) and reader._name == name
+        for reader in watermark.readers
+    )
+
+
+def _event_in(replay: "Future[Any]") -> "Generator[Any, None, PersistentRepr | None]":
+    response = yield from replay
+    return response.persistent if type(response) is ReplayedMessage else None

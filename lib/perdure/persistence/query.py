@@ -2,17 +2,18 @@
 
 from perdure.actor.messages import Failure, Terminated
 from perdure.actor.ref import ActorRef
-from perdure.persistence import errand
+from perdure.future import Future
 from perdure.persistence.extension import check_id, extension_of
-from perdure.persistence.journal_protocol import JournalMessage
+from perdure.persistence.lanes import Reply, ask_store
+from perdure.persistence.protocol import journal_call
 from perdure.persistence.reader import FETCH, Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Generator
 
     from perdure.actor.system import ActorSystem
-    from perdure.future import Future
+    from perdure.persistence.extension import Task
 
 
 class CaughtUp:
@@ -25,11 +26,12 @@ class CaughtUp:
 
 def persistence_ids(system: "ActorSystem") -> "Future[list[str]]":
     """Every id that has stored an event, sorted."""
-    request = JournalMessage()
-    request.persistence_id = ""
-    request.call = ("persistence_ids",)
-    request.sender = errand.Answer()
-    return errand.call(extension_of(system).journal_actor, request)
+    request = journal_call("", Reply(), "persistence_ids")
+    return Future(_value_of(ask_store(extension_of(system).journal_actor, request)))
+
+
+def _value_of(job: "Future[Any]") -> "Generator[Any, None, Any]":
+    return (yield from job).value
 
 
 def follow(
@@ -55,7 +57,7 @@ def follow(
 
 
 class _Follower(Reader):
-    _batch_size = 16
+    batch_size = 16
 
     def __init__(
         self, persistence_id: str, offset: int, subscriber: ActorRef, live: bool
@@ -64,7 +66,7 @@ class _Follower(Reader):
         self._subscriber = subscriber
         self._live = live
         self._caught_up = False
-        self._told_nr = offset  # Ahead of `_offset`, from which a restart reads again.
+        self._told_nr = offset  # Ahead of `offset`, from which a restart reads again.
 
     def pre_start(self) -> None:
         self.watch(self._subscriber)
@@ -77,31 +79,34 @@ class _Follower(Reader):
         else:
             super().receive(message)
 
-    def _fetched(self) -> None:
+    def _on_fetched(self) -> None:
         batch, self._batch = self._batch, []
         for event in batch:
             if event.sequence_nr > self._told_nr:
                 self._subscriber.tell_unbounded(event, self.ref)
                 self._told_nr = event.sequence_nr
         if batch:
-            # A full journal does not wait for a follower, which must then be told.
+            # A full journal may delete events that this has yet to read. From now on
+            # that is an error, rather than a gap.
             self._whole = True
-            steps = self._once_handled(batch[-1].sequence_nr)
-            errand.run(steps, self.ref, "follow " + repr(self._id))
+            task = self._once_handled(batch[-1].sequence_nr)
+            self._run(task, "follow " + repr(self.persistence_id))
         elif not self._caught_up:
-            self._subscriber.tell_unbounded(CaughtUp(self._id, self._offset), self.ref)
+            self._subscriber.tell_unbounded(
+                CaughtUp(self.persistence_id, self.offset), self.ref
+            )
             self._caught_up = True
             if not self._live:
                 self.stop()
 
-    def _once_handled(self, sequence_nr: int) -> "errand.Errand":
+    def _once_handled(self, sequence_nr: int) -> "Task":
         handled = yield from self._subscriber.caught_up()
         if handled and self.ref.is_alive():
-            self._offset = sequence_nr
+            self.offset = sequence_nr
             self.ref.tell_unbounded(FETCH)
-            yield from self._claims.trim()
+            yield from self._watermark.trim()
 
-    def _fetch_failed(self, error: Exception) -> None:
-        self.system.log(self.ref, "could not follow %r" % self._id, error)
+    def _on_fetch_failed(self, error: Exception) -> None:
+        self.system.log(self.ref, "could not follow %r" % self.persistence_id, error)
         self._subscriber.tell_unbounded(Failure(error), self.ref)
         self.stop()

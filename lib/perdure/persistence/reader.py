@@ -1,105 +1,105 @@
 """What followers and outboxes share: reading one id's events a few at a time."""
 
 from perdure.actor.actor import Actor
-from perdure.persistence.claims import Claims
+from perdure.persistence import protocol
 from perdure.persistence.extension import extension_of
-from perdure.persistence.journal_protocol import (
-    JournalResponse,
-    RecoverySuccess,
-    ReplayedMessage,
-    ReplayMessages,
-    ReplayMessagesFailure,
-)
 from perdure.persistence.values import MAX_SEQUENCE_NR
+from perdure.persistence.watermark import Watermark
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from perdure.persistence.extension import Task
     from perdure.persistence.values import PersistentRepr
 
-FETCH, _LOOK_AGAIN = object(), object()
+# Messages of a reader to itself.
+FETCH, _POLL = object(), object()
+# How often a shared journal is asked for events that other members have written.
+_POLL_MS = 1000
 
 
 class Reader(Actor):
-    """Retention spares the events after `_offset` for as long as a reader runs."""
+    """Reads the events of `persistence_id` after `offset`, `batch_size` at a time.
 
-    _batch_size: int
+    Retention keeps those events for as long as the reader runs.
+    """
+
+    batch_size: int
+    # Whether deleted events fail a fetch with `EventsDeleted`, rather than being skipped.
     _whole = False
-    _may_drop = False
-    _waits_for_errands = True
 
     def __init__(self, persistence_id: str, offset: int) -> None:
-        self._id = persistence_id
-        self._offset = offset
+        self.persistence_id = persistence_id
+        self.offset = offset
         self._batch: list[PersistentRepr] = []
-        self._at_end = self._written_since = False
-        self._claims: Any = None
+        self._at_end = self._written_since_fetch = False
+        self._watermark: Any = None
         self._instance_id = 0
 
-    def _fetched(self) -> None:
+    def _on_fetched(self) -> None:
         """`_batch` has the next events, or is empty at the end of the journal."""
         raise NotImplementedError
 
-    def _fetch_failed(self, error: Exception) -> None:
+    def _on_fetch_failed(self, error: Exception) -> None:
         raise NotImplementedError
 
     def pre_start(self) -> None:
         self._extension = extension_of(self.system)
-        # A follower's instance is used again after a restart.
+        # Reset here, since a follower's instance is used again after a restart.
         self._instance_id = self.system.next_serial()
         self._batch = []
         self._at_end = False
-        self._claims = Claims.join(self._extension, self._id, self)
-        self._claims.readers.append(self)
+        self._watermark = Watermark.join(self._extension, self.persistence_id, self)
+        self._watermark.readers.append(self)
 
     def perdure_end(self) -> None:
-        if self._claims is not None:
-            if self in self._claims.readers:
-                self._claims.readers.remove(self)
-            self._claims.leave(self)
+        if self._watermark is not None:
+            self._watermark.leave(self)
 
     def receive(self, message: "Any") -> None:
         kind = type(message)
         if message is FETCH:
             self._fetch()
-        elif message is _LOOK_AGAIN:
-            self._hear_of_write()
-        elif isinstance(message, JournalResponse) and (
+        elif message is _POLL:
+            self._on_write()
+        elif isinstance(message, protocol.JournalResponse) and (
             message.instance_id != self._instance_id
         ):
-            pass  # It answers an incarnation that has failed.
-        elif kind is ReplayedMessage:
+            pass  # It is for the incarnation before a restart.
+        elif kind is protocol.ReplayedMessage:
             self._batch.append(message.persistent)
-        elif kind is ReplayMessagesFailure:
+        elif kind is protocol.ReplayMessagesFailure:
             self._batch = []
             if isinstance(message.cause, MemoryError):
-                self._fetch()  # The journal actor has paused already.
+                self._fetch()  # At once, since the journal actor has paused already.
             else:
-                self._fetch_failed(message.cause)
-        elif kind is not RecoverySuccess:
+                self._on_fetch_failed(message.cause)
+        elif kind is not protocol.RecoverySuccess:
             self.unhandled(message)
-        elif not self._batch and self._written_since:
+        elif not self._batch and self._written_since_fetch:
             self._fetch()
         else:
             self._at_end = not self._batch
-            journal = self._extension._journal._store
-            if self._at_end and getattr(journal, "shared", False):
-                # Nothing tells of what other members write.
-                self.start_timer(_LOOK_AGAIN, _LOOK_AGAIN, 1000)
-            self._fetched()
+            if self._at_end and self.system.journal.shared:
+                self.start_timer(_POLL, _POLL, _POLL_MS)
+            self._on_fetched()
 
     def _fetch(self) -> None:
-        self._written_since = False
-        first, size = self._offset + 1, self._batch_size
-        request = ReplayMessages(
-            self._id, first, MAX_SEQUENCE_NR, size, self.ref, self._whole
+        self._written_since_fetch = False
+        name, first = self.persistence_id, self.offset + 1
+        request = protocol.ReplayMessages(
+            name, first, MAX_SEQUENCE_NR, self.batch_size, self.ref, self._whole
         )
         request.instance_id = self._instance_id
         self._extension.journal_actor.tell_unbounded(request)
 
-    def _hear_of_write(self) -> None:
-        self._written_since = True
+    def _on_write(self) -> None:
+        """The id may have new events."""
+        self._written_since_fetch = True
         if self._at_end:
             self.ref.tell_unbounded(FETCH)
             self._at_end = False
+
+    def _run(self, task: "Task", what: str) -> None:
+        self._extension._run_task(task, self.ref, what, restarts=True)

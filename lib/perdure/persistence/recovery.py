@@ -1,28 +1,18 @@
-"""From a persistent actor's start to its first command: permit, snapshot, replay."""
+"""From a persistent actor's start to its first command: permit, claim, snapshot, replay."""
 
 from perdure import codec
 from perdure.actor.messages import Control
-from perdure.actor.ref import ActorRef, check_returned
+from perdure.actor.ref import check_returned
 from perdure.future import keepable
-from perdure.persistence import snapshot_schema
+from perdure.persistence import protocol
 from perdure.persistence.errors import (
     CorruptSnapshot,
     EventsDeleted,
     JournalError,
     PersistenceError,
 )
-from perdure.persistence.eventsourced import overrides
-from perdure.persistence.journal_protocol import (
-    JournalMessage,
-    RecoverySuccess,
-    ReplayedMessage,
-    ReplayMessages,
-)
-from perdure.persistence.snapshot_protocol import (
-    LoadSnapshot,
-    LoadSnapshotFailed,
-    LoadSnapshotResult,
-)
+from perdure.persistence.lanes import Reply
+from perdure.persistence.snapshot_schema import OutdatedSnapshot, notes_of
 from perdure.persistence.state import PersistentActorState
 from perdure.persistence.values import MAX_SEQUENCE_NR, SnapshotSelectionCriteria
 
@@ -30,8 +20,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from perdure.actor.scheduler import Alarm
     from perdure.persistence.base import PersistentActorBase
-    from perdure.persistence.values import Snapshot
+    from perdure.persistence.values import PersistentRepr, Snapshot
 
 _OLDER_SNAPSHOTS_TRIED = 3
 _PERMIT = "permit"
@@ -39,7 +30,7 @@ _CHECK_PROGRESS = "check progress"
 
 
 class RecoveryPermits:
-    """Limits how many actors recover at once, lest a reboot exhaust the heap."""
+    """Limits how many actors recover at once, so that a reboot cannot exhaust the heap."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -48,20 +39,22 @@ class RecoveryPermits:
     def request(self, recoverer: "Recoverer") -> None:
         # In both methods the queue changes last, in case the heap runs out.
         if len(self._queue) < self._limit:
-            recoverer.prompt(_PERMIT)
+            recoverer.tell(_PERMIT)
         self._queue.append(recoverer)
 
     def release(self, recoverer: "Recoverer") -> None:
         place = self._queue.index(recoverer)
         if place < self._limit < len(self._queue):
-            self._queue[self._limit].prompt(_PERMIT)
+            self._queue[self._limit].tell(_PERMIT)
         del self._queue[place]
 
 
 class Recoverer:
-    """One recovery. It starts when it is made, and is let go when it ends."""
+    """One recovery. It starts when it is made, and is dropped when it ends."""
 
     _event_nr = 0  # Of the event being applied.
+    # A shared journal's `deleted_to` at the moment when the id was claimed.
+    _deleted_to_at_claim = MAX_SEQUENCE_NR
     # A snapshot that waits while the events after it are read for their versions.
     _inspected: "Snapshot | None" = None
     # Why the snapshot was passed over, if it does not fit the class.
@@ -72,37 +65,35 @@ class Recoverer:
         self._actor: Any = base._actor
         self._system = base._cell.system
         self._settings = base._actor.recovery
-        self._request: Any = None
-        self._alarm: Any = None
+        self._read: protocol.StoreRequest | None = None  # The one under way.
+        self._alarm: Alarm | None = None
         self._progress_ms = 0
-        self._unreadable: list[Exception] = []
+        self._unreadable: list[Exception] = []  # The errors of loading snapshots.
         base._extension._permits.request(self)
 
-    def prompt(self, what: str) -> None:
-        """Have `receive(what)` called in the actor's own turn."""
-        self._base._cell.tell_urgent(
-            Control(lambda cell, what: self.receive(what), what)
-        )
+    def tell(self, message: str) -> None:
+        """Have `receive(message)` called in the actor's own turn."""
+        control = Control(lambda cell, message: self.receive(message), message)
+        self._base._cell.tell_urgent(control)
 
     def receive(self, message: "Any") -> None:
+        """Take a store actor's response, or what `tell` has sent."""
         base = self._base
         if base._recoverer is not self:
             return
         self._actor.sender = None
         try:
-            if type(message) is RecoverySuccess and self._inspected is None:
-                self._request = None
-            elif message is _CHECK_PROGRESS:
+            if message is _CHECK_PROGRESS:
                 return self._check_progress()
-            else:
-                self._advance(message)
+            if not self._advance(message):
                 self._progress_ms = self._system.toolbox.now_ms()
                 return
         except Exception as error:
             error = keepable(error)
             self.close()
             what, cause = self._explain(error)
-            return base._give_up(what, cause, "on_recovery_failure")
+            return base._stop_for_failure(what, cause, "on_recovery_failure")
+        self._read = None
         self.close()
         if self._outdated:
             what = "replayed every event, in place of a snapshot"
@@ -114,132 +105,148 @@ class Recoverer:
         extension = base._extension
         if base._recoverer is not self:
             return
-        if self._alarm is not None:
-            self._system.scheduler.cancel(self._alarm)
-        if type(self._request) is ReplayMessages:
-            extension._journal._abandon(self._request)
-        elif self._request is not None:
-            extension._snapshots._abandon(self._request)
-        # Last, so that this is repeated if the heap runs out.
+        self._system.scheduler.cancel(self._alarm)
+        if type(self._read) is protocol.LoadSnapshot:
+            extension._snapshots._abandon(self._read)
+        elif self._read is not None:
+            extension._journal._abandon(self._read)
+        # Last, so that all of this is repeated if the heap runs out.
         extension._permits.release(self)
         base._recoverer = None
 
-    def _advance(self, message: "Any") -> None:
-        kind = type(message)
-        if kind is ReplayedMessage:
+    def _advance(self, message: "Any") -> bool:
+        """Take the step that `message` allows. True once every event is applied."""
+        base, kind = self._base, type(message)
+        if kind is protocol.ReplayedMessage:
             self._apply(message.persistent)
         elif message is _PERMIT:
-            self._base._move_to(PersistentActorState.RecoveryStarted)
-            self._progress_ms = self._system.toolbox.now_ms()
-            self._check_progress()
+            self._start()
+        elif kind is protocol.JobResult:  # The id is claimed.
+            self._deleted_to_at_claim = message.value
+            base._writer_prefix = base._extension._writer_prefix
             self._load_snapshot(self._settings.to_sequence_nr)
-        elif kind is LoadSnapshotResult:
-            self._take_snapshot(message.snapshot)
-        elif kind is RecoverySuccess:
-            self._take_snapshot(self._inspected)
-        elif kind is LoadSnapshotFailed:
-            self._do_without(message.cause)
-        else:
+        elif kind is protocol.LoadSnapshotResult:
+            self._restore(message.snapshot)
+        elif kind is protocol.LoadSnapshotFailed:
+            self._try_older_snapshot(message.cause)
+        elif message.cause is not None:
             raise message.cause
+        elif self._inspected is None:  # RecoverySuccess, or HighestSequenceNr.
+            return True
+        else:
+            self._restore(self._inspected)
+        return False
+
+    def _start(self) -> None:
+        base = self._base
+        base._move_to(PersistentActorState.RecoveryStarted)
+        self._progress_ms = self._system.toolbox.now_ms()
+        self._check_progress()
+        if self._system.journal.shared:
+            # Earlier writers are fenced off first, so that all that is read is final.
+            name, writer_uuid = base._id, base._writer_uuid
+            base._send(
+                protocol.journal_call(
+                    name, base._cell, "claim_writer", name, writer_uuid
+                )
+            )
+        else:
+            self._load_snapshot(self._settings.to_sequence_nr)
 
     def _load_snapshot(self, to_sequence_nr: int) -> None:
         base, criteria = self._base, self._settings.from_snapshot
-        if self._starts_empty() and not self._unreadable:
+        if self._needs_only_notes() and not self._unreadable:
             criteria, to_sequence_nr = SnapshotSelectionCriteria(), MAX_SEQUENCE_NR
         if criteria.min_sequence_nr > min(criteria.max_sequence_nr, to_sequence_nr):
-            self._take_snapshot(None)
+            self._restore(None)
         else:
-            request = LoadSnapshot(base._id, criteria, to_sequence_nr, base._cell)
-            self._request = base._send(base.snapshot_actor_ref, request)
+            self._read = base._send(
+                protocol.LoadSnapshot(base._id, criteria, to_sequence_nr, base._cell)
+            )
 
-    def _starts_empty(self) -> bool:
-        """`Recovery.none()`, where retention still needs to know what it has kept."""
+    def _needs_only_notes(self) -> bool:
+        """True for `Recovery.none()` with retention, which must know what it has kept."""
         return self._base._retainer is not None and not self._settings.to_sequence_nr
 
-    def _take_snapshot(self, snapshot: "Snapshot | None") -> None:
-        actor, base = self._actor, self._base
-        if self._starts_empty():
-            if snapshot and base._retainer:
-                notes = snapshot_schema.notes_of(snapshot)
-                number = notes.get("applied", snapshot.metadata.sequence_nr)
-                base._retainer.restore(number, notes)
-            return self._replay(whole=False)
-        if snapshot is None:
-            if self._unreadable and not actor.snapshot_is_optional:
-                raise self._unreadable[0]
-            # Retention deletes only what a snapshot covers, so that one has been lost.
-            lost = base._retainer is not None and not actor.snapshot_is_optional
-            return self._replay(whole=lost or bool(self._unreadable))
-        if actor.snapshot_fields is None and not overrides(actor, "receive_snapshot"):
-            self._withdraw_mark()
-            return self._replay(whole=True)
-        first = snapshot_schema.first_event_to_inspect(actor, snapshot)
-        if first and self._inspected is None:
-            self._inspected = snapshot
-            return self._request_events(first, False)
-        self._inspected = None
-        try:
-            snapshot_schema.upgrade(base, snapshot)
-        except snapshot_schema.OutdatedSnapshot as error:
-            return self._rebuild_instead_of(snapshot, error)
-        actor.last_sequence_nr = snapshot.metadata.sequence_nr
-        if actor.snapshot_fields is None:
-            check_returned(actor.receive_snapshot(snapshot))
-        else:
-            for name in actor.snapshot_fields:
-                setattr(actor, name, snapshot.data[name])
-        base._restore(snapshot.metadata)
-        self._replay(whole=bool(self._unreadable) or actor.snapshot_fields is not None)
-
-    def _rebuild_instead_of(self, snapshot: "Snapshot", error: Exception) -> None:
-        """Replay every event, in place of a snapshot that no longer fits the class."""
-        # One that the actor saved by itself may hold more than its events do.
-        derived = "kept" in snapshot_schema.notes_of(snapshot)
-        if not (derived or self._actor.snapshot_is_optional):
-            raise error
-        self._outdated = error
-        self._replay(whole=True)
-
-    def _withdraw_mark(self) -> None:
-        """An earlier version of the class may have left its events expendable."""
-        base = self._base
-        if hasattr(base._extension._journal._store, "mark_expendable"):
-            request = JournalMessage()
-            request.persistence_id = base._id
-            request.call = "mark_expendable", base._id, 0
-            nobody: Any = ActorRef()
-            nobody.tell_urgent = lambda outcome: None
-            request.sender = nobody
-            base.journal_actor_ref.tell_unbounded(request)
-
-    def _do_without(self, error: Exception) -> None:
+    def _try_older_snapshot(self, error: Exception) -> None:
         self._actor.on_snapshot_failure(error)
         self._unreadable.append(error)
         if not isinstance(error, CorruptSnapshot):
             self._unreadable[0] = error
         elif len(self._unreadable) <= _OLDER_SNAPSHOTS_TRIED:
             return self._load_snapshot(error.sequence_nr - 1)
-        self._take_snapshot(None)
+        self._restore(None)
+
+    def _restore(self, snapshot: "Snapshot | None") -> None:
+        """Apply the snapshot if it fits the actor, and go on to the events."""
+        actor, base = self._actor, self._base
+        if self._needs_only_notes():
+            if snapshot and base._retainer:
+                notes = notes_of(snapshot)
+                number = notes.get("applied", snapshot.metadata.sequence_nr)
+                base._retainer.restore(number, notes)
+            return self._replay(whole=False)
+        if snapshot is None:
+            if self._unreadable and not actor.snapshot_is_optional:
+                raise self._unreadable[0]
+            # Retention deletes only what a snapshot covers. So if events are missing,
+            # that snapshot has been lost.
+            retained = base._retainer is not None and not actor.snapshot_is_optional
+            return self._replay(whole=retained or bool(self._unreadable))
+        fields = actor.snapshot_fields
+        if fields is None and not actor._perdure_overrides("receive_snapshot"):
+            # An earlier version of the class may have marked its events as expendable.
+            name = base._id
+            base._send(protocol.journal_call(name, Reply(), "mark_expendable", name, 0))
+            return self._replay(whole=True)
+        first = base._schema.first_event_to_inspect(snapshot)
+        if first and self._inspected is None:
+            self._inspected = snapshot
+            return self._request_events(first, False)
+        self._inspected = None
+        try:
+            base._schema.upgrade(snapshot)
+        except OutdatedSnapshot as error:
+            # Retention's snapshots follow from the events. One saved by hand may not.
+            if not ("kept" in notes_of(snapshot) or actor.snapshot_is_optional):
+                raise
+            self._outdated = error
+            return self._replay(whole=True)
+        actor.last_sequence_nr = snapshot.metadata.sequence_nr
+        if fields is None:
+            check_returned(actor.receive_snapshot(snapshot))
+        else:
+            for name in fields:
+                setattr(actor, name, snapshot.data[name])
+        base._restore_notes(snapshot.metadata.sequence_nr, notes_of(snapshot))
+        self._replay(whole=bool(self._unreadable) or fields is not None)
 
     def _replay(self, whole: bool) -> None:
-        """`whole`: fail if events are missing, rather than replay the rest."""
-        self._base._move_to(PersistentActorState.Recovering)
-        self._request_events(self._base._applied_nr + 1, whole)
+        """With `whole`, missing events fail the recovery rather than being skipped."""
+        base = self._base
+        base._move_to(PersistentActorState.Recovering)
+        # Events deleted since the claim were deleted by the old writer, for a snapshot
+        # that came too late for this recovery. Skipping them would lose state.
+        whole = whole or self._deleted_to_at_claim <= base._applied_nr
+        self._request_events(base._applied_nr + 1, whole)
 
     def _request_events(self, first: int, whole: bool) -> None:
         base, settings = self._base, self._settings
         last = settings.to_sequence_nr
-        request = ReplayMessages(
-            base._id, first, last, settings.replay_max, base._cell, whole
+        self._read = base._send(
+            protocol.ReplayMessages(
+                base._id, first, last, settings.replay_max, base._cell, whole
+            )
+            if last
+            else protocol.GetHighestSequenceNr(base._id, 0, base._cell)
         )
-        self._request = base._send(base.journal_actor_ref, request)
 
-    def _apply(self, event: "Any") -> None:
+    def _apply(self, event: "PersistentRepr") -> None:
         base, number = self._base, event.sequence_nr
         self._event_nr = number
         try:
             data = event.encoded_payload()
-            payload = codec.decode(data, self._rebuild_object)
+            payload = codec.decode(data, base._schema.rebuild)
         except codec.CodecError as error:
             raise JournalError("event %d of %r: %s" % (number, base._id, error))
         if self._inspected is None:
@@ -251,19 +258,16 @@ class Recoverer:
                 base._note_received(event.metadata)
         self._event_nr = 0
 
-    def _rebuild_object(self, name: str, version: int, fields: "Any") -> object:
-        self._base._event_classes.setdefault(name, version)
-        return codec.rebuild(name, version, fields)
-
     def _explain(self, error: Exception) -> "tuple[str, Exception]":
+        """What to log for a failed recovery, and the error to report."""
         what = "could not recover"
         if self._outdated and isinstance(error, EventsDeleted):
             error = self._outdated
         elif self._event_nr and not isinstance(error, MemoryError):
-            where = self._base._id, self._event_nr
             what += (
                 " at event %d (if no change of the code can apply it, `perdure repair "
-                "--skip %s:%d` leaves it out)" % (where[1:] + where)
+                "--skip %s:%d` leaves it out)"
+                % (self._event_nr, self._base._id, self._event_nr)
             )
         return what, error
 
@@ -274,4 +278,4 @@ class Recoverer:
             raise PersistenceError(
                 "recovery of %r made no progress for %d ms" % (self._base._id, limit_ms)
             )
-        self._alarm = self._system.scheduler.at(due_ms, self.prompt, _CHECK_PROGRESS)
+        self._alarm = self._system.scheduler.at(due_ms, self.tell, _CHECK_PROGRESS)

@@ -61,21 +61,28 @@ class PersistentRepr:
         return self._data or codec.encode(self.payload)
 
     def with_manifest(self, manifest: str) -> "PersistentRepr":
-        return self._with("manifest", manifest)
+        return self.replace(manifest=manifest)
 
     def with_metadata(self, metadata: object) -> "PersistentRepr":
-        return self._with("metadata", metadata)
+        return self.replace(metadata=metadata)
 
-    def _with(self, name: str, value: object) -> "PersistentRepr":
+    def replace(self, **fields: "Any") -> "PersistentRepr":
+        """A copy with other values for these fields, which may be any but `payload`."""
         copy = _new(PersistentRepr)
-        for field, kept in self.__dict__.items():
-            _set(copy, field, kept)
-        _set(copy, name, value)
+        for name, kept in self.__dict__.items():
+            _set(copy, name, kept)
+        for name in fields:
+            if name not in _OPTIONAL and name not in ("persistence_id", "sequence_nr"):
+                raise TypeError("PersistentRepr has no field %r to replace" % name)
+            _set(copy, name, fields[name])
         return copy
 
+    def _with(self, name: str, value: object) -> "PersistentRepr":  # SHIM
+        return self.replace(**{name: value})
+
     def _key(self) -> "tuple[Any, ...]":
-        where = self.persistence_id, self.sequence_nr
-        return where + (self.manifest, self.writer_uuid, self.sender, self.deleted)
+        place = self.persistence_id, self.sequence_nr
+        return place + (self.manifest, self.writer_uuid, self.sender, self.deleted)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -103,7 +110,7 @@ class PersistentRepr:
 
 
 def encoded_event(name: str, number: int, data: bytes, writer: str) -> PersistentRepr:
-    """`from_encoded` for the usual event, in a third of the time."""
+    """`from_encoded` for an event with only a `writer_uuid`, in a third of the time."""
     event = _new(PersistentRepr)
     _set(event, "persistence_id", name)
     _set(event, "sequence_nr", number)
@@ -144,6 +151,8 @@ class SnapshotMetadata:
 
 
 class Snapshot:
+    """A saved state, which is `data`."""
+
     def __init__(self, metadata: SnapshotMetadata, data: "Any") -> None:
         self.metadata = metadata
         self.data = data
@@ -176,7 +185,9 @@ class SnapshotSelectionCriteria:
     def limit(self, max_sequence_nr: int) -> "SnapshotSelectionCriteria":
         """The same criteria, with the highest number lowered to `max_sequence_nr`."""
         highest = min(self.max_sequence_nr, max_sequence_nr)
-        return SnapshotSelectionCriteria(highest, *self._key()[1:])
+        return SnapshotSelectionCriteria(
+            highest, self.max_timestamp, self.min_sequence_nr, self.min_timestamp
+        )
 
     def matches(self, metadata: SnapshotMetadata) -> bool:
         return (

@@ -54,7 +54,6 @@ class Rig:
         self.journal = ScriptedStore(self._stores[0])
         self.snapshots = ScriptedStore(self._stores[1])
         scripted: Any = self.journal, self.snapshots
-        self.snapshots.attach(self.system)
         self.system.register_extension(
             PersistenceExtensionId(scripted[0], scripted[1], **self._settings)
         )

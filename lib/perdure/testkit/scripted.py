@@ -26,8 +26,11 @@ class ScriptedStore:
 
     def attach(self, system: "ActorSystem") -> None:
         self._system = system
-        if hasattr(self.store, "attach"):
-            self.store.attach(system)
+        self.store.attach(system)
+
+    def replay_batch(self, *arguments: "Any") -> "Any":
+        # So that the cues for `replay_messages` apply to a shared journal too.
+        return self.replay_messages(*arguments)
 
     def fail(
         self, method: str, error: Exception, times: int = 1, applied: bool = False
