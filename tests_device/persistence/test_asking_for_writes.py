@@ -23,7 +23,7 @@ def test_an_ask_whose_write_is_rejected_fails_at_once_with_the_rejection():
     assert rig.system.scheduler.alarms == []
 
 
-def test_the_hook_may_reply_or_try_again_instead():
+def test_an_ask_does_not_fail_if_on_persist_rejected_replies_or_persists_again():
     class Polite(Clerk):
         def on_persist_rejected(self, error, event):
             if event == "again":
@@ -38,7 +38,7 @@ def test_the_hook_may_reply_or_try_again_instead():
         assert outcome(rig, ref, persisting(event)) == reply
 
 
-def test_each_ask_behind_a_write_that_fails_hears_of_it_at_once():
+def test_each_ask_behind_a_write_that_fails_gets_the_error_at_once():
     rig = new_rig()
     ref = clerk(rig)[0]
     rig.journal.fail("write_messages", JournalError("it broke"))
@@ -49,7 +49,7 @@ def test_each_ask_behind_a_write_that_fails_hears_of_it_at_once():
             future.poll()
 
 
-def test_a_dead_letter_that_is_stored_and_then_reported_to_nobody_dies_out():
+def test_persisting_dead_letters_and_replying_to_no_sender_does_not_loop():
     class Recorder(Clerk):
         def receive_command(self, letter):
             self.persist("lost one", self.reply)

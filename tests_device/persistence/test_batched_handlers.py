@@ -1,4 +1,4 @@
-"""The handlers of one small write run in one step, which nobody can tell."""
+"""The handlers of one small write run in one step, with the same order as in separate steps."""
 
 from perdure import RESUME, Actor, OneForOne
 from support.actors import tell_all
@@ -51,7 +51,7 @@ def test_no_handler_runs_after_one_has_stopped_the_actor():
     assert seen == ["a"]
 
 
-def test_timers_ring_between_slow_handlers_and_the_order_is_that_of_quick_ones():
+def test_timers_ring_between_slow_handlers_without_changing_their_order():
     def noted(handler_ms):
         def slow(actor, event):
             actor.note(event)

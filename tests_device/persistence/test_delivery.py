@@ -166,7 +166,7 @@ def test_deliveries_restored_from_a_snapshot_are_resent_as_recovery_ends():
     assert seen == []  # Their attempts count from zero.
 
 
-def test_retention_keeps_the_deliveries_by_itself():
+def test_the_snapshots_of_retention_keep_unconfirmed_deliveries():
     class Retained(Courier):
         retention = Retention(snapshot_every=2, keep_snapshots=1)
 
@@ -192,7 +192,7 @@ def test_retention_keeps_the_deliveries_by_itself():
     valve.expect(2, 3, 4)
 
 
-def test_the_timer_runs_only_while_something_is_unconfirmed():
+def test_the_redelivery_timer_runs_only_while_something_is_unconfirmed():
     def timers():
         rig.system.run_until_idle()
         return len(rig.system.scheduler.alarms)
@@ -209,7 +209,7 @@ def test_the_timer_runs_only_while_something_is_unconfirmed():
     assert timers() == 0
 
 
-def test_deliveries_for_an_absent_actor_do_not_crowd_out_a_later_one():
+def test_deliveries_for_an_absent_actor_do_not_starve_a_later_one():
     rig, _, ref, _ = sending(0)
     tell_all(rig.system, ref, *[("send", "/user/absent")] * 16)
     tell_all(rig.system, ref, SEND)

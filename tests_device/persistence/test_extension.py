@@ -63,7 +63,7 @@ def test_only_the_store_actors_call_the_stores_and_poll_their_futures():
     assert seen and not any(isinstance(value, ScriptedStore) for value in seen)
 
 
-def test_bad_settings_are_refused():
+def test_the_extension_refuses_bad_settings():
     with raises(TypeError, "write_messages"):
         PersistenceExtensionId(InMemoryJournal, InMemorySnapshotStore())
     with raises(TypeError, "load_snapshot"):
@@ -152,3 +152,43 @@ def test_under_asyncio_a_shutdown_leaves_the_waiting_to_the_systems_task():
     system.register_extension(PersistenceExtensionId(journal, InMemorySnapshotStore()))
     tell_all(system, system.spawn(lambda: Clerk([])), persisting("a"))
     asyncio.run(main())
+
+
+def test_an_object_with_only_some_methods_of_a_journal_is_told_to_extend_journal():
+    class Partial:
+        def write_messages(self, messages, after=None):
+            return ready(None)
+
+    with raises(TypeError, "extends Journal"):
+        PersistenceExtensionId(Partial(), InMemorySnapshotStore())
+
+
+def test_a_store_actor_polls_a_pending_future_again_only_in_its_own_turn():
+    def highest():
+        yield
+        turns.append(rig.system.ready[0].path)
+        yield from gate
+        turns.append(rig.system.ready[0].path)
+        return 0
+
+    rig, turns, gate = new_rig(), [], Future()
+    rig.journal.store.highest_sequence_nr = lambda name: Future(highest())
+    clerk(rig)
+    rig.system.run_for(5)
+    gate.set_result(None)
+    rig.system.run_until_idle()
+    assert turns == ["/system/journal"] * 2
+
+
+def test_positions_gives_each_running_actors_number_or_only_the_recovering_ones():
+    rig = new_rig()
+    extension = rig.system.extension(PersistenceExtensionId)
+    running, _ = clerk(rig, persistence_id="running")
+    tell_all(rig.system, running, persisting("a", "b"))
+    rig.journal.hold("highest_sequence_nr")
+    clerk(rig, persistence_id="recovering")
+    assert sorted(extension.positions()) == [("recovering", 0), ("running", 2)]
+    assert extension.positions(recovering_only=True) == [("recovering", 0)]
+    rig.system.stop(running)
+    rig.system.run_until_idle()
+    assert extension.positions() == [("recovering", 0)]

@@ -156,7 +156,7 @@ def test_a_journal_that_release_0_2_0_left_with_no_room_for_a_snapshot_frees_its
     assert rig.ask(with_retention(rig, Retention(500), 8000), "count") == 415 + 100
 
 
-def test_no_power_cut_while_it_frees_itself_loses_a_count():
+def test_no_power_cut_while_a_full_journal_frees_itself_loses_an_event():
     rig = small_rig(12)
     stored = fill(rig, with_retention(rig, None))
     blocks = [bytearray(4096) for _ in range(12)]
@@ -202,7 +202,7 @@ def test_writes_that_a_backlog_refuses_do_not_cost_a_snapshot_each():
     assert rig.wait(rig.journal.deleted_to("p")) == 0
 
 
-def test_an_idle_actors_history_makes_way_for_another_id():
+def test_an_idle_actors_old_events_are_deleted_when_another_id_needs_room():
     rig = small_rig()
     idle = with_retention(rig, Retention(10**6), 0, "idle")
     store(rig, idle, 90)
@@ -211,7 +211,7 @@ def test_an_idle_actors_history_makes_way_for_another_id():
     assert rig.ask(with_retention(rig, Retention(10**6), 0, "idle"), "count") == 90
 
 
-def test_the_history_of_an_actor_that_is_not_running_makes_way_too():
+def test_a_stopped_actors_old_events_are_deleted_when_another_id_needs_room():
     rig = small_rig()
     history_while_storing(rig, with_fields(rig), 200)
     before = held(rig)
@@ -267,7 +267,7 @@ def test_drop_oldest_is_an_error_for_an_actor_that_takes_no_snapshots():
         )
 
 
-def test_without_such_an_outbox_a_retention_that_may_not_delete_never_does():
+def test_delete_events_false_deletes_nothing_without_a_drop_oldest_outbox():
     rig = small_rig(12)
     stored = fill(rig, with_retention(rig, Retention(5, delete_events=False)))
     assert held(rig) == stored > 30
@@ -284,7 +284,7 @@ class BoundedJournal(InMemoryJournal):
         return super().write_messages(messages, after)
 
 
-def test_a_journal_that_ignores_marks_has_events_deleted_when_it_says_it_is_full():
+def test_a_journal_without_mark_expendable_has_events_deleted_on_journal_full():
     rig = new_rig()
     rig.journal.store = BoundedJournal()
     fewest, most = history_while_storing(rig, with_fields(rig), 700, 1)

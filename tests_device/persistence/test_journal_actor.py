@@ -209,7 +209,7 @@ def test_a_store_that_hangs_raises_or_returns_no_future_is_named():
         assert "highest_sequence_nr for 'p' " + text in str(answer.cause)
 
 
-def test_a_journal_that_replays_out_of_order_is_not_believed():
+def test_a_replay_fails_if_the_journal_gives_events_out_of_order():
     bench = with_five()
     backwards = list(reversed(records(1, 2)))
     bench.rig.journal.store.replay_messages = lambda *bounds: ready(backwards)

@@ -26,7 +26,7 @@ def test_a_write_that_never_finds_heap_is_rejected_and_the_actor_goes_on():
     assert rig.events("p") == ["small"]
 
 
-def test_on_a_shared_journal_such_a_write_makes_the_actor_recover_again():
+def test_a_write_to_a_shared_journal_that_never_finds_heap_restarts_the_actor():
     rig = new_rig()
     rig.journal.store.shared = True
     ref, seen = clerk(rig)
@@ -37,7 +37,7 @@ def test_on_a_shared_journal_such_a_write_makes_the_actor_recover_again():
     assert seen == ["a", ("failed", MemoryError, "huge"), ("replayed", "a"), "b"]
 
 
-def test_a_write_waits_for_as_long_as_finding_out_lacks_heap():
+def test_an_interrupted_write_waits_until_there_is_heap_to_learn_its_outcome():
     rig = new_rig()
     ref, seen = clerk(rig)
     rig.journal.fail("write_messages", MemoryError(), applied=True)

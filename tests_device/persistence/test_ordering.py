@@ -1,7 +1,9 @@
 from perdure.persistence import (
+    AsyncHandlerInvocation,
     DeleteMessagesSuccess,
     JournalError,
     SaveSnapshotSuccess,
+    StashingHandlerInvocation,
     WriteRejected,
 )
 from support.actors import drain, tell_all
@@ -59,7 +61,7 @@ def test_a_handler_runs_after_the_calling_code_and_after_storage():
     assert seen == ["returning", 1]
 
 
-def test_three_calls_hold_back_commands_and_their_async_forms_do_not():
+def test_persist_persist_all_and_defer_hold_back_commands_unless_async():
     for call, argument in ("persist", "e"), ("persist_all", "e"), ("defer", "e"):
         for suffix, expected in ("", "0 e next"), ("_async", "next 0 e"):
 
@@ -249,3 +251,33 @@ def test_a_handler_that_cannot_be_called_is_refused_before_anything_is_stored():
     assert was_logged(rig, "/user/meter gave a handler that cannot be called")
     rig.reboot()
     assert clerk(rig)[1] == replayed("b")
+
+
+def test_persist_and_defer_queue_handler_invocations_that_run_from_the_front():
+    def queue_four(actor):
+        actor.persist("a", handler)
+        actor.persist_async("b", handler)
+        actor.defer("c", handler)
+        actor.defer_async("d", handler)
+        queues.append(actor.base.pending_invocations)
+
+    def queued():
+        return [(type(each), each.event, each.sequence_nr) for each in queues[0]]
+
+    def handler(event):
+        seen.append((event, queues[0][0].event, len(queues[0])))
+
+    rig, queues = new_rig(), []
+    ref, seen = clerk(rig)
+    release = rig.journal.hold("write_messages")
+    tell_all(rig.system, ref, queue_four)
+    assert queued() == [
+        (StashingHandlerInvocation, "a", 1),
+        (AsyncHandlerInvocation, "b", 2),
+        (StashingHandlerInvocation, "c", 0),
+        (AsyncHandlerInvocation, "d", 0),
+    ]
+    release()
+    rig.system.run_until_idle()
+    assert seen == [("a", "a", 4), ("b", "b", 3), ("c", "c", 2), ("d", "d", 1)]
+    assert queued() == []

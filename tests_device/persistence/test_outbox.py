@@ -2,6 +2,7 @@ from perdure import Actor
 from perdure.persistence import (
     DROP_OLDEST,
     Confirmed,
+    EventsDeleted,
     Forwarded,
     JournalError,
     JournalFull,
@@ -332,7 +333,7 @@ def test_a_journal_that_starts_over_under_one_source_is_not_taken_for_duplicates
     assert rig.ask(ledger, "read") == list("abcdefg")
 
 
-def test_an_outbox_that_lost_its_offset_and_its_first_event_doubles_nothing():
+def test_an_outbox_that_lost_its_offset_and_first_event_causes_no_second_effect():
     rig = new_rig()
     rig.spawn(Ledger, "sink")
     forward_a_new_journal(rig, "board", "abc", save_every=1)
@@ -355,3 +356,41 @@ def test_an_offset_saved_without_an_origin_goes_on_without_one():
     for _ in range(2):
         rig.system.stop(outbox(rig))
         assert rig.ask(ledger, "read") == [1, 2, 3]
+
+
+def test_a_subclass_forwards_batches_and_may_go_back_skip_ahead_or_retry():
+    class Batching(Outbox):
+        batch_size = 3
+
+        def forward(self, events):
+            batches.append([event.sequence_nr for event in events])
+
+        def receive(self, message):
+            if callable(message):
+                message(self)
+            else:
+                super().receive(message)
+
+    def after(step):
+        batches.clear()
+        ref.tell(step)
+        rig.system.run_until_idle()
+        return batches
+
+    rig, batches = new_rig(), []
+    store_events(rig, 9)
+    ref = rig.spawn(lambda: Batching("p", "/"))
+    assert batches == [[1, 2, 3]]
+    assert after(lambda outbox: outbox.advance_to(1)) == [[2, 3]]
+    assert after(lambda outbox: outbox.advance_to(5)) == [[6, 7, 8]]
+    assert after(lambda outbox: outbox.advance_to(2)) == [[3, 4, 5]]
+    assert after(lambda outbox: outbox.retry_later()) == []
+    rig.system.run_for(5000)
+    assert batches == [[3, 4, 5]]
+    rig.wait(rig.journal.store.delete_messages_to("p", 1))
+    deleted, stored, missing = after(
+        lambda outbox: batches.extend([outbox.read_event(n) for n in (1, 4, 10)])
+    )
+    assert (rig.wait(stored).payload, rig.wait(missing)) == (4, None)
+    with raises(EventsDeleted):
+        rig.wait(deleted)

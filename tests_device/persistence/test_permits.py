@@ -8,7 +8,7 @@ def started(rig):
     return "".join(name for name, _ in calls(rig.snapshots, "load_snapshot"))
 
 
-def test_two_recover_at_once_and_the_rest_in_their_turn():
+def test_two_actors_recover_at_once_and_the_rest_in_their_turn():
     rig = new_rig()
     releases = [rig.snapshots.hold("load_snapshot") for _ in range(5)]
     for name in "abcde":
@@ -20,7 +20,7 @@ def test_two_recover_at_once_and_the_rest_in_their_turn():
     assert started(rig) == "abcd"
 
 
-def test_a_holder_that_stops_gives_back_its_permit_and_a_waiter_just_leaves():
+def test_a_stopped_actor_returns_its_permit_or_leaves_the_queue_for_one():
     rig = new_rig()
     rig.snapshots.hold("load_snapshot", times=9)
     refs = {name: clerk(rig, persistence_id=name)[0] for name in "abcde"}

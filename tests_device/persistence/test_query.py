@@ -57,7 +57,7 @@ def test_no_event_is_missed_or_repeated_while_writes_race_with_reads():
         assert events == list(range(1, 61)) and rig.events("p") == []
 
 
-def test_without_live_it_ends_when_it_has_caught_up():
+def test_a_follower_that_is_not_live_ends_when_it_has_caught_up():
     rig = new_rig()
     store_events(rig, 2)
     probe = rig.probe()
@@ -65,7 +65,7 @@ def test_without_live_it_ends_when_it_has_caught_up():
     assert stream(probe) == [1, 2, "caught up at 2"] and not follower.tell("alive?")
 
 
-def test_it_ends_when_it_or_its_subscriber_is_stopped():
+def test_a_follower_ends_when_it_or_its_subscriber_is_stopped():
     rig = new_rig()
     ref, probe, leaver = tally(rig), rig.probe(), rig.probe()
     cancelled = follow(rig.system, "p", probe.ref)
@@ -77,7 +77,7 @@ def test_it_ends_when_it_or_its_subscriber_is_stopped():
     assert probe.take() == [] and not orphaned.tell("alive?")
 
 
-def test_it_goes_no_faster_than_its_subscriber_and_retention_waits_for_it():
+def test_a_follower_goes_no_faster_than_its_subscriber_and_retention_waits_for_it():
     rig = new_rig()
     ref = tally(rig, 10, 1)
     release = rig.journal.hold("write_messages")
@@ -104,7 +104,7 @@ def test_a_journal_that_fails_ends_the_stream_with_the_failure():
     assert not follower.tell("alive?")
 
 
-def test_bad_arguments_are_refused():
+def test_follow_refuses_bad_arguments():
     rig = new_rig()
     with raises(PersistenceError, "persistence_id"):
         follow(rig.system, " ", rig.probe().ref)

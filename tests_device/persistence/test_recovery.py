@@ -9,8 +9,11 @@ from perdure.persistence import (
     MAX_SEQUENCE_NR,
     CorruptSnapshot,
     EventsDeleted,
+    GetHighestSequenceNr,
     JournalError,
     PersistenceError,
+    PersistenceExtensionId,
+    PersistentActorState,
     Recovery,
     SnapshotError,
     SnapshotSelectionCriteria,
@@ -119,7 +122,7 @@ def test_starting_recovery_by_hand_changes_nothing():
     assert seen == replayed(1, 2) + [("recovered", 2)]
 
 
-def test_options_cap_what_is_recovered_and_new_events_follow_the_highest():
+def test_recovery_options_cap_what_is_recovered_and_new_events_follow_the_highest():
     older = SnapshotSelectionCriteria(max_sequence_nr=4)
     for recovery, expected in (
         (Recovery(to_sequence_nr=4), snapshot(2) + replayed(3, 4)),
@@ -189,7 +192,7 @@ def test_with_no_snapshot_at_all_the_remaining_events_are_replayed():
     assert clerk(rig)[1] == replayed(2, 3)
 
 
-def test_an_unreadable_snapshot_gives_way_to_an_older_one():
+def test_recovery_tries_an_older_snapshot_if_the_newest_is_unreadable():
     rig = with_history(7, 1, 2, 3, 4, 5)
     corrupt(rig, 3, 4, 5)
     delete_events(rig, 2)
@@ -215,7 +218,7 @@ def test_at_most_three_older_snapshots_are_tried():
     assert "snapshot 5 of 'p' is damaged" in str(seen[-1])
 
 
-def test_an_optional_snapshot_is_made_up_for_by_a_full_replay_only():
+def test_an_unreadable_optional_snapshot_is_replaced_only_by_a_full_replay():
     rig = with_history(3, 2)
     corrupt(rig, 2)
     assert type(clerk(rig, SnapshotClerk)[1][-1]) is CorruptSnapshot
@@ -399,7 +402,7 @@ def test_events_can_be_deleted_up_to_a_snapshot_that_followed_a_rejection():
     assert clerk(rig, SnapshotClerk)[1] == [("snapshot", 2, "one")] + replayed(3)
 
 
-def test_a_snapshot_stands_for_the_events_that_its_actor_skipped():
+def test_events_that_an_actor_skipped_are_not_replayed_after_its_snapshot():
     rig = with_history(3)
     ref, _ = clerk(rig, recovery=Recovery.none())
     tell_all(rig.system, ref, lambda actor: actor.save_snapshot("fresh"))
@@ -414,3 +417,27 @@ def test_settings_and_criteria_of_the_wrong_type_are_named():
         assert was_logged(rig, name + " must be a R")
     tell_all(rig.system, clerk(rig)[0], lambda actor: actor.delete_snapshots(5))
     assert was_logged(rig, "5 is not a SnapshotSelectionCriteria")
+
+
+def test_a_persist_from_an_impossible_state_is_refused_by_the_state_machine():
+    def persist_while_recovering(actor):
+        actor.base.state = PersistentActorState.Recovering
+        actor.persist("a", actor.note)
+
+    rig = new_rig()
+    tell_all(rig.system, clerk(rig)[0], persist_while_recovering)
+    assert was_logged(rig, "cannot go from Recovering to PersistingEvents")
+
+
+def test_recovery_none_only_asks_the_journal_actor_for_the_highest_number():
+    def noting(request):
+        requests.append(type(request))
+        send(request)
+
+    rig, requests = new_rig(), []
+    store_events(rig, 3)
+    journal_actor = rig.system.extension(PersistenceExtensionId).journal_actor
+    send, journal_actor.tell_unbounded = journal_actor.tell_unbounded, noting
+    ref, seen = clerk(rig, recovery=Recovery.none())
+    tell_all(rig.system, ref, lambda actor: actor.note(actor.last_sequence_nr))
+    assert (requests, seen) == ([GetHighestSequenceNr], [3])

@@ -26,7 +26,7 @@ def stored(rig):
     return snapshot_numbers(rig), events
 
 
-def test_it_keeps_k_snapshots_and_the_events_after_the_oldest():
+def test_retention_keeps_k_snapshots_and_the_events_after_the_oldest():
     rig = new_rig()
     ref = tally(rig, 3, 2)
     feed(rig, ref, 1, 5)
@@ -36,13 +36,13 @@ def test_it_keeps_k_snapshots_and_the_events_after_the_oldest():
     assert rig.ask(ref, "count") == 10  # None of its answers came as a command.
 
 
-def test_events_can_be_kept():
+def test_retention_with_delete_events_false_keeps_every_event():
     rig = new_rig()
     feed(rig, tally(rig, 2, 1, delete_events=False), 1, 5)
     assert stored(rig) == ([4], [1, 2, 3, 4, 5])
 
 
-def test_it_carries_on_across_reboots_that_come_before_every_snapshot():
+def test_retention_carries_on_across_reboots_that_come_before_every_snapshot():
     rig = new_rig()
     for number in range(1, 14):
         rig.reboot()
@@ -50,7 +50,7 @@ def test_it_carries_on_across_reboots_that_come_before_every_snapshot():
     assert stored(rig) == ([6, 9, 12], [7, 8, 9, 10, 11, 12, 13])
 
 
-def test_it_can_be_added_to_an_actor_with_a_history():
+def test_retention_can_be_added_to_an_actor_with_a_history():
     rig = new_rig()
     feed(rig, tally(rig), 1, 10)
     rig.reboot()
@@ -110,7 +110,7 @@ def test_a_journal_that_fills_before_a_snapshot_is_due_frees_itself():
     assert rig.ask(tally(rig, 100_000), "count") == 80
 
 
-def test_no_power_cut_makes_it_lose_a_count():
+def test_no_power_cut_makes_retention_lose_an_event():
     def scenario(rig, acknowledged):
         ref = tally(rig, 2, 2)
         for number in range(7):
@@ -154,7 +154,7 @@ def test_a_boot_with_nothing_to_delete_writes_nothing():
     assert rig.flash.image() == image
 
 
-def test_it_is_refused_to_an_actor_that_recovers_part_of_its_history():
+def test_retention_is_refused_to_an_actor_that_recovers_part_of_its_history():
     for recovery, refused in (
         (Recovery(to_sequence_nr=7), True),
         (Recovery(replay_max=7), True),

@@ -37,7 +37,7 @@ class Bench:
         return answer.snapshot and answer.snapshot.data
 
 
-def test_a_ceiling_works_through_the_criteria_or_the_request():
+def test_a_load_keeps_to_the_highest_number_in_its_criteria_or_its_request():
     bench = Bench()
     assert bench.load() == "at 15"
     assert bench.load(Criteria(13)) == bench.load(ceiling=13) == "at 13"
@@ -45,7 +45,7 @@ def test_a_ceiling_works_through_the_criteria_or_the_request():
     assert bench.load(ceiling=7) is bench.load(name="unknown") is None
 
 
-def test_the_actor_sets_the_timestamp_and_reports_it():
+def test_the_snapshot_actor_sets_the_timestamp_and_reports_it():
     bench = Bench()
     bench.rig.system.run_for(1234)
     (answer,) = bench.send(SaveSnapshot, SnapshotMetadata("p", 16, 5, "note"), "new")

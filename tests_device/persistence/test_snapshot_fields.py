@@ -65,7 +65,7 @@ def after_reboot(rig, **attributes):
     return read(rig, counter(rig, **attributes), "count", "replayed")
 
 
-def test_one_line_gives_snapshots_and_a_short_boot_and_keeps_the_history():
+def test_snapshot_fields_alone_give_snapshots_and_a_short_boot_and_keep_events():
     rig = new_rig()
     feed(rig, counter(rig), 1, 320)
     assert snapshot_numbers(rig) == [200, 300]
@@ -108,7 +108,7 @@ def test_an_actor_with_a_history_and_no_snapshot_takes_one_as_it_starts():
     assert after_reboot(rig) == (150, 0)
 
 
-def test_a_retention_beside_it_sets_the_pace_and_deletes():
+def test_a_retention_beside_snapshot_fields_sets_the_pace_and_deletes():
     rig = new_rig()
     feed(rig, counter(rig, retention=Retention(3)), 1, 10)
     assert (snapshot_numbers(rig), rig.events("p")) == ([6, 9], [7, 8, 9, 10])
@@ -210,7 +210,7 @@ def test_deleting_events_by_hand_takes_the_snapshot_that_they_need():
     assert rig.events("p") == [] and after_reboot(rig) == (4, 0)
 
 
-def test_it_never_runs_on_the_events_that_outlived_its_snapshots():
+def test_an_actor_whose_snapshots_are_lost_does_not_run_on_the_remaining_events():
     rig, errors = new_rig(), []
     feed(rig, counter(rig, retention=Retention(3)), 1, 10)
     rig.wait(rig.snapshots.delete_snapshots("p", SnapshotSelectionCriteria.latest()))
@@ -238,7 +238,7 @@ def test_an_actor_that_starts_empty_keeps_the_same_pace_across_boots():
     assert calls(rig.journal, "mark_expendable")[-1] == ("p", 200)
 
 
-def test_a_class_that_gives_up_its_fields_gets_its_events_back_for_good():
+def test_events_are_no_longer_expendable_once_their_class_drops_snapshot_fields():
     rig = new_rig()
     feed(rig, counter(rig), 1, 120)
     assert after_reboot(rig, snapshot_fields=None) == (120, 120)
@@ -257,14 +257,14 @@ def test_a_journal_in_memory_keeps_only_so_much_expendable_history():
     assert 219 <= rig.wait(journal.deleted_to("big")) <= 223
 
 
-def test_it_runs_on_in_a_journal_in_memory_without_filling_it():
+def test_an_actor_with_fields_does_not_fill_a_journal_in_memory():
     rig = new_rig()
     rig.journal.store = InMemoryJournal(history_bytes=2000)
     feed(rig, counter(rig), 1, 450)
     assert 265 < rig.wait(rig.journal.deleted_to("p")) < 300
 
 
-def test_no_power_cut_makes_it_lose_a_count():
+def test_no_power_cut_makes_an_actor_with_fields_lose_an_event():
     def scenario(rig, acknowledged):
         ref = counter(rig)
         for _ in range(4):

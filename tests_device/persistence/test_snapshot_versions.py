@@ -148,14 +148,14 @@ def test_a_missing_or_faulty_upgrade_names_the_snapshot():
         expect_error(outcome, "snapshot 20 of 'meter'", text)
 
 
-def test_while_every_event_exists_they_stand_in_for_an_outdated_snapshot():
+def test_a_full_replay_replaces_an_outdated_snapshot_while_every_event_exists():
     rig = after_litres(105, Meter, retention=None, **LITRES)
     for boot_nr in 1, 2:
         assert boot(rig, Meter, (), 2, retention=None, **MILLILITRES) == 105_000
         assert was_logged(rig, "every event", "snapshot 100") == (boot_nr == 1)
 
 
-def test_they_do_not_stand_in_for_one_that_was_saved_by_hand():
+def test_a_full_replay_does_not_replace_an_outdated_snapshot_saved_by_hand():
     def save(actor):
         actor.save_snapshot(actor.litres)
 
@@ -177,7 +177,7 @@ def test_a_snapshot_from_before_an_event_class_changed_is_not_taken_as_it_is():
             )
 
 
-def test_nor_is_one_that_notes_no_versions_and_has_only_its_events_to_tell():
+def test_a_snapshot_that_notes_no_class_versions_is_dated_by_its_events():
     for count in 100, 105:
         for stored_version in 1, 2:
             rig = new_rig()
@@ -196,7 +196,7 @@ def test_nor_is_one_that_notes_no_versions_and_has_only_its_events_to_tell():
                 expect_error(outcome, "snapshot 100", "'reading', which is now at 2")
 
 
-def test_a_change_of_a_class_that_the_actor_never_stored_is_no_concern_of_its():
+def test_a_new_version_of_a_class_that_the_actor_never_stored_keeps_its_snapshot():
     class Other:
         pass
 

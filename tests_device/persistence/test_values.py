@@ -152,3 +152,12 @@ def test_errors_form_one_family_and_say_what_happened():
     ):
         assert isinstance(error, parent) and text in str(error)
     assert WriteRejected("why").reason == JournalFull("why").reason == "why"
+
+
+def test_replace_copies_a_record_with_other_fields_and_refuses_its_payload():
+    record = PersistentRepr("p", 1, "x")
+    copy = record.replace(persistence_id="q", writer_uuid="w")
+    assert copy == PersistentRepr("q", 1, "x", writer_uuid="w")
+    assert record == PersistentRepr("p", 1, "x")
+    with raises(TypeError, "'payload'"):
+        record.replace(payload="y")

@@ -1,10 +1,13 @@
 """A persistent actor that tests can steer and observe."""
 
+from perdure import failed, ready
 from perdure.persistence import (
+    InMemoryJournal,
     JournalResponse,
     PersistentActor,
     PersistentRepr,
     Retention,
+    SequenceMismatch,
     SnapshotMetadata,
     SnapshotResponse,
     SnapshotSelectionCriteria,
@@ -14,6 +17,37 @@ from perdure.testkit import Rig
 
 def new_rig(seed=0, flash=None, **settings):
     return Rig(seed, flash, quiet=True, **settings)
+
+
+class ClaimingJournal(InMemoryJournal):
+    """A shared journal with only `claim_writer`, as the manual of 0.2.0 describes it."""
+
+    shared = True
+
+    def __init__(self):
+        super().__init__()
+        self.claims = {}
+
+    def claim_writer(self, persistence_id, writer_uuid):
+        self.claims[persistence_id] = writer_uuid
+        return self.deleted_to(persistence_id)
+
+    def write_messages(self, messages, after=None):
+        for event in messages:
+            writer = event.writer_uuid
+            if self.claims.get(event.persistence_id, writer) != writer:
+                return failed(SequenceMismatch("claimed by another"))
+        return super().write_messages(messages, after)
+
+
+class FencedJournal(ClaimingJournal):
+    """A shared journal with the whole contract, which replays one event at a time."""
+
+    def claimed_by(self, persistence_id):
+        return ready(self.claims.get(persistence_id, ""))
+
+    def replay_batch(self, persistence_id, first, last, max):
+        return self.replay_messages(persistence_id, first, last, min(max, 1))
 
 
 class Clerk(PersistentActor):

@@ -7,6 +7,7 @@ from perdure.persistence import (
 )
 from perdure.testkit import check_journal, check_snapshot_store
 from support.checks import raises
+from support.persistence import ClaimingJournal, FencedJournal
 
 
 class IgnoresMax(InMemoryJournal):
@@ -67,6 +68,38 @@ def test_the_journal_suite_names_the_rule_that_a_store_breaks():
         (FoldsCase, "ids are any text"),
         (Raises, "not through a future"),
         (ReturnsNoFuture, "not a Future"),
+    ):
+        with raises(AssertionError, text):
+            check_journal(store)
+
+
+class IgnoresClaims(FencedJournal):
+    def write_messages(self, messages, after=None):
+        return InMemoryJournal.write_messages(self, messages, after)
+
+
+class ClaimsButIsNotShared(FencedJournal):
+    shared = False
+
+
+class ForgetsClaimsOnDeletion(FencedJournal):
+    def delete_messages_to(self, persistence_id, to_sequence_nr):
+        self.claims.pop(persistence_id, None)
+        return super().delete_messages_to(persistence_id, to_sequence_nr)
+
+
+class GivesEmptyBatches(FencedJournal):
+    def replay_batch(self, persistence_id, first, last, max):
+        return ready([])
+
+
+def test_the_journal_suite_checks_the_fencing_that_a_shared_journal_offers():
+    assert check_journal(FencedJournal) == check_journal(ClaimingJournal)
+    for store, text in (
+        (IgnoresClaims, "a claim fences off every other writer"),
+        (ClaimsButIsNotShared, "shared, without which no recovery claims"),
+        (ForgetsClaimsOnDeletion, "claimed by gives the latest claim"),
+        (GivesEmptyBatches, "a batch is the start of its replay"),
     ):
         with raises(AssertionError, text):
             check_journal(store)

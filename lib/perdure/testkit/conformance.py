@@ -26,7 +26,11 @@ class Subject:
         self._store = store
         self._wait = wait
 
+    def is_shared(self) -> bool:
+        return bool(self._store.shared)
+
     def offers(self, optional: str) -> bool:
+        """Whether the store has its own version of this method of `Journal`."""
         method = getattr(type(self._store), optional, None)
         return method is not None and method is not getattr(Journal, optional)
 

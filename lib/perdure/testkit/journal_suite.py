@@ -30,8 +30,11 @@ def check_journal(
     return run_suite(_RULES, make_journal, wait)
 
 
-def _events(*numbers: int, name: str = "p") -> "list[PersistentRepr]":
-    return [PersistentRepr(name, number, "e%d" % number) for number in numbers]
+def _events(*numbers: int, name: str = "p", writer: str = "") -> "list[PersistentRepr]":
+    return [
+        PersistentRepr(name, number, "e%d" % number, writer_uuid=writer)
+        for number in numbers
+    ]
 
 
 def _write_five(journal: "Subject") -> None:
@@ -184,6 +187,48 @@ def ids_are_any_text_and_independent(journal: "Subject") -> None:
         expect(journal.persistence_ids(), sorted(AWKWARD_IDS), "persistence_ids")
 
 
+def a_claim_fences_off_every_other_writer(journal: "Subject") -> None:
+    if not journal.offers("claim_writer"):
+        return
+    expect(journal.is_shared(), True, "shared, without which no recovery claims,")
+    expect(journal.claim_writer("p", "old"), 0, "claim_writer")
+    journal.write_messages(_events(1, 2, writer="old"))
+    journal.delete_messages_to("p", 1)
+    expect(journal.claim_writer("p", "new"), 1, "claim_writer")
+    for writer in "old", "":
+        stale = _events(3, writer=writer)
+        expect_failure(SequenceMismatch, journal.write_messages, stale, 2)
+    _expect_numbers(journal, 2, 1)
+    journal.write_messages(_events(3, writer="new"), 2)
+    journal.delete_messages_to("p", MAX)
+    expect_failure(SequenceMismatch, journal.write_messages, _events(4, writer="old"))
+    journal.write_messages(_events(1, name="q", writer="old"))
+
+
+def claimed_by_gives_the_latest_claim(journal: "Subject") -> None:
+    if not journal.offers("claimed_by"):
+        return
+    journal.write_messages(_events(1, writer="unclaimed"))
+    expect(journal.claimed_by("p"), "", "claimed_by")
+    for writer in "old", "new":
+        journal.claim_writer("p", writer)
+        expect(journal.claimed_by("p"), writer, "claimed_by")
+    journal.delete_messages_to("p", MAX)
+    expect(journal.claimed_by("p"), "new", "claimed_by, after a deletion,")
+    expect(journal.claimed_by("q"), "", "claimed_by, for another id,")
+
+
+def a_batch_is_the_start_of_its_replay(journal: "Subject") -> None:
+    if not journal.offers("replay_batch"):
+        return
+    _write_five(journal)
+    journal.delete_messages_to("p", 1)
+    for bounds in (1, MAX, MAX), (3, 4, MAX), (2, MAX, 2), (6, MAX, MAX):
+        batch = journal.replay_batch("p", *bounds)
+        start = journal.replay_messages("p", *bounds)[: len(batch) or 1]
+        expect(batch, start, "replay_batch (from, to, max) = %r" % (bounds,))
+
+
 _RULES = [
     a_replay_keeps_to_its_bounds,
     an_unknown_id_is_empty,
@@ -196,4 +241,7 @@ _RULES = [
     an_event_comes_back_as_it_was_but_for_its_sender,
     what_is_stored_cannot_be_changed_from_outside,
     ids_are_any_text_and_independent,
+    a_claim_fences_off_every_other_writer,
+    claimed_by_gives_the_latest_claim,
+    a_batch_is_the_start_of_its_replay,
 ]

@@ -22,7 +22,7 @@ from dev.environment import VENV
 from perdure import PENDING, ActorSystem
 from perdure.flash import FlashStore
 from perdure.flash.regions import FileRegion
-from perdure.flash.regions.folder import DEFAULT_BLOCKS
+from perdure.flash.regions.region import DEFAULT_BLOCKS
 from perdure.persistence import PersistenceExtensionId, PersistentActor
 from perdure_tools.errors import CommandError
 
