@@ -162,7 +162,9 @@ class _File:
             return self.error(at, "a string lacks its closing double quote")
         if ahead in ("]", "}") and before.endswith(","):
             return self.error(len(before), f"JSON allows no comma before {ahead}")
-        if message in _EXPECTED:
+        if not before:
+            expected = "{"
+        elif message in _EXPECTED:
             expected = _EXPECTED[message]
         elif re.fullmatch(r"\d[.\w]", self.text[at - 1 : at + 1]):
             expected = _A_VALUE  # What began as a number, such as 0x10, is none.

@@ -94,7 +94,10 @@ def _rule(accepts: "Callable[[Any], object]", expected: str) -> "Rule":
 
 def _text(most_bytes: int) -> "Rule":
     return lambda value: (
-        None if _is_text(value, most_bytes) else "text of 1 to %d bytes" % most_bytes
+        None
+        if _is_text(value, most_bytes)
+        else "text of 1 to %d bytes in double quotes, with no control character"
+        % most_bytes
     )
 
 
@@ -102,7 +105,7 @@ def _whole(least: int, most: int) -> "Rule":
     return lambda value: (
         None
         if _is_whole(value, least, most)
-        else "a whole number from %d to %d, without quotes" % (least, most)
+        else "a whole number from %d to %d, without quotes or a point" % (least, most)
     )
 
 
@@ -120,7 +123,7 @@ RULES: "dict[str, Any]" = {
     ),
     "journal_kib": _rule(
         lambda value: _is_whole(value, 64, 3996) and value % 4 == 0,
-        "a multiple of 4 from 64 to 3996, without quotes",
+        "a multiple of 4 from 64 to 3996, without quotes or a point",
     ),
     "node_name": _text(64),
     "watchdog_ms": _whole(1000, 600_000),
