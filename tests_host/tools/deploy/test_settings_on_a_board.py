@@ -4,7 +4,9 @@ import codecs
 import subprocess
 import sys
 
-from support.deploy_samples import assert_refused, files_on, write_app
+import pytest
+
+from support.deploy_samples import assert_refused, all_files_on, write_app
 from support.journal_samples import perdure
 
 SETTINGS = '{\r\n"node_name": "Küche \\ud83c\\udf27"\r\n}'
@@ -22,7 +24,8 @@ def test_a_board_reads_what_deploy_made_of_a_utf16_file(plug_in, tmp_path, capsy
     assert done.status == 0
     board.wait_for(NAME)
     assert (
-        files_on(board)["perdure.json"].decode() == '{\r\n"node_name": "Küche 🌧"\r\n}'
+        all_files_on(board)["perdure.json"].decode()
+        == '{\r\n"node_name": "Küche 🌧"\r\n}'
     )
 
 
@@ -33,11 +36,15 @@ def test_python_and_perdure_run_read_a_utf16_file(tmp_path):
         assert printed.decode().strip() == NAME
 
 
-def test_doctor_explains_a_file_that_was_copied_with_mpremote(plug_in, capsys):
-    for data, reason in (
+@pytest.mark.parametrize(
+    "data, reason",
+    [
         (APP["perdure.json"], "/perdure.json is not UTF-8"),
         (SETTINGS.encode(), "has an emoji written as \\u escapes"),
         (codecs.BOM_UTF8 + b'{\n"board": "a",\n}', "line 2: JSON allows no comma"),
-    ):
-        board = plug_in({"perdure.json": data})
-        assert_refused(perdure(capsys, "doctor", "--port", board.port), reason)
+    ],
+    ids=["UTF-16", "escaped emoji", "comma"],
+)
+def test_doctor_explains_a_file_copied_with_mpremote(data, reason, plug_in, capsys):
+    board = plug_in({"perdure.json": data})
+    assert_refused(perdure(capsys, "doctor", "--port", board.port), reason)
