@@ -77,11 +77,9 @@ class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
         """Whether a recovery has passed its earlier best. One that loops has not."""
         persistence = self._system.extension(PersistenceExtensionId)
         further = False
-        for name, cell in persistence._writers.items() if persistence else ():
-            actor = cell.actor
-            if actor and actor._perdure_base._recoverer:
-                if actor.last_sequence_nr > self._replayed.get(name, 0):
-                    self._replayed[name], further = actor.last_sequence_nr, True
+        for name, number in persistence.positions(True) if persistence else ():
+            if number > self._replayed.get(name, 0):
+                self._replayed[name], further = number, True
         return further
 
     def _after_shutdown(self) -> None:

@@ -118,7 +118,11 @@ def _read_settings() -> Settings:
     from perdure.device.storage import app_folder, has_settings
 
     folder = app_folder()
-    return load(folder + FILE_NAME, False) if has_settings(folder) else Settings()
+    try:
+        return load(folder + FILE_NAME, False) if has_settings(folder) else Settings()
+    finally:
+        # At once, since opening the journal needs more heap than any other step.
+        unload("perdure.device", "schema settings_files")
 
 
 def _new_system(
@@ -204,9 +208,7 @@ def _unload_start_up_modules() -> None:
 
     That is why this module imports them inside its functions.
     """
-    unload(
-        "perdure.device", "fat network ports safe_mode schema settings_files storage"
-    )
+    unload("perdure.device", "fat network ports safe_mode storage")
     unload("perdure.flash.regions", "block_map fat folder mounts")
 
 

@@ -152,9 +152,8 @@ class WatchedSystem(ActorSystem):
             self._reached.clear()
             return True
         progressed = False
-        for name, cell in extension_of(self)._writers.items():
+        for name, number in extension_of(self).positions():
             # Only a new highest counts, so restarting and replaying in a loop does not.
-            number = getattr(cell.actor, "last_sequence_nr", 0)
             if number > self._reached.get(name, 0):
                 self._reached[name], progressed = number, True
         return progressed
