@@ -58,10 +58,6 @@ bench-flash: toolchain
 bench-cluster: environment
 	@$(RUN) dev.bench.cluster
 
-.PHONY: bench-mqtt
-bench-mqtt: toolchain
-	@$(RUN) dev.bench.mqtt
-
 .PHONY: bench-nats
 bench-nats: toolchain
 	@$(RUN) dev.servers
@@ -96,9 +92,9 @@ test-device: toolchain
 
 .PHONY: bench-heap
 bench-heap: toolchain
-	@$(RUN) dev.bench.heap
+	@$(RUN) dev.bench.heap $(ARGS)
 
-# See docs/firmware.md.
+# See docs/deploying.md.
 .PHONY: firmware image flash test-pico
 FROZEN_UF2 := build/perdure-pico.uf2
 

@@ -1,6 +1,6 @@
 """Values to bytes and back, exactly, on every interpreter.
 
-The bytes are CBOR (RFC 8949); docs/events.md lists the subset. Both directions loop
+The bytes are CBOR (RFC 8949); docs/data-formats.md#values lists the subset. Both directions loop
 over an explicit stack, because a Pico's own stack is about 31 calls deep.
 """
 

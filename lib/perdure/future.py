@@ -2,6 +2,8 @@
 
 import sys
 
+from perdure._io import MICROPYTHON
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Generator, Generic, TypeVar
@@ -11,8 +13,6 @@ else:
     # Boards have no `typing`; this makes `Generic[T]` mean `object`.
     T = None
     Generic = {T: object}
-
-_MICROPYTHON = sys.implementation.name == "micropython"
 
 
 class _Pending:
@@ -26,8 +26,10 @@ PENDING: "Any" = _Pending()
 OUT_OF_HEAP = MemoryError("the heap was full")
 # With no heap, MicroPython builds every exception in one shared object.
 _shared_error: object = None
-if _MICROPYTHON:
-    _micropython: "Any" = __import__("micropython")
+if MICROPYTHON:
+    import micropython
+
+    _micropython: "Any" = micropython
     if hasattr(_micropython, "alloc_emergency_exception_buf"):
         # Or that object would have no arguments, and a generator's result would be lost.
         _micropython.alloc_emergency_exception_buf(128)
@@ -135,7 +137,7 @@ class Future(Generic[T]):
         self._generator = self._awaited = None
         outer = _inside_poll
         _inside_poll = True
-        loop: Any = sys.modules.get("asyncio.core") if _MICROPYTHON else None
+        loop: Any = sys.modules.get("asyncio.core") if MICROPYTHON else None
         task = loop and getattr(loop, "cur_task", None)
         try:
             if loop:
@@ -183,7 +185,7 @@ class Future(Generic[T]):
         return self.poll()
 
     def __iter__(self) -> "Generator[Any, None, T]":
-        if _MICROPYTHON and not _inside_poll and "asyncio" in sys.modules:
+        if MICROPYTHON and not _inside_poll and "asyncio" in sys.modules:
             return self.__await__()
         return self._wait()
 
@@ -191,12 +193,10 @@ class Future(Generic[T]):
         from perdure._io.asyncio_bridge import outcome_of
 
         waiting: Any = outcome_of(self)
-        steps: Generator[Any, None, T] = (
-            waiting if _MICROPYTHON else waiting.__await__()
-        )
+        steps: Generator[Any, None, T] = waiting if MICROPYTHON else waiting.__await__()
         return steps
 
-    if not TYPE_CHECKING and not _MICROPYTHON:
+    if not TYPE_CHECKING and not MICROPYTHON:
         __class_getitem__ = classmethod(lambda cls, item: cls)
 
 

@@ -4,15 +4,14 @@ import os
 import sys
 import time
 
-from perdure._io.sleep import Sleeper
+from perdure._io import MICROPYTHON as MICROPYTHON
+from perdure._io.sleep import Sleeper, SocketSleeper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Awaitable, Callable
 
-    Streams = tuple[tuple[Any, int], ...]
-
-MICROPYTHON = sys.implementation.name == "micropython"
+    from perdure._io.sleep import Streams
 
 # Ticks wrap here on every interpreter, as they do on a board: each 12.4 days.
 TICKS_MASK = 0x3FFF_FFFF
@@ -70,21 +69,23 @@ class Toolbox:
             if MICROPYTHON:
                 _sys.print_exception(error, _sys.stderr)
             else:
-                __import__("traceback").print_exception(error)
+                _sys.__excepthook__(type(error), error, error.__traceback__)
 
     def sleep(self, ms: "int | None", has_work: "Callable[[], object]") -> None:
         """Block for `ms` (None: no timer is set), or until `wake` is called."""
         if getattr(self._sleeper, "streams", None) is not self._streams:
-            self._sleeper = Sleeper(streams=self._streams)
+            kind = Sleeper if MICROPYTHON else SocketSleeper
+            self._sleeper = kind(streams=self._streams)
         self._sleeper.sleep(_capped(ms), has_work)
 
     def sleep_async(
         self, ms: "int | None", has_work: "Callable[[], object]"
     ) -> "Awaitable[None]":
         """The same as `sleep`, while other asyncio tasks run."""
-        from perdure._io.asyncio_bridge import begin_sleep
+        from perdure._io.asyncio_bridge import AsyncSleeper
 
-        return begin_sleep(self, _capped(ms), has_work)
+        self._sleeper = sleeper = AsyncSleeper(streams=self._streams)
+        return sleeper.sleep(_capped(ms), has_work)
 
     def _wake_for(self, stream: object, events: int) -> None:
         """End each sleep when `stream` can be read (1) or written (4). 0 undoes it."""

@@ -208,7 +208,7 @@ def test_damaged_traffic_raises_nothing_else_and_the_client_comes_back():
             reach = (8, len(damaged))[random.below(2)]
             damaged[random.below(reach)] = random.below(256)
         bench.say(bytes(damaged))
-        assert len(client._held) <= 256
+        assert len(client._partial) <= 256
         while client.connected:
             bench.system.run_for(50)
         assert type(client.error) is MqttError

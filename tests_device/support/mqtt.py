@@ -64,9 +64,9 @@ class ScriptedSocket:
 
 
 class ScriptedClient(MqttClient):
-    def _dial(self):
+    def _connect(self):
         self.wire = self._socket = self.stream = ScriptedSocket()
-        self._ring_in(5000)
+        self._set_alarm(5000)
 
     def _has_answered(self):
         return True

@@ -1,4 +1,4 @@
-"""The same file for every board of a cluster; see docs/running-a-cluster.md.
+"""The same file for every board of a cluster; see docs/cluster.md.
 
 Give each board its own "node_name" in perdure.json, and all of them the same key in
 perdure.secrets.json.

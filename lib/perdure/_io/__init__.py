@@ -3,3 +3,7 @@
 import sys
 
 MICROPYTHON = sys.implementation.name == "micropython"
+
+# What a stream can be waited for, as `select.poll` numbers them.
+READ = 1
+WRITE = 4

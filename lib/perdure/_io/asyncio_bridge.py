@@ -1,24 +1,28 @@
-"""Where Perdure meets asyncio, on both interpreters. Loaded only if they meet."""
+"""Where Perdure meets asyncio, on both interpreters."""
 
 import asyncio
 
+from perdure._io import MICROPYTHON, READ, WRITE
 from perdure._io.sleep import HAS_INTERRUPTS
-from perdure._io.streams import sleep_beside
-from perdure.future import PENDING
-from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Awaitable, Callable
 
+    from perdure._io.sleep import Streams
     from perdure.future import Future
-    from perdure.toolbox import Toolbox
+
+# Windows' own event loop cannot watch a socket, so there it is checked this often.
+_WINDOWS_POLL_MS = 10
 
 _asyncio: "Any" = asyncio
 
 
 async def outcome_of(future: "Future[Any]") -> "Any":
-    while future.poll() is PENDING:
+    while True:
+        value = future.poll()
+        if future.done():
+            return value
         event = asyncio.Event()
         listener = event.set
         listeners = future.listen(listener)
@@ -30,7 +34,6 @@ async def outcome_of(future: "Future[Any]") -> "Any":
         finally:
             if listener in listeners:  # This task was cancelled.
                 listeners.remove(listener)
-    return future.poll()
 
 
 async def let_others_run() -> None:
@@ -45,34 +48,61 @@ def pause(ms: int) -> "Awaitable[None]":
     return waiting
 
 
-def begin_sleep(
-    toolbox: "Toolbox", ms: int, has_work: "Callable[[], object]"
-) -> "Awaitable[None]":
-    sleeper = toolbox._sleeper = AsyncSleeper()
-    if toolbox._streams:
-        return sleep_beside(sleeper, ms, has_work, toolbox._streams)
-    return sleeper.sleep(ms, has_work)
-
-
 class AsyncSleeper:
     """One sleep of the system's task."""
 
-    def __init__(self, interrupts: bool = HAS_INTERRUPTS) -> None:
+    def __init__(
+        self, interrupts: bool = HAS_INTERRUPTS, streams: "Streams" = ()
+    ) -> None:
+        self._streams = streams
         self._flag = _asyncio.ThreadSafeFlag() if interrupts else _asyncio.Event()
         self._loop: Any = None if MICROPYTHON else _asyncio.get_running_loop()
 
     async def sleep(self, ms: int, has_work: "Callable[[], object]") -> None:
         if has_work():
             return
-        # Not `wait_for`: if that runs out of heap, it cancels the task that waits.
-        if MICROPYTHON:
-            timer = _asyncio.create_task(self._wake_after(ms))
-        else:
-            timer = self._loop.call_later(ms / 1000, self._flag.set)
+        undo: list[Callable[[], object]] = []
         try:
-            await self._flag.wait()
+            for stream, events in self._streams:
+                for event in (READ, WRITE):
+                    if events & event and not self._watch(stream, event, undo):
+                        ms = min(ms, _WINDOWS_POLL_MS)
+            # Not `wait_for`: if that runs out of heap, it cancels the task that waits.
+            if MICROPYTHON:
+                timer = _asyncio.create_task(self._wake_after(ms))
+            else:
+                timer = self._loop.call_later(ms / 1000, self._flag.set)
+            try:
+                await self._flag.wait()
+            finally:
+                timer.cancel()
         finally:
-            timer.cancel()
+            for step in undo:
+                step()
+
+    def _watch(
+        self, stream: "Any", event: int, undo: "list[Callable[[], object]]"
+    ) -> bool:
+        """Have asyncio wake this sleep for `stream`. False if its loop cannot."""
+        if MICROPYTHON:
+            undo.append(_asyncio.create_task(self._wake_on(stream, event)).cancel)
+            return True
+        loop, number = self._loop, stream.fileno()
+        add = loop.add_reader if event == READ else loop.add_writer
+        remove = loop.remove_reader if event == READ else loop.remove_writer
+        try:
+            add(number, self._flag.set)
+        except NotImplementedError:
+            return False
+        undo.append(lambda: remove(number))
+        return True
+
+    def _wake_on(self, stream: object, event: int) -> "Any":
+        # MicroPython's asyncio waits for a stream only through this queue, as its own
+        # streams do, and takes a generator for a coroutine.
+        queue = _asyncio.core._io_queue
+        yield (queue.queue_read if event == READ else queue.queue_write)(stream)
+        self._flag.set()
 
     async def _wake_after(self, ms: int) -> None:
         try:

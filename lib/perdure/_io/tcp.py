@@ -1,10 +1,12 @@
 """One TCP connection that never blocks, and that is made anew whenever it is lost."""
 
+import builtins
 import errno
 import select
+import socket
 from binascii import unhexlify
 
-from perdure.toolbox import MICROPYTHON
+from perdure._io import MICROPYTHON, READ, WRITE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,34 +15,38 @@ if TYPE_CHECKING:
     # Yields what it needs next: 0 for a line, n for n bytes, -n to have n discarded.
     Conversation = Generator[int, bytes, None]
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_READ = const(1)
-_WRITE = const(4)
-_CONNECT_MS = const(5000)
-_LONGEST_REST_MS = const(4000)
-_LONGEST_LINE = const(4096)
+_CONNECT_MS = 5000
+# A board may spend longer on TLS's arithmetic than a plain connection is given in all.
+_HANDSHAKE_MS = 20_000
+_LONGEST_BACKOFF_MS = 4000
+_LONGEST_LINE = 4096
 
-# Each set of type stubs knows only one interpreter's sockets.
-socket: "Any" = __import__("socket")
+# Each set of type stubs knows only one interpreter's modules.
+_builtins: "Any" = builtins
+_select: "Any" = select
+_socket: "Any" = socket
 
 
 class Connection:
-    """A protocol subclasses it, and supplies `converse`, `send_ping` and `on_lost`."""
+    """A protocol subclasses it, and supplies `converse`, `send_ping` and `on_lost`.
+
+    It is a source of an actor system, which polls it. `outgoing` holds the writes that
+    have not begun, and `has_heard` says that the server has spoken since the last ping.
+    """
 
     connected = is_interrupt = False
     _socket: "Any" = None
     stream: "Any" = None  # The socket, or TLS on top of it.
-    _talk: "Any" = None
+    _conversation: "Any" = None
     _alarm: "Any" = None
     tls: "Any" = None
-    start_tls: "Any"  # Set with `tls`, for the conversation to call.
     link_up: "Any" = None  # If set, there is no attempt while it returns false.
     # What CPython raises where MicroPython returns None.
-    would_block: "Any" = () if MICROPYTHON else __import__("builtins").BlockingIOError
+    would_block: "Any" = () if MICROPYTHON else _builtins.BlockingIOError
     _due = True
-    _heard = _shaking_hands = is_closed = False
-    _failures = _turn = _events = unsent_bytes = _busy_polls = 0
-    server_name = _complaint = ""
+    has_heard = _in_handshake = is_closed = False
+    _failures = _attempts = _events = unsent_bytes = _busy_polls = 0
+    server_name = _logged_errors = ""
 
     def __init__(
         self,
@@ -53,18 +59,18 @@ class Connection:
         if tls:
             from perdure._io.tls import Tls
 
-            self.tls = Tls(tls, self)
+            self.tls = Tls(tls)
         self.system = system
         self._label = label
         self._servers = servers
         self._ping_ms = ping_ms
         # For each server, its addresses and when it may be looked up again.
-        self._found: dict[tuple[str, int], tuple[Any, int]] = {}
+        self._addresses: dict[tuple[str, int], tuple[Any, int]] = {}
         self._buffer = memoryview(bytearray(320 if MICROPYTHON else 16384))
-        self._forget()
+        self._reset()
         system.add_source(self)
         system.on_shutdown(self.disconnect)
-        system.call_soon(bool, None)
+        system.notify()
 
     if TYPE_CHECKING:
 
@@ -86,41 +92,59 @@ class Connection:
     def subscribers(self) -> "list[Any]":
         return []
 
+    def is_behind(self) -> bool:
+        """While it is, input does not wake the system, and TCP holds the server back."""
+        return False
+
+    def start_tls(self) -> None:
+        """The handshake is left to the reads and writes that follow."""
+        self._watch(0)
+        self._in_handshake = True
+        self._set_alarm(_HANDSHAKE_MS)
+        self.stream = self.tls.wrap(self._socket, self._host)
+        if not MICROPYTHON:
+            # CPython's wrapper takes the socket over. MicroPython's has no file number,
+            # so a sleep watches the socket beneath it.
+            self._socket = self.stream
+            self.would_block = self.tls.would_block
+        self._watch(READ)
+
     def mark_established(self) -> None:
         """The server has accepted this client."""
         self.connected = True
-        self._ring_in(self._ping_ms)
-        if self._complaint:
-            self._complaint = ""
+        self._set_alarm(self._ping_ms)
+        if self._logged_errors:
+            self._logged_errors = ""
             self.system.toolbox.log(
                 "%s at %s is back" % (self._label, self.server_name)
             )
 
     def write(self, data: bytes) -> None:
         """The caller keeps `unsent_bytes` within its limit."""
-        if not self._queue:
-            # Only so that there is another slice. What one slice writes goes together.
-            self.system.call_soon(bool, None)
-        self._queue.append(data)
+        if not self.outgoing:
+            # The next poll sends it, together with all else that this slice writes.
+            self.system.notify()
+        self.outgoing.append(data)
         self.unsent_bytes += len(data)
 
     def reconnect(self, error: Exception) -> None:
-        """Give up this connection, and try the next server after a rest."""
-        self._forget()
+        """Give up this connection, and try the next server after a backoff."""
+        self._reset()
         toolbox = self.system.toolbox
         rounds = self._failures // len(self._servers)
-        rest_ms = min(100 << min(rounds, 8), _LONGEST_REST_MS)
-        # By chance, lest a fleet come back all at once.
-        self._ring_in(rest_ms - rest_ms * toolbox.random_bytes(1)[0] // 512)
+        backoff_ms = min(100 << min(rounds, 8), _LONGEST_BACKOFF_MS)
+        # With jitter, or a fleet would come back all at once.
+        self._set_alarm(backoff_ms - backoff_ms * toolbox.random_bytes(1)[0] // 512)
         self._failures += 1
-        self._turn += 1
+        self._attempts += 1
         self.on_lost(error)
-        complaint = "%s: %s" % (type(error).__name__, error)
-        if complaint not in self._complaint and len(self._complaint) < 300:
-            self._complaint += complaint
-            toolbox.log("%s at %s: %s" % (self._label, self.server_name, complaint))
+        text = "%s: %s" % (type(error).__name__, error)
+        if text not in self._logged_errors and len(self._logged_errors) < 300:
+            self._logged_errors += text
+            toolbox.log("%s at %s: %s" % (self._label, self.server_name, text))
 
     def disconnect(self) -> None:
+        """Close for good. A shutdown does it."""
         if not self.is_closed:
             self.is_closed = True
             self.system.remove_source(self)
@@ -129,54 +153,55 @@ class Connection:
                     self.flush_writes()
             except OSError:
                 pass
-            self._forget()
-            self._ring_in(0)
+            self._reset()
+            self._set_alarm(0)
             self.on_lost(OSError("the client is closed"))
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         if self._socket:
             self._watch(0)
             self.stream.close()
             self._socket.close()
-        self._socket = self.stream = self._talk = None
-        self.connected = self._shaking_hands = False
-        self._queue: list[bytes] = []
+        self._socket = self.stream = self._conversation = None
+        self.connected = self._in_handshake = False
+        self.outgoing: list[bytes] = []
         self._sending: Any = b""
-        # What has come of the next part. One of known size has all its room at once,
-        # since pieces would break up a board's heap.
-        self._held: Any = b""
+        # What has arrived of the next part. If its size is known it is allocated whole,
+        # since growing it would fragment a board's heap.
+        self._partial: Any = b""
         self.unsent_bytes = self._missing = self._need = 0
 
     def _watch(self, events: int) -> None:
+        if events & READ and self.is_behind():
+            events &= ~READ
         if events != self._events:
             self._events = events
             self.system.toolbox._wake_for(self._socket, events)
 
-    def _ring_in(self, ms: int) -> None:
+    def _set_alarm(self, ms: int) -> None:
         scheduler = self.system.scheduler
-        if self._alarm:
-            scheduler.cancel(self._alarm)
+        scheduler.cancel(self._alarm)
         self._due = False
-        self._alarm = ms and scheduler.after(ms, Connection._ring, self)
+        self._alarm = scheduler.after(ms, Connection._on_alarm, self) if ms else None
 
-    def _ring(self) -> None:
+    def _on_alarm(self) -> None:
         # Acted on after the next read, since the silence may have been this side's.
         self._due = True
 
     def poll(self) -> object:
-        """Called once a slice. True if the system should not rest yet."""
+        """Called once a slice. True if the system should not sleep yet."""
         busy = self._due
         try:
-            if self._socket and not self._talk and self._has_answered():
-                self._talk = self.converse()
-                self._need = next(self._talk)
+            if self._socket and not self._conversation and self._is_connect_done():
+                self._conversation = self.converse()
+                self._need = next(self._conversation)
                 busy = True
-            if self._talk and self._read():
-                busy = self._heard = True
-            if self._talk:
+            if self._conversation and self.read_some():
+                busy = self.has_heard = True
+            if self._conversation:
                 self.flush_writes()
             if self._due:
-                self._on_time()
+                self._on_deadline()
         except Exception as error:
             busy = True
             if not self.is_closed:
@@ -189,69 +214,72 @@ class Connection:
         self._busy_polls = self._busy_polls + 1 & 63
         return self._busy_polls
 
-    def _on_time(self) -> None:
+    def _on_deadline(self) -> None:
         if not self._socket:
-            self._dial()
-        elif self.connected and self._heard:
+            self._connect()
+        elif self.connected and self.has_heard:
             # Only now, so that a server which accepts and hangs up is not hammered.
             self._failures = 0
-            self._heard = False
-            self._ring_in(self._ping_ms)
+            self.has_heard = False
+            self._set_alarm(self._ping_ms)
             self.send_ping()
         else:
             raise OSError("the server does not answer")
 
-    def _dial(self) -> None:
-        rounds, at = divmod(self._turn, len(self._servers))
-        server = self._server = self._servers[at]
+    def _connect(self) -> None:
+        rounds, at = divmod(self._attempts, len(self._servers))
+        server = self._servers[at]
+        self._host, port = server
         self.server_name = "%s:%d" % server
         if self.link_up and not self.link_up():
-            self._failures = 2 * len(self._servers)  # Short rests: asking is cheap.
+            self._failures = 2 * len(
+                self._servers
+            )  # A short backoff, as asking is cheap.
             raise OSError("the network is down")
         now_ms = self.system.toolbox.now_ms
         started_ms = now_ms()
-        found, due_ms = self._found.get(server, ((), 0))
+        found, due_ms = self._addresses.get(server, ((), 0))
         if started_ms >= due_ms:
             try:
-                found = socket.getaddrinfo(server[0], server[1], 0, socket.SOCK_STREAM)
+                found = _socket.getaddrinfo(self._host, port, 0, _socket.SOCK_STREAM)
             except OSError:
                 pass
             # A look-up stalls every actor, so it gets a twentieth of the time at most.
-            self._found[server] = found, started_ms + 20 * (now_ms() - started_ms)
+            self._addresses[server] = found, started_ms + 20 * (now_ms() - started_ms)
         if not found:
             raise OSError("the host's name cannot be looked up")
-        address = found[rounds % len(found)]
-        sock = socket.socket(address[0], socket.SOCK_STREAM)
+        family, _, _, _, address = found[rounds % len(found)]
+        sock = _socket.socket(family, _socket.SOCK_STREAM)
         self._socket = self.stream = sock
         sock.setblocking(False)
-        self._watch(_WRITE)
-        self._ring_in(_CONNECT_MS)
-        # The unix port has no names for these two numbers.
+        self._watch(WRITE)
+        self._set_alarm(_CONNECT_MS)
+        # The unix port lacks the names IPPROTO_TCP and TCP_NODELAY.
         sock.setsockopt(6, getattr(socket, "TCP_NODELAY", 1), 1)
         try:
-            sock.connect(address[-1])
+            sock.connect(address)
         except self.would_block:
             pass
         except OSError as error:
             if error.errno != errno.EINPROGRESS:
                 raise
 
-    def _has_answered(self) -> object:
+    def _is_connect_done(self) -> object:
         """True once connecting has ended. If it failed, the first read says why."""
-        chooser: Any = select
-        if not MICROPYTHON and not hasattr(chooser, "poll"):  # Windows
-            return any(chooser.select((), [self._socket], [self._socket], 0))
-        poller = chooser.poll()
-        poller.register(self._socket, _WRITE)
+        if not MICROPYTHON and not hasattr(_select, "poll"):  # Windows
+            return any(_select.select((), [self._socket], [self._socket], 0))
+        poller = _select.poll()
+        poller.register(self._socket, WRITE)
         return poller.poll(0)
 
     def flush_writes(self) -> None:
+        """Send as much as the socket takes now."""
         while self.unsent_bytes:
             # TLS needs a write that it put off to be repeated with the same bytes.
             if not self._sending:
-                queue = self._queue
+                queue = self.outgoing
                 self._sending = memoryview(b"".join(queue) if queue[1:] else queue[0])
-                self._queue = []
+                self.outgoing = []
             try:
                 stream = self.stream
                 count = (stream.write if MICROPYTHON else stream.send)(self._sending)
@@ -259,16 +287,17 @@ class Connection:
                 break
             if not count:
                 break
-            self._shaking_hands = False
+            self._in_handshake = False
             self.unsent_bytes -= count
             self._sending = self._sending[count:] or b""
         # A handshake waits for the server, though the socket could be written.
-        blocked = self.unsent_bytes and not self._shaking_hands
-        self._watch(_READ | _WRITE if blocked else _READ)
+        blocked = self.unsent_bytes and not self._in_handshake
+        self._watch(READ | WRITE if blocked else READ)
 
-    def _read(self) -> bool:
-        stream, talk, missing = self.stream, self._talk, self._missing
-        into: Any = memoryview(self._held)[-missing:] if missing else self._buffer
+    def read_some(self) -> bool:
+        """Give the conversation what has arrived. False if nothing has."""
+        stream, conversation, missing = self.stream, self._conversation, self._missing
+        into: Any = memoryview(self._partial)[-missing:] if missing else self._buffer
         try:
             count = (stream.readinto if MICROPYTHON else stream.recv_into)(into)
         except self.would_block:
@@ -281,8 +310,8 @@ class Connection:
             self._missing -= count
             if count < missing:
                 return True
-        data = bytes(self._held) if missing else self._held + into[:count]
-        self._held = into = b""
+        data = bytes(self._partial) if missing else self._partial + into[:count]
+        self._partial = into = b""
         need, at = self._need, 0
         # The conversation may end the connection, or move it to TLS.
         while self.stream is stream:
@@ -291,8 +320,8 @@ class Connection:
                 if left < need:
                     if left:
                         self._missing = need - left
-                        self._held = bytearray(need)
-                        self._held[:left] = data[at:]
+                        self._partial = bytearray(need)
+                        self._partial[:left] = data[at:]
                     break
                 part = data if missing else data[at : at + need]
                 at += need
@@ -307,11 +336,11 @@ class Connection:
                 if end < 0:
                     if left > _LONGEST_LINE:
                         raise OSError("the server sent an endless line")
-                    self._held = data[at:]
+                    self._partial = data[at:]
                     break
                 part = data[at:end]
                 at = end + 2
-            need = talk.send(part)
+            need = conversation.send(part)
         self._need = need
         return True
 

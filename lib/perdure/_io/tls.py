@@ -1,28 +1,41 @@
-"""TLS for a `Connection`. Loaded only if it is asked for."""
+"""Whom a `Connection` trusts over TLS."""
 
-from perdure.toolbox import MICROPYTHON
+import builtins
+
+from perdure._io import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perdure._io.tcp import Connection
-
-_READ = 1
-# A board may spend longer on the arithmetic than a plain connection is given in all.
-_HANDSHAKE_MS = 20_000
+# Each set of type stubs knows only one interpreter's modules.
+_builtins: "Any" = builtins
+ssl: "Any"
+try:
+    if TYPE_CHECKING:
+        pass
+    elif MICROPYTHON:
+        import tls as ssl
+    else:
+        import ssl
+except ImportError:
+    ssl = None
 
 
 class Tls:
     """`trust` is True for the machine's own authorities, one authority's certificate
     as PEM or DER, or an `SSLContext`. Only a context can turn checking off."""
 
-    def __init__(self, trust: "Any", connection: "Connection") -> None:
-        connection.start_tls = lambda: self._wrap(connection)
-        try:
-            ssl = self._ssl = __import__("tls" if MICROPYTHON else "ssl")
-        except ImportError:
+    def __init__(self, trust: "Any") -> None:
+        if ssl is None:
             raise ValueError("this firmware has no TLS")
+        if not MICROPYTHON:
+            # What CPython raises where MicroPython returns None.
+            self.would_block = (
+                _builtins.BlockingIOError,
+                ssl.SSLWantReadError,
+                ssl.SSLWantWriteError,
+            )
         self._context = trust
         if hasattr(trust, "wrap_socket"):
             return
@@ -46,24 +59,7 @@ class Tls:
         except (OSError, ValueError, TypeError):
             raise ValueError("tls= is not a certificate (PEM or DER) or an SSLContext")
 
-    def _wrap(self, connection: "Connection") -> None:
-        """The handshake is left to the reads and writes that follow."""
-        connection._watch(0)
-        connection._shaking_hands = True
-        connection._ring_in(_HANDSHAKE_MS)
-        connection.stream = self._context.wrap_socket(
-            connection._socket,
-            server_hostname=connection._server[0],
-            do_handshake_on_connect=False,
+    def wrap(self, socket: object, host: str) -> "Any":
+        return self._context.wrap_socket(
+            socket, server_hostname=host, do_handshake_on_connect=False
         )
-        if not MICROPYTHON:
-            # CPython's wrapper takes the socket over. MicroPython's has no file number,
-            # so a sleep watches the socket beneath it.
-            connection._socket = connection.stream
-            ssl = self._ssl
-            connection.would_block = (
-                __import__("builtins").BlockingIOError,
-                ssl.SSLWantReadError,
-                ssl.SSLWantWriteError,
-            )
-        connection._watch(_READ)

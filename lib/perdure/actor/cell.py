@@ -119,7 +119,7 @@ class Cell(ActorRef):
             system = self.system
             system.ready.append(self)
             self._state &= ~IDLE
-            if system._asleep:
+            if system.is_asleep:
                 system.toolbox.wake()
         if message is PoisonPill or message is Kill:
             self._has_pill = True

@@ -72,7 +72,7 @@ class Dispatcher:
         self._turns = self._dispatch()
         self.message: Any = NO_MESSAGE
         self._serial = self._signals_in_a_row = self._polling = 0
-        self.is_running = self._asleep = self.is_finished = self._interrupted = False
+        self.is_running = self.is_asleep = self.is_finished = self.is_notified = False
         self._unlogged: list[tuple[ActorRef, str, BaseException | None]] = []
 
     def run_until_idle(self) -> None:
@@ -114,15 +114,15 @@ class Dispatcher:
                     if idle_ms == 0:
                         await let_others_run()
                     else:
-                        self._asleep = True
+                        self.is_asleep = True
                         await self.toolbox.sleep_async(idle_ms, self._work_check)
                 except MemoryError:
                     # Another task may hold the heap, and needs turns to give it back.
-                    self._asleep = False
+                    self.is_asleep = False
                     await pause(0 if idle_ms == 0 else PAUSE_MS)
-                self._asleep = False
+                self.is_asleep = False
         finally:
-            self._awaited = self._asleep = False
+            self._awaited = self.is_asleep = False
 
     def call_soon(self, call: "Callable[[Any], object]", subject: object) -> None:
         """Have `call(subject)` made once, before the next actor's turn."""
@@ -150,9 +150,12 @@ class Dispatcher:
         return self._polled + self._interrupt_sources
 
     def notify(self) -> None:
-        """Have every source polled before the next sleep. Safe in a hard interrupt."""
-        self._interrupted = True
-        if self._asleep:
+        """Have every source polled before the next sleep. Safe in a hard interrupt.
+
+        A handler that cannot spare this frame may do the same itself.
+        """
+        self.is_notified = True
+        if self.is_asleep:
             self.toolbox.wake()
 
     def running_actor(self) -> "Cell | None":
@@ -162,21 +165,21 @@ class Dispatcher:
 
     def _sleep(self, ms: "int | None") -> None:
         try:
-            self._asleep = True
+            self.is_asleep = True
             self.toolbox.sleep(ms, self._work_check)
-            self._asleep = False
+            self.is_asleep = False
         except MemoryError:
-            self._asleep = False  # A sleep may always end early.
+            self.is_asleep = False  # A sleep may always end early.
         except BaseException:  # Not `finally`, for the same reason as in `run_slice`.
-            self._asleep = False
+            self.is_asleep = False
             raise
 
     def has_work(self) -> object:
         signalled = len(self._signals) > self._postponed
-        return self.ready or signalled or self.is_finished or self._interrupted
+        return self.ready or signalled or self.is_finished or self.is_notified
 
     def _wake(self) -> None:
-        if self._asleep:
+        if self.is_asleep:
             self.toolbox.wake()
 
     def run_slice(self) -> "int | None":
@@ -215,7 +218,7 @@ class Dispatcher:
 
     def _poll_outside(self) -> "int | None":
         """Take in interrupts, timers and the network. Returns how long they can wait."""
-        if self._interrupted:
+        if self.is_notified:
             self._collect_interrupts()
         try:
             idle_ms = self.scheduler.wait_ms()
@@ -241,13 +244,13 @@ class Dispatcher:
 
     def _collect_interrupts(self) -> None:
         try:
-            self._interrupted = False
+            self.is_notified = False
             for source in self._interrupt_sources:
                 source.poll()
         except MemoryError:
             self.shortage.note()
         except BaseException:
-            self._interrupted = True
+            self.is_notified = True
             raise
 
     def _dispatch(self) -> "Iterator[bool]":

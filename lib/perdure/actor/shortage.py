@@ -122,7 +122,7 @@ class Shortage:
             self.spend_reserve()
         system._postponed = 0
         if system._interrupt_sources:
-            system._interrupted = True
+            system.is_notified = True
         while (pipe := self._missed) is not None:
             pipe.wake()
             self._missed, pipe.next_missed = pipe.next_missed, pipe

@@ -164,7 +164,7 @@ class ActorSystem(Dispatcher):
         else:
             self.run_until_idle()
             end_ms = self.toolbox.now_ms() + _SHUTDOWN_MS
-            while not (self.is_finished or self._asleep or self._awaited):
+            while not (self.is_finished or self.is_asleep or self._awaited):
                 if not self.has_pending_work() or self.toolbox.now_ms() >= end_ms:
                     break
                 self.run_for(_SHUTDOWN_STEP_MS)

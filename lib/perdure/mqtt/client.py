@@ -3,30 +3,27 @@
 from perdure._io.tcp import parse_url
 from perdure.actor.ref import ActorRef, check_ms
 from perdure.future import ready
-from perdure.mqtt.session import MqttError, Request, Session, packet
+from perdure.mqtt.packets import (
+    SUBSCRIBE,
+    UNSUBSCRIBE,
+    Request,
+    connect_packet,
+    publish_request,
+)
+from perdure.mqtt.session import MqttError, Session
 from perdure.mqtt.subscription import Subscription
 from perdure.mqtt.topics import field, filter_field, topic_field, topic_level
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any
 
     from perdure.actor.system import ActorSystem
     from perdure.future import Future
-    from perdure.persistence.forwarding import Forwarded
+    from perdure.mqtt.destination import Skip, ToMessage
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_CONNECT = const(0x10)
-_PUBLISH_QOS_1 = const(0x32)
-_SUBSCRIBE = const(0x82)
-_UNSUBSCRIBE = const(0xA2)
-# A retained will of QoS 1, and a session that the broker keeps.
-_WILL_FLAGS = const(0x2C)
-_USER_FLAG = const(0x80)
-_PASSWORD_FLAG = const(0x40)
-
-_MOST_REQUESTS = const(32)
-_MOST_SUBSCRIPTIONS = const(16)
+_MAX_REQUESTS = 32
+_MAX_SUBSCRIPTIONS = 16
 
 
 class MqttClient(Session):
@@ -59,21 +56,17 @@ class MqttClient(Session):
             raise ValueError("a password needs a user")
         if type(max_message_bytes) is not int or not 0 < max_message_bytes <= 1 << 27:
             raise ValueError("max_message_bytes is from 1 to 2**27")
-        flags, fields = _WILL_FLAGS, field(client_id, "a client id")
+        id_field = field(client_id, "a client id")
         self.client_id = client_id
         self.topic_prefix = topic_prefix or "perdure/" + topic_level(client_id)
         self._status_topic = topic_field(self.topic_prefix + "/status")
-        fields += self._status_topic + b"\0\7offline"
-        if user:
-            flags |= _USER_FLAG
-            fields += field(user, "a user")
-        if password:
-            flags |= _PASSWORD_FLAG
-            fields += field(password, "a password")
         keep_alive_ms = min(keep_alive_ms, 65_535_000)
-        seconds = ((keep_alive_ms + 999) // 1000).to_bytes(2, "big")
-        self._hello = packet(
-            _CONNECT, b"\0\4MQTT\4" + bytes([flags]) + seconds + fields
+        self._connect_packet = connect_packet(
+            id_field,
+            self._status_topic + field("offline", "a will"),
+            field(user, "a user") if user else b"",
+            field(password, "a password") if password else b"",
+            keep_alive_ms,
         )
         self._max_bytes = max_message_bytes
         self._requests = []
@@ -100,30 +93,34 @@ class MqttClient(Session):
             raise ValueError("subscribe takes a ref, and a qos of 0 or 1")
         earlier = self._predecessor(topic_filter, ref)
         others = [each for each in self._subscriptions if each is not earlier]
-        if len(others) == _MOST_SUBSCRIPTIONS:
+        if len(others) == _MAX_SUBSCRIPTIONS:
             others = [each for each in others if each.ref.is_alive()]
-        if len(others) == _MOST_SUBSCRIPTIONS:
+        if len(others) == _MAX_SUBSCRIPTIONS:
             raise MqttError("there are already 16 subscriptions")
-        toolbox = self.system.toolbox
-        subscription = Subscription(topic_filter, ref, qos, retained, toolbox.now_ms())
+        now_ms = self.system.toolbox.now_ms()
+        subscription = Subscription(topic_filter, ref, qos, retained, now_ms)
         needs_retained = retained and (not earlier or subscription.replace(earlier))
         if retained and not needs_retained:
             why = "keeps restarting, so it gets no retained message again"
             self.system.log(ref, why, None)
         self._subscriptions = others + [subscription]
-        wish = self._wish(topic_filter)
+        payload = self._subscribe_payload(topic_filter)
         # An actor that keeps restarting must not fill the queue, or flood the broker.
-        if earlier and earlier.request._after == wish and not earlier.request._error:
+        if (
+            earlier
+            and earlier.request.tail == payload
+            and not earlier.request.exception()
+        ):
             request = earlier.request
             if request in self._requests or earlier.ref == ref and not needs_retained:
                 subscription.request = request
                 return request
-        subscription.request = Request(_SUBSCRIBE, b"", wish)
-        return self._submit(subscription.request, _MOST_SUBSCRIPTIONS)
+        subscription.request = Request(SUBSCRIBE, b"", payload)
+        return self._submit(subscription.request, _MAX_SUBSCRIPTIONS)
 
     def unsubscribe(self, topic_filter: str, ref: ActorRef) -> "Future[None]":
         """The broker forgets the filter too, unless another actor has it."""
-        wish = filter_field(topic_filter)
+        payload = filter_field(topic_filter)
         self._subscriptions = [
             each
             for each in self._subscriptions
@@ -132,12 +129,10 @@ class MqttClient(Session):
         for each in self._subscriptions:
             if each.pattern == topic_filter:
                 return ready(None)
-        return self._submit(Request(_UNSUBSCRIBE, b"", wish), _MOST_SUBSCRIPTIONS)
+        return self._submit(Request(UNSUBSCRIBE, b"", payload), _MAX_SUBSCRIPTIONS)
 
     def destination(
-        self,
-        to_message: "Callable[[Forwarded], Any]",
-        skip: "Callable[[Forwarded, Exception], object] | None" = None,
+        self, to_message: "ToMessage", skip: "Skip | None" = None
     ) -> ActorRef:
         """For an `Outbox`. `to_message(forwarded)` returns the arguments of `publish`
         as a tuple, or None for an event that is not to be published. The outbox stops
@@ -147,7 +142,6 @@ class MqttClient(Session):
         return Publisher(self, to_message, skip)
 
     def subscribers(self) -> "list[ActorRef]":
-        """For the cluster, which does not passivate these."""
         return [each.ref for each in self._subscriptions]
 
     def _predecessor(self, topic_filter: str, ref: ActorRef) -> "Subscription | None":
@@ -169,10 +163,10 @@ class MqttClient(Session):
             raise TypeError("a payload is bytes or text")
         if len(name) - 2 + len(payload) > self._max_bytes:
             raise ValueError("the message to %r is over max_message_bytes" % topic)
-        return Request(_PUBLISH_QOS_1 | bool(retain), name, bytes(payload))
+        return publish_request(name, bytes(payload), retain)
 
     def _has_room(self, spare: int = 0) -> bool:
-        return len(self._requests) < _MOST_REQUESTS + spare
+        return len(self._requests) < _MAX_REQUESTS + spare
 
     def _submit(self, request: Request, spare: int = 0) -> Request:
         if self.is_closed:
@@ -182,5 +176,5 @@ class MqttClient(Session):
             self._send_more()
         else:
             why = "32 requests already wait for the broker"
-            request.set_exception(MqttError(self._give_up(why)))
+            request.set_exception(MqttError(self._note_dropped(why)))
         return request

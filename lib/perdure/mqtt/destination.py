@@ -3,32 +3,31 @@
 import json
 
 from perdure.actor.ref import ActorRef
-from perdure.mqtt.session import MqttRefused, Request
+from perdure.mqtt.packets import publish_request
+from perdure.mqtt.session import MqttRefused
 from perdure.mqtt.topics import topic_field
-from perdure.persistence.forwarding import Confirmed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
     from perdure.mqtt.client import MqttClient
-    from perdure.persistence.forwarding import Forwarded
+    from perdure.mqtt.packets import Request
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_PUBLISH_QOS_1 = const(0x32)
+    # Each is given an outbox's `Forwarded` event.
+    ToMessage = Callable[[Any], Any]
+    Skip = Callable[[Any, Exception], object]
+
 # Between the attempts at an event that failed. Each may cost five connections.
-_FIRST_PAUSE_MS = const(5000)
-_LONGEST_PAUSE_MS = const(600_000)
+_FIRST_PAUSE_MS = 5000
+_LONGEST_PAUSE_MS = 600_000
 
 
 class Publisher(ActorRef):
     path = "/system/mqtt"
 
     def __init__(
-        self,
-        client: "MqttClient",
-        to_message: "Callable[[Forwarded], Any]",
-        skip: "Callable[[Forwarded, Exception], object] | None",
+        self, client: "MqttClient", to_message: "ToMessage", skip: "Skip | None"
     ) -> None:
         if not callable(to_message) or not (skip is None or callable(skip)):
             raise TypeError("destination takes a function, and another as skip")
@@ -36,12 +35,15 @@ class Publisher(ActorRef):
         self._client = client
         self._to_message = to_message
         self._skip = skip
+        # An outbox has one event under way, and resends that same object.
+        self._attempts: dict[ActorRef, Attempt] = {}
 
     def tell(self, event: "Any", sender: "Any" = None) -> bool:
-        # An outbox resends the same object, so it can carry what has become of it.
-        attempt = getattr(event, "_attempt", None)
-        if attempt is None:
-            attempt = event._attempt = Attempt(self, event, sender)
+        attempt = self._attempts.get(sender)
+        if attempt is None or attempt.event is not event:
+            for stopped in [each for each in self._attempts if not each.is_alive()]:
+                del self._attempts[stopped]
+            attempt = self._attempts[sender] = Attempt(self, event, sender)
         attempt.make()
         return True
 
@@ -52,12 +54,10 @@ class Attempt:
     _is_queued = _is_reported = False
     _due_ms = _pause_ms = 0
 
-    def __init__(
-        self, publisher: Publisher, event: "Forwarded", outbox: ActorRef
-    ) -> None:
+    def __init__(self, publisher: Publisher, event: "Any", outbox: ActorRef) -> None:
         self._publisher = publisher
         self._client = publisher._client
-        self._event = event
+        self.event = event
         self._outbox = outbox
 
     def make(self) -> None:
@@ -66,7 +66,7 @@ class Attempt:
         if self._is_queued or not is_due or not client._has_room():
             return
         try:
-            message = self._publisher._to_message(self._event)
+            message = self._publisher._to_message(self.event)
             if message is None:
                 self._confirm()
             elif isinstance(message, (tuple, list)):
@@ -81,27 +81,28 @@ class Attempt:
     def _send(
         self, request: Request, then: "Callable[[BaseException | None], None]"
     ) -> None:
-        def ended() -> None:
+        def ended(value: None, error: "BaseException | None") -> None:
             self._is_queued = False
-            then(request._error)
+            then(error)
 
-        request.listen(ended)
+        self._client.system.when_done(request, ended)
         self._client._submit(request)
-        # Only now, so that a full heap cannot leave it marked and not queued.
-        self._is_queued = request in self._client._requests
+        # Last, so that a full heap cannot leave it marked and not queued.
+        self._is_queued = True
 
     def _confirm(self) -> None:
-        self._outbox.tell_unbounded(Confirmed(self._event.sequence_nr))
+        self._outbox.tell_unbounded(self.event.confirmation())
+        if self._publisher._attempts.get(self._outbox) is self:
+            del self._publisher._attempts[self._outbox]
 
     def _published(self, error: "BaseException | None") -> None:
         if error is None:
             self._confirm()
         elif isinstance(error, MqttRefused):
-            # As a signal, since the client is in the middle of sorting its requests.
-            self._client.system.call_soon(self._failed, error)
+            self._failed(error)
 
     def _failed(self, error: Exception) -> None:
-        system, event, skip = self._client.system, self._event, self._publisher._skip
+        system, event, skip = self._client.system, self.event, self._publisher._skip
         self._pause_ms = min(2 * self._pause_ms or _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS)
         self._due_ms = system.toolbox.now_ms() + self._pause_ms
         is_skipped = False
@@ -120,10 +121,10 @@ class Attempt:
             self._report(error, is_skipped)
 
     def _report(self, error: Exception, is_skipped: bool) -> None:
-        """Nothing of the event goes out, nor the error's text, which may quote it."""
+        """Publish a notice, without the event or the error's text, which may quote it."""
         notice = {
-            "source": self._event.source,
-            "sequence_nr": self._event.sequence_nr,
+            "source": self.event.source,
+            "sequence_nr": self.event.sequence_nr,
             "error": type(error).__name__,
             "skipped": is_skipped,
         }
@@ -137,4 +138,4 @@ class Attempt:
 
         topic = topic_field(self._client.topic_prefix + "/rejected")
         text = json.dumps(notice).encode()
-        self._send(Request(_PUBLISH_QOS_1, topic, text), reported)
+        self._send(publish_request(topic, text), reported)

@@ -1,4 +1,4 @@
-"""What is said to the broker, and what is made of its packets.
+"""The session with the broker: requests going out, and messages coming in.
 
 Requests go out in order, without waiting for each other's answers. Those that a lost
 connection left unanswered go again singly, which shows the one that a broker hangs up on.
@@ -6,41 +6,42 @@ connection left unanswered go again singly, which shows the one that a broker ha
 
 from perdure._io.tcp import Connection
 from perdure.future import PENDING, Future
+from perdure.mqtt.packets import (
+    CONNACK,
+    DUPLICATE,
+    PINGREQ,
+    PINGRESP,
+    PUBACK,
+    PUBCOMP,
+    PUBLISH,
+    PUBREC,
+    PUBREL,
+    QOS_1,
+    QOS_MASK,
+    RETAIN,
+    SUBACK,
+    SUBSCRIBE,
+    TYPE_MASK,
+    Request,
+    packet,
+    publish_request,
+)
 from perdure.mqtt.topics import filter_field, matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from perdure._io.tcp import Conversation
     from perdure.mqtt.subscription import Subscription
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-# A packet's first byte.
-_CONNACK = const(0x20)
-_PUBLISH = const(0x30)
-_PUBACK = const(0x40)
-_PUBREC = const(0x50)
-_PUBREL = const(0x62)
-_PUBCOMP = const(0x70)
-_SUBSCRIBE = const(0x82)
-_SUBACK = const(0x90)
-_PINGRESP = const(0xD0)
-_RETAIN = const(1)
-_QOS_1 = const(2)
-_QOS = const(6)
-_DUPLICATE = const(8)
-
-_READABLE = const(1)
-_MOST_HANG_UPS = const(5)
-_MOST_MISSES = const(3)
+_MAX_HANG_UPS = 5
+_MAX_FAILED_ATTEMPTS = 3
 # An RP2's `write` blocks for up to 10 s once 32 segments are unacknowledged. Yet
 # answers must keep up with the 20 commands that Mosquitto has on their way.
-_MOST_IN_FLIGHT = const(24)
-_MOST_UNSENT_PACKETS = const(64)
-_ENOUGH_UNSENT_BYTES = const(512)
+_MAX_IN_FLIGHT = 24
+_MAX_UNSENT_PACKETS = 64
+_ENOUGH_UNSENT_BYTES = 512
 # Twice what Mosquitto queues. An unbroken stream of new messages would never end a backlog.
-_LONGEST_BACKLOG = const(2000)
+_LONGEST_BACKLOG = 2000
 
 
 class MqttError(Exception):
@@ -76,26 +77,13 @@ class MqttMessage:
         self.queued = queued
 
 
-class Request(Future):  # type: ignore[type-arg]
-    """A packet that waits for its acknowledgement. Its id goes between the two parts."""
+class _Inbound:
+    """A message from the broker, or None if it was too large, and the packet, if any,
+    that acknowledges it."""
 
-    _id = b""
-    _hang_ups = 0
-    _is_repeated = False
-    _is_renewed = False  # Made anew for each connection.
-
-    def __init__(self, kind: int, before: bytes, after: bytes) -> None:
-        self._kind = kind
-        self._before = before
-        self._after = after
-
-
-def packet(kind: int, body: bytes) -> bytes:
-    header, size = [kind], len(body)
-    while size > 127:
-        header.append(size & 127 | 128)
-        size >>= 7
-    return bytes(header + [size]) + body
+    def __init__(self, message: "MqttMessage | None", acknowledgement: bytes) -> None:
+        self.message = message
+        self.acknowledgement = acknowledgement
 
 
 class Session(Connection):
@@ -104,21 +92,21 @@ class Session(Connection):
     # Messages given up on, in either direction.
     dropped = 0
 
-    _hello: bytes
+    _connect_packet: bytes
     _status_topic: bytes
     _max_bytes: int
     _requests: "list[Request]"
     _subscriptions: "list[Subscription]"
-    # [message or None, its acknowledgement]. The first is with its subscribers.
-    _inbox: "list[list[Any]]"
+    # The subscribers have the first, and each completes a future once it has handled it.
+    _inbox: "list[_Inbound]"
     _handled: "list[Future[bool]] | None" = None
     _in_flight = 0  # So many of the requests, from the first on.
     _overdue: "Request | None" = None
     _last_id = 0
-    _misses = 0  # Failures in a row, while there was a network.
-    # How many more messages count as queued. A broker sends those a window at a time, and
-    # does not mark the last. So they end when it answers something that was sent after
-    # every acknowledgement, with no message in between.
+    _failed_attempts = 0  # Failures in a row, while there was a network.
+    # How many more messages are marked `queued`. A broker sends its queue a window at a
+    # time, and does not mark the last. So once all are acknowledged a ping is sent as a
+    # probe, and the queue has ended if the answer comes before another message.
     _backlog = 0
     _is_probing = False
     _pings = 0  # Those that are unanswered.
@@ -126,7 +114,7 @@ class Session(Connection):
     def converse(self) -> "Conversation":
         if self.tls:
             self.start_tls()
-        self.write(self._hello)
+        self.write(self._connect_packet)
         while True:
             kind, byte = yield 2
             size, shift = byte & 127, 7
@@ -134,13 +122,13 @@ class Session(Connection):
                 byte = (yield 1)[0]
                 size |= (byte & 127) << shift
                 shift += 7
-            if byte > 127 or self.connected == (kind == _CONNACK):
+            if byte > 127 or self.connected == (kind == CONNACK):
                 break
-            if kind & 0xF0 == _PUBLISH and size > 2:
+            if kind & TYPE_MASK == PUBLISH and size > 2:
                 high, low = yield 2
-                length, qos = high << 8 | low, kind & _QOS
+                length, qos = high << 8 | low, kind & QOS_MASK
                 size -= length + (4 if qos else 2)
-                if size < 0 or not length or qos == _QOS:
+                if size < 0 or not length or qos == QOS_MASK:
                     break
                 fits = length + size <= self._max_bytes
                 topic = yield length if fits else -length
@@ -153,52 +141,55 @@ class Session(Connection):
                 if packet_id == b"\0\0" or "\0" in name or "+" in name or "#" in name:
                     break
                 message = None
-                retained = bool(kind & _RETAIN)
+                retained = bool(kind & RETAIN)
                 queued = bool(self._backlog) and not retained
                 if self._backlog:
                     self._backlog, self._is_probing = self._backlog - 1, False
                 if fits:
                     message = MqttMessage(name, payload, retained, queued)
                 else:
-                    self._give_up("a message is over max_message_bytes")
+                    self._note_dropped("a message is over max_message_bytes")
                 # QoS 2 is never asked for, but an earlier firmware's session may have it.
-                answer = _PUBACK if qos == _QOS_1 else _PUBREC
-                self._inbox.append([message, packet_id and packet(answer, packet_id)])
+                answer = PUBACK if qos == QOS_1 else PUBREC
+                acknowledgement = packet_id and packet(answer, packet_id)
+                self._inbox.append(_Inbound(message, acknowledgement))
                 del message, payload
-            elif kind == _PINGRESP and not size:
+            elif kind == PINGRESP and not size:
                 self._pings = max(self._pings - 1, 0)
                 self._answered()
             else:
-                if size != (3 if kind == _SUBACK else 2):
+                if size != (3 if kind == SUBACK else 2):
                     break
                 if not self._accept(kind, (yield size)):
                     break
         raise MqttError("the broker sent a malformed packet (type 0x%02x)" % kind)
 
     def _accept(self, kind: int, body: bytes) -> bool:
-        """False if the broker had no business sending this."""
+        """Act on a packet other than a PUBLISH. False if it breaks the protocol."""
         code = body[-1]
-        if kind == _CONNACK and body[0] < 2:
+        if kind == CONNACK and body[0] < 2:
             if code:
                 why = "the client id" if code == 2 else "service"
                 why = "the user or password" if code in (4, 5) else why
                 raise MqttRefused("the broker refuses %s (code %d)" % (why, code))
             self._backlog = _LONGEST_BACKLOG if body[0] else 0  # "Session present"
-            self._is_probing, self._pings = True, 0  # "online" is the first probe.
+            self._is_probing, self._pings = (
+                True,
+                0,
+            )  # Publishing "online" is the first probe.
             self._begin()
             return True
-        if kind == _PUBREL:
-            self.write(packet(_PUBCOMP, body))
+        if kind == PUBREL:
+            self.write(packet(PUBCOMP, body))
             return True
         for request in self._requests[: self._in_flight]:
-            # Each answer's type is the one after its request's.
-            if body[:2] == request._id and kind == (request._kind & 0xF0) + 16:
+            if request.is_answered_by(kind, body):
                 self._in_flight -= 1
                 self._requests.remove(request)
                 self._answered()
-                if kind == _SUBACK and code > 1:
+                if kind == SUBACK and code > 1:
                     why = "the broker refuses the filter %r"
-                    why %= request._after[2:-1].decode()
+                    why %= request.tail[2:-1].decode()
                     self.system.toolbox.log("MQTT: " + why)
                     request.set_exception(MqttRefused(why))
                 request.set_result(None)
@@ -209,8 +200,9 @@ class Session(Connection):
         if self._is_probing and not self._pings:
             self._backlog = 0
 
-    def _wish(self, pattern: str) -> bytes:
-        """The broker has one subscription for a filter, which must serve every actor."""
+    def _subscribe_payload(self, pattern: str) -> bytes:
+        """A SUBSCRIBE's payload. The broker keeps one subscription for each filter, so
+        it asks for the highest QoS that any actor wants."""
         qos = 0
         for each in self._subscriptions:
             if each.pattern == pattern and each.ref.is_alive():
@@ -218,100 +210,100 @@ class Session(Connection):
         return filter_field(pattern) + bytes([qos])
 
     def _begin(self) -> None:
-        renewed = [Request(_PUBLISH | _QOS_1 | _RETAIN, self._status_topic, b"online")]
+        """The broker has accepted the client: say "online", and subscribe again."""
+        renewed = [publish_request(self._status_topic, b"online", retain=True)]
         # Even if the broker has the session, it may have it from an old backup.
-        asked = [each._after for each in self._requests if each._kind == _SUBSCRIBE]
+        asked = [each.tail for each in self._requests if each.kind == SUBSCRIBE]
         for subscription in self._subscriptions:
-            wish = self._wish(subscription.pattern)
-            if wish not in asked and subscription.ref.is_alive():
-                asked.append(wish)
-                renewed.append(Request(_SUBSCRIBE, b"", wish))
+            payload = self._subscribe_payload(subscription.pattern)
+            if payload not in asked and subscription.ref.is_alive():
+                asked.append(payload)
+                renewed.append(Request(SUBSCRIBE, b"", payload))
         for request in renewed:
-            request._is_renewed = True
+            request.is_per_connection = True
         self._requests = renewed + self._requests
-        self.error, self._misses = None, 0
+        self.error, self._failed_attempts = None, 0
         self.mark_established()
         self.system.event_stream.publish(MqttConnected())
 
     def _send_more(self) -> None:
         requests = self._requests
-        while self.connected and self._in_flight < min(len(requests), _MOST_IN_FLIGHT):
+        while self.connected and self._in_flight < min(len(requests), _MAX_IN_FLIGHT):
             request = requests[self._in_flight]
-            must_wait = self._in_flight and (request._id or requests[0]._is_repeated)
+            must_wait = self._in_flight and (request.packet_id or requests[0].is_resent)
             if must_wait or self.unsent_bytes > _ENOUGH_UNSENT_BYTES:
                 return
-            kind, request._is_repeated = request._kind, bool(request._id)
-            if not request._id:
+            kind, request.is_resent = request.kind, bool(request.packet_id)
+            if not request.packet_id:
                 self._last_id = self._last_id % 65535 + 1
-                request._id = self._last_id.to_bytes(2, "big")
-            elif kind < _SUBSCRIBE:
-                kind |= _DUPLICATE
-            self.write(packet(kind, request._before + request._id + request._after))
+                request.packet_id = self._last_id.to_bytes(2, "big")
+            elif kind < SUBSCRIBE:
+                kind |= DUPLICATE
+            self.write(packet(kind, request.head + request.packet_id + request.tail))
             self._in_flight += 1
 
     def send_ping(self) -> None:
         request = self._requests[0] if self._in_flight else None
         if request:
-            request._hang_ups = 0  # It was not hung up on.
+            request.hang_ups = 0  # The connection has outlived it.
         if len(self._inbox) > 1:
-            self._heard, request = True, None  # It is this side that does not listen.
+            # This side has stopped reading, so the broker's silence means nothing.
+            self.has_heard, request = True, None
         if request and request is self._overdue:
             raise MqttError("the broker does not acknowledge")
         self._overdue = request
-        self._send_ping()
+        self._write_ping()
 
-    def _send_ping(self) -> None:
+    def _write_ping(self) -> None:
         self._pings += 1
-        self.write(b"\xc0\0")
+        self.write(packet(PINGREQ, b""))
 
     def on_lost(self, error: Exception) -> None:
         if self._in_flight and isinstance(error, OSError):
-            self._requests[0]._hang_ups += 1
+            self._requests[0].hang_ups += 1
         if not self.link_up or self.link_up():
-            self._misses += 1
+            self._failed_attempts += 1
         self._in_flight, self._overdue, inbox = 0, None, self._inbox
         # The broker repeats those of QoS 1. Their ids mean nothing from here on.
         while len(inbox) > bool(self._handled):
-            message, acknowledgement = inbox.pop()
-            if message and not acknowledgement:
-                self._give_up("the connection ended behind a busy actor")
+            inbound = inbox.pop()
+            if inbound.message and not inbound.acknowledgement:
+                self._note_dropped("the connection ended behind a busy actor")
         if inbox:
-            inbox[0][1] = b""
+            inbox[0].acknowledgement = b""
         if not isinstance(error, MqttError):
             error = MqttError("no connection to the broker: %r" % error)
         waiting, self._requests = self._requests, []
         for request in waiting:
             if self.is_closed:
                 request.set_exception(error)
-            elif request._hang_ups == _MOST_HANG_UPS:
+            elif request.hang_ups == _MAX_HANG_UPS:
                 why = "the broker hangs up on a request"
-                request.set_exception(MqttRefused(self._give_up(why)))
-            elif not request._is_renewed:
+                request.set_exception(MqttRefused(self._note_dropped(why)))
+            elif not request.is_per_connection:
                 self._requests.append(request)
         if str(error) != str(self.error):
             self.system.event_stream.publish(MqttDisconnected(error))
         self.error = error
 
-    def _give_up(self, why: str) -> str:
+    def _note_dropped(self, why: str) -> str:
+        """Count a dropped message, and log the 1st, 2nd, 4th and so on."""
         count = self.dropped = self.dropped + 1
         if not count & count - 1:
             self.system.toolbox.log("MQTT: %s (%d dropped so far)" % (why, count))
         return why
 
     def is_busy(self) -> object:
-        """A deep sleep waits while it is."""
-        return self._misses < _MOST_MISSES and (self._requests or self._inbox)
+        return self._failed_attempts < _MAX_FAILED_ATTEMPTS and (
+            self._requests or self._inbox
+        )
 
-    def _is_behind(self) -> bool:
-        """While it is, nothing is read, and TCP holds the broker back."""
-        return len(self._inbox) > 1 or len(self._queue) > _MOST_UNSENT_PACKETS
+    def is_behind(self) -> bool:
+        return len(self._inbox) > 1 or len(self.outgoing) > _MAX_UNSENT_PACKETS
 
-    def _watch(self, events: int) -> None:
-        super()._watch(events & ~_READABLE if self._is_behind() else events)
-
-    def _read(self) -> bool:
+    def read_some(self) -> bool:
         self._hand_over()
-        has_read = not self._is_behind() and super()._read()
+        has_read = not self.is_behind() and super().read_some()
         self._send_more()
         return has_read
 
@@ -319,7 +311,7 @@ class Session(Connection):
         """One message at a time, acknowledged once its subscribers have handled it."""
         inbox = self._inbox
         while inbox:
-            message, acknowledgement = inbox[0]
+            message, acknowledgement = inbox[0].message, inbox[0].acknowledgement
             is_ending = self.system.is_stopping()
             if message and self._handled is None:
                 if is_ending:
@@ -336,7 +328,7 @@ class Session(Connection):
                 self.write(acknowledgement)
         if self._backlog and self.connected and not self._is_probing:
             self._is_probing = True
-            self._send_ping()
+            self._write_ping()
 
     def _tell_subscribers(self, message: MqttMessage) -> "list[Future[bool]]":
         # Those that want retained messages come first, as they note each failure.
@@ -360,5 +352,5 @@ class Session(Connection):
                 why = "ignores a retained message on %r; retained=True would take it"
             else:
                 why = "ignores a queued message on %r, as its subscriber has qos=0"
-            self._give_up(why % message.topic[:80])
+            self._note_dropped(why % message.topic[:80])
         return [ref.caught_up() for ref in refs]

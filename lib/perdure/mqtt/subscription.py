@@ -1,4 +1,4 @@
-"""One actor's interest in a filter, and which of the broker's repeats it is spared.
+"""One actor's subscription to a filter, which passes each retained message on once.
 
 A broker sends its retained messages again for each SUBSCRIBE: at each connection, at each
 restart of the actor, and when another actor subscribes.
@@ -12,12 +12,12 @@ from perdure.actor.messages import Control
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.actor.ref import ActorRef
-    from perdure.mqtt.session import MqttMessage, Request
+    from perdure.mqtt.packets import Request
+    from perdure.mqtt.session import MqttMessage
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_MOST_TOPICS = const(64)
-_MOST_QUICK_RESTARTS = const(3)
-_QUICK_MS = const(60_000)
+_MAX_TOPICS = 64
+_MAX_QUICK_RESTARTS = 3
+_QUICK_MS = 60_000
 
 
 class Subscription:
@@ -43,7 +43,7 @@ class Subscription:
         has_failed = earlier.ref is self.ref or getattr(earlier.ref, "failure", None)
         if has_failed and self._made_ms - earlier._made_ms < _QUICK_MS:
             self._quick_restarts = earlier._quick_restarts + 1
-        if self._quick_restarts > _MOST_QUICK_RESTARTS:
+        if self._quick_restarts > _MAX_QUICK_RESTARTS:
             self._last = last
             return False
         self._last = {topic: last[topic] for topic in last if last[topic] < 0}
@@ -59,7 +59,7 @@ class Subscription:
         topic, payload = _digests(message)
         if message.retained and last.get(topic) in (payload, ~payload):
             return False
-        if topic in last or len(last) < _MOST_TOPICS:
+        if topic in last or len(last) < _MAX_TOPICS:
             last[topic] = payload
         return True
 
@@ -74,7 +74,7 @@ class Subscription:
         try:
             cell.deliver(message)
         except MemoryError:
-            raise  # No fault of the message's.
+            raise  # The message did not cause it.
         except Exception:
             topic, payload = _digests(message)
             if topic in self._last:

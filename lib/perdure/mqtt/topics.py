@@ -16,11 +16,11 @@ def topic_level(text: str) -> str:
 
 
 def field(text: "Any", what: str) -> bytes:
-    """`text` behind its length. A broker hangs up on what this refuses."""
+    """`text` with its length in front. It refuses what a broker would hang up on."""
     is_valid = type(text) is str
     for char in text if is_valid else "":
         code = ord(char)
-        if code < 32 or code > 126 and _is_unwelcome(code):
+        if code < 32 or code > 126 and _is_forbidden(code):
             is_valid = False
     data: bytes = text.encode() if is_valid else b""
     if not 0 < len(data) <= 512:
@@ -30,7 +30,7 @@ def field(text: "Any", what: str) -> bytes:
     return len(data).to_bytes(2, "big") + data
 
 
-def _is_unwelcome(code: int) -> bool:
+def _is_forbidden(code: int) -> bool:
     """Controls, surrogates and non-characters."""
     return (
         code < 160
