@@ -201,7 +201,7 @@ class Future(Generic[T]):
 
 
 def keepable(error: "Any") -> "Any":
-    """`error`, unless MicroPython will reuse that object for the next exception."""
+    """`error`, or `OUT_OF_HEAP` if MicroPython will reuse its object for the next one."""
     if error is _shared_error or error is OUT_OF_HEAP:
         OUT_OF_HEAP.__traceback__ = None
         return OUT_OF_HEAP

@@ -65,7 +65,7 @@ class Actor:
         """Publish `message` as an `UnhandledMessage`, and log its type."""
         if isinstance(message, Terminated):
             what = "did not handle the Terminated of " + message.ref.path
-            self.system.log(self.ref, what, None)
+            self.system.log(self.ref, what)
         else:
             what = "did not handle a message"
             self.system.event_stream._log_sparingly(self.ref, what, message)

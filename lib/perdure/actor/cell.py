@@ -372,9 +372,8 @@ class Cell(ActorRef):
         children = self._children or {}
         problem = None
         if not callable(factory):
-            problem = "give a class or a function that makes the actor, not %r" % (
-                factory,
-            )
+            problem = "give a class or a function that makes the actor, not %r"
+            problem %= (factory,)
         elif type(mailbox_size) is not int or mailbox_size < 1:
             problem = "mailbox_size must be 1 or more, not %r" % (mailbox_size,)
         elif name is not None and not is_valid_name(name):
@@ -443,12 +442,12 @@ class Cell(ActorRef):
         self.system.supervisor.release(self)
 
     def mark_started(self) -> None:
-        """It got going, so a later lack of heap has all its attempts again."""
+        """It has started, so a later lack of heap has all its attempts again."""
         if self._starved_starts:
             self._starved_starts = 0
 
     def run_hook(self, name: str, *arguments: object) -> "type | None":
-        """Call a hook when it is too late to supervise. Returns the type of its failure."""
+        """Call a hook whose failure is only logged. Returns that failure's class."""
         try:
             if self.actor is not None:
                 check_returned(getattr(self.actor, name)(*arguments))
@@ -486,6 +485,7 @@ class Cell(ActorRef):
         return self._children.get(name) if self._children else None
 
     def _once_children_stopped(self, step: "Callable[[Cell], None]") -> None:
+        """Have `step(self)` called as soon as no child is stopping any more."""
         children: Any = self._children or ()
         for key in children:
             if children[key]._state & STOPPING:
@@ -523,6 +523,7 @@ class Cell(ActorRef):
             self._mark_dead()
 
     def _mark_dead(self) -> None:
+        """Leave the hierarchy, empty the mailbox and tell the watchers."""
         self._state |= DEAD
         self._slots = 0
         parent: Any = self.parent

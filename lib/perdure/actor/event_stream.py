@@ -14,6 +14,7 @@ _LOG_PAUSE_MS = 300_000
 
 
 class EventStream:
+    # Loaded once an actor subscribes to dead letters or to unhandled messages.
     _reaction_class: "type[Reaction]"
 
     def __init__(self, system: "ActorSystem") -> None:
@@ -51,13 +52,15 @@ class EventStream:
     def _replace(
         self, ref: ActorRef, old: "type | None", classes: "list[type]"
     ) -> None:
+        """Subscribe `ref` to `classes`, in place of `old` (None: of all that it had)."""
         # A new list, since a `publish` may be going through the present one.
         kept = []
-        for entry in self._subscriptions:
-            if entry[0] is not ref:
-                kept.append(entry)
+        for subscription in self._subscriptions:
+            subscriber, its_classes = subscription
+            if subscriber is not ref:
+                kept.append(subscription)
             elif old is not None:
-                classes += [cls for cls in entry[1] if cls is not old]
+                classes += [cls for cls in its_classes if cls is not old]
         if classes:
             kept.append((ref, tuple(classes)))
         self._subscriptions = kept
@@ -69,6 +72,7 @@ class EventStream:
         recipient: "ActorRef | None",
         why: str = "",
     ) -> None:
+        """Count, log and publish a message that cannot be delivered."""
         self.dead_letter_count += 1
         cause = self.reaction
         if type(message) is Control and message.reaction is not None:
@@ -90,7 +94,8 @@ class EventStream:
     def _publish_undelivered(
         self, event: object, cause: "Reaction | None" = None
     ) -> None:
-        """Unless it comes of a subscriber's reaction to its own kind: that would loop."""
+        """Publish `event`, unless a subscriber caused it by reacting to an event of the
+        same class: that would loop."""
         cause = cause or self.reaction
         kinds = cause.kinds if cause else ()
         if type(event) in kinds:
@@ -105,7 +110,7 @@ class EventStream:
                 ref.tell(event)
 
     def _log_sparingly(self, ref: ActorRef, what: str, message: object) -> None:
-        """With the message's type, but never its contents, which may be secret."""
+        """Log the message's type, but never its contents, which may be secret."""
         now_ms = self._system.toolbox.now_ms()
         if now_ms >= self._paused_until_ms:
             kind = message if type(message) is Control else type(message).__name__
@@ -114,4 +119,4 @@ class EventStream:
             if self._logged == _LINES_LOGGED:
                 self._logged, self._paused_until_ms = 0, now_ms + _LOG_PAUSE_MS
                 text += "; no more are logged for five minutes"
-            self._system.log(ref, text, None)
+            self._system.log(ref, text)

@@ -1,6 +1,8 @@
-"""Following what comes of a dead letter or an unhandled message, so that it cannot loop.
+"""Keeps a subscriber to dead letters from causing them in an endless loop.
 
-It loads when an actor subscribes to one of those.
+A subscriber may answer a dead letter with a message that becomes another, perhaps by way
+of other actors, timers or persist handlers. So whatever follows from such an event is
+marked, and publishes no event of the same class. The same goes for unhandled messages.
 """
 
 from perdure.actor.messages import Control
@@ -34,10 +36,12 @@ class Reaction:
         self._lengths: dict[Cell, int] = {}
 
     def following(self) -> "Reaction":
+        """The next step."""
         hops = self._hops + 1
         return Reaction(self._system, self.kinds if hops < _MAX_HOPS else (), hops)
 
     def carry(self, message: object) -> Control:
+        """Wrap `message`, so that it is handled as this step."""
         self.message = message
         carrier = Control(_react, self)
         carrier.reaction = self
@@ -46,6 +50,8 @@ class Reaction:
     def extend_to(
         self, handler: "Callable[[Any], object]"
     ) -> "Callable[[Any], object]":
+        """Wrap a handler that will run later, so that it is the next step."""
+
         def extended(event: object) -> object:
             with self.following():
                 return handler(event)
@@ -65,13 +71,13 @@ class Reaction:
             # Each actor that was told anything is among the ready ones.
             for cell in list(self._system.ready):
                 mailbox = cell._mailbox
-                # One that was held up had older messages too: take only its last.
+                # A paused actor may hold older messages too, so only its last is taken.
                 first = max(0, len(mailbox) - 2) if cell._state else 0
                 for at in range(self._lengths.get(cell, first), len(mailbox), 2):
                     if type(mailbox[at]) is not Control:
                         mailbox[at] = self.following().carry(mailbox[at])
         except MemoryError:
-            pass  # At worst, one more is published.
+            pass  # At worst, one more event is published.
         self._lengths.clear()
 
 

@@ -78,7 +78,7 @@ class OneForOne:
             )
         affected = self._affected(child)
         if directive == RESTART and not all([self._count(cell) for cell in affected]):
-            child.system.log(child, "failed too often, and is stopped", None)
+            child.system.log(child, "failed too often, and is stopped")
             directive = STOP
         return directive, affected
 
@@ -113,14 +113,15 @@ class Supervisor:
         """Suspend `cell` and its descendants, and have its parent decide."""
         system = self._system
         cell._state |= FAILED
-        system.shortage.spend_reserve()  # If the heap is full, this is the room to recover in.
+        # If the heap is full, the reserve is what the restart runs in.
+        system.shortage.spend_reserve()
         try:
             cell.failure = error = keepable(error)
             if culprit is not None:
                 cell._escalated_by = culprit
             system.call_with_retry(self._decide, cell)
             if culprit is not None:
-                system.log(cell, "failed, for its child " + culprit.path, None)
+                system.log(cell, "failed, for its child " + culprit.path)
             elif isinstance(error, ActorInitializationError):
                 system.log(cell, "could not start", error.cause)
             elif not cell._state & STARVED:
@@ -134,7 +135,7 @@ class Supervisor:
     def start_again(self, cell: "Cell", error: BaseException) -> bool:
         """Restart an actor that lacked heap, after a pause and without asking its parent.
 
-        False if it has not got going in `MAX_ATTEMPTS`, and nothing else lacks heap.
+        False if `MAX_ATTEMPTS` starts have failed although nothing else lacks heap.
         """
         if cell._starved_starts >= MAX_ATTEMPTS and not self._system.shortage.active:
             return False
@@ -159,9 +160,8 @@ class Supervisor:
             for child in (todo.pop()._children or {}).values():
                 if not child._state & SUSPENDED:
                     child._state |= SUSPENDED
-                    if (
-                        child._children
-                    ):  # The heap may be full, so the list stays short.
+                    # The heap may be full, so the list is kept short.
+                    if child._children:
                         todo.append(child)
 
     def release(self, cell: "Cell") -> None:
@@ -222,11 +222,11 @@ class Supervisor:
             if failed.actor is None or failed._state & ENDING:
                 self.restart(failed, failed.failure)  # It never started.
                 break
-            self._forgive(failed)
+            self._clear_failure(failed)
             failed = culprit
         self.release(cell)
 
-    def _forgive(self, cell: "Cell") -> None:
+    def _clear_failure(self, cell: "Cell") -> None:
         if cell._state & FAILED:
             cell._state &= ~(FAILED | STARVED)
             if cell.failure is not None:
@@ -238,7 +238,7 @@ class Supervisor:
         self._restart_all([cell], error)
 
     def _restart_all(self, cells: "list[Cell]", error: BaseException) -> None:
-        """Restart all of these, or for want of heap none."""
+        """Restart all of these or, if the heap runs out, none."""
         cells = [cell for cell in cells if not cell._state & (STARTING | STOPPING)]
         if not cells:
             return
@@ -286,20 +286,22 @@ class _Restart:
             cell._once_children_stopped(step)
 
     def _pause(self, cell: "Cell") -> None:
-        attempts = cell._starved_starts = cell._starved_starts  # Allocates it now.
+        # Setting the attribute now means that the last line cannot run out of heap.
+        attempts = cell._starved_starts = cell._starved_starts
         pause_ms = FIRST_PAUSE_MS << min(attempts, MAX_ATTEMPTS - 1)
-        # The last attempt is kept for a heap that is not full even without this actor.
+        # While the heap is full even without this actor, its last attempt is not used up.
         counts = attempts < MAX_ATTEMPTS - 1 or not _heap_is_full()
         cell.system.scheduler.after(pause_ms, self._replace, cell)
         cell._starved_starts = attempts + counts
 
     def _replace(self, cell: "Cell") -> None:
+        """Start the new instance, and restart the children that are left."""
         if cell._state & STOPPING:
             return
         if not self._started:
             self._survivors = cell.children()
             self._started = True
-            cell.system.supervisor._forgive(cell)
+            cell.system.supervisor._clear_failure(cell)
             cell._start(None if self._is_first_start else self._error)
         if cell.actor is not None:
             cell.system.supervisor._restart_all(self._survivors, self._error)

@@ -1,4 +1,4 @@
-"""A toolbox whose clock jumps and whose chance repeats."""
+"""A toolbox whose clock jumps and whose randomness repeats."""
 
 from perdure.toolbox import LONGEST_SLEEP_MS, TICKS_MASK, Toolbox
 
@@ -27,7 +27,7 @@ class VirtualToolbox(Toolbox):
         """Move the clock without running anything, as a slow handler would."""
         while ms > 0:
             step_ms = min(ms, LONGEST_SLEEP_MS)
-            # From below, as a sum beyond the mask would take heap.
+            # Subtracting the period first keeps the sum a small int, which takes no heap.
             self._ticks = (self._ticks - TICKS_MASK - 1 + step_ms) & TICKS_MASK
             self.now_ms()
             ms -= step_ms
@@ -63,7 +63,7 @@ class VirtualToolbox(Toolbox):
         if ms is None:
             await super().sleep_async(None, has_work)
             return
-        # Tasks that are ready go first, lest a timeout overtake them.
+        # Tasks that are ready go first, or a timeout could overtake them.
         flag = self._sleeper = _Flag()
         for _ in range(3):
             await let_others_run()
