@@ -6,6 +6,7 @@ from perdure.actor.ref import ActorRef
 from perdure.mqtt.packets import publish_request
 from perdure.mqtt.session import MqttRefused
 from perdure.mqtt.topics import topic_field
+from perdure.persistence import Confirmed  # SHIM
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ class Attempt:
         self._is_queued = True
 
     def _confirm(self) -> None:
-        self._outbox.tell_unbounded(self.event.confirmation())
+        self._outbox.tell_unbounded(Confirmed(self.event.sequence_nr))
         if self._publisher._attempts.get(self._outbox) is self:
             del self._publisher._attempts[self._outbox]
 
