@@ -115,7 +115,7 @@ def test_await_sleeps_until_a_promise_is_completed():
         return await Counted(steps())
 
     assert asyncio.run(main()) == 2
-    assert len(polls) == 3
+    assert len(polls) == 2
 
 
 def test_await_drives_a_generator_that_yields_bare_and_raises_its_error():

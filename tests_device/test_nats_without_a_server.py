@@ -96,7 +96,7 @@ def test_connection_attempts_back_off_with_jitter_and_are_logged_once():
         client.attempts.append(system.toolbox.now_ms())
         raise OSError("refused")
 
-    client._dial = refused
+    client._connect = refused
     system.run_for(600_000)
     rests = [b - a for a, b in zip(client.attempts, client.attempts[1:])]
     assert 50 <= rests[0] <= 100 and 400 <= rests[3] <= 800
@@ -146,12 +146,12 @@ def test_the_servers_bytes_parse_alike_however_the_reads_are_split():
         seen = []
         client.subscribe("a", seen.append)
         stream = client.stream = Stream()
-        stream.left, stream.size, client._talk = sent, size, client.converse()
-        client._need = next(client._talk)
-        while client._read():
+        stream.left, stream.size, client._conversation = sent, size, client.converse()
+        client._need = next(client._conversation)
+        while client.read_some():
             pass
         assert [(m.data, m.reply, m.headers) for m in seen] == [
             (b"\r\n\r\n", None, {}),
             (b"!", "b", {"K": "v"}),
         ]
-        assert client.dropped == {"too large": 1} and client._held == b""
+        assert client.dropped == {"too large": 1} and client._partial == b""

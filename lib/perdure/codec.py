@@ -148,6 +148,11 @@ def unregister(cls: type) -> None:
         del _registered[_registered.pop(cls).name]
 
 
+def registered_classes() -> "dict[type, int]":
+    """Each registered class, with its current version."""
+    return {each._cls: each.version for each in _registered.values()}
+
+
 def registered_version(name: str) -> "int | None":
     """The current version of the class that is registered under `name`, if any."""
     return _registered[name].version if name in _registered else None

@@ -68,7 +68,7 @@ class ScriptedClient(MqttClient):
         self.wire = self._socket = self.stream = ScriptedSocket()
         self._set_alarm(5000)
 
-    def _has_answered(self):
+    def _is_connect_done(self):
         return True
 
 

@@ -70,7 +70,7 @@ class Connection:
         self._reset()
         system.add_source(self)
         system.on_shutdown(self.disconnect)
-        system.notify()
+        system.poll_again()
 
     if TYPE_CHECKING:
 
@@ -123,7 +123,7 @@ class Connection:
         """The caller keeps `unsent_bytes` within its limit."""
         if not self.outgoing:
             # The next poll sends it, together with all else that this slice writes.
-            self.system.notify()
+            self.system.poll_again()
         self.outgoing.append(data)
         self.unsent_bytes += len(data)
 

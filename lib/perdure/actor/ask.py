@@ -65,7 +65,8 @@ class Pipe:
     """The library's one driver of futures; see `ActorSystem.when_done`.
 
     It polls the future from the dispatcher, and between polls it is the future's
-    listener. Waking it cannot fail, however full the heap is.
+    listener. Waking it cannot fail, however full the heap is. Calling it starts it. A
+    subclass may override `wake`, to have `poll` called from somewhere else.
     """
 
     def __init__(
@@ -81,7 +82,6 @@ class Pipe:
         self._owner = owner
         # The link in `Shortage`'s list of missed wake-ups. Itself, if it is not there.
         self.next_missed: Pipe | None = self
-        self()
 
     def cancel(self) -> None:
         """Poll the future no more, and never call `then`."""
@@ -94,9 +94,10 @@ class Pipe:
             self._system.shortage.wake_later(self)
 
     def wake(self) -> None:
-        self._system.call_with_retry(Pipe._poll, self)
+        """Have `poll` called soon."""
+        self._system.call_with_retry(Pipe.poll, self)
 
-    def _poll(self) -> None:
+    def poll(self) -> None:
         future = self._future
         if self._then is None:
             return
@@ -110,7 +111,11 @@ class Pipe:
             raise
         if value is not PENDING:
             self._then(value, error)
-        elif future.listen(self) is None and (
-            not self._owner or self._owner.is_alive()
-        ):
-            self._system.scheduler.after(_POLL_MS, Pipe._poll, self)
+        else:
+            self.wait()
+
+    def wait(self) -> None:
+        """Have `wake` called when the pending future is worth polling again."""
+        is_listening = self._future.listen(self) is not None
+        if not is_listening and (not self._owner or self._owner.is_alive()):
+            self._system.scheduler.after(_POLL_MS, Pipe.__call__, self)

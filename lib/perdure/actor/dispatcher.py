@@ -149,6 +149,10 @@ class Dispatcher:
     def sources(self) -> "tuple[Source, ...]":
         return self._polled + self._interrupt_sources
 
+    def poll_again(self) -> None:
+        """Have one more slice run, even by `run_until_idle`, to poll the sources."""
+        self.call_soon(bool, None)  # Any signal will do.
+
     def notify(self) -> None:
         """Have every source polled before the next sleep. Safe in a hard interrupt.
 

@@ -111,7 +111,9 @@ class ActorSystem(Dispatcher):
         The call comes from the dispatcher, and again if it runs out of heap. A generator
         that only polling can advance is given up once `owner` has stopped.
         """
-        return Pipe(self, future, then, owner)
+        pipe = Pipe(self, future, then, owner)
+        pipe()
+        return pipe
 
     def register_extension(self, extension_id: "ExtensionId[T]") -> "T":
         """The extension of this kind, which is created if this is the first call."""

@@ -6,7 +6,6 @@ from perdure.actor.ref import ActorRef
 from perdure.mqtt.packets import publish_request
 from perdure.mqtt.session import MqttRefused
 from perdure.mqtt.topics import topic_field
-from perdure.persistence import Confirmed  # SHIM
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,7 +79,7 @@ class Attempt:
             self._failed(error)
 
     def _send(
-        self, request: Request, then: "Callable[[BaseException | None], None]"
+        self, request: "Request", then: "Callable[[BaseException | None], None]"
     ) -> None:
         def ended(value: None, error: "BaseException | None") -> None:
             self._is_queued = False
@@ -92,7 +91,7 @@ class Attempt:
         self._is_queued = True
 
     def _confirm(self) -> None:
-        self._outbox.tell_unbounded(Confirmed(self.event.sequence_nr))
+        self._outbox.tell_unbounded(self.event.confirmation())
         if self._publisher._attempts.get(self._outbox) is self:
             del self._publisher._attempts[self._outbox]
 
