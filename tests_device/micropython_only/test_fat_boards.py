@@ -153,7 +153,7 @@ def test_no_journal_is_made_on_flash_that_cannot_be_written_directly():
             assert board.writes() == 0
 
 
-def test_a_volume_that_does_not_span_its_flash_is_not_taken_at_its_word():
+def test_no_blocks_are_reserved_in_a_volume_that_does_not_span_its_flash():
     with board_of("rp2") as board:
         sector = bytearray(BLOCK)
         board.flash.readblocks(0, sector)
@@ -251,7 +251,7 @@ def test_a_journal_of_release_0_2_0_moves_out_of_its_files_byte_for_byte():
             assert "perdure-journal" not in os.listdir("/")
 
 
-def test_a_cut_anywhere_in_that_move_loses_nothing():
+def test_a_cut_anywhere_in_the_move_out_of_files_loses_nothing():
     blocks = blocks_of_a_count_of_3()
     for kind in ("rp2", "ffat"):
         with board_of(kind) as board:

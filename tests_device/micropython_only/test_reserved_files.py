@@ -108,7 +108,7 @@ def test_ordinary_files_do_not_spoil_the_cached_map():
             assert board.writes() == 0
 
 
-def test_a_damaged_cache_is_not_believed():
+def test_a_damaged_cached_map_is_not_used():
     with SimulatedBoard("rp2") as board:
         stamp(reserved())
         good = read_file(FOLDER + ".map")

@@ -155,7 +155,7 @@ def region(request):
     return Region(image(f"flash/golden-v{request.param}.zlib"))
 
 
-def test_the_page_is_enough_to_read_every_event_and_snapshot(region):
+def test_the_format_page_is_enough_to_read_every_event_and_snapshot(region):
     items, pieces = defaultdict(dict), 0
     for record in region.committed(region.log):
         if not record.flags & CONTINUED:
@@ -193,7 +193,7 @@ def test_the_page_is_enough_to_read_every_event_and_snapshot(region):
     assert found == CONTENTS and region.newest.ids == len(found)
 
 
-def test_headers_indexes_and_trailers_are_as_the_page_says(region):
+def test_headers_indexes_and_trailers_are_as_the_format_page_says(region):
     ends = 0
     for at in region.log:
         block, label = region.blocks[at], region.labels[at]
@@ -230,7 +230,7 @@ def test_headers_indexes_and_trailers_are_as_the_page_says(region):
     assert region.digest == (65_537 * stamps + ends) % 2**32
 
 
-def test_the_windows_records_are_chained_as_the_page_says(region):
+def test_the_windows_records_are_chained_as_the_format_page_says(region):
     keys = [region.labels[at].key for at in region.window]
     assert keys == list(range(region.horizon, region.head_key + 1))
     for at in region.window:
@@ -243,7 +243,7 @@ def test_the_windows_records_are_chained_as_the_page_says(region):
         assert bool(record.flags & CONTINUED) == bool(before.flags & MORE)
 
 
-def test_the_image_has_every_feature_of_the_format(region):
+def test_the_golden_image_has_every_feature_of_the_format(region):
     records = region.records(region.log)
     assert {record.tag % 4 for record in records} == {0, 1, 2, 3}
     assert any(record.flags & WIDE for record in records)

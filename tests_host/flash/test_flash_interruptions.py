@@ -37,7 +37,9 @@ class Striker:
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
-def test_an_operation_is_whole_or_absent_and_the_store_goes_on(error):
+def test_an_operation_interrupted_on_any_line_is_whole_or_absent_and_the_store_goes_on(
+    error,
+):
     flash, store = fresh(10)
     traffic, dice, struck = Traffic(8, 10_000), Dice(8), 0
     for _ in range(1200):

@@ -78,7 +78,7 @@ def test_no_cut_in_any_operation_loses_anything(interpreter, part):
     print(f"{interpreter}: {cuts:,} cuts, {marginal:,} with marginal cells")
 
 
-def test_marginal_cells_and_no_other_cuts_break_the_log_of_release_0_2_0(tmp_path):
+def test_only_marginal_cells_break_the_log_of_release_0_2_0(tmp_path):
     archive = ["git", "archive", "--format=tar", f"--output={tmp_path / 'old.tar'}"]
     subprocess.run([*archive, RELEASE_0_2_0, "lib"], cwd=ROOT, check=True)
     shutil.unpack_archive(tmp_path / "old.tar", tmp_path)

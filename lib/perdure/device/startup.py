@@ -209,6 +209,7 @@ def _unload_start_up_modules() -> None:
     That is why this module imports them inside its functions.
     """
     unload("perdure.device", "fat network ports safe_mode storage")
+    unload("perdure.flash", "opening")
     unload("perdure.flash.regions", "block_map fat folder mounts")
 
 

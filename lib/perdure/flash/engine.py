@@ -1,11 +1,8 @@
 """The interface of the flash log: numbered events by name, durable and shared fairly."""
 
-import gc
-
-from perdure._lazy import unload
 from perdure.errors import JournalError, JournalFull, WriteRejected
 from perdure.flash.allocator import DELETION, EVENTS, Allocator, space_for
-from perdure.flash.blocks import BlockFailed, Blocks
+from perdure.flash.blocks import BlockFailed
 from perdure.flash.damage import Damaged
 from perdure.flash.events import Event, StoredEvents, pack_events
 from perdure.flash.index import Entry
@@ -18,7 +15,6 @@ from perdure.flash.layout import (
     SPACE_TO_BEGIN,
     Item,
 )
-from perdure.flash.mount import mount
 from perdure.flash.requests import RequestQueue
 from perdure.future import PENDING, failed, ready
 
@@ -52,8 +48,11 @@ class Engine:
     def __init__(
         self, block_device: "Any", program_size: int = 256, *, store_id: int = 0
     ) -> None:
+        # Imported here, so that nothing refers to it later and `boot()` can unload it.
+        from perdure.flash.opening import open_log
+
         try:
-            self.queue = RequestQueue(_open_log(block_device, program_size, store_id))
+            self.queue = RequestQueue(open_log(block_device, program_size, store_id))
         except OSError as error:
             raise JournalError(_UNREADABLE % error)
         # Called at 80% with the bytes in use, the capacity, and the id that holds most.
@@ -365,42 +364,6 @@ class Engine:
             largest = max(entries, key=Entry.held_bytes).name if entries else ""
             self._warned = True
             self.on_nearly_full(held, max(held, limit), largest)
-
-
-def _open_log(device: "Any", program_size: int, store_id: int) -> "Log":
-    if not 0 <= store_id <= 0xFFFFFFFF:
-        raise ValueError("store_id must fit 32 bits, unlike %r" % store_id)
-    size = device.ioctl(5, 0) or 512
-    if size & size - 1 or size > 65_536 or program_size < 1 or size % program_size:
-        raise ValueError(
-            "a block must be a power of two up to 65,536 bytes and a multiple of "
-            "program_size, unlike %d and %d" % (size, program_size)
-        )
-    if size < 4096:
-        from perdure.flash.small_blocks import GroupedBlocks
-
-        device = GroupedBlocks(device, size)
-    blocks = Blocks(device, program_size)
-    if not 6 <= blocks.count <= 65_535:
-        raise JournalError(
-            "a journal needs 6 to 65,535 blocks of %d bytes, and the region has %d"
-            % (blocks.size, blocks.count)
-        )
-    # `boot()` collects often, to keep modules together. Mounting makes much garbage
-    # and keeps little, and would spend most of its time on those collections.
-    threshold = getattr(gc, "threshold", lambda *amount: -1)
-    before = threshold()
-    try:
-        threshold(8 * before)
-        log = mount(blocks)
-    finally:
-        threshold(before)
-    if log is None:
-        from perdure.flash.formatting import format_region
-
-        log = format_region(blocks, store_id)
-        unload("perdure.flash", "formatting")
-    return log
 
 
 def _read(log: "Log", name: str, *arguments: "Any") -> "Steps":

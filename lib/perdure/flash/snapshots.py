@@ -46,20 +46,25 @@ class FlashSnapshots(SnapshotStore):
         self._engine = engine
 
     def save_snapshot(self, metadata: SnapshotMetadata, data: object) -> "Future[None]":
-        name, number = metadata.persistence_id, metadata.sequence_nr
+        name, number, extra = metadata.persistence_id, metadata.sequence_nr, b""
         try:
             for value in (number, metadata.timestamp):
                 if not isinstance(value, int) or not 0 <= value <= MAX_NUMBER:
                     raise ValueError("%r is no sequence number or timestamp" % (value,))
-            extra = (
-                b"" if metadata.metadata is None else codec.encode(metadata.metadata)
-            )
-            prefix = struct.pack(
-                SNAPSHOT_PREFIX, number, metadata.timestamp, len(extra)
-            )
-            body = prefix + extra + codec.encode(data)
+            if metadata.metadata is not None:
+                extra = codec.encode(metadata.metadata)
+            encoded = codec.encode(data)
         except ValueError as error:
             return failed(SnapshotError("a snapshot of %r: %s" % (name, error)))
+        return self.save_encoded(name, number, metadata.timestamp, extra, encoded)
+
+    def save_encoded(
+        self, name: str, number: int, timestamp: int, extra: bytes, data: bytes
+    ) -> "Future[None]":
+        """`data` is CBOR. So is `extra`, the extra metadata, unless it is empty."""
+        body = (
+            struct.pack(SNAPSHOT_PREFIX, number, timestamp, len(extra)) + extra + data
+        )
         return self._engine.queue.submit(SnapshotError, self._save, name, number, body)
 
     def load_snapshot(

@@ -98,7 +98,7 @@ def test_a_script_has_to_say_that_the_journal_may_go(images, capsys):
     assert (drive / "perdure.uf2").exists()
 
 
-def test_no_board_two_boards_and_the_wrong_chip_get_one_line(
+def test_no_board_two_boards_and_the_wrong_chip_end_in_a_one_line_error(
     images, capsys, monkeypatch
 ):
     def said(*options):
@@ -192,7 +192,9 @@ def test_a_journal_in_files_is_asked_about_and_other_files_are_not(
         ("ffat", "has files that cannot be listed, and may have a journal"),
     ],
 )
-def test_a_journal_elsewhere_is_asked_about(last, said, esp32, images, capsys):
+def test_flashing_asks_before_erasing_a_journal_in_another_place(
+    last, said, esp32, images, capsys
+):
     table = TABLE_1_26 | {last: (1, 0x40, 3 * MIB, 16 * BLOCK)}
     esp32.flash[0x8000:0x8C00] = table_bytes(table)
     esp32.flash[3 * MIB : 3 * MIB + 16 * BLOCK] = journal_of([b"precious"])
@@ -208,7 +210,7 @@ def test_a_journal_elsewhere_is_asked_about(last, said, esp32, images, capsys):
         ("ESP32", 2, "needs 4 MiB of flash, and the board on {} has 2."),
     ],
 )
-def test_another_chip_or_too_little_flash_gets_one_line(
+def test_another_chip_or_too_little_flash_ends_in_a_one_line_error(
     chip, flash_mib, said, images, capsys
 ):
     with EspBootloader(chip, flash_mib) as board:
@@ -217,6 +219,6 @@ def test_another_chip_or_too_little_flash_gets_one_line(
     assert not board.flash.strip(b"\xff")
 
 
-def test_a_port_that_is_not_there_gets_one_line(images, capsys, tmp_path):
+def test_a_port_that_is_not_there_ends_in_a_one_line_error(images, capsys, tmp_path):
     outcome = perdure(capsys, "flash", images / "ESP32", "--port", tmp_path / "gone")
     assert refusal(outcome).startswith(f"esptool failed on {tmp_path}/gone: Could not")

@@ -236,7 +236,7 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("case", REFUSALS)
-def test_unfit_firmware_gets_one_line(case, capsys):
+def test_unfit_firmware_ends_in_a_one_line_error(case, capsys):
     firmware, cause = REFUSALS[case]
     said = refusal(image(capsys, firmware))
     assert said.startswith("firmware ") and cause in said
@@ -251,14 +251,14 @@ def test_unfit_firmware_gets_one_line(case, capsys):
     ],
     ids=["pico", "esp32", "misspelt"],
 )
-def test_firmware_for_another_board_than_the_apps_gets_one_line(
+def test_firmware_for_another_board_than_the_apps_ends_in_a_one_line_error(
     firmware, board, said, capsys
 ):
     settings = f'{{"board": "{board}"}}'
     assert said in refusal(image(capsys, firmware, perdure_json=settings))
 
 
-def test_an_app_or_a_journal_that_does_not_fit_gets_one_line(capsys):
+def test_an_app_or_a_journal_that_does_not_fit_ends_in_a_one_line_error(capsys):
     pico_w, noise = rp2_firmware(*PICOS["Pico W"]), random.Random(0).randbytes(MIB)
     assert refusal(image(capsys, pico_w, font_dat=noise)) == (
         "the app does not fit the filesystem's 848 KiB. Its largest file is font.dat, "

@@ -344,7 +344,7 @@ def test_no_journal_is_restored_to_fat_that_cannot_be_written_directly(plug_in, 
         assert refused.status == 1 and "vfs.VfsLfs2.mkfs()" in refused.err
 
 
-def test_a_port_that_is_in_use_gets_one_clear_line(plug_in, capsys):
+def test_a_port_that_is_in_use_ends_in_a_one_line_error(plug_in, capsys):
     from mpremote.transport_serial import SerialTransport
 
     board = plug_in(OLD)

@@ -176,7 +176,7 @@ def test_the_expected_life_is_a_little_short_of_what_the_simulated_chip_shows():
     ],
     ids=["empty", "text", "noise", "filesystem"],
 )
-def test_what_is_no_journal_gets_one_clear_line(data, error, capsys):
+def test_what_is_no_journal_ends_in_a_one_line_error(data, error, capsys):
     put("j", data)
     for command in (["inspect", "j"], ["repair", "j", "new"], ["restore", "j", "."]):
         refused = perdure(capsys, *command)
@@ -185,7 +185,7 @@ def test_what_is_no_journal_gets_one_clear_line(data, error, capsys):
     assert os.listdir() == ["j"]
 
 
-def test_wrong_names_get_one_clear_line(capsys):
+def test_wrong_names_end_in_a_one_line_error(capsys):
     put("j", SAMPLE)
     with open("huge", "wb") as file:
         file.truncate(MAX_IMAGE_SIZE + 1)
@@ -206,7 +206,7 @@ def test_wrong_names_get_one_clear_line(capsys):
     assert get("j") == SAMPLE
 
 
-def test_one_of_two_boards_is_never_guessed(capsys, monkeypatch):
+def test_with_two_boards_the_port_must_be_named(capsys, monkeypatch):
     class Port:
         vid = 0x2E8A
 

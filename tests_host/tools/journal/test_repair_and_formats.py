@@ -108,7 +108,7 @@ def test_skipping_the_event_that_the_error_names_lets_the_actor_go_on(capsys):
 
 
 @pytest.mark.parametrize("numbers", [[1], [2], [4], [2, 3, 3], [3, 4], [1, 2, 3, 4]])
-def test_the_other_events_keep_their_numbers_also_through_a_second_repair(
+def test_events_beside_a_skipped_one_keep_their_numbers_also_through_a_second_repair(
     capsys, numbers
 ):
     skips = [f"--skip={ID}:{number}" for number in numbers]
@@ -215,7 +215,7 @@ def everything(image):
             each.persistence_id,
             each.highest,
             each.deleted_to,
-            [vars(item) for item in each.events + each.snapshots],
+            each.events + each.snapshots,
         )
         for each in survey(image).ids
     ]

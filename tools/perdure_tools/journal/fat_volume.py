@@ -130,7 +130,7 @@ class FatVolume:
 
 
 def volume_in_dump(dump: bytes) -> FatVolume | None:
-    """The last one with a journal. Its tables may be gone, so the journal places it."""
+    """The dump's last volume with a journal, found by its descriptor, not its tables."""
 
     def starting_at(base: int, block: int) -> FatVolume:
         def read(index: int) -> bytes:

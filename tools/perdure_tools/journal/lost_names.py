@@ -15,7 +15,7 @@ from perdure.flash.layout import (
 from perdure_tools.journal.survey import Survey, blocks_of
 
 _MAX_RECORD = 0x3FE
-# Each costs some 8,000 checksums. An image with more is beyond flipped bits.
+# Each costs some 8,000 checksums. An image with more has wider damage than flipped bits.
 _MAX_REMAINS = 256
 
 

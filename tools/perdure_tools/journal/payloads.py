@@ -1,8 +1,6 @@
 """Shows stored values without the app's classes, as Python text or as JSON."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,22 +22,6 @@ class Instance:
 @dataclass(frozen=True)
 class Undecodable:
     data: bytes
-
-
-class _AsStored:
-    @staticmethod
-    def take_apart(instance: Instance) -> list[Any]:
-        return [instance.name, instance.version, instance.fields]
-
-
-@contextmanager
-def instances_as_stored() -> Iterator[None]:
-    """Meanwhile an Instance is encoded as the class that it stands for."""
-    codec._registered[Instance] = _AsStored
-    try:
-        yield
-    finally:
-        del codec._registered[Instance]
 
 
 def decode(data: bytes) -> Any:

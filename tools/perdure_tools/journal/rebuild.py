@@ -12,16 +12,14 @@ from perdure.flash.layout import Item
 from perdure.flash.log import Log
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.flash.snapshots import FlashSnapshots
-from perdure.persistence import SnapshotMetadata
 from perdure.testkit.nor_flash import SimulatedFlash
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.payloads import decode, instances_as_stored
 from perdure_tools.journal.salvage import History
 from perdure_tools.journal.survey import Survey
 
 
 class _WithoutQuotas(Engine):
-    """What fitted must fit again, though one id could not have written it all at once."""
+    """Lets one id use the share and the reserve, so that a full journal fits again."""
 
     def write(
         self,
@@ -36,7 +34,6 @@ class _WithoutQuotas(Engine):
         return super().write(log, entry, items, priority, state, freed)
 
 
-@instances_as_stored()
 def rebuild(found: Survey, block_count: int) -> bytes:
     """Expendable events are left out only as far as a smaller size needs that."""
     flash = SimulatedFlash(block_count)
@@ -71,7 +68,7 @@ def _placeholder(number: int) -> Event:
 def _copy_events(history: History, engine: Engine) -> None:
     name, last = history.persistence_id, history.deleted_to
     if last:
-        # The only way to a number is through an event, which is deleted at once.
+        # Only an event can set `deleted_to`, so one is written and deleted at once.
         engine.wait(engine.append(name, [_placeholder(last)], after=0))
         engine.wait(engine.delete_to(name, last))
     events = list(history.events)
@@ -94,10 +91,11 @@ def _copy_expendable_mark(history: History, engine: Engine) -> None:
 def _copy_snapshots(history: History, engine: Engine) -> None:
     store = FlashSnapshots(engine)
     for snapshot in history.snapshots:
-        metadata = SnapshotMetadata(
+        saving = store.save_encoded(
             history.persistence_id,
             snapshot.sequence_nr,
             snapshot.timestamp,
-            decode(snapshot.metadata) if snapshot.metadata else None,
+            snapshot.metadata,
+            snapshot.data,
         )
-        engine.wait(store.save_snapshot(metadata, decode(snapshot.data)))
+        engine.wait(saving)

@@ -10,7 +10,6 @@ from perdure.errors import JournalError
 from perdure.flash.allocator import Allocator
 from perdure.flash.blocks import Blocks
 from perdure.flash.damage import check_version
-from perdure.flash.formatting import is_unused
 from perdure.flash.layout import (
     BEGIN,
     COMMIT,
@@ -25,6 +24,7 @@ from perdure.flash.layout import (
 )
 from perdure.flash.log import Log
 from perdure.flash.mount import mount
+from perdure.flash.opening import is_unused
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.journal.salvage import History, Salvage
 

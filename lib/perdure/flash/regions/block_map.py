@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 _DIGEST_SIZE = 32
 _MAX_CACHE_SIZE = 2048
-_PIECE_SIZE = 512
+_PIECE_SIZE = 256
+# The noise repeats, since a first boot's heap may have no hole for a whole block of it.
+# The period is odd, so that bytes from another page of the block do not match.
+_NOISE_PERIOD = 127
 
 
 def find_blocks(flash: "Any", folder: str) -> "Sequence[int] | None":
@@ -40,30 +43,35 @@ class _HashingProbe(Probe):
 
     def __init__(self, flash: "Any") -> None:
         super().__init__(flash)
-        self.noted: "set[int]" = set()
+        self.noted: "dict[int, None]" = {}
         self.digest: "Any" = None
 
     def readblocks(self, block: int, buffer: "Any", offset: int) -> None:
         self.flash.readblocks(block, buffer, offset)
         if self.digest is None:
-            self.noted.add(block)
+            self.noted[block] = None
         elif block not in self.noted:
             self.digest.update(struct.pack("<HH", block, offset))
             self.digest.update(buffer)
 
 
 class _SubstitutingProbe(Probe):
-    """Shows `noise` in place of the block `substituted`."""
+    """Shows random bytes in place of the block `substituted`."""
 
     def __init__(self, flash: "Any") -> None:
         super().__init__(flash)
-        self.noise = os.urandom(BLOCK_SIZE)
+        self._noise = os.urandom(_NOISE_PERIOD) * (_PIECE_SIZE // _NOISE_PERIOD + 2)
         self.substituted = -1
+
+    def noise(self, offset: int, length: int) -> bytes:
+        """At most `_PIECE_SIZE` of those bytes."""
+        start = offset % _NOISE_PERIOD
+        return self._noise[start : start + length]
 
     def readblocks(self, block: int, buffer: "Any", offset: int) -> None:
         super().readblocks(block, buffer, offset)
         if block == self.substituted:
-            buffer[:] = self.noise[offset : offset + len(buffer)]
+            buffer[:] = self.noise(offset, len(buffer))
 
 
 def _fingerprint(flash: "Any", folder: str) -> "bytes | None":
@@ -105,7 +113,7 @@ def _locate(flash: "Any", folder: str, count: int) -> bytes:
             probe.substituted = probe.block
             file.seek(0)
             for start in range(0, BLOCK_SIZE, _PIECE_SIZE):
-                if file.read(_PIECE_SIZE) != probe.noise[start : start + _PIECE_SIZE]:
+                if file.read(_PIECE_SIZE) != probe.noise(start, _PIECE_SIZE):
                     return b""
         if probe.substituted in blocks:
             return b""

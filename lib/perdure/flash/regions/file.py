@@ -25,7 +25,7 @@ _LOCK_EXCLUSIVE_OR_FAIL = 2 | 4  # LOCK_EX | LOCK_NB, on Linux, macOS and the BS
 
 # CPython's os has more than the boards' stubs admit.
 _os: "Any" = os
-_locked_paths: "set[str]" = set()
+_locked_paths: "dict[str, None]" = {}
 
 if not _CPYTHON:
     try:
@@ -157,10 +157,10 @@ class FileLock:
             raise JournalError(
                 "%s is in use by a running app. Stop that one first." % path
             )
-        _locked_paths.add(self._path)
+        _locked_paths[self._path] = None
 
     def release(self) -> None:
-        _locked_paths.discard(self._path)
+        _locked_paths.pop(self._path, None)
         if self._file is not None:
             self._file.close()
 

@@ -31,6 +31,10 @@ def file_path(folder: str, index: int, count: int) -> str:
     return "%s/%03d-of-%03d" % (folder, index, count)
 
 
+def _set_size(name: str) -> int:
+    return int(name[7:])
+
+
 def blocks_needed(count: int) -> int:
     directory_blocks = 2 * (count // 24 + 1)
     return count + directory_blocks + SPARE_BLOCKS
@@ -39,10 +43,11 @@ def blocks_needed(count: int) -> int:
 def count_files(folder: str) -> int:
     """The size of the set in `folder`. Raises JournalError unless it is whole."""
     sizes = _sizes(folder)
-    counts = set(int(name[7:]) for name in sizes)
-    if len(counts) != 1:
-        _refuse(folder, "it mixes two sets of files" if counts else "it has no files")
-    count = counts.pop()
+    if not sizes:
+        _refuse(folder, "it has no files")
+    count = _set_size(min(sizes))
+    if any(_set_size(name) != count for name in sizes):
+        _refuse(folder, "it mixes two sets of files")
     for index in range(count):
         name = file_path("", index, count)[1:]
         if name not in sizes:
@@ -61,7 +66,7 @@ def reserve(folder: str, count: "int | None") -> None:
     was_cut = exists(unfinished)
     sizes = _sizes(unfinished) if was_cut else {}
     # The size of the set that an earlier boot began, as its files' names give it.
-    begun = int(min(sizes)[7:]) if sizes else None
+    begun = _set_size(min(sizes)) if sizes else None
     # A whole set may be in use already, if the cut fell in the rename that ends this.
     if begun is None or (count not in (None, begun) and len(sizes) < begun):
         remove(unfinished)
