@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from perdure.persistence.claims import OFFSETS_PREFIX
+from perdure.persistence.watermark import OFFSETS_PREFIX
 from perdure_tools.journal.payloads import decode
 from perdure_tools.journal.salvage import History
 from perdure_tools.journal.survey import Survey
@@ -15,4 +15,4 @@ def with_outboxes(found: Survey) -> Iterator[tuple[History, int]]:
         saved = by_name.get(OFFSETS_PREFIX + name)
         offsets = decode(saved.snapshots[-1].data) if saved and saved.snapshots else {}
         if offsets and isinstance(offsets, dict):
-            yield history, max(entry[0] for entry in offsets.values())
+            yield history, max(number for number, *_ in offsets.values())
