@@ -71,7 +71,6 @@ class PersistentActorBase:
         self.event_batch: list[Any] = []
         self._id = ""
         self._actor = actor
-        self.actor = actor  # SHIM
         self._cell = cell = cell_of(actor)
         self._behaviour: Handler = actor.receive_command
         self._instance_id = system.next_serial()
@@ -91,6 +90,9 @@ class PersistentActorBase:
         self._issued_nr = self._stored_nr = self._applied_nr = 0
         actor.perdure_urgent = self.handle_journal_response  # type: ignore[method-assign, assignment]
         cell.behaviour = self._receive_command
+        self._held = (
+            True  # As last told to the cell, which saves a call for each event.
+        )
         cell.hold(True)
         cell.accept_urgent()
 
@@ -209,11 +211,13 @@ class PersistentActorBase:
         self._handling = False
         if self._unsent_count and not self._writing:
             self.flush_batch()
-        stashing = self._stashing_count
-        state = _PERSISTING if stashing else _PROCESSING
+        state = _PERSISTING if self._stashing_count else _PROCESSING
         if state is not self.state:
-            self._move_to(state)
-        self._cell.hold(stashing or len(self.pending_invocations) >= _MAX_PENDING)
+            self.state = PersistentActorState.transition(self.state, state)
+        held = state is _PERSISTING or len(self.pending_invocations) >= _MAX_PENDING
+        if held is not self._held:
+            self._held = held
+            self._cell.hold(held)
 
     def _persist(
         self,

@@ -85,27 +85,7 @@ class _LanePipe(Pipe):
     lane: _Lane
 
     def wake(self) -> None:
-        if hasattr(self, "lane"):  # SHIM
-            self.lane.cell.tell_unbounded(self)
-
-    def wait(self) -> None:  # SHIM
-        if self._future.listen(self) is None:
-            self._system.scheduler.after(1, Pipe.__call__, self)
-
-    def poll(self) -> None:  # SHIM
-        try:
-            if self._then and self._future.poll() is PENDING:
-                return self.wait()
-        except MemoryError:
-            if not self._future.done():
-                raise
-        except Exception:
-            pass
-        except BaseException:
-            self()
-            raise
-        if self._then:
-            self._then(None, None)
+        self.lane.cell.tell_unbounded(self)
 
 
 class StoreActor(Actor):

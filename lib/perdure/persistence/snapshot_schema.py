@@ -80,7 +80,7 @@ class SnapshotSchema:
                     "with snapshot_fields, its data must be snapshot_state()"
                 )
             notes["fields"] = True
-        if _registered_classes():
+        if codec.registered_classes():
             notes["classes"] = self._current_versions()
 
     def rebuild(self, name: str, version: int, fields: "dict[str, Any]") -> object:
@@ -97,7 +97,7 @@ class SnapshotSchema:
             or notes.get("version", 1) != self._actor.snapshot_version
         ):
             return 0
-        if all(version == 1 for version in _registered_classes().values()):
+        if all(version == 1 for version in codec.registered_classes().values()):
             return 0
         # Retention saves right after an event, so with the code that wrote that event.
         return max(snapshot.metadata.sequence_nr + ("kept" not in notes), 1)
@@ -170,7 +170,7 @@ class SnapshotSchema:
 
 def _has_plain_values(data: object) -> bool:
     """Whether any part lies outside the registered classes, which upgrade themselves."""
-    registered = _registered_classes()
+    registered = codec.registered_classes()
     todo: list[Any] = [data]
     while todo:
         value = todo.pop()
@@ -189,7 +189,3 @@ def _has_keys(data: object, names: "tuple[str, ...]") -> bool:
 
 def _listed(names: "Iterable[object]") -> str:
     return "(%s)" % ", ".join(sorted(str(name) for name in names))
-
-
-def _registered_classes() -> "dict[type, int]":  # SHIM
-    return {each._cls: each.version for each in codec._registered.values()}

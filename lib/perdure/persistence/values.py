@@ -77,9 +77,6 @@ class PersistentRepr:
             _set(copy, name, fields[name])
         return copy
 
-    def _with(self, name: str, value: object) -> "PersistentRepr":  # SHIM
-        return self.replace(**{name: value})
-
     def _key(self) -> "tuple[Any, ...]":
         place = self.persistence_id, self.sequence_nr
         return place + (self.manifest, self.writer_uuid, self.sender, self.deleted)

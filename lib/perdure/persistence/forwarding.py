@@ -1,2 +1,0 @@
-from perdure.persistence.protocol import Confirmed as Confirmed  # SHIM
-from perdure.persistence.protocol import Forwarded as Forwarded  # SHIM
