@@ -20,7 +20,7 @@ def kept(folder, key="what"):
     return [crash[key] for crash in parse(content(folder))[0]]
 
 
-def test_the_format_stays_readable():
+def test_version_1_lines_are_read_and_others_are_counted():
     line = (
         b'{"version": 1, "what": "/user/m failed", "traceback": "E: \xc3\xa9", '
         b'"count": 3, "time_ms": 1798200000000, "uptime_ms": null}'
@@ -44,7 +44,7 @@ def test_the_newest_eight_are_kept_whole_or_with_the_end_of_their_traceback():
         assert os.listdir(folder) == [FILE_NAME]
 
 
-def test_a_storm_of_crashes_writes_four_times_and_then_once_an_hour():
+def test_many_different_crashes_write_four_times_and_then_once_an_hour():
     with temporary_folder() as folder:
         log = CrashLog(folder + "/")
         for number in range(20):
@@ -65,7 +65,7 @@ def test_a_repeated_crash_is_counted_and_written_hourly_also_across_boots():
         assert kept(folder, "count") == [7] and kept(folder, "time_ms") == [1234]
 
 
-def test_a_damaged_file_is_outgrown_and_a_newer_versions_line_is_kept():
+def test_a_crash_is_added_to_a_damaged_file_and_a_newer_versions_line_is_kept():
     with temporary_folder() as folder:
         with open(folder + "/" + FILE_NAME, "wb") as file:
             file.write(b"\xff" * 9000 + b'\n{"version": 2}\n{"version": 1, "wh')

@@ -130,9 +130,11 @@ def test_a_file_that_was_cut_short_is_never_accepted():
             assert refusal(data[:length]).startswith("perdure.json: this is not ")
 
 
-def test_values_nested_too_deep_for_the_stack_are_refused():
-    text = '{"app": {"a": %s}}' % ("[" * 4000 + "]" * 4000)
-    assert refusal(text) == "perdure.json: this is not valid JSON"
+def test_values_may_be_nested_six_deep_and_no_more():
+    assert read('{"app": {"a": [[[[1]]]]}}').app == {"a": [[[[1]]]]}
+    assert refusal('{"app": {"a": [[[[[1]]]]]}}') == (
+        "perdure.json: values are nested more than 6 deep"
+    )
 
 
 def test_another_encoding_is_refused_and_not_guessed():

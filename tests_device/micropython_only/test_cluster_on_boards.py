@@ -70,7 +70,7 @@ def test_a_member_starts_alone_when_wifi_fails():
         assert anywhere.poll() == "hello"
 
 
-def test_the_key_reaches_no_log():
+def test_the_clusters_key_reaches_no_log():
     with RunningBoard("rp2", node_name="north", cluster=CLUSTER) as board:
         system = boot()
         ask(system, "valve", "leak")

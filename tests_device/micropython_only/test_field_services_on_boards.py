@@ -111,7 +111,7 @@ def test_wifi_joins_and_joins_again_while_actors_go_on():
             assert heard[4:] == ["link lost", "192.0.2.7"]
 
 
-def test_a_wrong_password_and_a_failing_radio_are_named_and_outlasted():
+def test_a_wrong_password_and_a_failing_radio_are_reported_and_retried():
     for port in PORTS:
         with RunningBoard(port, wifi=WIFI, node_name="Küche") as board:
             board.radio.router, board.radio.broken = ("Café", "another"), True

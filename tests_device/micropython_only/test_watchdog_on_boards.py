@@ -219,7 +219,7 @@ def test_ctrl_c_holds_the_watchdog_off_through_a_soft_reset_and_is_no_failure():
             assert board.crashes() == []
 
 
-def test_a_pause_lasts_until_the_actors_run_again_and_a_shutdown_is_one():
+def test_a_pause_lasts_until_the_actors_run_again_and_a_shutdown_pauses_too():
     for port in PORTS:
         with RunningBoard(port, watchdog_ms=2000) as board:
             system = perdure.boot()

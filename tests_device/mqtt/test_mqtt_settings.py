@@ -17,7 +17,7 @@ def at_hub(**rest):
     return dict(rest, broker="mqtt://hub")
 
 
-def test_a_broker_is_enough():
+def test_the_mqtt_settings_need_only_a_broker():
     for broker in "mqtt://Hub.local", "mqtts://10.0.0.2:8883", "mqtt://hub:1/":
         own = read({"broker": broker}).mqtt
         assert (own.broker, own.user, own.keep_alive_ms) == (broker, None, 60_000)

@@ -14,12 +14,10 @@ from typing import Any
 
 from perdure.device.schema import RULES, Mistake, find_mistakes, merge
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
-from perdure.device.settings_files import MAX_FILE_BYTES
+from perdure.device.settings_files import MAX_DEPTH, MAX_FILE_BYTES
 from perdure_tools.errors import CommandError
 
 FILE_NAMES = (FILE_NAME, SECRETS_FILE_NAME)
-# A board writes a document out again to check it, and has little stack for that.
-_MAX_DEPTH = 6
 _MAX_NUMBER_LENGTH = 40
 
 _TOKEN = re.compile(
@@ -141,10 +139,10 @@ class _File:
                     self.offsets[keys] = at
             elif token[0] in "]}":
                 brackets.pop()
-            elif len(brackets) < _MAX_DEPTH:
+            elif len(brackets) < MAX_DEPTH:
                 brackets.append([])
             else:
-                raise self.error(at, f"values are nested more than {_MAX_DEPTH} deep")
+                raise self.error(at, f"values are nested more than {MAX_DEPTH} deep")
 
     def _syntax_error(self, error: json.JSONDecodeError) -> CommandError:
         """Python's own messages say what its parser wanted, not what to change."""

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_FILE_BYTES = 8192
+# Each level takes some of a board's small stack.
+MAX_DEPTH = 6
 _ENOENT = 2
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _json: "Any" = json
@@ -61,7 +63,7 @@ def _read(path: str, required: bool) -> "Any":
         reason = str(error)
     except UnicodeError:
         reason = "this is not UTF-8"
-    except (ValueError, RuntimeError):  # The second is an overflow of the stack.
+    except ValueError:
         reason = "this is not valid JSON"
     # Outside the handlers, since CPython would print their errors, which quote values.
     raise _error(path, reason)
@@ -84,10 +86,14 @@ def _parse(data: bytes) -> object:
         raise UnicodeError  # UTF-16, most likely.
     elif data.startswith(_BYTE_ORDER_MARK):
         data = data[len(_BYTE_ORDER_MARK) :]
-    document = json.loads(data)
-    outline = _outline(data)
+    outline, depth = _outline(data), 0
+    for mark in outline.replace(b"[", b"{").replace(b"]", b"}"):
+        depth += (mark == ord("{")) - (mark == ord("}"))
+        if depth > MAX_DEPTH:
+            raise SettingsError("values are nested more than %d deep" % MAX_DEPTH)
     if _reduced(outline) != b"v":
         raise ValueError
+    document = json.loads(data)
     if not MICROPYTHON:
         _json.dumps(document, ensure_ascii=False).encode()  # Refuses half a \u pair.
     if _outline(json.dumps(document).encode()).count(b"k") != outline.count(b"k"):
