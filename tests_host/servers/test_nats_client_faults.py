@@ -82,7 +82,7 @@ def test_a_login_that_came_too_late_is_not_called_wrong(tmp_path):
     extra = "authorization {token: s3cret, timeout: 0.3}"
     with NatsServer(tmp_path, extra=extra) as server:
         with Member(url=server.url, token="s3cret") as member:
-            member.client._poll()  # It dials, and then an actor takes its time.
+            member.client.poll()  # It dials, and then an actor takes its time.
             closed = lambda: server.monitor("connz?state=closed")  # noqa: E731
             wait_until(lambda: closed()["connections"], closed)
             assert type(refusal(member)) is NatsUnavailable

@@ -55,7 +55,8 @@ class GatewaySession(Session):
     def find_gateway(self) -> None:
         """Called at the start, and when a request through the gateway is retried."""
         if not self._is_searching:
-            self.spawn(self._search)
+            # Not at once, since a refusal's arrival has used half of a board's stack.
+            self.core.system.call_with_retry(self.spawn, self._search)
             self._is_searching = True
 
     def _search(self) -> "Steps[None]":
