@@ -188,7 +188,7 @@ def test_deploy_sends_the_cluster_layers_exactly_when_the_settings_name_one(tmp_
         return {name.split("/")[2] for name in files if name.count("/") > 2}
 
     write_app(tmp_path / "app", FARM, "north", KEY, over_udp(*free_ports(1), []))
-    base = {"actor", "persistence", "flash", "device"}
+    base = {"_io", "actor", "persistence", "flash", "device"}
     assert send() == base | {"cluster", "remote"}
     (tmp_path / "app/perdure.secrets.json").unlink()
     (tmp_path / "app/perdure.json").write_text(json.dumps({"node_name": "north"}))

@@ -221,7 +221,8 @@ class ClusterCore:
         if error_class is not RemotingError:
             self._stop_messaging(False)
             if hasattr(self, "placement"):
-                self.placement.stop(False, lambda _: None)
+                self.placement.on_empty = lambda _: None
+                self.placement.stop_activations(False)
             self.identity_lookup.shutdown()
         if stops_provider:
             try:
@@ -273,7 +274,11 @@ class ClusterCore:
                 self._when_provider_done(leaving, finish)
 
         self._stop_messaging(graceful)
-        self.placement.stop(graceful, stop_provider)
+        self.placement.on_empty = stop_provider
+        if self.placement.activations:
+            self.placement.stop_activations(graceful)
+        else:
+            stop_provider(None)
         stopped.poll()  # Raises what has gone wrong already.
         return stopped
 
@@ -358,7 +363,7 @@ class ClusterCore:
         The address None stands for this node.
         """
         if address is None:
-            self.system.call_with_retry(self._dispatch, message)
+            self.system.call_with_retry(self.receive, message)
             return
         if address not in self.backlog.queues:
             try:
@@ -376,19 +381,17 @@ class ClusterCore:
         self.warn("cannot send to %r: %s" % (address, error))
         return True
 
-    def receive(self, fields: "list[Any]", address: str) -> None:
-        message = from_wire(fields)
-        if message:
-            self._dispatch(message, address)
-
-    def _dispatch(self, message: "Any", address: "str | None" = None) -> None:
+    def receive(self, message: "Any", address: "str | None" = None) -> None:
+        """Route this node's own message, or one in its wire form from `address`."""
+        if address is not None:
+            message = from_wire(message)
         if type(message) is Request:
             self.placement.accept(message, address)
         elif type(message) is Delivery:
             # As a signal, since the frame's arrival has used half of the stack.
             self.system.call_soon(self._deliver, (message, address))
-        elif message.origin != self.token:
-            pass  # It answers whoever had this address before.
+        elif message is None or message.origin != self.token:
+            pass  # It is of a later release, or for whoever had this address before.
         elif type(message) is Reply:
             self.requests.on_reply(message, address)
         else:

@@ -98,7 +98,7 @@ class Eviction:
             self._evicted_ms = now_ms
             oldest.drain()
         elif not busy:
-            will_free_more = getattr(self._journal, "release_memory", bool)()  # SHIM
+            will_free_more = self._journal.release_memory()
             if not will_free_more or now_ms - self._evicted_ms >= _LINGER_MS:
                 return False
             system.scheduler.cancel(self._alarm)
@@ -107,7 +107,5 @@ class Eviction:
 
     def _has_heap_for(self, persistent: int, busy: int) -> bool:
         # All of them may write at once, and so may the new one.
-        working_bytes = getattr(self._journal, "working_bytes", 1024) * (
-            persistent + 1
-        )  # SHIM
+        working_bytes = self._journal.working_bytes * (persistent + 1)
         return has_heap(RESERVE_BYTES + working_bytes + _GROWTH_BYTES * busy)

@@ -28,7 +28,6 @@ class ClusterExtension(Extension):
 
     def __init__(self, core: ClusterCore) -> None:
         self.core = core
-        self._core = core  # SHIM
 
     def start_member(self) -> "Future[None]":
         """Join, and host virtual actors. The future completes on joining."""

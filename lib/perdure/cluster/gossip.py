@@ -192,9 +192,10 @@ class Gossiper:
 
     def _announce(self, *items: "Item") -> None:
         """Tell every peer at once. One that misses it hears of it from the others."""
+        data = pack_gossip(False, self.me.token, (), items)
         for peer in self.live:
             if peer is not self.me:
-                self._send(peer.address, items)
+                self._core.remote.send_datagram(peer.address, data)
 
     def _send(
         self,

@@ -51,11 +51,7 @@ class Activation:
         kind, identity = self.key
         actor = self._placement.kinds[kind].factory(identity)
         journal = core.system.journal
-        if (
-            journal
-            and not getattr(journal, "shared", False)
-            and kind not in core.config.homes
-        ):  # SHIM
+        if journal and not journal.shared and kind not in core.config.homes:
             if getattr(actor, "perdure_persistent", False):
                 raise ClusterError(
                     "the kind %r keeps its events in this member's own journal, and they "
@@ -281,14 +277,6 @@ class Placement:
                 names = [each.name for each in rivals if kind in each.kinds]
                 if rendezvous(kind, identity, names) != name:
                     self.activations[kind, identity].drain()
-
-    def stop(self, graceful: bool, then: "Callable[[None], object]") -> None:
-        """Take no more requests, and call `then` once no activation is left."""
-        self.on_empty = then
-        if self.activations:
-            self.stop_activations(graceful)
-        else:
-            then(None)
 
     def stop_activations(self, graceful: bool) -> None:
         for key in sorted(self.activations):

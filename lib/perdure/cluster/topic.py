@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from perdure.cluster.dedup import Caller
     from perdure.cluster.identity_lookup import Key
 
+    # Answers a subscription. It is called once the standby has the change.
+    Answer = Callable[[], object]
+
 # Nodes renew their subscriptions every five seconds.
 _LEASE_MS = 30_000
 # A topic that has just moved knows nobody. For this long it keeps its messages for the
@@ -62,10 +65,14 @@ class Topic(Actor):
             return
         verb = message[0] if type(message) is list and message else None
         caller: Any = self.sender
-        if verb == SUBSCRIBE:
-            self._subscribe(parse(Subscription, 5, message), caller)
-        elif verb == UNSUBSCRIBE:
-            self._unsubscribe(parse(Subscription, 5, message), caller)
+        if verb == SUBSCRIBE or verb == UNSUBSCRIBE:
+            change = self._subscribe if verb == SUBSCRIBE else self._unsubscribe
+            before = self.identities
+            answer = change(parse(Subscription, 5, message), caller)
+            if self.identities == before:
+                answer()
+            else:
+                self._core.topics().standby.save(self._name, self.identities, answer)
         elif verb == FAILED:
             _, text = message[:2]
             self._core.warn("the topic %r did not reach %s" % (self._name, text))
@@ -84,7 +91,7 @@ class Topic(Actor):
             idle_ms = max(idle_ms, _LEASE_MS)
         self.idle_timeout_ms = idle_ms
 
-    def _subscribe(self, subscription: Subscription, caller: "Caller") -> None:
+    def _subscribe(self, subscription: Subscription, caller: "Caller") -> "Answer":
         """Takes all that there is room for, so that one too many harms no other."""
         stale = self._stale(subscription.identities, subscription.is_renewal)
         member_addresses = self._forget_departed()
@@ -108,9 +115,8 @@ class Topic(Actor):
         self.identities = known + new  # A new list, since the standby has the old one.
         self._catch_up(tokens, new, now_ms - subscription.age_ms)
         if refusal:
-            self._replicate(known, lambda: caller.refuse(refusal, MAY_HAVE_RUN))
-        else:
-            self._replicate(known, lambda: caller.tell(stale or None))
+            return lambda: caller.refuse(refusal, MAY_HAVE_RUN)
+        return lambda: caller.tell(stale or None)
 
     def _stale(self, keys: "list[Key]", is_renewal: object) -> "list[Key]":
         """Those of `keys` that were unsubscribed after their node subscribed them."""
@@ -122,22 +128,15 @@ class Topic(Actor):
         ]
         return [key for _, key in self._unsubscribed if key in keys]
 
-    def _unsubscribe(self, subscription: Subscription, caller: "Caller") -> None:
-        keys, known = subscription.identities, self.identities
+    def _unsubscribe(self, subscription: Subscription, caller: "Caller") -> "Answer":
+        keys = subscription.identities
         if subscription.has_refs:
             self.nodes.pop(caller.origin, None)
         now_ms = self.system.toolbox.now_ms()
         earlier = [(ms, key) for ms, key in self._unsubscribed if key not in keys]
         self._unsubscribed = (earlier + [(now_ms, k) for k in keys])[-_MAX_IDENTITIES:]
-        self.identities = [key for key in known if key not in keys]
-        self._replicate(known, lambda: caller.tell(None))
-
-    def _replicate(self, before: "list[Key]", answer: "Callable[[], object]") -> None:
-        """Call `answer` once the standby has any change to the identities."""
-        if self.identities == before:
-            answer()
-        else:
-            self._core.topics().standby.save(self._name, self.identities, answer)
+        self.identities = [key for key in self.identities if key not in keys]
+        return lambda: caller.tell(None)
 
     def _catch_up(self, tokens: "list[int]", keys: "list[Key]", since_ms: int) -> None:
         """Send new subscribers the early messages. Those from before their node's start,
