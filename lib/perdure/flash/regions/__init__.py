@@ -1,10 +1,18 @@
-"""The places that the log can live in. Each is a block device, loaded when chosen."""
+"""The places that the log can live in. Each is a block device, loaded when chosen.
+
+`reserved` is in the blocks of LittleFS files, which `folder` makes and `block_map`
+finds. `plain_files` is in the same files, written through the filesystem. `raw` is in a
+partition, or in blocks that `fat` takes out of a FAT volume. `file` is in one file.
+"""
+
+from perdure._lazy import load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.flash.regions.file import FileRegion as FileRegion
-else:
-    from perdure._lazy import load
 
-    def __getattr__(name):
-        return load(__name__, name, ("file FileRegion ",))
+_EXPORTS = ("file FileRegion ",)
+
+
+def __getattr__(name: str) -> object:
+    return load(__name__, name, _EXPORTS)
