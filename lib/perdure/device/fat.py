@@ -75,7 +75,7 @@ def mount_state(flash: "Any") -> bool:
             return False
         _mount(reservation.claim(_table_of(flash))[1])
     except JournalError:
-        return False  # Opening the journal reports it.
+        return False  # Opening the journal will raise the same error.
     return True
 
 
@@ -118,7 +118,7 @@ def _set_aside(folder: str) -> bool:
         remove(folder + MOVED_SUFFIX)
         os.rename(folder, folder + MOVED_SUFFIX)
     except OSError:
-        return False  # A cut has damaged the directory. The copy serves all the same.
+        return False  # A power cut has damaged the directory. The copy is still good.
     print(
         "perdure: the journal has moved out of the files, where a power cut could "
         "destroy it. You may remove %s." % (folder + MOVED_SUFFIX)

@@ -3,6 +3,9 @@
 Each number here has one writer, the handler or the system, so neither needs a lock.
 The mailbox holds at most one marker for a source, and the message is made only on that
 marker's turn: however fast interrupts come, they take no heap.
+
+A handler shares the stack of the code that it interrupted. So `increment` and `post` do
+what `system.notify` does inline, and make a call only if the system is asleep.
 """
 
 from perdure.actor.cell import Cell
@@ -141,7 +144,9 @@ class InterruptCounter(_InterruptSource):
             self._lost = (self._lost + 1) & _COUNT_MASK
             return False
         self._put = put
-        self._system.notify()
+        self._system.is_notified = True
+        if self._system.is_asleep:
+            self._system.toolbox.wake()
         return True
 
     def _take(self) -> object:
@@ -176,7 +181,9 @@ class InterruptQueue(_InterruptSource):
         self._messages[at] = message
         self._lost_before[at] = self._lost
         self._put = put
-        self._system.notify()
+        self._system.is_notified = True
+        if self._system.is_asleep:
+            self._system.toolbox.wake()
         return True
 
     def _take(self) -> object:
