@@ -1,4 +1,4 @@
-"""The handlers of one small write run in one step, with the same order as in separate steps."""
+"""The handlers of one small write run in one step, in the order of separate steps."""
 
 from perdure import RESUME, Actor, OneForOne
 from support.actors import tell_all

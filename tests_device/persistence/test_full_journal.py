@@ -1,4 +1,4 @@
-"""What retention does when room runs out. No write is refused while any can be made."""
+"""What retention does when room runs out. No write is refused while events can go."""
 
 import gc
 
@@ -274,7 +274,7 @@ def test_delete_events_false_deletes_nothing_without_a_drop_oldest_outbox():
 
 
 class BoundedJournal(InMemoryJournal):
-    """Has room for 300 events, and ignores marks, as `Journal` does."""
+    """Has room for 300 events, and ignores `mark_expendable`, as `Journal` does."""
 
     mark_expendable = Journal.mark_expendable
 

@@ -1,9 +1,16 @@
 """What follows a MemoryError in a store or a hook. A real full heap is tested in
 micropython_only/test_shortage_of_heap.py."""
 
-from perdure import backoff_on_stop, codec
-from perdure.persistence import PersistentRepr, SequenceMismatch, WriteRejected
+from perdure import Future, backoff_on_stop, codec
+from perdure.persistence import (
+    JournalError,
+    PersistentRepr,
+    SequenceMismatch,
+    WriteRejected,
+    persistence_ids,
+)
 from support.actors import is_stopped, tell_all
+from support.checks import raises
 from support.persistence import (
     Clerk,
     calls,
@@ -107,3 +114,18 @@ def test_an_event_that_there_is_no_heap_to_encode_is_rejected():
     ref = rig.spawn(backoff_on_stop(lambda: Clerk(seen), 100, 1000))
     tell_all(rig.system, ref, persisting(event), persisting("b"))
     assert seen == [("rejected", WriteRejected, event), "b"]
+
+
+def test_a_hanging_call_times_out_although_waiting_for_it_lacked_heap_until_then():
+    class Hanging(Future):
+        def listen(self, listener):
+            if rig.toolbox.now_ms() <= 10_000:
+                raise MemoryError
+            return super().listen(listener)
+
+    rig = new_rig()
+    rig.journal.store.persistence_ids = Hanging
+    listing = persistence_ids(rig.system)
+    rig.system.run_for(11_000)
+    with raises(JournalError, "took over 10000 ms"):
+        listing.poll()

@@ -15,6 +15,7 @@ from perdure.persistence import (
     SnapshotMetadata,
     WriteRejected,
 )
+from perdure.persistence.memory import _Saved
 from perdure.testkit import SimulatedFlash, sweep_power_cuts
 from support.actors import is_stopped, subscriber, tell_all
 from support.checks import raises
@@ -296,7 +297,7 @@ def test_a_failed_save_of_the_offset_is_tried_again():
 
 def test_damaged_offsets_hold_back_retention_until_an_outbox_starts_over():
     rig = new_rig()
-    rig.snapshots.store._saved["$outboxes:p"] = {1: (0, b"\xf6", b"\xff")}
+    rig.snapshots.store._saved["$outboxes:p"] = {1: _Saved(0, b"\xf6", b"\xff")}
     ref, seen = tally(rig, 2, 1), sink(rig)
     feed(rig, ref, 1, 4)
     outbox(rig)

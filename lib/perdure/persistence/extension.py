@@ -114,7 +114,7 @@ else:
 
 
 class PersistenceExtensionId(_Id):
-    """Register it with a system to give that these stores."""
+    """Gives these stores to the system with which it is registered."""
 
     def __init__(
         self,

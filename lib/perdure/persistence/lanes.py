@@ -48,8 +48,8 @@ def ask_store(store_actor: ActorRef, request: "Any") -> "Future[Any]":
 
 
 class _Lane:
-    """One id's requests, of which the first is being served. Sent to the store actor,
-    it has that go on serving them."""
+    """One id's requests, of which the first is being served. As a message to the store
+    actor, it means that they may be able to go on."""
 
     attempts = 0  # How often the first request's job has run out of heap.
     is_in_mailbox = False
@@ -73,6 +73,7 @@ class _Lane:
             self.cell.wait_for_heap()
 
     def stop_waiting(self, value: object = None, error: object = None) -> None:
+        """Also the pipe's callback. The outcome is read from `future` afterwards."""
         self.cell.system.scheduler.cancel(self.alarm)
         if self.pipe is not None:
             self.pipe.cancel()
@@ -177,10 +178,10 @@ class StoreActor(Actor):
     def _advance(self, lane: _Lane) -> None:
         """Serve until a call is pending. After a `MemoryError` it can be repeated."""
         while lane.requests:
-            request = lane.requests[0]
-            if lane.pipe is not None and not request._abandoned:
-                if not lane.alarm or self.system.toolbox.now_ms() < lane.alarm.due_ms:
-                    return
+            request, alarm = lane.requests[0], lane.alarm
+            is_overdue = alarm and self.system.toolbox.now_ms() >= alarm.due_ms
+            if lane.pipe and not (is_overdue or request._abandoned):
+                return
             value = problem = None
             if lane.future is not None:
                 try:
@@ -188,10 +189,10 @@ class StoreActor(Actor):
                 except Exception as error:
                     problem = keepable(error)
             if value is PENDING and not request._abandoned:
-                if lane.pipe is None:
+                if not is_overdue:
                     return self._wait(lane)
                 problem = self._error(lane, "took over %d ms" % self._timeout_ms)
-            if lane.pipe or lane.alarm:
+            if alarm or lane.pipe:
                 lane.stop_waiting()
             try:
                 if value is not PENDING or problem is not None:

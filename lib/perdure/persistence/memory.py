@@ -2,6 +2,7 @@
 what they accept and return is the same."""
 
 import gc
+from collections import namedtuple
 
 from perdure import codec
 from perdure.future import failed, ready
@@ -23,8 +24,12 @@ if TYPE_CHECKING:
     from perdure.future import Future
     from perdure.persistence.values import Snapshot, SnapshotSelectionCriteria
 
-    # Number, payload, and the writer, manifest, timestamp and metadata together.
-    Row = tuple[int, bytes, bytes]
+# An event: `payload` is encoded, and `fields` is the encoded list of `_KEPT_FIELDS`.
+_Row = namedtuple("_Row", ("sequence_nr", "payload", "fields"))
+# How many of an id's oldest rows are expendable, and their size in bytes.
+_Expendable = namedtuple("_Expendable", ("rows", "size"))
+# A snapshot: its `metadata.metadata` and its data are encoded.
+_Saved = namedtuple("_Saved", ("timestamp", "metadata", "data"))
 
 _KEPT_FIELDS = ("writer_uuid", "manifest", "timestamp", "metadata")
 # What a row takes on a board, beside its payload.
@@ -45,9 +50,8 @@ class InMemoryJournal(Journal):
         if type(history_bytes) is not int or history_bytes < 0:
             raise ValueError("history_bytes must be 0 or more")
         self._history_bytes = history_bytes
-        # Id -> how many of its oldest rows are expendable, and their size.
-        self._expendable: dict[str, tuple[int, int]] = {}
-        self._rows: dict[str, list[Row]] = {}
+        self._expendable: dict[str, _Expendable] = {}
+        self._rows: dict[str, list[_Row]] = {}
         self._deleted_to: dict[str, int] = {}
 
     def write_messages(
@@ -61,7 +65,7 @@ class InMemoryJournal(Journal):
             rows = self._rows.get(name, [])[-1:]
             earlier = len(rows)
             for message in messages:
-                rows.append(_row(message, rows[-1][2] if rows else b""))
+                rows.append(_row(message, rows[-1].fields if rows else b""))
         except JournalError as error:
             return failed(error)
         except codec.CodecError as error:
@@ -87,7 +91,7 @@ class InMemoryJournal(Journal):
             marked, size = self._expendable.get(persistence_id, (0, 0))
             gone = min(count, marked)
             size -= sum(_size(rows[at]) for at in range(gone))
-            self._expendable[persistence_id] = marked - gone, size
+            self._expendable[persistence_id] = _Expendable(marked - gone, size)
             del rows[:count]
             self._deleted_to[persistence_id] = limit
         return ready(None)
@@ -102,13 +106,13 @@ class InMemoryJournal(Journal):
         marked = _count_up_to(rows, to_sequence_nr)
         size += sum(_size(rows[at]) for at in range(before, marked))
         size -= sum(_size(rows[at]) for at in range(marked, before))
-        sizes[persistence_id] = marked, size
-        excess = sum(size for _, size in sizes.values()) - self._history_bytes
+        sizes[persistence_id] = _Expendable(marked, size)
+        excess = sum(each.size for each in sizes.values()) - self._history_bytes
         while excess > 0:
-            name = max(sizes, key=lambda name: sizes[name][1])
+            name = max(sizes, key=lambda name: sizes[name].size)
             oldest = self._rows[name][0]
             excess -= _size(oldest)
-            self.delete_messages_to(name, oldest[0])
+            self.delete_messages_to(name, oldest.sequence_nr)
         return ready(None)
 
     def highest_sequence_nr(self, persistence_id: str) -> "Future[int]":
@@ -122,30 +126,34 @@ class InMemoryJournal(Journal):
 
     def _highest(self, persistence_id: str) -> int:
         rows = self._rows.get(persistence_id)
-        return rows[-1][0] if rows else self._deleted_to.get(persistence_id, 0)
+        highest: int = rows[-1].sequence_nr if rows else 0
+        return highest or self._deleted_to.get(persistence_id, 0)
 
 
-def _row(message: PersistentRepr, previous: bytes) -> "Row":
+def _row(message: PersistentRepr, previous: bytes) -> _Row:
+    """`previous` is the `fields` of the row before."""
     fields = codec.encode([getattr(message, name) for name in _KEPT_FIELDS])
     if fields == previous:
-        fields = previous  # Shared, which halves a small event's heap.
-    return message.sequence_nr, message.encoded_payload(), fields
+        fields = previous  # One object for both, which halves a small event's heap.
+    return _Row(message.sequence_nr, message.encoded_payload(), fields)
 
 
-def _size(row: "Row") -> int:
-    return len(row[1]) + _ROW_BYTES
+def _size(row: _Row) -> int:
+    return len(row.payload) + _ROW_BYTES
 
 
-def _event(persistence_id: str, row: "Row") -> PersistentRepr:
-    fields = dict(zip(_KEPT_FIELDS, codec.decode(row[2])))
-    return PersistentRepr.from_encoded(persistence_id, row[0], row[1], **fields)
+def _event(persistence_id: str, row: _Row) -> PersistentRepr:
+    fields = dict(zip(_KEPT_FIELDS, codec.decode(row.fields)))
+    return PersistentRepr.from_encoded(
+        persistence_id, row.sequence_nr, row.payload, **fields
+    )
 
 
-def _count_up_to(rows: "list[Row]", sequence_nr: int) -> int:
+def _count_up_to(rows: "list[_Row]", sequence_nr: int) -> int:
     low, high = 0, len(rows)
     while low < high:
         middle = (low + high) // 2
-        if rows[middle][0] <= sequence_nr:
+        if rows[middle].sequence_nr <= sequence_nr:
             low = middle + 1
         else:
             high = middle
@@ -154,8 +162,7 @@ def _count_up_to(rows: "list[Row]", sequence_nr: int) -> int:
 
 class InMemorySnapshotStore(SnapshotStore):
     def __init__(self) -> None:
-        # Id -> number -> timestamp, extra metadata and data.
-        self._saved: dict[str, dict[int, tuple[int, bytes, bytes]]] = {}
+        self._saved: dict[str, dict[int, _Saved]] = {}  # By id, then by number.
 
     def save_snapshot(self, metadata: SnapshotMetadata, data: object) -> "Future[None]":
         name = metadata.persistence_id
@@ -164,7 +171,7 @@ class InMemorySnapshotStore(SnapshotStore):
         except codec.CodecError as error:
             return failed(SnapshotError("a snapshot of %r: %s" % (name, error)))
         saved = self._saved.setdefault(name, {})
-        saved[metadata.sequence_nr] = metadata.timestamp, extra, encoded
+        saved[metadata.sequence_nr] = _Saved(metadata.timestamp, extra, encoded)
         return ready(None)
 
     def load_snapshot(
@@ -185,7 +192,7 @@ class InMemorySnapshotStore(SnapshotStore):
     def delete_snapshot(self, metadata: SnapshotMetadata) -> "Future[None]":
         saved = self._saved.get(metadata.persistence_id, {})
         number = metadata.sequence_nr
-        if number in saved and metadata.timestamp in (0, saved[number][0]):
+        if number in saved and metadata.timestamp in (0, saved[number].timestamp):
             del saved[number]
         return ready(None)
 
@@ -202,5 +209,7 @@ class InMemorySnapshotStore(SnapshotStore):
         return [
             number
             for number, saved in self._saved.get(persistence_id, {}).items()
-            if criteria.matches(SnapshotMetadata(persistence_id, number, saved[0]))
+            if criteria.matches(
+                SnapshotMetadata(persistence_id, number, saved.timestamp)
+            )
         ]
