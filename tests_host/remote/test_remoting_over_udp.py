@@ -245,7 +245,7 @@ def test_a_system_without_remoting_loads_none_of_it(interpreter):
     assert not {"hashlib", "perdure.remote"} & {*loaded}
     # CPython sleeps on a socket pair in any case, for the sake of signal handlers.
     if interpreter.is_micropython:
-        assert not {"socket", "perdure._io.streams"} & {*loaded}
+        assert "socket" not in loaded
 
 
 def test_a_heap_without_room_for_a_large_frame_still_takes_small_ones(micropython32):

@@ -27,11 +27,10 @@ if TYPE_CHECKING:
 
     Headers = dict[str, str] | None
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_MAX_REQUESTS = const(16384)
-_MAX_SUBSCRIPTIONS = const(4096)
-_MAX_SUBJECT = const(1500)  # Two of them fit the 4 KB that a server allows a line.
-_LINGER_MS = const(300)
+_MAX_REQUESTS = 16384
+_MAX_SUBSCRIPTIONS = 4096
+_MAX_SUBJECT = 1500  # Two of them fit the 4 KB that a server allows a line.
+_LINGER_MS = 300
 _HELLO = (
     'CONNECT {"auth_token":%s,"user":%s,"pass":%s,"name":%s,"verbose":false,'
     '"headers":true,"no_responders":true}\r\nPING\r\n'

@@ -14,10 +14,9 @@ if TYPE_CHECKING:
     from perdure.nats.jetstream import Steps
     from perdure.nats.provider import NatsProvider
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_ANSWER_MS = const(1000)
-_LONGEST_PAUSE_MS = const(4000)
-_MAX_OUTRANKED = const(16)
+_ANSWER_MS = 1000
+_LONGEST_PAUSE_MS = 4000
+_MAX_OUTRANKED = 16
 
 
 class GatewaySession(Session):

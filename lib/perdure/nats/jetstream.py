@@ -23,17 +23,16 @@ if TYPE_CHECKING:
     T = TypeVar("T")
     Steps = Generator[Any, None, T]
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_FIRST_TRY_MS = const(1500)
-_MAX_RECLAIMS = const(8)
-_MAX_TOKEN_BYTES = const(300)
+_FIRST_TRY_MS = 1500
+_MAX_RECLAIMS = 8
+_MAX_TOKEN_BYTES = 300
 _UNESCAPED = b"abcdefghijklmnopqrstuvwxyz0123456789-_ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 # JetStream's error codes.
-_NO_MESSAGE = const(10037)
-_NAME_IN_USE = const(10058)
-_NO_STREAM = const(10059)
-_STORE_FAILED = const(10077)
+_NO_MESSAGE = 10037
+_NAME_IN_USE = 10058
+_NO_STREAM = 10059
+_STORE_FAILED = 10077
 OVER_SIZE_LIMIT = 10054
 # No room in the account, on the server, in the stream.
 FULL = 10002, 10023, _STORE_FAILED

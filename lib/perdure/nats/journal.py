@@ -31,13 +31,12 @@ if TYPE_CHECKING:
     from perdure.nats.jetstream import Steps, StoredMessage, T
     from perdure.persistence.values import PersistentRepr
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_BAR = const(-1)  # In place of a count of events.
-_IDS_LISTED_AT_ONCE = const(8)
+_BAR = -1  # In place of a count of events.
+_IDS_LISTED_AT_ONCE = 8
 # How many events one reclaim deletes. A message goes only with all of its events.
-_MIN_RECLAIMED = const(64)
-_MAX_RECLAIMED = const(1024)
-_RECLAIM_SAMPLES = const(64)
+_MIN_RECLAIMED = 64
+_MAX_RECLAIMED = 1024
+_RECLAIM_SAMPLES = 64
 _IDS_CACHED = 16 if MICROPYTHON else 16384
 _BATCH_BYTES = 3072 if MICROPYTHON else 1 << 22
 
@@ -138,6 +137,12 @@ class NatsJournal(NatsStore, Journal):
         self._heads.clear()
         self._cursors.clear()
         return bool(self._client._requests)
+
+    def _write_copies(
+        self, messages: "list[PersistentRepr]", after: int
+    ) -> "Future[None]":
+        """For an outbox. Each boot of its board is another writer, so any is taken."""
+        return self._run(self._write(messages, after, check_owner=False))
 
     def _header(self, message: "StoredMessage | None") -> "_Header | None":
         numbers = self._unpack(message, _LAYOUT)

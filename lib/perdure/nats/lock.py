@@ -15,10 +15,9 @@ if TYPE_CHECKING:
     from perdure.nats.jetstream import Steps, StoredMessage, Stream
     from perdure.nats.membership import Lease, Membership
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
 # How long to wait for a live holder. After a change of members it is about to release.
-_HANDOVER_MS = const(1200)
-_RETRY_MS = const(1000)
+_HANDOVER_MS = 1200
+_RETRY_MS = 1000
 
 
 class NatsPlacementLock(PlacementLock):

@@ -23,13 +23,12 @@ if TYPE_CHECKING:
     from perdure.nats.provider import NatsProvider
     from perdure.nats.session import Peer
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_MAX_MEMBERS = const(128)
-_TICK_MS = const(500)
-_RETRY_MS = const(500)
+_MAX_MEMBERS = 128
+_TICK_MS = 500
+_RETRY_MS = 500
 # A start should soon hear what is wrong. Later, a slow answer is worth waiting for.
-_FIRST_CALL_MS = const(3000)
-_CALL_MS = const(10_000)
+_FIRST_CALL_MS = 3000
+_CALL_MS = 10_000
 
 
 class Membership(Session):

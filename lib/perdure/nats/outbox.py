@@ -83,16 +83,14 @@ class NatsOutbox(Outbox):
         self.retry_later()
 
     def _ship(self, events: "list[PersistentRepr]") -> "Steps[_Shipment]":
-        shipment, journal = _Shipment(self), self._journal
+        shipment = _Shipment(self)
         try:
             if self._shipped is None:
                 shipment.offset = yield from self._compare_with_server()
                 if shipment.offset != self.offset:
                     return shipment
             copies = self._first_message(events)
-            # Each boot of the board is another writer, and none of them claims the id.
-            steps = journal._write(copies, self._shipped, check_owner=False)
-            yield from journal._run(steps)
+            yield from self._journal._write_copies(copies, self._shipped)
             shipment.offset = self._shipped = copies[-1].sequence_nr
         except Exception as error:
             shipment.error = error
@@ -104,8 +102,7 @@ class NatsOutbox(Outbox):
         By their numbers alone, the events of a wiped board would be taken for
         duplicates. So the writer is compared too, which is new at each boot.
         """
-        journal = self._journal
-        head = yield from journal._run(journal._read_head(self.source))
+        head = yield from self._journal._from_head(self.source, lambda head: head)
         offset = highest = head.highest
         try:
             local = yield from self.read_event(highest or 1)

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from perdure.nats.jetstream import Steps
     from perdure.nats.provider import NatsProvider
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_JOIN_TIMEOUT_MS = const(10_000)  # Longer than an election.
-_RESTART_MS = const(1000)
+_JOIN_TIMEOUT_MS = 10_000  # Longer than an election.
+_RESTART_MS = 1000
 
 
 class Peer(Member):

@@ -18,13 +18,12 @@ if TYPE_CHECKING:
     from perdure.nats.client import NatsClient
     from perdure.nats.jetstream import Steps, StoredMessage, T
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_MAGIC_BYTES = const(3)
-_VERSION = const(1)
-_NONCE_BYTES = const(8)
-_DEFAULT_TIMEOUT_MS = const(15_000)
+_MAGIC_BYTES = 3
+_VERSION = 1
+_NONCE_BYTES = 8
+_DEFAULT_TIMEOUT_MS = 15_000
 # What the JSON around a stored message takes at most, apart from its subject.
-_REPLY_BYTES = const(400)
+_REPLY_BYTES = 400
 _NEVER_MS = 1 << 48
 
 HEADER_AT = 12

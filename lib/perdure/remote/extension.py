@@ -25,11 +25,10 @@ else:
 
 DEFAULT_MAX_PEERS = 72
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_MAX_MESSAGE = const(4099)  # So that 4,096 bytes fit, with the codec's 3.
-_MAX_FOR_ENDPOINTS = const(4608)  # Such a message, inside one of the cluster's.
+_MAX_MESSAGE = 4099  # So that 4,096 bytes fit, with the codec's 3.
+_MAX_FOR_ENDPOINTS = 4608  # Such a message, inside one of the cluster's.
 # What endpoints may queue for a peer that has missed a resend, unless it is one message.
-_MAX_FOR_SILENT_PEER = const(2048)
+_MAX_FOR_SILENT_PEER = 2048
 
 
 class RemoteExtensionId(_Id):

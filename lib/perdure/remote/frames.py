@@ -8,14 +8,13 @@ import struct
 from collections import namedtuple
 from hashlib import sha256
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
 _HEADER = ">BB8s8s8sQ"
-_HEADER_BYTES = const(34)
+_HEADER_BYTES = 34
 _SEGMENT = ">HHH"
-_SEGMENT_BYTES = const(6)
+_SEGMENT_BYTES = 6
 _ENVELOPE = ">BBBH"
-_ENVELOPE_BYTES = const(5)
-_TAG_BYTES = const(16)
+_ENVELOPE_BYTES = 5
+_TAG_BYTES = 16
 
 VERSION = 1
 MIN_FRAME = 50  # A header and a tag.
@@ -72,12 +71,13 @@ class Signer:
 
     def is_genuine(self, signed: bytes) -> bool:
         """Whether `signed`, which is longer than a tag, ends with the right one."""
+        tag_at = len(signed) - _TAG_BYTES
         for pads in self._pads:
-            tag = hmac(pads, signed[:-_TAG_BYTES])
+            tag = hmac(pads, signed[:tag_at])
             # Every byte is compared, so the time taken does not tell how many matched.
             difference = 0
             for at in range(_TAG_BYTES):
-                difference |= tag[at] ^ signed[at - _TAG_BYTES]
+                difference |= tag[at] ^ signed[tag_at + at]
             if not difference:
                 return True
         return False

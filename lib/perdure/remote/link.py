@@ -23,16 +23,15 @@ if TYPE_CHECKING:
     from perdure.remote.node import Node
     from perdure.remote.refs import Watches
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
 # About 10 s on UDP. It is a count, so that a stall of this node cannot end a link.
-_MAX_TRIES = const(18)
+_MAX_TRIES = 18
 # A peer that was heard this recently is taken to be the same boot still.
-_FRESH_MS = const(1000)
-_IDLE_MS = const(60_000)
+_FRESH_MS = 1000
+_IDLE_MS = 60_000
 # How many counters are remembered: as many bits as stay a small int on a board.
-_WINDOW = const(29)
-_SEQUENCE_MASK = const(0xFFFF)
-_NOT_STARTED = const(-1)
+_WINDOW = 29
+_SEQUENCE_MASK = 0xFFFF
+_NOT_STARTED = -1
 
 
 class Link:

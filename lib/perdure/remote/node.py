@@ -30,12 +30,11 @@ if TYPE_CHECKING:
     from perdure.remote.frames import Header
     from perdure.remote.transport import Transport
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_MAX_BLOCKED = const(32)
+_MAX_BLOCKED = 32
 # Few, so that a flood leaves the actors their share of the time.
-_FRAMES_PER_POLL = const(4)
+_FRAMES_PER_POLL = 4
 # After this many polls in a row that left frames waiting, `run_until_idle` may return.
-_MAX_FULL_POLLS = const(64)
+_MAX_FULL_POLLS = 64
 
 
 class BlockListProvider:

@@ -31,10 +31,9 @@ if TYPE_CHECKING:
     from perdure.remote.extension import RemoteExtension
     from perdure.remote.link import Link
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
-_MAX_NAME_BYTES = const(64)
-_MAX_ADDRESS_BYTES = const(128)
-_MAX_BOUNCE_TEXT = const(200)
+_MAX_NAME_BYTES = 64
+_MAX_ADDRESS_BYTES = 128
+_MAX_BOUNCE_TEXT = 200
 
 
 class RemoteRef(ActorRef):

@@ -3,6 +3,7 @@
 import struct
 from binascii import crc32
 
+from perdure._io import READ, WRITE
 from perdure.remote.frames import MAX_FRAME
 from perdure.remote.transport import RemoteError, Transport
 from perdure.toolbox import MICROPYTHON
@@ -20,7 +21,6 @@ else:
     import os
     import select
 
-_READ, _WRITE = 1, 4
 # A frame, its checksum, and what stuffing adds.
 _MAX_STUFFED = MAX_FRAME + 4 + 5
 _MAX_UNSENT = 2 * (_MAX_STUFFED + 2)
@@ -140,7 +140,7 @@ class UartTransport(Transport):
         return bool(data)
 
     def _watch_port(self) -> None:
-        events = _READ | (_WRITE if self._unsent else 0) if self._is_open else 0
+        events = READ | (WRITE if self._unsent else 0) if self._is_open else 0
         if events != self._events and self._port.can_be_polled:
             self._events = events
             self.system.toolbox._wake_for(self._uart, events)
@@ -158,7 +158,7 @@ class _BoardPort:
     def __init__(self, uart: "Any") -> None:
         self._uart = uart
         self._poller = select.poll()
-        self._poller.register(uart, _READ | _WRITE)
+        self._poller.register(uart, READ | WRITE)
 
     def read(self) -> bytes:
         if hasattr(self._uart, "any"):
@@ -166,7 +166,7 @@ class _BoardPort:
             return waiting and self._uart.read(min(waiting, 256)) or b""
         # A file's read waits for all that was asked of it.
         data = bytearray()
-        while len(data) < 256 and self._is_ready(_READ):
+        while len(data) < 256 and self._is_ready(READ):
             byte = self._uart.read(1)
             if not byte:
                 raise OSError("it has been closed")
@@ -174,13 +174,13 @@ class _BoardPort:
         return bytes(data)
 
     def write(self, data: bytes) -> int:
-        return self._is_ready(_WRITE) and self._uart.write(data[:_CHUNK]) or 0
+        return self._is_ready(WRITE) and self._uart.write(data[:_CHUNK]) or 0
 
     def _is_ready(self, event: int) -> int:
         ready: int = 0
         for _, events in self._poller.ipoll(0):
             ready = events
-        return ready & ~(_READ + _WRITE - event)  # An error counts too.
+        return ready & ~(READ + WRITE - event)  # An error counts too.
 
 
 class _LaptopPort:

@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 
+from perdure._io import READ
 from perdure.remote.transport import RemoteError, Transport
 from perdure.toolbox import MICROPYTHON
 
@@ -18,13 +19,12 @@ else:
     import select
     import socket
 
-const = int  # MicroPython's compiler inlines these, so that they take no heap.
 # A byte more than a frame can have, so that a longer datagram is not cut to fit.
-_READ_BYTES = const(1201)
-_SMALL_READ_BYTES = const(256)
-_MAX_NAMES = const(32)
-_FIRST_PAUSE_MS = const(15_000)
-_LONGEST_PAUSE_MS = const(960_000)
+_READ_BYTES = 1201
+_SMALL_READ_BYTES = 256
+_MAX_NAMES = 32
+_FIRST_PAUSE_MS = 15_000
+_LONGEST_PAUSE_MS = 960_000
 
 # The unix port has C's structures where boards and CPython have (host, port).
 _RAW_ADDRESSES = hasattr(socket, "sockaddr")
@@ -68,7 +68,7 @@ class UdpTransport(Transport):
         if MICROPYTHON:
             self._poller = select.poll()
             self._poller.register(sock, select.POLLIN)
-        system.toolbox._wake_for(sock, 1)
+        system.toolbox._wake_for(sock, READ)
 
     def close(self) -> None:
         self._system.toolbox._wake_for(self._socket, 0)
