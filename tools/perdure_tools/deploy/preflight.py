@@ -7,8 +7,8 @@ from perdure.device.fat import NEEDS_LITTLEFS, blocks_needed_on_fat
 from perdure.device.settings import Settings
 from perdure.device.settings_files import MAX_FILE_BYTES
 from perdure.device.storage import FOLDER_NAME
-from perdure.flash.regions.folder import MIN_BLOCKS, blocks_needed
-from perdure.flash.regions.region import BLOCK_SIZE
+from perdure.flash.regions.folder import blocks_needed
+from perdure.flash.regions.region import BLOCK_SIZE, MIN_BLOCKS
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.board_blocks import BoardBlocks
 from perdure_tools.link.board_link import BoardLink
