@@ -1,7 +1,7 @@
 """Members that were given one name."""
 
-from support import name_conflict_simulation
 from support.clusters import logged, new_fleet
+from support.name_conflict_simulation import run, run_crowd
 
 
 def test_the_newer_member_of_a_name_stays_whichever_seed_it_asks():
@@ -18,13 +18,13 @@ def test_the_newer_member_of_a_name_stays_whichever_seed_it_asks():
 
 def test_of_two_members_with_one_name_that_start_together_exactly_one_stays():
     # In the first two each blocks the other. In the others the older one joins late.
-    new_ids = [name_conflict_simulation.run(seed) for seed in (150, 165, 361, 4051)]
+    new_ids = [run(seed) for seed in (150, 165, 361, 4051)]
     assert new_ids == [1, 1, 0, 0]
 
 
 def test_of_a_crowd_with_one_name_one_stays_and_keeps_its_gossiped_state():
     # In the first a new id is taken. In the others they block each other in a ring.
-    assert all([name_conflict_simulation.run_crowd(seed) for seed in (2, 111, 146)])
+    assert all([run_crowd(seed) for seed in (2, 111, 146)])
 
 
 def test_the_newer_member_of_a_name_stays_when_a_partition_heals():

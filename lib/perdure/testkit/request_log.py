@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 # An attempt is followed for at least this long, and at most twice as long.
 _KEPT_MS = 30_000
+# Numbers that differ only in these bits are of at most 64 attempts.
+_GROUP_BITS = 16
 
 
 class _Entry:
@@ -30,9 +32,10 @@ class RequestLog:
     _turned_ms = 0
 
     def __init__(self) -> None:
-        # By the caller's token and the attempt's number.
-        self._newer: dict[tuple[int, int], _Entry] = {}
-        self._older: dict[tuple[int, int], _Entry] = {}
+        # By the caller's token and the high bits of the attempt's number, then by that
+        # number. One large table would find no hole in a fragmented MicroPython heap.
+        self._newer: dict[tuple[int, int], dict[int, _Entry]] = {}
+        self._older: dict[tuple[int, int], dict[int, _Entry]] = {}
 
     def expire(self, now_ms: int) -> None:
         if now_ms - self._turned_ms >= _KEPT_MS:
@@ -48,11 +51,13 @@ class RequestLog:
                 self._judge(entry)
 
             core.system.when_done(request, note_outcome)
-        self._newer[core.token, request.number] = entry
+        group = core.token, request.number >> _GROUP_BITS
+        self._newer.setdefault(group, {})[request.number] = entry
 
     def on_run(self, caller: "Caller") -> None:
-        attempt = caller.origin, caller.number
-        entry = self._newer.get(attempt) or self._older.get(attempt)
+        group, number = (caller.origin, caller.number >> _GROUP_BITS), caller.number
+        entry = self._newer.get(group, {}).get(number)
+        entry = entry or self._older.get(group, {}).get(number)
         if entry:
             entry.runs += 1
             self._judge(entry)
