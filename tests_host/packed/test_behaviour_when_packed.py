@@ -1,10 +1,9 @@
-"""Runs tests_device on MicroPython against the very files that `make mpy` writes.
+"""Runs each file of tests_device on MicroPython, with the library packed for that file.
 
-Some tests look inside the library, so they are given its new names first.
+So each is an app that uses another part of the library, and has the rest left out.
 """
 
 import ast
-import functools
 import os
 import re
 import shutil
@@ -13,96 +12,45 @@ import subprocess
 import pytest
 
 from dev.mip_package import compile_packages, find_compiler
+from perdure_tools.deploy.compiler import compiler_for
 from perdure_tools.deploy.layers import all_sources
-from perdure_tools.packing import pack
-from perdure_tools.packing.library import Module
-from perdure_tools.packing.linking import link
-from perdure_tools.packing.writing import write
+from perdure_tools.deploy.maps import decoder_for
+from perdure_tools.deploy.packed import packed_library
+from perdure_tools.packing.usage import usage_of
 from support.board_scripts import ROOT
 
 TESTS = ROOT / "tests_device"
-# Each lowers a limit by assigning to a constant, which packing has inlined.
-PATCH_A_CONSTANT = {
-    "test_a_request_beyond_the_limit_fails_and_the_others_are_served",
-    "test_an_id_beyond_the_limit_is_rejected",
-    "test_size_is_limited_both_ways",
-}
+NAMES = sorted(p.relative_to(TESTS).as_posix() for p in TESTS.rglob("test_*.py"))
+EXAMPLES = {path.name: path for path in ROOT.glob("firmware/examples/*")}
+# The first file of each folder.
+ACROSS_THE_LAYERS = sorted({n.rpartition("/")[0]: n for n in NAMES[::-1]}.values())
 
 
-def own_attributes(tree):
-    """What a test's classes have of their own. A subclass may override private names."""
-    for each in ast.walk(tree):
-        for node in ast.walk(each) if isinstance(each, ast.ClassDef) else ():
-            match node:
-                case ast.Attribute(
-                    ast.Name("self"), name, ast.Store()
-                ) | ast.FunctionDef(name):
-                    if not (each.bases and name.startswith("_")):
-                        yield name
-
-
-@functools.cache
-def attributes_of_helpers(path):
-    found = set()
-    for name in re.findall(r"^from (\w+) import", path.read_text("utf-8"), re.M):
-        if (helper := TESTS / f"{name}.py").exists():
-            found.update(own_attributes(ast.parse(helper.read_bytes())))
-            found.update(attributes_of_helpers(helper))
+def with_imports(path, found):
+    """Adds the tree of this file to `found`, and those of the helpers and examples it loads."""
+    if path.exists() and path not in found:
+        tree = found[path] = ast.parse(path.read_bytes())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and node.value in EXAMPLES:
+                for example in EXAMPLES[node.value].glob("*.py"):
+                    with_imports(example, found)
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                source = getattr(node, "module", None) or ""
+                for name in source, *(f"{source}.{a.name}" for a in node.names):
+                    for folder in TESTS, path.parent:
+                        stem = name.strip(".").replace(".", "/")
+                        with_imports(folder / f"{stem}.py", found)
     return found
 
 
-def rewritten(path, packed):
-    tree = ast.parse(path.read_bytes())
-    tree.body = [n for n in tree.body if getattr(n, "name", "") not in PATCH_A_CONSTANT]
-    own = set(own_attributes(tree)) | attributes_of_helpers(path)
-    tree.body = link(packed.library, Module(path.stem, path.name, tree))
-    new = {name: now for name, now in packed.renamed.items() if name not in own}
-    for node in ast.walk(tree):
-        match node:
-            case ast.Attribute(attr=name):
-                node.attr = new.get(name, name)
-            case ast.ClassDef(body=body):
-                for method in (n for n in body if isinstance(n, ast.FunctionDef)):
-                    method.name = new.get(method.name, method.name)
-            case ast.ImportFrom(source, aliases) if source.startswith("perdure"):
-                for alias in (a for a in aliases if a.name.startswith("_")):
-                    alias.asname = alias.asname or alias.name
-                    alias.name = packed.renamed.get(alias.name, alias.name)
-    return write(tree).encode()
-
-
-@pytest.fixture(scope="session")
-def packed():
-    return pack(all_sources())
-
-
-@pytest.fixture(scope="session")
-def checkout(tmp_path_factory, packed):
-    folder = tmp_path_factory.mktemp("packed")
-    compile_packages(find_compiler(), folder / "lib")
+def run(micropython32, folder, name):
     (folder / "firmware").symlink_to(ROOT / "firmware")
     shutil.copytree(TESTS, folder / "tests_device")
-    for path in TESTS.rglob("*.py"):
-        if not path.name.startswith("test_"):
-            (folder / path.relative_to(ROOT)).write_bytes(rewritten(path, packed))
-    return folder
-
-
-@pytest.mark.parametrize(
-    "name", sorted(p.relative_to(TESTS).as_posix() for p in TESTS.rglob("test_*.py"))
-)
-def test_it_passes(micropython32, checkout, packed, name):
-    (checkout / "tests_device" / name).write_bytes(rewritten(TESTS / name, packed))
+    command = ["-X", "heapsize=1500K", "tests_device/run.py", f"tests_device/{name}"]
     done = subprocess.run(
-        [
-            micropython32.path,
-            "-X",
-            "heapsize=1500K",
-            "tests_device/run.py",
-            f"tests_device/{name}",
-        ],
-        cwd=checkout,
-        env={**os.environ, "MICROPYPATH": f".frozen:{checkout}/lib:tests_device"},
+        [micropython32.path, *command],
+        cwd=folder,
+        env={**os.environ, "MICROPYPATH": f".frozen:{folder}/lib:tests_device"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -110,4 +58,40 @@ def test_it_passes(micropython32, checkout, packed, name):
         errors="replace",
     )
     if not re.search(r"\d passed, 0 failed\n", done.stdout):
-        pytest.fail(done.stdout, pytrace=False)
+        pytest.fail(decoder_for(files_in(folder)).decode(done.stdout), pytrace=False)
+
+
+def files_in(folder):
+    return lambda path, _: (
+        (folder / path).read_bytes() if (folder / path).exists() else b""
+    )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_passes_with_the_library_packed_for_it(micropython32, tmp_path, name):
+    usage = usage_of(with_imports(TESTS / name, {}).values())
+    for path, data in packed_library(all_sources(), compiler_for(6), usage).items():
+        (tmp_path / "lib" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "lib" / path).write_bytes(data)
+    run(micropython32, tmp_path, name)
+
+
+@pytest.fixture(scope="module")
+def whole_library(tmp_path_factory):
+    """As `make mpy` packs it, and with the names that the tests use inside it."""
+    folder = tmp_path_factory.mktemp("whole")
+    trees = {}
+    for name in ACROSS_THE_LAYERS:
+        with_imports(TESTS / name, trees)
+    compile_packages(
+        find_compiler(), folder, scripts=[path.read_bytes() for path in trees]
+    )
+    return folder
+
+
+@pytest.mark.parametrize("name", ACROSS_THE_LAYERS)
+def test_it_passes_with_the_library_packed_whole(
+    micropython32, whole_library, tmp_path, name
+):
+    (tmp_path / "lib").symlink_to(whole_library)
+    run(micropython32, tmp_path, name)

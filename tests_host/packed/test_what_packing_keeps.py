@@ -1,19 +1,12 @@
-import ast
-import re
+"""The files that `make mpy` writes, on MicroPython."""
+
 import subprocess
 import textwrap
 
 import pytest
 
 from dev.mip_package import compile_packages, find_compiler
-from perdure_tools.deploy.layers import all_sources
-from perdure_tools.packing import pack
 from support.board_scripts import ROOT
-
-
-@pytest.fixture(scope="module")
-def packed():
-    return pack(all_sources())
 
 
 @pytest.fixture
@@ -27,30 +20,20 @@ def printed(micropython32, tmp_path):
     return printed
 
 
-def test_the_manual_and_the_examples_use_no_attribute_that_is_respelled(packed):
-    used = set()
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for code in re.findall(r"`+([^`]+)`+", path.read_text("utf-8")):
-            if not code.startswith("/"):  # A path.
-                used.update(re.findall(r"(?<!self)\.(\w+)", code))
-    for path in ROOT.glob("firmware/examples/**/*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
-                used.add(node.attr)
-    assert "run_forever" in used and not used & set(packed.renamed)
-
-
-def test_every_module_loads_and_every_public_name_is_there(packed, printed):
-    modules = {name: list(m.exports) for name, m in packed.library.modules.items()}
-    assert "ActorSystem" in modules["perdure"]
-    del modules["perdure.device.reset_timer"]
+def test_every_released_name_is_there_under_its_own_name(printed):
+    lines = (ROOT / "tests_host/project/released_names.txt").read_text().splitlines()
+    names = [
+        line.split()[:2] for line in lines if line.startswith(("perdure ", "perdure."))
+    ]
+    assert len(names) > 300
     code = f"""
-        for module, names in sorted({modules}.items()):
+        import perdure
+        for module, name in {names}:
             found = __import__(module, None, None, ["__name__"])
-            for name in names:
-                value = getattr(found, name)
-                if isinstance(value, type) and value.__name__.startswith("_"):
-                    print(module, name)
+            for part in name.split("."):
+                found = getattr(found, part)
+            if found is perdure._refuse or isinstance(found, type) and found.__name__[0] == "_":
+                print(module, name)
         print("all there")
     """
     assert printed(code) == "all there"

@@ -28,7 +28,10 @@ def test_the_compiled_packages_run_on_the_oldest_micropython(micropython32, tmp_
     for name in PACKAGES:
         for _, source in json.loads((tmp_path / name).read_text())["urls"]:
             is_compiled = (tmp_path / source).read_bytes().startswith(b"M")
-            assert is_compiled or source == "perdure/messages.txt"
+            assert is_compiled or source in (
+                "perdure/messages.txt",
+                "perdure/source.map",
+            )
     code = "from perdure import testkit as t; print(t.Rig().events('a'), t.__file__)"
     done = subprocess.run(
         [micropython32.path, "-c", code], cwd=tmp_path, capture_output=True, text=True

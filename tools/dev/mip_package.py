@@ -1,18 +1,22 @@
 """Writes the package files that `mpremote mip install` reads, from the tree."""
 
 import argparse
+import ast
 import json
 import shutil
 import sys
 import tomllib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from dev.environment import ROOT
+from dev.manual_names import MANUAL_NAMES, manual_names_file
 from perdure_tools.deploy.bundle import compiled
 from perdure_tools.deploy.compiler import Compiler
-from perdure_tools.deploy.layers import all_sources
+from perdure_tools.deploy.layers import all_sources, layer_of_file
 from perdure_tools.deploy.packed import packed_library
+from perdure_tools.packing.usage import usage_of
 from perdure_tools.toolchain.interpreters import find_builds
 
 # Each file takes whole 4 KiB blocks, and all of them would not fit a Pico W.
@@ -28,7 +32,7 @@ _APART = {
 def _packages(paths: Iterable[str]) -> dict[str, list[str]]:
     packages: dict[str, list[str]] = {}
     for path in sorted(paths):
-        name = _APART.get(path.split("/")[1], "package.json")
+        name = _APART.get(layer_of_file(path, _APART), "package.json")
         packages.setdefault(name, []).append(path)
     return packages
 
@@ -50,10 +54,19 @@ def find_compiler() -> str | None:
     return next(filter(None, (shutil.which(p) for p in [*beside, "mpy-cross"])), None)
 
 
-def compile_packages(compiler: str, folder: Path, packed: bool = True) -> None:
-    """Fills `folder` with the same packages as bytecode, which suits every board."""
-    build = packed_library if packed else compiled
-    files = build(all_sources(), Compiler(compiler, compiler, (6, 0)))
+def compile_packages(
+    compiler: str, folder: Path, packed: bool = True, scripts: Iterable[bytes] = ()
+) -> None:
+    """Fills `folder` with the same packages as bytecode, which suits every board.
+
+    The packed library keeps the names that the manual shows, and those of `scripts`.
+    """
+    cross = Compiler(compiler, compiler, (6, 0))
+    if packed:
+        usage = replace(usage_of(map(ast.parse, scripts)), whole=True)
+        files = packed_library(all_sources(), cross, usage)
+    else:
+        files = compiled(all_sources(), cross)
     for path, data in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(data)
@@ -68,6 +81,7 @@ def main() -> None:
     if folder is None:
         for name, text in source_packages().items():
             (ROOT / name).write_text(text, newline="\n")
+        MANUAL_NAMES.write_text(manual_names_file(), newline="\n")
     elif compiler := find_compiler():
         compile_packages(compiler, folder)
         print(f"Install with: mpremote mip install {folder.as_posix()}/package.json")

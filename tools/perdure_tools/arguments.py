@@ -4,6 +4,8 @@ import argparse
 import math
 from pathlib import Path
 
+from perdure_tools.deploy.bundle import Packing
+
 
 def positive_number(text: str) -> float:
     try:
@@ -25,9 +27,21 @@ def add_app_folder(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_unpacked(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+def add_packing(parser: argparse.ArgumentParser) -> None:
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--whole",
+        dest="packing",
+        action="store_const",
+        const=Packing.WHOLE,
+        default=Packing.FOR_THE_APP,
+        help="leave nothing out of the library's packages that the app uses",
+    )
+    choice.add_argument(
         "--unpacked",
-        action="store_true",
-        help="keep the library's line numbers and private names, at a cost in heap",
+        dest="packing",
+        action="store_const",
+        const=Packing.NONE,
+        default=Packing.FOR_THE_APP,
+        help="the same, with each module compiled as it is, at a further cost in heap",
     )

@@ -2,24 +2,27 @@
 
 import ast
 import subprocess
+from dataclasses import replace
 
 import pytest
 
-from perdure_tools.deploy import layers as layers_module
 from perdure_tools.deploy.app import MAX_FILE_BYTES, MAX_FILES, read_app
-from perdure_tools.deploy.bundle import bundle
+from perdure_tools.deploy.bundle import Packing, bundle
 from perdure_tools.deploy.compiler import compiler_for
-from perdure_tools.deploy.layers import library_sources
+from perdure_tools.deploy.layers import layers_used
 from perdure_tools.deploy.log import Log
 from perdure_tools.errors import CommandError
+from perdure_tools.packing.usage import usage_of
 from support.deploy_samples import write_app
+from support.packing_samples import printed_with
 
 PICO = 6 | 3 << 8 | 4 << 10
 
 
-def layers(source, clustered=False, on_nats=False):
-    names = library_sources([ast.parse(source)], clustered, on_nats)
-    return {name.split("/")[1] for name in names if name.count("/") > 1}
+def layers(source, *settings):
+    absent = frozenset({"cluster", "mqtt", "nats"}.difference(settings))
+    usage = replace(usage_of([ast.parse(source)]), absent_settings=absent)
+    return layers_used(usage) - {""}
 
 
 @pytest.mark.parametrize(
@@ -30,7 +33,7 @@ def layers(source, clustered=False, on_nats=False):
         ("import perdure as p\ndef f(): p.ActorSystem()", "actor"),
         ("import perdure.persistence", "actor persistence"),
         ("from perdure import persistence", "actor persistence"),
-        ("__import__('perdure.flash')", "actor persistence flash"),
+        ("__import__('perdure.flash')", "actor persistence flash device"),
         ("import perdure\nperdure.boot()", "actor persistence flash device"),
         ("import perdure\ngetattr(perdure, x)", "actor persistence flash device"),
         ("from perdure import *", "actor persistence flash device"),
@@ -41,23 +44,12 @@ def test_only_the_layers_that_an_app_can_load_are_chosen(source, expected):
     assert layers(source) == set(expected.split())
 
 
-def test_boot_brings_the_cluster_layers_only_if_the_settings_ask(tmp_path, monkeypatch):
-    library = {
-        "device/__init__.py": "def boot():\n import perdure.remote",
-        "cluster/__init__.py": "",
-        "remote/__init__.py": "",
-    }
-    layers_module._layer_by_name()  # Cached from the real library, for later tests.
-    monkeypatch.setattr(layers_module, "_LIBRARY", write_app(tmp_path / "p", library))
-    assert layers("import perdure.device") == {"device"}
-    assert layers("import perdure.device", True) == {"device", "cluster", "remote"}
-
-
-def test_the_nats_layer_and_the_clusters_come_each_for_its_own_setting():
+def test_boot_brings_each_network_layer_only_for_its_own_setting():
     app = "import perdure\nperdure.boot()"
-    assert layers(app, False, True) - layers(app) == {"nats"}
-    assert layers(app, True, False) - layers(app) == {"cluster", "remote"}
-    assert layers(app, True, True) - layers(app) == {"cluster", "nats", "remote"}
+    plain = layers(app)
+    assert layers(app, "mqtt") - plain == {"mqtt"}
+    assert layers(app, "cluster") - plain == {"cluster", "remote"}
+    assert layers(app, "nats") - plain == {"nats"}
 
 
 def test_what_belongs_on_a_laptop_stays_there(tmp_path):
@@ -83,18 +75,41 @@ def test_modules_are_compiled_for_the_board_and_its_scripts_are_not(tmp_path):
     assert made["fast.mpy"][:3] == bytes([ord("M"), 6, PICO >> 8])
 
 
-def test_taking_on_a_layer_changes_none_of_the_library_that_is_there(tmp_path):
-    """Else a Pico would need room for two copies while it is deployed to."""
-
+def test_a_change_that_uses_nothing_new_changes_no_file_of_the_library(tmp_path):
     def library(main):
         app = read_app(write_app(tmp_path, {"main.py": main}))
         made = bundle(app, compiler_for(PICO))
         return {name: made[name] for name in made if name.startswith("lib/")}
 
-    before = library("import perdure; perdure.boot()")
-    after = library("import perdure.cluster; perdure.boot()")
-    assert before.items() < after.items()
-    assert not any("/cluster/" in name for name in before)
+    before = library("from perdure import Future\nFuture().poll()")
+    assert (
+        library("from perdure import Future\nx = Future()\nx.litres = x.poll()")
+        == before
+    )
+    assert library("from perdure import Future, failed") != before
+
+
+def test_a_module_that_came_compiled_gets_what_it_names(micropython32, tmp_path):
+    source = b"from perdure import failed\nprint(failed(OSError(5)).exception())"
+    files = {
+        "main.py": "import given",
+        "given.mpy": compiler_for(6).compile("g", source),
+    }
+    made = bundle(read_app(write_app(tmp_path / "app", files)), compiler_for(6), "")
+    assert "EIO" in printed_with(micropython32, tmp_path / "board", made, "import main")
+
+
+def test_whole_leaves_out_only_the_layers_that_the_app_does_not_use(
+    micropython32, tmp_path
+):
+    app = read_app(
+        write_app(tmp_path / "app", {"main.py": "from perdure import Actor"})
+    )
+    made = bundle(app, compiler_for(6), "", Packing.WHOLE)
+    typed = "import perdure; print(perdure.ActorSystem().find('/user/a')); import perdure.mqtt"
+    said = printed_with(micropython32, tmp_path / "board", made, typed)
+    assert said.startswith("None\n") and said.endswith("no module named 'perdure.mqtt'")
+    assert not any("cluster" in name for name in made)
 
 
 def test_a_board_that_no_compiler_suits_gets_source(tmp_path):

@@ -59,7 +59,7 @@ def test_a_new_app_counts_on_from_where_it_was_after_each_deploy(
     board.wait_for("^count 1")
     modules = [name for name in all_files_on(board) if name.endswith("py")]
     assert [name for name in modules if not name.endswith(".mpy")] == ["main.py"]
-    assert not any("testkit" in name for name in modules)
+    assert not any(b"SimulatedFlash" in data for data in all_files_on(board).values())
 
     source = (app / "counter.py").read_text()
     write_app(app, {"counter.py": source.replace('"recovered"', '"back at"')})

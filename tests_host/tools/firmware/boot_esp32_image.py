@@ -27,9 +27,10 @@ with FlashedBoard("esp32", int(sys.argv[2]), int(sys.argv[3])) as board:
             del sys.modules[name]
         with open("main.py") as main:
             exec(main.read(), {"__name__": "__main__"})
-    # The system, its region and its store, under whatever name packing gave them.
-    held = sys.modules["perdure.device"].__dict__.values()
-    triples = [each for each in held if type(each) is tuple and len(each) == 3]
-    print(*[each[1].name for each in triples if hasattr(each[0], "spawn")])
+    # The region that boot() opened, under whatever name packing gave it.
+    parts = [sys.modules[name] for name in sys.modules if name.startswith("perdure._")]
+    held = [each for part in parts for each in part.__dict__.values()]
+    regions = [r for r in held if hasattr(r, "ioctl") and not isinstance(r, type)]
+    print(*[region.name for region in regions])
     print(sys.modules["perdure"].__file__, "perdure-journal" in os.listdir("/"))
 print("\n".join(board.printed))

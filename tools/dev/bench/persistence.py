@@ -17,7 +17,7 @@ def main() -> int:
     print(f"{build}; simulated flash", flush=True)
     workloads = Path(__file__).with_name("persistence_workloads.py")
     with tempfile.TemporaryDirectory() as folder:
-        compile_packages(compiler, Path(folder))
+        compile_packages(compiler, Path(folder), scripts=[workloads.read_bytes()])
         return subprocess.run(
             [build.path, "-X", "heapsize=3M", workloads],
             env={**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{folder}"},

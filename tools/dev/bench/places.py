@@ -42,9 +42,13 @@ def _call(workloads: Path, function: str, arguments: tuple[object, ...]) -> str:
 
 
 @functools.cache
-def _compiled_library() -> tempfile.TemporaryDirectory[str]:
+def _compiled_library(workloads: Path) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory()
-    compile_packages(find_compiler() or "mpy-cross", Path(folder.name))
+    compile_packages(
+        find_compiler() or "mpy-cross",
+        Path(folder.name),
+        scripts=[workloads.read_bytes()],
+    )
     return folder
 
 
@@ -66,7 +70,7 @@ def printed_on_micropython(
     build = find_builds().get(32)
     if build is None:
         raise CommandError("this row needs 32-bit MicroPython: run `perdure setup`")
-    search = [".frozen", _compiled_library().name, str(workloads.parent)]
+    search = [".frozen", _compiled_library(workloads).name, str(workloads.parent)]
     code = _call(workloads, function, arguments)
     done = subprocess.run(
         [build.path, "-X", f"heapsize={heap_kib}K", "-c", code],

@@ -1,6 +1,5 @@
 """What remoting costs in heap and in time, on 32-bit MicroPython from packed files."""
 
-import ast
 import os
 import subprocess
 import sys
@@ -9,20 +8,9 @@ from pathlib import Path
 
 from dev.environment import ROOT
 from dev.mip_package import compile_packages, find_compiler
-from perdure_tools.deploy.layers import all_sources
-from perdure_tools.packing import pack
-from perdure_tools.packing.shortening import rename
 from perdure_tools.toolchain.interpreters import find_builds
 
 _WORKLOADS = Path(__file__).with_name("remoting_workloads.py")
-# The library's own names that the workloads use, and that packing respells.
-_INTERNALS = "listen", "sign", "is_genuine"
-
-
-def write_workloads(path: Path) -> None:
-    tree, renamed = ast.parse(_WORKLOADS.read_bytes()), pack(all_sources()).renamed
-    rename(tree, {name: renamed.get(name, name) for name in _INTERNALS})
-    path.write_text(ast.unparse(tree), "utf-8")
 
 
 def race(command: list[str], env: dict[str, str], cores: tuple[int, int]) -> None:
@@ -52,10 +40,8 @@ def main() -> int:
     subprocess.run([build.path, _WORKLOADS, "heap"], env=source, check=True)
     first, *others = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
-        compile_packages(compiler, Path(folder))
-        workloads = Path(folder, _WORKLOADS.name)
-        write_workloads(workloads)
-        command = [str(build.path), "-X", "heapsize=160K", str(workloads)]
+        compile_packages(compiler, Path(folder), scripts=[_WORKLOADS.read_bytes()])
+        command = [str(build.path), "-X", "heapsize=160K", str(_WORKLOADS)]
         env = {**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{folder}"}
         for second in [*others[:1], first]:
             print("On one core:" if second == first else "On a core each:", flush=True)

@@ -6,6 +6,9 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
+from littlefs import LittleFS, LittleFSError
+from littlefs.context import UserContext
+
 from perdure.testkit.nor_flash import PowerCut, SimulatedFlash
 from perdure_tools.board.onboard.wire import BLOCK_SIZE
 from perdure_tools.errors import CommandError
@@ -78,3 +81,17 @@ def tear(file: BinaryIO, address: int, data: bytes | None, how: str, seed: int) 
             flash.ioctl(6, block)
         else:
             flash.writeblocks(block, data, offset)
+
+
+def read_file(flash: Path, path: str, max_bytes: int) -> bytes:
+    """From a copy of the board's filesystem as it is now. Empty if it cannot be read."""
+    try:
+        context = UserContext(buffer=bytearray(flash.read_bytes()))
+        filesystem = LittleFS(
+            context, mount=False, block_size=BLOCK_SIZE, block_count=0
+        )
+        filesystem.mount()
+        with filesystem.open(path, "rb") as file:
+            return bytes(file.read(max_bytes))
+    except (LittleFSError, OSError):
+        return b""

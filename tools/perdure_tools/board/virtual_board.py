@@ -1,6 +1,7 @@
 """A board on the laptop: its power supply, its serial port and the wires to its pins."""
 
 import contextlib
+import functools
 import math
 import os
 import random
@@ -20,6 +21,7 @@ from perdure_tools.board.onboard import wire
 from perdure_tools.board.processor import Processor, nonblocking_pipe
 from perdure_tools.board.serial_port import LoopbackSocket, PseudoTerminal, SerialPort
 from perdure_tools.board.transcript import Transcript
+from perdure_tools.deploy.maps import decoder_for
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import Interpreter, board_interpreter
 
@@ -70,6 +72,9 @@ class VirtualBoard:
         self._first_start = "friendly" if _start_in_repl else "main"
         self._random = random.Random(seed)
         self._transcript = Transcript()
+        self._decoder = decoder_for(
+            functools.partial(flash_file.read_file, self.flash_path)
+        )
         self._plugged_in = False
         # Guards why_off and what follows. Never held while waiting for the board.
         self._state = threading.Condition()
@@ -156,8 +161,9 @@ class VirtualBoard:
                 self._processor.order(wire.PULSE, pin, count)
 
     def read_line(self, timeout_s: float = 0) -> str | None:
-        """The next line printed outside mpremote's raw REPL, or None."""
-        return self._transcript.read_line(timeout_s)
+        """The next line printed outside mpremote's raw REPL, decoded; or None."""
+        line = self._transcript.read_line(timeout_s)
+        return line and self._decoder.decode(line)
 
     def wait_for(self, pattern: str, timeout_s: float = 30) -> re.Match[str]:
         """Reads lines until one has a match for a regular expression."""

@@ -1,6 +1,6 @@
 """Put an app on a board, restart it and follow what it prints.
 
-Only what has changed is sent, compiled, with the layers of the library that the app
+Only what has changed is sent, compiled, with the parts of the library that the app
 uses. The journal and the board's own data are never touched. If a deploy is
 interrupted, the board boots the old app or the new one. Ctrl-C stops following, and
 leaves the app running.
@@ -12,7 +12,7 @@ import math
 import time
 from pathlib import PurePath
 
-from perdure_tools.arguments import add_app_folder, add_unpacked, positive_number
+from perdure_tools.arguments import add_app_folder, add_packing, positive_number
 from perdure_tools.deploy.app import App, read_app
 from perdure_tools.deploy.install import install
 from perdure_tools.deploy.log import Log
@@ -28,7 +28,7 @@ _RECONNECT_SECONDS = 0.1
 def configure(parser: argparse.ArgumentParser) -> None:
     add_app_folder(parser)
     add_port_option(parser)
-    add_unpacked(parser)
+    add_packing(parser)
     parser.add_argument(
         "--overwrite",
         metavar="FILE",
@@ -79,7 +79,7 @@ def _deploy(
     log.hide(app.secrets())
     with connection.stopped() as link:
         remark(f"{link.facts.machine} on {link.port}, {link.facts.firmware}")
-        install(link, app, names, not args.unpacked)
+        log.decode_with(install(link, app, names, args.packing))
     log.forget_unfinished_line()
 
 

@@ -11,9 +11,10 @@ from importlib import metadata
 import perdure
 from perdure_tools.deploy.compiler import compiler_for, installed_compilers
 from perdure_tools.deploy.install import frozen_version
+from perdure_tools.deploy.maps import files_of
 from perdure_tools.deploy.preflight import require_room_for_journal, settings_on
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.crashes import crash_lines
+from perdure_tools.journal.crashes import crash_lines, decoded_log
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.journal.report import contents
@@ -46,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
         _show_board(link)
         link.facts.require_supported()
         journal = BoardJournal(link)
-        crashes = list(crash_lines(journal.crash_log(), tracebacks=False))
+        log = decoded_log(journal.crash_log(), files_of(link))
+        crashes = list(crash_lines(log, tracebacks=False))
         for number, line in enumerate(crashes or ["none"]):
             _row("" if number else "Crashes", line)
         image = journal.read()

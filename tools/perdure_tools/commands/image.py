@@ -14,7 +14,7 @@ from pathlib import Path
 import perdure
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure.flash.regions.region import DEFAULT_BLOCKS
-from perdure_tools.arguments import add_app_folder, add_unpacked
+from perdure_tools.arguments import add_app_folder, add_packing
 from perdure_tools.deploy.app import App, read_app
 from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import Compiler, compiler_for
@@ -37,7 +37,7 @@ _MPY_VERSION = 6
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_app_folder(parser)
-    add_unpacked(parser)
+    add_packing(parser)
     parser.add_argument(
         "--firmware",
         metavar="FILE",
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         )
     version = micropython_version(firmware)
     compiler, library_in = _compiler(firmware, version), _library_folder(firmware)
-    files = bundle(app, compiler, library_in, not args.unpacked)
+    files = bundle(app, compiler, library_in, args.packing)
     journal_kib = app.settings.journal_kib or DEFAULT_BLOCKS * 4
     on_jetstream = app.settings.nats and app.settings.nats.journal == "jetstream"
     # An ESP32 keeps its partition, which only another image could add.

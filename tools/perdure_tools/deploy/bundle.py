@@ -1,52 +1,90 @@
 """The files that a board needs for an app: its own and the library's, compiled."""
 
-import ast
-import posixpath
+import enum
+import re
+from collections.abc import Collection
+from dataclasses import replace
 
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.compiler import Compiler
-from perdure_tools.deploy.layers import all_sources, library_sources
+from perdure_tools.deploy.layers import all_sources, layers_used, only_layers
 from perdure_tools.deploy.packed import packed_library
+from perdure_tools.packing import bytecode
+from perdure_tools.packing.usage import Usage, usage_of
 
 # The firmware runs these two only from source.
 SCRIPTS = ("boot.py", "main.py")
+
+
+class Packing(enum.Enum):
+    # Only what the app can reach.
+    FOR_THE_APP = enum.auto()
+    # All of each layer that it uses.
+    WHOLE = enum.auto()
+    # The same, as it is in the source.
+    NONE = enum.auto()
 
 
 def bundle(
     app: App,
     compiler: Compiler | None,
     library_in: str | None = "lib/",
-    packed: bool = True,
+    packing: Packing = Packing.FOR_THE_APP,
+    kept_settings: Collection[str] = (),
 ) -> dict[str, bytes]:
-    """Keyed by paths such as "main.py" and "lib/perdure/future.mpy".
+    """Keyed by paths such as "main.py" and "lib/perdure/__init__.mpy".
 
     With no `compiler`, modules stay source. `library_in` is None for firmware that has
-    the library frozen in.
+    the library frozen in. `kept_settings` are those in files that only the board has.
     """
     files = compiled(app.files, compiler)
-    if library_in is not None:
-        clustered = getattr(app.settings, "cluster", None) is not None
-        modules = list(app.modules())
-        if app.settings.mqtt:  # boot() loads it, though the app may never name it.
-            modules.append(ast.parse("import perdure.mqtt"))
-        sources = library_sources(modules, clustered, bool(app.settings.nats))
-        if packed and compiler is not None and sources:
-            # Packed whole, so that taking on another layer changes no file of these.
-            whole = packed_library(all_sources(), compiler)
-            folders = {posixpath.dirname(name) for name in sources}
-            library = {n: whole[n] for n in whole if posixpath.dirname(n) in folders}
-        else:
-            library = compiled(sources, compiler)
-        files |= {library_in + name: data for name, data in library.items()}
-    return files
+    usage = usage_by(app, kept_settings)
+    if library_in is None or not usage.paths:
+        return files
+    if (
+        compiler is None
+        or compiler.version[0] != bytecode.VERSION
+        or packing is Packing.NONE
+    ):
+        used = layers_used(usage)
+        library = compiled(only_layers(all_sources(), used), compiler)
+    elif packing is Packing.WHOLE:
+        everything = replace(usage, whole=True, absent_settings=frozenset())
+        whole = packed_library(all_sources(), compiler, everything)
+        library = only_layers(whole, layers_used(usage))
+    else:
+        library = packed_library(all_sources(), compiler, usage)
+    return files | {library_in + name: data for name, data in library.items()}
+
+
+def usage_by(app: App, kept_settings: Collection[str] = ()) -> Usage:
+    usage = usage_of(app.modules())
+    absent = {name for name in dir(app.settings) if not getattr(app.settings, name)}
+    # A module that came compiled has its names in plain text, but not how they are used.
+    binary = b" ".join(
+        data for name, data in app.files.items() if name.endswith(".mpy")
+    )
+    words = {
+        word.decode() for word in re.findall(rb"(?:[A-Za-z_][\w.]*)(?=\0)", binary)
+    }
+    names = {
+        word[start:] for word in words for start in (0, 1)
+    }  # A length comes first.
+    paths = {name + ".*" for name in names if name.partition(".")[0] == "perdure"}
+    return replace(
+        usage,
+        paths=usage.paths | paths,
+        names=usage.names | names,
+        absent_settings=frozenset(absent.difference(kept_settings)),
+    )
 
 
 def compiled(sources: dict[str, bytes], compiler: Compiler | None) -> dict[str, bytes]:
     files = dict(sources)
     for name, source in sources.items():
         if compiler is not None and name.endswith(".py"):
-            bytecode = compiler.compile(name, source)  # Also to check the scripts.
+            mpy = compiler.compile(name, source)  # Also to check the scripts.
             if name not in SCRIPTS:
                 del files[name]
-                files[name.removesuffix(".py") + ".mpy"] = bytecode
+                files[name.removesuffix(".py") + ".mpy"] = mpy
     return files

@@ -2,6 +2,7 @@
 
 import contextlib
 import posixpath
+import re
 from collections.abc import Callable, Collection
 
 from mpremote.transport import TransportExecError
@@ -9,19 +10,25 @@ from mpremote.transport import TransportExecError
 import perdure
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure_tools.deploy.app import App
-from perdure_tools.deploy.bundle import bundle
+from perdure_tools.deploy.bundle import Packing, bundle, usage_by
 from perdure_tools.deploy.compiler import compiler_for
-from perdure_tools.deploy.layers import library_sources
+from perdure_tools.deploy.layers import all_sources
+from perdure_tools.deploy.maps import MAP_PATHS, files_of
 from perdure_tools.deploy.plan import Plan, make_plan
 from perdure_tools.deploy.preflight import require_room_for_journal, settings_on
 from perdure_tools.deploy.switch import settle, switch
 from perdure_tools.errors import CommandError
+from perdure_tools.journal.crashes import DECODED_FILE, decoded_texts
+from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.link.board_link import BoardLink
 from perdure_tools.link.profiles import board_named, known_boards
 from perdure_tools.link.progress import progress_bar
+from perdure_tools.packing.library import Library
+from perdure_tools.packing.offers import uses_device
 from perdure_tools.terminal import remark
 
 _NAMES_SHOWN = 3
+_MAX_SETTINGS_BYTES = 1 << 20
 
 _FROZEN_VERSION = """
 def frozen_version():
@@ -45,17 +52,24 @@ def frozen_version(link: BoardLink) -> str | None:
 
 
 def install(
-    link: BoardLink, app: App, overwrite: Collection[str] = (), packed: bool = True
-) -> None:
+    link: BoardLink,
+    app: App,
+    overwrite: Collection[str] = (),
+    packing: Packing = Packing.FOR_THE_APP,
+) -> dict[str, bytes]:
+    """Returns the files that make up the app, as `bundle` gives them."""
     facts = link.facts
     facts.require_supported()
     _require_chip(app, facts.machine)
     compiler = compiler_for(facts.mpy)
     if compiler is None and facts.mpy:
         remark(f"no mpy-cross here writes .mpy {facts.mpy & 0xFF}, so source is sent")
-    files = bundle(app, compiler, _library_folder(link), packed)
+    files = bundle(
+        app, compiler, _library_folder(link), packing, _kept_settings(link, app)
+    )
     settle(link)
     plan = make_plan(link, files, overwrite)
+    _keep_crashes_readable(link, plan)
     approve = _check_boot(link, app, plan)
     if SECRETS_FILE_NAME in plan.seen and SECRETS_FILE_NAME not in files:
         remark(f"the board keeps its {SECRETS_FILE_NAME}, which this folder lacks")
@@ -85,6 +99,23 @@ def install(
             f"the board keeps its own {name}; "
             + (how if name in files else "the app no longer has it")
         )
+    return files
+
+
+def _kept_settings(link: BoardLink, app: App) -> set[str]:
+    """The keys in the board's files of settings that this folder lacks, as a clone may."""
+    names = {FILE_NAME, SECRETS_FILE_NAME}.difference(app.files)
+    text = b"".join(files_of(link)(name, _MAX_SETTINGS_BYTES) for name in names)
+    return {key.decode() for key in re.findall(rb'"(\w+)"\s*:', text)}
+
+
+def _keep_crashes_readable(link: BoardLink, plan: Plan) -> None:
+    """Before the board's map goes, what it says of the stored crashes is written down."""
+    if any(
+        path in plan.seen and path in (*plan.send, *plan.remove) for path in MAP_PATHS
+    ):
+        if decoded := decoded_texts(BoardJournal(link).crash_log(), files_of(link)):
+            plan.send[DECODED_FILE] = decoded
 
 
 def _require_authority(app: App, scheme: str, section: str, name: str | None) -> None:
@@ -98,7 +129,7 @@ def _require_authority(app: App, scheme: str, section: str, name: str | None) ->
 
 def _check_boot(link: BoardLink, app: App, plan: Plan) -> Callable[[int], None]:
     """Checks the settings now. The result checks the room, once that is known."""
-    if "perdure/device/__init__.py" not in library_sources(app.modules()):
+    if not uses_device(Library(all_sources()), usage_by(app)):
         return lambda _: None
     settings = settings_on(link, app.files, plan.remove)
     if settings.nats and settings.nats.servers[0].startswith("tls"):

@@ -1,5 +1,8 @@
-"""Shows what a board prints, without its secrets and without its escape sequences."""
+"""Shows what a board prints: decoded, and without its secrets or escape sequences."""
 
+from collections.abc import Mapping
+
+from perdure_tools.deploy.maps import decoder_for
 from perdure_tools.terminal import printable
 
 # Longer than any secret, as a settings file has at most 8 KiB.
@@ -10,6 +13,11 @@ class Log:
     def __init__(self) -> None:
         self._secrets: list[str] = []
         self._unfinished = b""
+        self._decoder = decoder_for()
+
+    def decode_with(self, files: Mapping[str, bytes]) -> None:
+        """Takes the map from among the files that the board now has."""
+        self._decoder = decoder_for(lambda path, _: files.get(path, b""))
 
     def hide(self, secrets: list[str]) -> None:
         """Adds to the secrets: the old app may still be running."""
@@ -25,6 +33,7 @@ class Log:
             self.show(line.decode(errors="replace").rstrip("\r"))
 
     def show(self, line: str) -> None:
+        line = self._decoder.decode(line)
         for secret in self._secrets:
             for spelling in (secret, repr(secret)[1:-1], ascii(secret)[1:-1]):
                 line = line.replace(spelling, "***")

@@ -18,13 +18,13 @@ from perdure_tools.deploy.inventory import (
 )
 from perdure_tools.errors import CommandError
 from perdure_tools.link.board_link import BoardLink, digest_of
-from perdure_tools.packing import messages
+from perdure_tools.packing import source_map, texts
 
 _KEPT = "perdure-kept"
 _MAX_KEPT_BYTES = 1 << 20
 _MAX_INVENTORY_BYTES = 1 << 18
 _MAX_DEPTH = 8
-_LIBRARY_FILES = ".py", ".mpy", messages.FILE
+_LIBRARY_FILES = ".py", ".mpy", source_map.FILE, texts.FILE
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Finds the journal in a dump of a whole flash chip, or of its filesystem."""
 
+import functools
 from dataclasses import replace
 
 from littlefs import LittleFS
@@ -12,7 +13,7 @@ from perdure.flash.layout import HEADER_SIZE
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 from perdure_tools.firmware.partitions import TABLE_OFFSET, TABLE_SIZE, decode_table
-from perdure_tools.journal.crashes import MAX_LOG_BYTES
+from perdure_tools.journal.crashes import MAX_LOG_BYTES, decoded_log
 from perdure_tools.journal.fat_volume import volume_in_dump
 from perdure_tools.journal.image import Image, from_reserved_files
 from perdure_tools.journal.survey import read_label
@@ -44,10 +45,11 @@ def from_dump(name: str, dump: bytes) -> Image | None:
         partition = Image(where, dump[listed.offset : listed.end])
     image = choose(origin, folder, partition)
     if image and mounted:
-        log = _read(mounted[1], f"/{crashes.FILE_NAME}", MAX_LOG_BYTES)
+        read = functools.partial(_read, mounted[1])
+        log = decoded_log(read(crashes.FILE_NAME, MAX_LOG_BYTES), read)
         return replace(image, crash_log=log)
     if image and volume:
-        return replace(image, crash_log=volume.crash_log())
+        return replace(image, crash_log=decoded_log(volume.crash_log()))
     return image
 
 

@@ -18,7 +18,7 @@ from perdure.errors import JournalError
 from perdure.flash.regions.file import FileLock, flush_to_disk, sync_name, write_whole
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.crashes import MAX_LOG_BYTES
+from perdure_tools.journal.crashes import MAX_LOG_BYTES, decoded_log
 from perdure_tools.journal.dump import carve, from_dump
 from perdure_tools.journal.image import (
     MAX_IMAGE_SIZE,
@@ -110,7 +110,9 @@ def _read_folder(folder: Path) -> Image:
 
     for path in (folder / STATE_FOLDER / JOURNAL_FILE, folder / JOURNAL_FILE):
         if path.is_file():
-            return replace(_read_file(path), crash_log=_crash_log(path.parent))
+            return replace(
+                _read_file(path), crash_log=decoded_log(_crash_log(path.parent))
+            )
     for copied in (folder, folder / FOLDER_NAME):
         names = reserved_names(os.listdir(copied)) if copied.is_dir() else []
         if names:

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from perdure_tools.deploy.maps import files_of
 from perdure_tools.errors import CommandError
+from perdure_tools.journal.crashes import decoded_log
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.journal.on_laptop import AppJournal, lock_app, read_path
@@ -49,7 +51,9 @@ def read_source(source: str, restart: bool) -> Image:
         return read_path(Path(source))
     with connect(source, restart) as link:
         journal = BoardJournal(link)
-        image, crash_log = journal.read(), journal.crash_log()
+        image, crash_log = journal.read(), decoded_log(
+            journal.crash_log(), files_of(link)
+        )
     if image is None:
         raise CommandError(f"{journal.name} has no journal. perdure.boot() makes one.")
     return replace(image, crash_log=crash_log)

@@ -1,48 +1,85 @@
-"""Rewrites the library so that it holds less of a board's heap; see docs/packing.md."""
+"""Rewrites the library so that it holds less of a board's heap; see docs/packing.md.
 
-import ast
-from collections.abc import Mapping
-from dataclasses import dataclass
+`pack` has the steps in order, and each step has a file.
+"""
 
-from perdure_tools.packing import messages
-from perdure_tools.packing.exports import move_exports
-from perdure_tools.packing.folding import Folder
-from perdure_tools.packing.internals import hide_internals
-from perdure_tools.packing.library import Library
-from perdure_tools.packing.linking import link, stub
-from perdure_tools.packing.shortening import rename, short_names, shorten_parameters
-from perdure_tools.packing.writing import write
+import hashlib
+from collections.abc import Callable, Mapping
+
+from perdure_tools.packing import source_map, texts
+from perdure_tools.packing.attributes import Attributes
+from perdure_tools.packing.bytecode import relabelled
+from perdure_tools.packing.facades import Facades
+from perdure_tools.packing.frames import Frames, find_functions
+from perdure_tools.packing.library import Library, module_name
+from perdure_tools.packing.offers import find_offers
+from perdure_tools.packing.shaking import shake
+from perdure_tools.packing.splitting import Part, Parts
+from perdure_tools.packing.start_up import set_start_up_apart
+from perdure_tools.packing.trimming import drop_class_labels, share_empty_methods
+from perdure_tools.packing.usage import Usage
+from perdure_tools.packing.writing import Writer
+
+# Stands for the packing's name until all that the name depends on has been written.
+_UNNAMED = "perdure@????????"
+_LOADER = "perdure_tools/packing/onboard.py"
 
 
-@dataclass(frozen=True)
-class Packed:
-    # Source for mpy-cross, and the messages, keyed like "perdure/actor/cell.py".
-    files: dict[str, bytes]
-    # What each attribute that is no app's business is now called.
-    renamed: dict[str, str]
-    library: Library
+def pack(
+    sources: Mapping[str, bytes], usage: Usage, compile: Callable[[str, bytes], bytes]
+) -> dict[str, bytes]:
+    """Takes files such as "perdure/codec.py". Those that it gives work only together.
 
+    `compile` is given the name for tracebacks, and source.
+    """
+    library = Library(sources, usage.assigned)
+    offers = find_offers(library, usage)
+    program = shake(library, usage, offers)
 
-def pack(sources: Mapping[str, bytes]) -> Packed:
-    """Only files that were packed together work together."""
-    trees = {path: ast.parse(sources[path]) for path in sorted(sources)}
-    hidden = hide_internals(trees)
-    texts = messages.move_messages(trees)
-    library = Library({path: Folder().visit(tree) for path, tree in trees.items()})
-    for module in library.modules.values():
-        move_exports(library, module, texts)
-    linked = {
-        home.path: ast.Module([s for each in members for s in link(library, each)], [])
-        for home, members in library.files.items()
-    }
-    shorten_parameters(linked.values())
-    short = short_names(linked.values(), library.exported)
-    files = {}
-    for module in library.modules.values():
-        if module.home is module:
-            rename(linked[module.path], short)
-            files[module.path] = write(linked[module.path]).encode()
-        else:
-            files[module.path] = stub(module, short).encode()
-    renamed = short | {name: short.get(now, now) for name, now in hidden.items()}
-    return Packed(files | {messages.FILE: texts.file}, renamed, library)
+    attributes = Attributes(program, usage, offers.expected)
+    attributes.shorten_parameters()
+    spellings = attributes.spellings()
+    functions = find_functions(
+        program.units, spellings, attributes.documented_functions()
+    )
+
+    outside = offers.expected | attributes.called_from_outside()
+    set_start_up_apart(library, program, attributes.heirs, outside)
+    share_empty_methods(program, attributes.heirs)
+    if usage.names.isdisjoint(["__module__", "__qualname__"]):
+        drop_class_labels(program, offers.expected if usage.whole else ())
+    messages = texts.Texts(_UNNAMED)
+    for unit in program.units:
+        messages.move_from(unit.statement)
+
+    parts = Parts(library, program, offers, usage.whole)
+    writers: dict[Part, Writer] = {}
+    for part in parts.all:
+        writers[part] = Writer(part, parts, spellings, library.variables)
+        writers[part].name_globals(writers)
+    written = {part: writers[part].write(writers, _UNNAMED) for part in parts.all}
+    facades = Facades(library, offers, parts, writers, messages).sources(_UNNAMED)
+
+    contents = repr((list(written.values()), facades, functions, messages.offsets))
+    name = "perdure@" + hashlib.sha256(contents.encode()).hexdigest()[:8]
+
+    def compiled(shown: str, source: str) -> bytes:
+        return compile(shown, source.replace(_UNNAMED, name).encode())
+
+    files, top_levels = {}, {}
+    paths = {module_name(path): path for path in facades}
+    for part, (source, places) in written.items():
+        path = paths.get(f"perdure.{part.name}", f"perdure/{part.name}.py")
+        frames = Frames(part.name, places, functions)
+        mpy = compiled(name, source + facades.pop(path, ""))
+        files[path.removesuffix(".py") + ".mpy"] = relabelled(mpy, frames.relabel)
+        top_levels[part.name] = frames.top_level
+    for path, source in facades.items():
+        shown = _LOADER if path == "perdure/__init__.py" else module_name(path)
+        files[path.removesuffix(".py") + ".mpy"] = compiled(shown, source)
+    wording = {at: text for text, at in messages.offsets.items() if "\t" not in text}
+    files[source_map.FILE] = source_map.SourceMap(
+        name, functions, top_levels, wording
+    ).to_bytes()
+    files[texts.FILE] = messages.file(name)
+    return files

@@ -1,235 +1,275 @@
-"""The library's modules, what their global names stand for, and which are joined."""
+"""The library's modules, and what each of their global names stands for."""
 
 import ast
-import builtins
+import copy
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from perdure_tools.packing.folding import literal
-from perdure_tools.packing.scopes import bound_in, own_nodes
+from perdure_tools.packing.folding import Folder, literal, truth
+from perdure_tools.packing.scopes import all_nodes, bound_in
+from perdure_tools.packing.symbols import in_library, symbol
 
-# Modules that are loaded together anyway. Each key's file takes in the siblings listed,
-# and those that any of them imports, unless an earlier key has. The rest stay apart.
-_JOINED = {
-    "perdure": "_messages actor.system actor.ask",
-    "perdure.persistence": "persistent_actor stores",
-    "perdure.persistence.retention": "",
-    "perdure.flash": "store",
-    "perdure.flash.regions": "region",
-    "perdure.device": "startup",
-    "perdure.remote": "extension",
-    "perdure.cluster": "config extension",
-    "perdure.mqtt": "",
-    "perdure.nats": "client jetstream",
-    "perdure.nats.journal": "snapshots",
-    "perdure.nats.provider": "transport",
-    "perdure.nats.membership": "lock",
-}
-# A package that has no names of its own, and whose modules count as its parent's.
-HOLLOW = "perdure.actor"
+# A module, and one of its names or "" for the module itself.
+Origin = tuple[str, str]
 
 
 @dataclass(eq=False)
 class Module:
     name: str
     path: str
-    tree: ast.Module
-    # The module whose file will hold this one's code.
-    home: "Module" = field(init=False)
-    # What it imports from the library at its top level: a module's name, and a name.
-    imports: dict[str, tuple[str, str]] = field(default_factory=dict)
-    # Its other global names, and what each is called in `home`.
-    names: dict[str, str] = field(default_factory=dict)
-    classes: set[str] = field(init=False)
+    # Its top level, without what the fields below say.
+    statements: list[ast.stmt] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)
+    classes: set[str] = field(default_factory=set)
     constants: dict[str, ast.expr] = field(default_factory=dict)
-    # For a package: the module of each name that it offers.
+    aliases: dict[str, Origin] = field(default_factory=dict)
+    # What it imports from the library as it loads.
+    imports: list[Origin] = field(default_factory=list)
+    # From a package's `_EXPORTS`: the module of each name that loads on first use.
     exports: dict[str, str] = field(default_factory=dict)
+    # Its globals that the app assigns to.
+    patched: set[str] = field(default_factory=set)
 
-    def __post_init__(self) -> None:
-        self.home = self
-        self.classes = {n.name for n in self.tree.body if isinstance(n, ast.ClassDef)}
-        for node in own_nodes(self.tree.body):
-            match node:
-                case ast.ImportFrom(str(source), aliases) if in_library(source):
-                    self.imports |= {
-                        a.asname or a.name: (source, a.name) for a in aliases
-                    }
-                    self.exports |= {
-                        a.name: source for a in aliases if a.asname == a.name
-                    }
-                case ast.Assign([ast.Name("_EXPORTS")], table):
-                    for export in ast.literal_eval(table):
-                        module, *names = export.lstrip("*").split()
-                        self.exports |= dict.fromkeys(names, f"{self.name}.{module}")
-        self.names = {n: n for n in bound_in(self.tree.body) if n not in self.imports}
-
-    @property
-    def is_package(self) -> bool:
-        return self.path.endswith("/__init__.py")
-
-    @property
-    def package(self) -> str:
-        return self.name if self.is_package else self.name.rpartition(".")[0]
-
-
-def in_library(module: str) -> bool:
-    return module.partition(".")[0] == "perdure"
+    def public_names(self) -> list[str]:
+        ours = (name for name, (at, _) in self.aliases.items() if in_library(at))
+        offered = [*self.names, *self.exports, *self.constants]
+        offered += (
+            ours if self.path.endswith("/__init__.py") and not self.exports else ()
+        )
+        return sorted({name for name in offered if not name.startswith("_")})
 
 
 def module_name(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-class Library:
-    def __init__(self, trees: Mapping[str, ast.Module]) -> None:
-        modules = [
-            Module(name, path, ast.Module([], []) if name == HOLLOW else tree)
-            for path, tree in trees.items()
-            for name in [module_name(path)]
-        ]
-        self.modules = {module.name: module for module in modules}
-        # Each file's modules, in the order in which they must run.
-        self.files: dict[Module, list[Module]] = {}
-        self.exported = {name for module in modules for name in module.exports}
-        for name, siblings in _JOINED.items():
-            if name in self.modules:
-                self._join(self.modules[name], siblings.split())
-        self.files |= {m: [m] for m in modules if m.home is m and m not in self.files}
-        self._find_constants()
-        for home, members in self.files.items():
-            self._share_names(home, members)
+def packages_above(module: str) -> list[str]:
+    """Outermost first."""
+    return [module[: dot.start()] for dot in re.finditer(r"\.", module)]
 
-    def find(self, source: str, name: str) -> tuple[Module, str] | Module | None:
-        """What `from source import name` gives: a module's global, or a module."""
-        module = self.modules.get(source)
-        if module is None:
+
+def origins(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Origin, Origin]]:
+    """For each name that `node` binds: the name, what it is, and what is loaded."""
+    for alias in node.names:
+        if isinstance(node, ast.ImportFrom):
+            origin = node.module or "", alias.name
+            yield alias.asname or alias.name, origin, origin
+        else:
+            top = alias.name.partition(".")[0]
+            meant = alias.name if alias.asname else top
+            yield alias.asname or top, (meant, ""), (alias.name, "")
+
+
+class Library:
+    """Reads each module when it is first asked for."""
+
+    def __init__(
+        self, sources: Mapping[str, bytes], assigned: Collection[str] = ()
+    ) -> None:
+        """`assigned` has the paths, such as "perdure.codec.MAX_SIZE", that the app sets."""
+        self.sources, self.assigned = sources, assigned
+        self.paths = {module_name(path): path for path in sorted(sources)}
+        # The symbols that are assigned again after their module has loaded.
+        self.variables: set[str] = set()
+        # The modules that the code which has been resolved gives to `unload`.
+        self.unloaded: set[str] = set()
+        self._modules: dict[str, Module] = {}
+        self._closures: dict[str, list[str]] = {}
+
+    def __getitem__(self, name: str) -> Module:
+        if name not in self._modules:
+            self._modules[name] = Module(name, self.paths[name])
+            _Reader(self, self._modules[name]).read()
+        return self._modules[name]
+
+    def layer_of(self, module: str) -> str:
+        """The public package below `perdure` that holds it, or "" if there is none."""
+        name = (module + ".").split(".")[1]
+        is_layer = f"perdure/{name}/__init__.py" in self.sources and name[0] != "_"
+        return name if is_layer else ""
+
+    def find(self, source: str, name: str) -> Origin | None:
+        """Where the thing is defined that `from source import name` gives."""
+        if not in_library(source):
+            return source, name
+        if source not in self.paths:
             return None
-        if name in module.imports:
-            return self.find(*module.imports[name])
-        if name in module.names:
-            return module, name
+        module = self[source]
+        if not name or name in module.names or name in module.constants:
+            return source, name
+        if module.aliases.get(name, (source, name)) != (source, name):
+            return self.find(*module.aliases[name])
         if name in module.exports:
             return self.find(module.exports[name], name)
-        return self.modules.get(f"{source}.{name}")
+        return self.find(f"{source}.{name}", "")
 
-    def _needed_by(self, module: Module) -> Iterator[Module]:
-        for source, name in module.imports.values():
-            found = self.find(source, name)
-            if found is not None:
-                yield found if isinstance(found, Module) else found[0]
+    def constant(self, origin: Origin) -> ast.expr | None:
+        source, name = origin
+        return (
+            copy.copy(self[source].constants.get(name)) if in_library(source) else None
+        )
 
-    def _join(self, home: Module, siblings: list[str]) -> None:
-        members: list[Module] = []
-        seen = {module for others in self.files.values() for module in others}
+    def loaded_by(self, source: str, name: str) -> list[str]:
+        """The modules that `from source import name` asks for, in order."""
+        loaded = [
+            each for each in (*packages_above(source), source) if each in self.paths
+        ]
+        if source in loaded and name in self[source].exports:
+            return loaded + self.loaded_by(self[source].exports[name], name)
+        if (
+            source in loaded
+            and name
+            and self.find(source, name) == (f"{source}.{name}", "")
+        ):
+            return [*loaded, f"{source}.{name}"]
+        return loaded
 
-        def add(module: Module) -> None:
-            belongs = module.package.replace(HOLLOW, "perdure") == home.package
-            if module not in seen and (
-                module is home or (belongs and not module.is_package)
+    def closure(self, name: str) -> list[str]:
+        """All that a module imports as it loads, however indirectly, and then itself."""
+        if name not in self._closures:
+            self._closures[name] = []  # A cycle ends here.
+            found: list[str] = []
+            for origin in self[name].imports:
+                for needed in self.loaded_by(*origin):
+                    if needed == origin[0] or needed not in packages_above(name):
+                        found += self.closure(needed)
+            self._closures[name] = list(dict.fromkeys([*found, name]))
+        return self._closures[name]
+
+
+class _Reader(Folder):
+    """Fills in a module from its top level."""
+
+    def __init__(self, library: Library, module: Module) -> None:
+        self._library, self._module = library, module
+        self._source = library.sources[module.path]
+
+    def read(self) -> None:
+        module = self._module
+        statements = list(self._running(ast.parse(self._source).body))
+        bindings = Counter(bound_in(statements))
+        for names in re.findall(rb"^ +global (.*)", self._source, re.M):
+            bindings.update(re.findall(r"\w+", names.decode()) * 2)
+        module.patched = {
+            n for n in bindings if f"{module.name}.{n}" in self._library.assigned
+        }
+        bindings.update(module.patched)
+        for name in (name for name, count in bindings.items() if count > 1):
+            if (
+                name in module.aliases
+                and name not in module.patched
+                and all(
+                    isinstance(each, ast.Import)
+                    for each in statements
+                    if name in bound_in([each])
+                )
+                and module.aliases[name] == (name, "")
             ):
-                seen.add(module)
-                for needed in self._needed_by(module):
-                    add(needed)
-                module.home = home
-                members.append(module)
+                continue  # `import a.b` beside `import a.c`
+            module.constants.pop(name, None)
+            module.aliases.pop(name, None)
+            self._library.variables.add(symbol(module.name, name))
+        known = {*module.constants, *module.aliases}
+        module.names = set(bindings) - known
+        classes = (each.name for each in statements if isinstance(each, ast.ClassDef))
+        module.classes = {name for name in classes if bindings[name] == 1}
+        module.statements = [
+            each
+            for each in statements
+            if not known.issuperset(bound_in([each]) or [""])
+        ]
 
-        add(home)
-        for name in siblings:
-            add(self.modules.get(f"{home.package}.{name}", home))
-        self.files[home] = members
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        origin = self._library.find(self._module.name, node.id)
+        return origin and self._library.constant(origin) or super().visit_Name(node)
 
-    def _find_constants(self) -> None:
-        changed: set[str] = set()
-        for module in self.modules.values():
-            for node in ast.walk(module.tree):
-                match node:
-                    case ast.Global(names):
-                        changed.update(names)
-                    case ast.Attribute(attr=name, ctx=ast.Store() | ast.Del()):
-                        changed.add(name)
-        done: set[Module] = set()
+    def _value(self, node: ast.expr) -> ast.expr | None:
+        """Leaves `node` as it is."""
+        if any(
+            isinstance(n, ast.Lambda | ast.Dict | ast.Tuple) for n in all_nodes(node)
+        ):
+            return None
+        return literal(self.visit(copy.deepcopy(node)))
 
-        def find_in(module: Module) -> None:
-            done.add(module)
-            for needed in self._needed_by(module):
-                if needed not in done:
-                    find_in(needed)
-            bindings = Counter(bound_in(module.tree.body))
-            for name, value in _assignments(module.tree):
-                fixed = bindings[name] == 1 and name not in changed
-                if fixed and name.isupper() and (known := self._known(module, value)):
-                    module.constants[name] = known
+    def _running(self, body: list[ast.stmt]) -> Iterator[ast.stmt]:
+        """The statements that MicroPython runs, but for those of the lazy loader."""
+        for node in body:
+            match node:
+                case ast.If(test) if (known := self._value(test)) is not None:
+                    yield from self._running(node.body if truth(known) else node.orelse)
+                case ast.AnnAssign(target, _, value) if value:
+                    assignment = ast.Assign([target], value, lineno=node.lineno)
+                    yield from self._running([assignment])
+                case ast.Assign([ast.Name("_EXPORTS")], table):
+                    self._read_exports(ast.literal_eval(table))
+                case (
+                    ast.AnnAssign()
+                    | ast.Assign([ast.Name("TYPE_CHECKING" | "const")])
+                    | ast.Expr(
+                        ast.Constant() | ast.Call(_, [ast.Call(ast.Name("globals"))])
+                    )
+                    | ast.ImportFrom("micropython", [ast.alias("const")])
+                ):
+                    pass
+                case ast.FunctionDef(
+                    "__getattr__", _, [ast.Return(ast.Call(_, [_, _, table]))]
+                ):
+                    if isinstance(table, ast.Tuple):
+                        self._read_exports(ast.literal_eval(table))
+                case ast.Assign([ast.Tuple(targets)], value) if parts := _parts(
+                    value, targets
+                ):
+                    for target, part in zip(targets, parts):
+                        assignment = ast.Assign([target], part, lineno=node.lineno)
+                        yield from self._running([assignment])
+                case ast.Assign([ast.Name(name)], value):
+                    self._read_assignment(name, value)
+                    yield node
+                case ast.Import() | ast.ImportFrom():
+                    yield from self._read_import(node)
+                case _:
+                    yield node
 
-        for module in self.modules.values():
-            if module not in done:
-                find_in(module)
+    def _read_exports(self, table: tuple[str, ...]) -> None:
+        for export in table:
+            name, *names = export.lstrip("*").split()
+            self._module.exports |= dict.fromkeys(names, f"{self._module.name}.{name}")
 
-    def _known(self, module: Module, value: ast.expr) -> ast.expr | None:
-        library = self
+    def _read_assignment(self, name: str, value: ast.expr) -> None:
+        module = self._module
+        match value:
+            case ast.Name(other) if other in module.aliases and other != name:
+                module.aliases[name] = module.aliases[other]
+            case ast.Call(
+                ast.Name("__import__"), [ast.Constant(str(source))]
+            ) if source.isidentifier() and not in_library(source):
+                module.aliases[name] = source, ""
+            case _ if (name.isupper() or name == "__version__") and (
+                known := self._value(value)
+            ):
+                module.constants[name] = known
 
-        class Substitution(ast.NodeTransformer):
-            def visit_Name(self, node: ast.Name) -> ast.expr:
-                found = library.find(module.name, node.id)
-                if isinstance(found, tuple):
-                    return found[0].constants.get(found[1], node)
-                return node
-
-        copy = ast.parse(ast.unparse(value), mode="eval").body
-        return literal(Substitution().visit(copy))
-
-    def _share_names(self, home: Module, members: list[Module]) -> None:
-        """What joining has made private gets an underscore, and clashes get more."""
-        prefix = home.name + "."
-        taken: dict[str, object] = dict.fromkeys(dir(builtins))
-        # Importing a module sets the name in its package.
-        taken |= {n.removeprefix(prefix): n for n in self.modules}
-        taken |= {name: (at, name) for name, at in home.exports.items()}
-        for module in [home, *members]:
-            meanings = self._meanings(module)
-            for name, meaning in meanings.items():
-                shared = "_" * (name[0] != "_" and self._is_hidden(meaning)) + name
-                if module is home and name not in module.imports:
-                    taken[shared] = meaning
-                while taken.setdefault(shared, meaning) != meaning:
-                    shared += "_"
-                module.names[name] = shared
-
-    def _is_hidden(self, meaning: object) -> bool:
-        """A class keeps its name, which shows in errors and in its instances' text."""
-        match meaning:
-            case str(source), str(name) if source in self.modules:
-                module = self.modules[source]
-                joined = module.home is not module and name not in self.exported
-                return joined and name not in module.classes
-        return False
-
-    def _meanings(self, module: Module) -> dict[str, object]:
-        """Equal for two modules' globals that are certain to be the same object."""
-        meanings: dict[str, object] = {n: (module.name, n) for n in module.names}
-        bindings = Counter(bound_in(module.tree.body))
-        for node in module.tree.body:
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for alias in node.names:
-                    if bindings[name := alias.asname or alias.name] == 1:
-                        meanings[name] = getattr(node, "module", ""), alias.name
-        for name, origin in module.imports.items():
-            found = self.find(*origin)
-            if isinstance(found, tuple):
-                meanings[name] = found[0].name, found[1]
-                if found[0].home is module.home:
-                    del meanings[name]
-            elif found is not None:
-                meanings[name] = found.name
-        return {n: m for n, m in meanings.items() if n not in module.constants}
+    def _read_import(self, node: ast.Import | ast.ImportFrom) -> Iterator[ast.stmt]:
+        for alias, (name, origin, loaded) in zip(node.names, origins(node)):
+            if in_library(loaded[0]):
+                self._module.imports.append(loaded)
+                self._module.aliases[name] = origin
+            elif origin == loaded and "." not in origin[0]:
+                self._module.aliases[name] = origin
+            single = copy.copy(node)
+            single.names = [alias]
+            yield single
 
 
-def _assignments(tree: ast.Module) -> Iterator[tuple[str, ast.expr]]:
-    for node in tree.body:
-        match node:
-            case ast.Assign([ast.Name(name)], value):
-                yield name, value
-            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
-                for target, value in zip(targets, values):
-                    if isinstance(target, ast.Name):
-                        yield target.id, value
+def _parts(value: ast.expr, targets: list[ast.expr]) -> list[ast.expr]:
+    """What `A, B = 0, 1` or `A, B = range(2)` gives each name."""
+    numbers: list[ast.expr] = []
+    match value:
+        case ast.Tuple(numbers):
+            pass
+        case ast.Call(ast.Name("range"), limits) if all(map(literal, limits)):
+            numbers = [ast.Constant(number) for number in eval(ast.unparse(value))]
+    is_plain = all(map(literal, numbers)) and all(type(t) is ast.Name for t in targets)
+    return numbers if is_plain and len(numbers) == len(targets) else []

@@ -1,29 +1,127 @@
-"""Joins the packed library, and reads its messages from flash when they are needed."""
+"""The top of the packed library. It loads the parts, and reads texts from flash.
+
+The packer assigns again to the names in capitals. A string of `parts` has one character for
+each: "#" for the first in `_PARTS`, "$" for the next, and so on.
+"""
+
+import gc
+import sys
+
+if False:  # For type checkers. To name it TYPE_CHECKING would take heap.
+    from typing import Any
+
+# Such as "perdure@1a2b3c4d". It is also the file of every frame in a traceback.
+_PACKING = ""
+# For each part its name, a tab and the parts that it needs, with spaces between.
+# A name that ends in "s" is that of code which only `boot()` runs.
+_PARTS = ""
+# The offset of a text.
+_LEFT_OUT = 0
 
 # A full mailbox or link gives one message over and over.
 _latest = -1, ""
+# MicroPython 1.25's `import *` calls no hook, but names the class of a key that is no text.
+_no_star = type("import * is not possible here: name what you need", (), {})()
 
 
-def _packed_line(offset: int) -> str:
+def _line(offset: int) -> str:
     try:
         with open(__file__[: __file__.rfind("/")] + "/messages.txt", "rb") as file:
-            file.seek(offset)
-            line = file.readline()
+            if file.readline() == _PACKING.encode() + b"\n":
+                file.seek(offset)
+                line = file.readline()
+                if line[-1:] == b"\n":
+                    return line[:-1].decode()
     except OSError:
-        line = b""
-    # Windows line ends have moved every offset.
-    if line[-1:] != b"\n" or b"\r" in line:
-        raise ImportError("perdure/messages.txt is missing or altered")
-    return line[:-1].decode()
+        pass
+    raise ImportError("perdure/messages.txt is missing or altered")
 
 
-def _packed_text(offset: int, *values: object) -> str:
-    """The message at `offset`, and `% values[0]` if that is given."""
+def _text(offset: int, *values: "Any") -> str:
+    """The text at `offset`, and `% values[0]` if that is given."""
     global _latest
     try:
         if _latest[0] != offset:
-            _latest = offset, _packed_line(offset)
+            _latest = offset, _line(offset)
         return _latest[1] % values[0] if values else _latest[1]
     except Exception:
         # The fault that is being told of may be a full heap, or failing flash.
-        return "byte %d of perdure/messages.txt %r" % (offset, values)
+        text = "[%s text %d" % (_PACKING, offset)
+        for value in values[0] if values and type(values[0]) is tuple else values:
+            text += " | " + repr(value)
+        return text + "]"
+
+
+def _left_out(name: str) -> ImportError:
+    return ImportError(_text(_LEFT_OUT, name))
+
+
+def _refuse(*args: object, **values: object) -> None:
+    raise _left_out("this method")
+
+
+def _check(name: str) -> None:
+    if name != _PACKING:
+        raise ImportError("perdure/ mixes two packings: remove it, and install again")
+
+
+def _load(parts: str) -> "Any":
+    """Returns the last. None nests in another, since a board's stack is small."""
+    table, module = _PARTS.split(" "), None
+    for part in parts:
+        for each in table[ord(part) - 35].split("\t")[1] + part:
+            name = table[ord(each) - 35].split("\t")[0]
+            if "perdure." + name not in sys.modules:
+                if name[-1] != "s":
+                    _release()
+                # So that what stays fills the gaps that the last part has left.
+                gc.collect()
+            module = __import__("perdure." + name, None, None, ("_",))
+            globals()[name] = module
+    return module
+
+
+def _release() -> None:
+    """Give back the heap of the code that only `boot()` runs, unless it is running."""
+    for name in list(sys.modules):
+        if name[:9] == "perdure._" and name[-1] == "s":
+            del sys.modules[name]
+            globals().pop(name[8:], None)
+
+
+def _serve(values: "dict[Any, Any]", table: "Any", others: int) -> None:
+    """Have the module with these globals give its names when they are first used."""
+    values["__getattr__"] = lambda name: _find(values, name, table, others)
+    values[_no_star] = None
+
+
+def _find(values: "dict[Any, Any]", name: str, table: "Any", others: int) -> "Any":
+    """`table` is a text or its offset. Each entry is a name, its spelling in the last of
+    its parts, and those parts. The text at `others` lists the names that were left out.
+    """
+    module = values["__name__"]
+    at = (" " + _PARTS).find(" " + name + "\t")
+    if at >= 0 and module == "perdure":
+        return _load(chr(35 + _PARTS[:at].count(" ")))
+    if type(table) is int:
+        table = _line(table)
+    at = table.find(" " + name + "\t")
+    if at >= 0:
+        _, spelling, parts = table[at + 1 : table.find(" ", at + 1)].split("\t")
+        value = getattr(_load(parts), spelling.lstrip("=") or name)
+        if spelling[:1] != "=":  # A variable is looked up each time.
+            values[name] = value
+        return value
+    if others and name in _line(others).split():
+        raise _left_out(module + "." + name)
+    if name == "__all__":
+        names = [entry.split("\t")[0] for entry in table.split(" ")] + list(values)
+        return [name for name in names if type(name) is str and name[:1] not in "_"]
+    if name[:2] != "__":
+        # MicroPython leaves `from package import module` to `__getattr__` too.
+        try:
+            return __import__(module + "." + name, None, None, ("_",))
+        except ImportError as error:
+            if "named '%s.%s'" % (module, name) not in str(error):
+                raise
+    raise AttributeError("module '%s' has no attribute '%s'" % (module, name))

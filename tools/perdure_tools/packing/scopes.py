@@ -1,13 +1,34 @@
-"""Tells a module's global names from local ones, while rewriting it."""
+"""Which names a piece of code binds, and where."""
 
 import ast
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+NamedFunction = ast.FunctionDef | ast.AsyncFunctionDef
+Function = NamedFunction | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+Definition = NamedFunction | ast.ClassDef
 _CLOSED = Function | ast.ClassDef | ast.Name | ast.Constant
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, which would take half of the time of packing."""
+    found: list[ast.AST] = []
+    for field in node._fields:
+        value = getattr(node, field, None)
+        if type(value) is list:
+            found += [each for each in value if isinstance(each, ast.AST)]
+        elif isinstance(value, ast.AST) and value._fields:
+            found.append(value)
+    return found
+
+
+def all_nodes(node: ast.AST) -> list[ast.AST]:
+    """Parents come before their children."""
+    nodes = [node]
+    for each in nodes:
+        if type(each) is not ast.Name:
+            nodes += children(each)
+    return nodes
 
 
 def own_nodes(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -16,9 +37,17 @@ def own_nodes(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
     while waiting:
         yield (node := waiting.pop())
         if isinstance(node, Comprehension):
-            yield from (n.target for n in ast.walk(node) if type(n) is ast.NamedExpr)
+            yield from (n.target for n in all_nodes(node) if type(n) is ast.NamedExpr)
         elif not isinstance(node, _CLOSED):
-            waiting += list(ast.iter_child_nodes(node))[::-1]
+            waiting += children(node)[::-1]
+
+
+def statements_in(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Every statement and `except` clause, however deep, in the order of their lines."""
+    for node in body:
+        yield node
+        for field in "body", "handlers", "orelse", "finalbody":
+            yield from statements_in(getattr(node, field, ()))
 
 
 def bound_by(node: ast.AST) -> str | None:
@@ -40,84 +69,11 @@ def parameters(function: Function) -> list[ast.arg]:
     return [*given.posonlyargs, *given.args, *given.kwonlyargs, *rest]
 
 
-def locals_of(function: Function) -> set[str]:
-    body = function.body if isinstance(function.body, list) else [function.body]
-    names, not_local = {each.arg for each in parameters(function)}, set()
-    for node in own_nodes(body):
-        if isinstance(node, ast.Global):
-            not_local.update(node.names)
-        elif name := bound_by(node):
-            names.add(name)
-    return names - not_local
+def body_of(function: Function) -> list[ast.AST]:
+    return [*function.body] if isinstance(function.body, list) else [function.body]
 
 
-class ScopedTransformer(ast.NodeTransformer):
-    """Visits each part of a definition in the scope that evaluates it."""
-
-    def __init__(self) -> None:
-        # Those around the node, outermost first, with the names that each binds.
-        self._scopes: list[tuple[ast.AST, set[str]]] = []
-
-    def scope_of(self, name: str) -> ast.AST | None:
-        """None for a global."""
-        for depth, (scope, names) in enumerate(reversed(self._scopes)):
-            # Only a class's own body sees its names.
-            if name in names and not (depth and isinstance(scope, ast.ClassDef)):
-                return scope
-        return None
-
-    def is_global(self, name: str) -> bool:
-        return self.scope_of(name) is None
-
-    def binds_global(self, name: str) -> bool:
-        in_class = self._scopes and isinstance(self._scopes[-1][0], ast.ClassDef)
-        return not in_class and self.is_global(name)
-
-    def _visit_all(self, nodes: list[ast.stmt]) -> list[ast.stmt]:
-        holder = ast.Module(nodes, [])
-        self.generic_visit(holder)
-        return holder.body
-
-    def _visit_function(self, node: Function) -> ast.AST:
-        self.generic_visit(node.args)
-        if not isinstance(node, ast.Lambda):
-            node.decorator_list = [self.visit(each) for each in node.decorator_list]
-        self._scopes.append((node, locals_of(node)))
-        if isinstance(node, ast.Lambda):
-            node.body = self.visit(node.body)
-        else:
-            node.body = self._visit_all(node.body)
-        self._scopes.pop()
-        return node
-
-    def _visit_comprehension(self, node: Comprehension) -> ast.AST:
-        first = node.generators[0]
-        source, first.iter = self.visit(first.iter), ast.Constant(None)
-        targets = bound_in(each.target for each in node.generators)
-        self._scopes.append((node, set(targets)))
-        self.generic_visit(node)
-        self._scopes.pop()
-        first.iter = source
-        return node
-
-    def _visit_class(self, node: ast.ClassDef) -> ast.AST:
-        node.bases = [self.visit(each) for each in node.bases]
-        node.decorator_list = [self.visit(each) for each in node.decorator_list]
-        body: list[ast.stmt] = []
-        bound: set[str] = set()  # Until the body has bound a name, it is the global.
-        self._scopes.append((node, bound))
-        for statement in node.body:
-            body += self._visit_all([statement])
-            bound.update(bound_in([statement]))
-        self._scopes.pop()
-        node.body = body
-        return node
-
-    def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, Function):
-            return self._visit_function(node)
-        if isinstance(node, Comprehension):
-            return self._visit_comprehension(node)
-        if isinstance(node, ast.ClassDef):
-            return self._visit_class(node)
-        return super().visit(node)
+def is_generator(function: NamedFunction) -> bool:
+    return any(
+        isinstance(n, ast.Yield | ast.YieldFrom) for n in own_nodes(function.body)
+    )

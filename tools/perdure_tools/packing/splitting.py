@@ -1,0 +1,174 @@
+"""Joins the modules that load together in few files, which are called parts."""
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from perdure_tools.packing.library import Library, Module, packages_above
+from perdure_tools.packing.offers import Offers
+from perdure_tools.packing.program import Program, Unit
+from perdure_tools.packing.scopes import all_nodes
+from perdure_tools.packing.symbols import RUNTIME, in_library, module_of, name_of
+
+# Every port has these. Code that imports any other module must not load unasked.
+_EVERYWHERE = {
+    RUNTIME,
+    *"""
+array binascii builtins collections errno gc hashlib heapq io json math micropython os
+re select struct sys time vfs
+""".split(),
+}
+# In nodes of the tree, of about three bytes. A part itself takes 300 bytes of heap.
+_SMALL = 120
+_SMALL_FOR_START_UP = 300
+
+
+@dataclass(eq=False)
+class Part:
+    # The layer whose mip package has it, if the library is packed whole.
+    layer: str
+    is_start_up: bool
+    units: list[Unit] = field(default_factory=list)
+    # The parts that load before it.
+    needs: set["Part"] = field(default_factory=set)
+    number: int = 0
+    # A module whose globals the app assigns to is a part of its own, under its own name.
+    module: Module | None = None
+
+    @property
+    def name(self) -> str:
+        if self.module:
+            return self.module.name.removeprefix("perdure.")
+        return f"_{self.layer}{self.number}{'s' * self.is_start_up}"
+
+
+class Parts:
+    def __init__(
+        self, library: Library, program: Program, offers: Offers, whole: bool
+    ) -> None:
+        self._library = library
+        self._uses = {unit: unit.uses() for unit in program.units}
+        self._units: dict[str, list[Unit]] = defaultdict(list)
+        for unit in program.units:
+            self._units[unit.module.name].append(unit)
+        entries = self._entries(offers)
+        keys = (
+            self._coarse_keys(entries) if whole else self._exact_keys(entries, offers)
+        )
+        parts: dict[Hashable, Part] = {}
+        self._of_unit: dict[Unit, Part] = {}
+        for module in self._in_order(entries):
+            layer = library.layer_of(module) * whole
+            patched = frozenset(
+                m for m in library.closure(module) if library[m].patched
+            )
+            for unit in self._units[module]:
+                own = (
+                    unit.module if module in patched and not unit.is_start_up else None
+                )
+                key = layer, unit.is_start_up, keys[module], patched, own
+                part = parts.setdefault(key, Part(layer, unit.is_start_up, module=own))
+                part.units.append(unit)
+                self._of_unit[unit] = part
+        for part in parts.values():
+            part.needs = self.holding(unit.module.name for unit in part.units) - {part}
+        order = {p: [n for n in parts.values() if n in p.needs] for p in parts.values()}
+        # In the order of loading.
+        self.all = list(graphlib.TopologicalSorter(order).static_order())
+        for part in self.all:
+            part.needs.update(*[needed.needs for needed in part.needs])
+        self._absorb_small_parts()
+        for number, part in enumerate(self.all):
+            part.number = number
+        self.of_symbol = {
+            n: p for unit, p in self._of_unit.items() for n in unit.defines()
+        }
+
+    def holding(self, modules: Iterable[str]) -> set[Part]:
+        """The parts that stay in the heap once these modules have been imported."""
+        units = (
+            unit for each in self._in_order(set(modules)) for unit in self._units[each]
+        )
+        return {self._of_unit[unit] for unit in units if not unit.is_start_up}
+
+    def _entries(self, offers: Offers) -> list[str]:
+        """The modules that the app, or a function of the library, asks to be loaded."""
+        entries = set()
+        for module, names in offers.modules.items():
+            for name in "", *names:
+                entries.update(self._library.loaded_by(module, name))
+        for unit, names_used in self._uses.items():
+            closure = self._library.closure(unit.module.name)
+            for name in names_used:
+                module = module_of(name)
+                if in_library(module) and (module not in closure or not name_of(name)):
+                    entries.add(module)
+        return sorted(entries)
+
+    def _in_order(self, entries: Iterable[str]) -> list[str]:
+        closures = (self._library.closure(entry) for entry in entries)
+        return list(dict.fromkeys(each for closure in closures for each in closure))
+
+    def _reached_from(self, entries: Iterable[str]) -> dict[str, set[str]]:
+        reached = defaultdict(set)
+        for entry in entries:
+            for module in self._in_order([*packages_above(entry), entry]):
+                reached[module].add(entry)
+        return reached
+
+    def _exact_keys(self, entries: list[str], offers: Offers) -> dict[str, Hashable]:
+        """For one app: modules share a part if they can only load together."""
+        certain = set(self._in_order(offers.certain))
+        return {
+            module: None if module in certain else frozenset(reached)
+            for module, reached in self._reached_from(entries).items()
+        }
+
+    def _coarse_keys(self, entries: list[str]) -> dict[str, Hashable]:
+        """For any app: what several of a layer's features share is one part."""
+        library = self._library
+        imported = {each for entry in entries for each in library.closure(entry)[:-1]}
+        leaves = [entry for entry in entries if entry not in imported]
+        keys: dict[str, Hashable] = {}
+        for module, reached in self._reached_from(leaves).items():
+            units = (u for each in library.closure(module) for u in self._units[each])
+            shared = frozenset(map(library.layer_of, reached)), self._rare_imports(
+                units
+            )
+            keys[module] = shared if len(reached) > 1 else min(reached)
+        return keys
+
+    def _rare_imports(self, units: Iterable[Unit]) -> frozenset[str]:
+        modules = {module_of(name) for unit in units for name in self._uses[unit]}
+        return frozenset(each for each in modules - _EVERYWHERE if not in_library(each))
+
+    def _absorb_small_parts(self) -> None:
+        """One joins the last part that it needs, or the first small one for start-up."""
+        small_for_start_up: dict[str, Part] = {}
+        for part in list(self.all):
+            limit = _SMALL_FOR_START_UP if part.is_start_up else _SMALL
+            size = sum(len(all_nodes(unit.statement)) for unit in part.units[:limit])
+            if size >= limit or part.module or self._rare_imports(part.units):
+                continue
+            if not part.is_start_up:
+                hosts = [
+                    each for each in part.needs if each.needs | {each} == part.needs
+                ]
+            elif all(
+                unit.is_function() or len(self._uses[unit]) == 1 for unit in part.units
+            ):
+                hosts = [small_for_start_up.setdefault(part.layer, part)]
+            else:
+                continue
+            for host in hosts:
+                if host is not part and host.layer == part.layer and not host.module:
+                    self._absorb(host, part)
+
+    def _absorb(self, host: Part, part: Part) -> None:
+        host.units += part.units
+        host.needs &= part.needs
+        self._of_unit |= dict.fromkeys(part.units, host)
+        self.all.remove(part)
+        for each in self.all:
+            each.needs.discard(part)

@@ -1,0 +1,67 @@
+"""Saves the heap that each class and each empty method would take for nothing."""
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+
+from perdure_tools.packing.program import Program, Unit
+from perdure_tools.packing.scopes import all_nodes
+from perdure_tools.packing.symbols import MEMBER, symbol
+
+_SET_BY_THE_COMPILER = "__module__", "__qualname__"
+
+
+def drop_class_labels(program: Program, kept: Collection[str]) -> None:
+    """Every class has two entries that say where it was defined, which is in a part."""
+    for unit in program.units:
+        if isinstance(node := unit.statement, ast.ClassDef) and node.name not in kept:
+            names = [
+                ast.Name(MEMBER + name, ast.Del()) for name in _SET_BY_THE_COMPILER
+            ]
+            node.body.insert(0, ast.Delete([*names], lineno=node.lineno))
+
+
+def share_empty_methods(program: Program, heirs: Mapping[str, set[str]]) -> None:
+    """A module's methods that only return the same constant become one function."""
+    classes = [
+        (u, u.statement) for u in program.units if isinstance(u.statement, ast.ClassDef)
+    ]
+    alike: dict[tuple[str, str], list[tuple[Unit, ast.ClassDef, ast.FunctionDef]]] = (
+        defaultdict(list)
+    )
+    inherited: Counter[tuple[str, str]] = Counter()
+    for unit, owner in classes:
+        for method in (
+            each for each in owner.body if isinstance(each, ast.FunctionDef)
+        ):
+            if _is_empty(method):
+                key = "".join(map(ast.dump, [method.args, *method.body]))
+                alike[unit.module.name, key].append((unit, owner, method))
+                inherited.update(
+                    (heir, method.name) for heir in heirs[owner.name] if ":" in heir
+                )
+    for number, methods in enumerate(alike.values()):
+        # Code may tell whether a method is overridden by comparing the two.
+        methods = [m for m in methods if inherited[m[1].name, m[2].name] == 1]
+        if len(methods) > 1:
+            unit, _, first = methods[0]
+            shared = symbol(unit.module.name, f"empty{number}")
+            for _, owner, method in methods:
+                target, value = ast.Name(method.name, ast.Store()), ast.Name(
+                    shared, ast.Load()
+                )
+                owner.body[owner.body.index(method)] = ast.Assign(
+                    [target], value, lineno=method.lineno
+                )
+            first.name = shared
+            program.units.insert(
+                program.units.index(unit), Unit(unit.module, unit.position, first)
+            )
+
+
+def _is_empty(method: ast.FunctionDef) -> bool:
+    match method.body:
+        case [ast.Pass() | ast.Return(None | ast.Constant())]:
+            is_plain = not any(isinstance(n, ast.expr) for n in all_nodes(method.args))
+            return is_plain and not method.decorator_list and ".__" not in method.name
+    return False

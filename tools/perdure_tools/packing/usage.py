@@ -1,0 +1,111 @@
+"""What an app's source asks of the library."""
+
+import ast
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from perdure_tools.packing.library import origins
+from perdure_tools.packing.scopes import Function, all_nodes, bound_in, children
+from perdure_tools.packing.symbols import in_library
+
+
+@dataclass(frozen=True)
+class Usage:
+    # Such as "perdure.device.deep_sleep". A last "*" stands for every public name.
+    paths: frozenset[str] = frozenset()
+    # Those of them that are certain to be reached as the app starts.
+    certain: frozenset[str] = frozenset()
+    # Those that it assigns to.
+    assigned: frozenset[str] = frozenset()
+    # Its attributes, methods and keywords, and its strings that could be one. It has
+    # "setattr" if it may set an attribute whose name it works out.
+    names: frozenset[str] = frozenset()
+    # The settings, such as "mqtt", that it does not have.
+    absent_settings: frozenset[str] = frozenset()
+    # Whether all of the library is wanted, whatever the app names.
+    whole: bool = False
+
+    def within(self, words: Collection[str]) -> "Usage":
+        """Without the names that are none of `words`, nor like a respelled one."""
+        kept = (n for n in self.names if n in words or re.match(r"_[\d_A-Z]", n))
+        return replace(self, names=frozenset(kept))
+
+
+def usage_of(modules: Iterable[ast.Module]) -> Usage:
+    found = _Findings()
+    for module in modules:
+        found.read(module)
+    return Usage(
+        *map(frozenset, (found.paths, found.certain, found.assigned, found.names))
+    )
+
+
+@dataclass
+class _Findings:
+    paths: set[str] = field(default_factory=set)
+    certain: set[str] = field(default_factory=set)
+    assigned: set[str] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)
+    _aliases: dict[str, set[str]] = field(default_factory=dict)
+
+    def read(self, module: ast.Module) -> None:
+        self._aliases = {"perdure": {"perdure"}}
+        for node in all_nodes(module):
+            match node:
+                case ast.Import() | ast.ImportFrom(level=0):
+                    for name, origin, _ in origins(node):
+                        if in_library(origin[0]):
+                            self._aliases.setdefault(name, set()).add(_dotted(origin))
+                case ast.Attribute(attr=name) | ast.keyword(str(name)):
+                    self.names.add(name)
+                case ast.Name("setattr") | ast.keyword(None):
+                    self.names.add("setattr")
+                case ast.Constant(str(text)) if text.isidentifier():
+                    self.names.add(text)
+                case ast.ClassDef(body=body):
+                    self.names.update(bound_in(body))
+        for path, is_certain in self._uses(module, True):
+            self.paths.add(path)
+            self.certain.update([path] * is_certain)
+
+    def _uses(self, node: ast.AST, is_certain: bool) -> Iterator[tuple[str, bool]]:
+        inner = children(node)
+        match node:
+            case ast.If(ast.Name("TYPE_CHECKING"), _, otherwise):
+                inner = [*otherwise]
+            case ast.Import() | ast.ImportFrom(level=0):
+                for _, _, loaded in origins(node):
+                    if in_library(loaded[0]):
+                        yield _dotted(loaded), is_certain
+            case ast.Name() | ast.Attribute() if paths := self._paths(node):
+                if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                    self.assigned.update(paths)
+                # If it is a module, it is passed on, as to getattr.
+                yield from ((path + ".*", is_certain) for path in paths)
+                return
+            case ast.Call(
+                ast.Name("__import__") | ast.Attribute(_, "import_module"),
+                [ast.Constant(str(name)), *_],
+            ) if in_library(name):
+                yield from ((name + ".*", False), ("perdure.*", False))
+        if isinstance(node, Function | ast.If | ast.IfExp | ast.BoolOp | ast.Try):
+            is_certain = False
+        for child in inner:
+            yield from self._uses(child, is_certain)
+
+    def _paths(self, node: ast.expr) -> list[str]:
+        match node:
+            case ast.Name(name):
+                return sorted(self._aliases.get(name, ()))
+            case ast.Attribute(
+                _, "perdure"
+            ):  # Another of the app's modules imported it.
+                return ["perdure"]
+            case ast.Attribute(owner, name):
+                return [f"{path}.{name}" for path in self._paths(owner)]
+        return []
+
+
+def _dotted(origin: tuple[str, str]) -> str:
+    return ".".join(filter(None, origin))
