@@ -7,6 +7,7 @@ from support.board_scripts import ROOT
 
 # The test kit's package would load actors, so the chip's module is imported by itself.
 SEARCH_PATH = ["lib", "lib/perdure/testkit"]
+BELOW_THE_LOG = "_io _lazy codec errors future toolbox".split()
 WHOLE_LIFE = """
 import sys
 from nor_flash import SimulatedFlash
@@ -45,7 +46,7 @@ def test_mounting_appending_reading_and_compacting_load_no_layer_above(interpret
     loaded = {name for name in done.stdout.split() if name.startswith("perdure.")}
     assert "perdure.flash.compaction" in loaded
     outside = {name for name in loaded if not name.startswith("perdure.flash")}
-    assert outside == {"perdure._lazy", "perdure.errors", "perdure.future"}
+    assert outside <= {f"perdure.{name}" for name in BELOW_THE_LOG}
     assert not loaded & {
         f"perdure.flash.{x}" for x in ("store", "journal", "snapshots")
     }

@@ -27,10 +27,8 @@ with FlashedBoard("esp32", int(sys.argv[2]), int(sys.argv[3])) as board:
             del sys.modules[name]
         with open("main.py") as main:
             exec(main.read(), {"__name__": "__main__"})
-    # The region that boot() opened, under whatever name packing gave it.
-    parts = [sys.modules[name] for name in sys.modules if name.startswith("perdure._")]
-    held = [each for part in parts for each in part.__dict__.values()]
-    regions = [r for r in held if hasattr(r, "ioctl") and not isinstance(r, type)]
-    print(*[region.name for region in regions])
+    magic = bytearray(4)
+    board.partition.readblocks(0, magic, 0)
+    print("partition", repr(board.partition.label), "begins with", magic.decode())
     print(sys.modules["perdure"].__file__, "perdure-journal" in os.listdir("/"))
 print("\n".join(board.printed))

@@ -159,7 +159,7 @@ def test_an_esp32_image_boots_and_recovers_from_its_partition(micropython, capsy
     assert done.stdout.splitlines() == [
         "boot 1",
         "boot 2",
-        "partition 'perdure'",
+        "partition 'perdure' begins with PRDR",
         "/lib/perdure/__init__.mpy False",
     ], done.stderr
 
