@@ -18,7 +18,7 @@ from support.journal_samples import events_in, filesystem, journal_of, perdure
 
 OLD, NEW = journal_of([1, 2]), journal_of([100, 200, 300])
 MAIN = b"""
-from support.counting_app import add
+from counting_app import add
 import perdure
 print("total", add(perdure.boot(journal_kib=64), 3))
 """
