@@ -6,7 +6,10 @@ import re
 
 import pytest
 
+from perdure._io.tcp import Connection
+from perdure.actor.dispatcher import Source
 from perdure.actor.event_stream import EventStream
+from perdure.actor.scheduler import Scheduler
 from perdure.persistence import MAX_SEQUENCE_NR, REFUSE_WRITES
 from perdure.testkit.node import Node
 from support.board_scripts import ROOT
@@ -17,20 +20,32 @@ PACKAGES = [
     for path in sorted(ROOT.glob("lib/perdure/**/__init__.py"))
     if path.parent.name != "actor"  # Its names are the top package's.
 ] + ["perdure.codec", "perdure_tools.board"]
-# An app is handed these, and never imports them.
-HANDED_OUT = {"perdure": [EventStream], "perdure.testkit": [Node]}
+# The manual shows these, although no package exports them.
+HANDED_OUT = {"perdure": [EventStream, Scheduler, Source], "perdure.testkit": [Node]}
 # Exported for their names in the original design, or made only by the library.
 NO_CONSTRUCTOR = """
     ActivatedKind ActorInitializationError ActorRef ClusterCore ClusterExtension
     ClusterExtensionGeneric ClusterMetrics EventStream Gossiper IdentityLookup
     KindRegistry MemberList Node OutboxGap PersistenceExtension PersistentActorBase
-    PidCache PubSubCore RemoteExtension Usage
+    PidCache PubSubCore RemoteExtension Scheduler Usage
 """.split()
-INTERNAL_METHODS = re.compile(
-    r"""(ClusterCore\.(?!on_topology|log$)|ClusterExtensionGeneric|ClusterMetrics
-    |Gossiper|IdentityLookup|KindRegistry|MemberList|PidCache|PubSubCore
-    |\w+\.(readblocks|writeblocks|ioctl)|ScriptedStore\.attach
-    |SimulatedNetwork\.(inject|next_ms|advance))""",
+# For Perdure's own packages. extending.md names the files whose docstrings have them.
+INTERNAL = re.compile(
+    r"""( Actor\.perdure_\w+
+    | ActorRef\.(caught_up|tell_urgent)
+    | ActorSystem\.(abandon|ask|has_work|next_serial|on_idle|poll_again|run_slice
+        |running_actor|sources)
+    | EventStream\.has_subscribers | Future\.listen | Scheduler\.(ring|wait_ms)
+    | Registration(\.\w+)? | rebuild | registered_classes | registered_version
+    | Engine\.write | \w+Client\.(converse|on_lost|send_ping)
+    | IdentityLookup\.(address_of|is_local|names_offering|target_of_retry|why_unowned)
+    | \w+\.(readblocks|writeblocks|ioctl)
+    | RemoteExtension\.(decode|encode|join|queued_bytes|send_datagram|send_frame)
+    | ClusterCore\.(?!on_topology$|log$)\w+ | MemberList\.(?!initialize_consensus$)\w+
+    | (ClusterExtensionGeneric|ClusterMetrics|Gossiper|KindRegistry|PidCache|PubSubCore
+        |SeedProvider)\.\w+
+    | ScriptedStore\.(attach|replay_batch) | SimulatedNetwork\.(inject|next_ms|advance)
+    )""",
     re.X,
 )
 
@@ -83,12 +98,15 @@ def methods(cls, public):
 
 def signatures(package):
     public = [value for each in PACKAGES for value in exports(each).values()]
+    public.append(Connection)  # What clients inherit from it is internal.
     for name, value in exports(package).items():
+        if INTERNAL.fullmatch(name):
+            continue
         if inspect.isclass(value):
             made = inspect.isfunction(value.__init__) and name not in NO_CONSTRUCTOR
             yield name + (parameters(value.__init__, skip=1) if made else "")
             for method in methods(value, public):
-                if not INTERNAL_METHODS.match(f"{name}.{method.partition('(')[0]}"):
+                if not INTERNAL.fullmatch(f"{name}.{method.partition('(')[0]}"):
                     yield f"{name}.{method}"
         else:
             yield name + (parameters(value) if inspect.isfunction(value) else "")
