@@ -16,7 +16,7 @@ from perdure_tools.packing.offers import find_offers
 from perdure_tools.packing.shaking import shake
 from perdure_tools.packing.splitting import Part, Parts
 from perdure_tools.packing.start_up import set_start_up_apart
-from perdure_tools.packing.trimming import drop_class_labels, share_empty_methods
+from perdure_tools.packing.trimming import drop_class_labels, share_empty_classes, share_empty_methods
 from perdure_tools.packing.usage import Usage
 from perdure_tools.packing.writing import Writer
 
@@ -47,6 +47,7 @@ def pack(
     set_start_up_apart(library, program, attributes.heirs, outside)
     share_empty_methods(program, attributes.heirs)
     if usage.names.isdisjoint(["__module__", "__qualname__"]):
+        share_empty_classes(program, offers.expected)
         drop_class_labels(program, offers.expected if usage.whole else ())
     messages = texts.Texts(_UNNAMED)
     for unit in program.units:

@@ -20,8 +20,9 @@ _LEFT_OUT = 0
 
 # A full mailbox or link gives one message over and over.
 _latest = -1, ""
+_no_members: "dict[str, Any]" = {}
 # MicroPython 1.25's `import *` calls no hook, but names the class of a key that is no text.
-_no_star = type("import * is not possible here: name what you need", (), {})()
+_no_star = type("import * is not possible here: name what you need", (), _no_members)()
 
 
 def _line(offset: int) -> str:

@@ -8,9 +8,9 @@ from perdure_tools.packing.symbols import runtime_call
 
 FILE = "perdure/messages.txt"
 # A shorter text takes no more heap than the call that would read it.
-_FEWEST_WORDS = 4
+_FEWEST_WORDS = 3
 # Such a text is needed when opening a file may well fail.
-_URGENT = re.compile(r"\b(heap|memory|watchdog)\b", re.I)
+_URGENT = re.compile(r"\b(heap|memory|watchdog)\b|could not|failed|put off", re.I)
 
 
 class Texts:

@@ -1,12 +1,13 @@
 """Saves the heap that each class and each empty method would take for nothing."""
 
 import ast
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
 from perdure_tools.packing.program import Program, Unit
 from perdure_tools.packing.scopes import all_nodes
-from perdure_tools.packing.symbols import MEMBER, symbol
+from perdure_tools.packing.symbols import MEMBER, RUNTIME, name_of, symbol
 
 _SET_BY_THE_COMPILER = "__module__", "__qualname__"
 
@@ -19,6 +20,22 @@ def drop_class_labels(program: Program, kept: Collection[str]) -> None:
                 ast.Name(MEMBER + name, ast.Del()) for name in _SET_BY_THE_COMPILER
             ]
             node.body.insert(0, ast.Delete([*names], lineno=node.lineno))
+
+
+def share_empty_classes(program: Program, kept: Collection[str]) -> None:
+    """Those with no members get one dict between them, unless code could add to it."""
+    changed = set(kept)
+    for node in (n for unit in program.units for n in all_nodes(unit.statement)):
+        match node:
+            case ast.Attribute(ast.Name(name), _, ast.Store()) | ast.Call(ast.Name("setattr"), [ast.Name(name), *_]):
+                changed.add(name)
+    members = ast.Name(symbol(RUNTIME, "_no_members"), ast.Load())
+    for unit in program.units:
+        match unit.statement:
+            case ast.ClassDef(name, bases, [], [ast.Pass()], []) as node if name not in changed:
+                parts = [ast.Constant(name_of(name)), ast.Tuple(bases, ast.Load()), copy.copy(members)]
+                made = ast.Call(ast.Name("type", ast.Load()), parts, [])
+                unit.statement = ast.Assign([ast.Name(name, ast.Store())], made, lineno=node.lineno)
 
 
 def share_empty_methods(program: Program, heirs: Mapping[str, set[str]]) -> None:

@@ -91,11 +91,7 @@ class Writer:
                 self._uses[self._attribute(name_of(name))] += 0
         taken = {*self._plain_names, *_BUILT_IN, *keyword.kwlist}
         hidden = self._hidden_by_members()
-        classes = {
-            u.statement.name
-            for u in self._part.units
-            if isinstance(u.statement, ast.ClassDef)
-        }
+        classes = {n for u in self._part.units for n in u.defines() if name_of(n) in u.module.classes}
 
         def choose(name: str, candidates: Iterable[str]) -> None:
             for each in candidates:
