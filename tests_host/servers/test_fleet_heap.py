@@ -15,14 +15,9 @@ MAIN = Path(__file__).parents[1] / "fleet/crowded_member.py"
 PATIENCE_MS = 60_000
 
 
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return loopback.compile_library(tmp_path_factory.mktemp("mpy"))
-
-
 @pytest.fixture(params=["nats", "gossip"])
-def member(request, tmp_path, micropython32, library):
-    """The board's process and a client of it. Its code is in a ROMFS."""
+def member(request, tmp_path, micropython32):
+    """The board's process and a client of it. Its code, as deployed, is in a ROMFS."""
     folder = tmp_path / "board"
     with contextlib.ExitStack() as stack:
         if request.param == "nats":
@@ -33,6 +28,7 @@ def member(request, tmp_path, micropython32, library):
             ports = loopback.free_ports(1)
             udp = loopback.over_udp(ports[0], ports)
             loopback.write_app(folder, MAIN, "board", KEY, udp)
+        library = loopback.compile_library(tmp_path / "mpy", folder)
         build = loopback.MicroPython(micropython32, library, 160, in_rom=True)
         board = stack.enter_context(loopback.Process(folder, build))
         client = stack.enter_context(client_of(folder))

@@ -13,6 +13,9 @@ from mpremote.romfs import VfsRomWriter
 
 from dev.environment import ROOT
 from dev.mip_package import compile_packages, find_compiler
+from perdure_tools.deploy.app import read_app
+from perdure_tools.deploy.bundle import bundle
+from perdure_tools.deploy.compiler import Compiler
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import Interpreter
 
@@ -37,11 +40,18 @@ class Library:
     image: Path
 
 
-def compile_library(folder: Path) -> Library:
+def compile_library(folder: Path, app: Path | None = None) -> Library:
+    """All of it, or what `perdure deploy` would send for the app in the folder `app`."""
     program = find_compiler()
     if program is None:
         raise CommandError("there is no mpy-cross on the PATH or beside MicroPython")
-    compile_packages(program, folder)
+    if app is None:
+        compile_packages(program, folder)
+    else:
+        files = bundle(read_app(app), Compiler(program, program, (6, 0)), "")
+        for name in [name for name in files if name.startswith("perdure/")]:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(files[name])
     rom: Any = VfsRomWriter()  # type: ignore[no-untyped-call]
 
     def add(path: Path) -> None:

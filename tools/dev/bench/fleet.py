@@ -305,7 +305,11 @@ def main() -> int | str:
                 missed.append("the same cost of a client among few and many")
             for way, main, in_rom in _WAYS if "heap" in chosen else []:
                 print(f"A member with persistence, among 8, {way}")
-                kib = _smallest_kib(replace(board, in_rom=in_rom), main)
+                app = Path(folder, main.stem)
+                loopback.write_nats_app(app, main, "board", KEY, ["nats://127.0.0.1"])
+                deployed = loopback.compile_library(Path(f"{app}-lib"), app)
+                as_deployed = replace(board, library=deployed, in_rom=in_rom)
+                kib = _smallest_kib(as_deployed, main)
                 print(f"  the smallest heap that works: {kib} KiB", flush=True)
                 if kib > _TARGET_KIB:
                     missed.append(f"a member in {_TARGET_KIB} KiB {way}")
