@@ -114,9 +114,9 @@ def _unmet_rule(name: str, value: "Any") -> "str | None":
     if name == "status":
         return None if callable(value) else "a function that returns a dict"
     if name == "placement_lock":
-        return None if implements(value, "acquire") else "a PlacementLock"
+        return None if _implements(value, "acquire") else "a PlacementLock"
     if name == "remote":
-        return None if implements(value, "create_extension") else "a RemoteExtensionId"
+        return None if _implements(value, "create_extension") else "a RemoteExtensionId"
     if type(value) is not int or value < 1:
         return "a whole number, 1 or more"
     if name == "max_requests" and value > _MAX_REQUESTS:
@@ -124,7 +124,7 @@ def _unmet_rule(name: str, value: "Any") -> "str | None":
     return None
 
 
-def implements(value: object, method: str) -> bool:
+def _implements(value: object, method: str) -> bool:
     """Whether `value` is an instance, not a class, and has the method."""
     return hasattr(value, method) and not isinstance(value, type)
 

@@ -56,8 +56,8 @@ class ClusterCore:
     # This node, unless it hosts nothing, and a number that is new at each start.
     member: "Member | None" = None
     token = 0
-    # These three are set by the first start, or by each.
-    remote: "Any" = None
+    remote: "Any" = None  # The `RemoteExtension`, from the first start on.
+    # Both are new at each start.
     placement: "Placement"
     starting: "Future[None]"
     stopping: "Future[None] | None" = None
@@ -65,8 +65,8 @@ class ClusterCore:
     pub_sub: "PubSubCore | None" = None
     # How many nodes a topic takes. A provider that serves more can raise it.
     max_topic_nodes = 128
-    # For a test kit: it is called `on_attempt(core, request)` before each attempt of a
-    # `PendingRequest` is sent, and `on_run(caller)` when an actor takes a request.
+    # For a test kit. Its `on_attempt(core, request)` is called before each attempt of a
+    # request is sent, and its `on_run(caller)` when an actor takes a request.
     observer: "Any" = None
     _warnings = _warned_ms = 0
 

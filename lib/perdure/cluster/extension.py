@@ -1,10 +1,11 @@
 """The cluster as an app sees it, and the id that gives a system one."""
 
 from perdure.actor.system import Extension, ExtensionId
-from perdure.cluster.config import implements
+from perdure.cluster.config import ClusterExtensionConfig
 from perdure.cluster.core import ClusterCore
 from perdure.cluster.errors import ClusterError, MetricsDisabled
 from perdure.cluster.identity_lookup import STATUS_KIND, TOPIC_KIND
+from perdure.cluster.membership import ClusterProvider
 from perdure.cluster.protocol import PUBLISH
 
 TYPE_CHECKING = False
@@ -14,10 +15,9 @@ if TYPE_CHECKING:
     from perdure.actor.event_stream import EventStream
     from perdure.actor.ref import ActorRef
     from perdure.actor.system import ActorSystem
-    from perdure.cluster.config import ClusterExtensionConfig
     from perdure.cluster.events import ClusterMetrics
     from perdure.cluster.gossip import Gossiper
-    from perdure.cluster.membership import ClusterProvider, Member
+    from perdure.cluster.membership import Member
     from perdure.cluster.pub_sub import ClusterIdentity
     from perdure.future import Future
     from perdure.remote import BlockListProvider
@@ -130,14 +130,14 @@ class ClusterExtensionId(_Id):
 
     def __init__(
         self,
-        config: "ClusterExtensionConfig",
-        provider: "ClusterProvider",
+        config: ClusterExtensionConfig,
+        provider: ClusterProvider,
         block_list_provider: "BlockListProvider | None" = None,
         event_stream: "EventStream | None" = None,
     ) -> None:
-        if not implements(config, "cluster_name"):
+        if not isinstance(config, ClusterExtensionConfig):
             raise TypeError("%r is no ClusterExtensionConfig" % (config,))
-        if not implements(provider, "start_member"):
+        if not isinstance(provider, ClusterProvider):
             raise TypeError(
                 "%r is no provider, such as SeedProvider([...])" % (provider,)
             )
