@@ -1,11 +1,14 @@
 """The manual's samples run, and its links lead somewhere."""
 
+import pkgutil
 import re
 import subprocess
 import sys
 
 import pytest
 
+from perdure_tools import commands
+from perdure_tools.cli import build_parser
 from support.board_scripts import ROOT
 from support.manual import page, printed_by, samples, write_meter
 
@@ -146,6 +149,22 @@ def test_the_readme_shows_the_example_that_is_tested():
 def test_only_the_tutorial_defines_the_meter():
     defining = [p.name for p in PAGES[1:] if "class Meter(" in page(p.name)]
     assert defining == ["tutorial.md"]
+
+
+def test_the_manual_and_the_command_have_the_same_options(capsys):
+    manual = "".join(path.read_text("utf-8") for path in PAGES)
+    helps = ""
+    for command in pkgutil.iter_modules(commands.__path__):
+        if command.name[0] != "_":
+            assert f"perdure {command.name}" in manual
+            with pytest.raises(SystemExit):
+                build_parser().parse_args([command.name, "--help"])
+            helps += capsys.readouterr().out
+    shown, real = (set(re.findall(r"--[a-z][\w-]+", text)) for text in (manual, helps))
+    assert real - shown == set()
+    # Those of pytest, nats-server, mpremote and the Makefile's scripts.
+    others = {"--perdure-seed", "--config", "--set", "--log"}
+    assert shown - real - others == set()
 
 
 def prose(path):
