@@ -11,7 +11,8 @@ from support.simulated_ports import PORTS, write_file
 
 KEY = "a key of 16 bytes"
 WIFI = {"ssid": "Café", "password": "hunter22"}
-CLUSTER = {"name": "farm", "seeds": ["192.0.2.8:4001"]}
+# On loopback, so that nothing leaves this machine if a real socket is opened after all.
+CLUSTER = {"name": "farm", "host": "127.0.0.1", "seeds": ["127.0.0.1:4002"]}
 
 
 class Echo(Actor):

@@ -59,7 +59,7 @@ def current_settings() -> Settings:
     global _settings
     if _settings is None:
         try:
-            _settings = with_gc_threshold(_read_settings)
+            _settings, _ = with_gc_threshold(_read_settings)
         finally:
             _unload_start_up_modules()
     return _settings
@@ -79,50 +79,62 @@ def is_rebooting() -> bool:
 
 
 def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSystem":
-    global _settings, _region, _store
-    from perdure.device.storage import app_folder, open_region, state_folder
-
-    settings = _read_settings()
+    global _settings, _store
+    settings, app_folder = _read_settings()
     _end_earlier_boot()
     _settings = settings
-    failed_boots_file = None
-    if settings.watchdog_ms:
-        from perdure.device.safe_mode import begin_boot
-
-        failed_boots_file = begin_boot()
+    failed_boots_file = _start_watchdog() if settings.watchdog_ms else None
     if (kinds or homes) and not settings.cluster:
         raise SettingsError(
             'boot() was given kinds or homes, but there is no "cluster" in %s'
-            % (app_folder() + FILE_NAME)
-        )
-    if not settings.nats or settings.nats.journal == "flash":
-        _region = open_region(
-            settings.journal_kib if journal_kib is None else journal_kib
+            % (app_folder + FILE_NAME)
         )
     try:
+        state_folder = _open_storage(settings, journal_kib)
+        _unload_storage_set_up()  # Loading the flash log needs that heap.
         if _region:
             from perdure.flash import FlashStore
 
             _store = FlashStore(_region, store_id=int.from_bytes(os.urandom(4), "big"))
-        # After the region, since on FAT the state folder is made together with it.
-        toolbox = DeviceToolbox(state_folder(True), settings.secret_texts)
+        toolbox = DeviceToolbox(state_folder, settings.secret_texts)
         system = _new_system(settings, toolbox, failed_boots_file)
-        _add_services(system, settings, kinds, homes, app_folder())
+        _add_services(system, settings, kinds, homes, app_folder)
         return system
     except BaseException:
         _close_region()
         raise
 
 
-def _read_settings() -> Settings:
+def _read_settings() -> "tuple[Settings, str]":
+    """The settings, and the app's folder."""
     from perdure.device.storage import app_folder, has_settings
 
     folder = app_folder()
+    if not has_settings(folder):
+        return Settings(), folder
     try:
-        return load(folder + FILE_NAME, False) if has_settings(folder) else Settings()
+        return load(folder + FILE_NAME, False), folder
     finally:
-        # At once, since opening the journal needs more heap than any other step.
         unload("perdure.device", "schema settings_files")
+
+
+def _start_watchdog() -> "str | None":
+    from perdure.device.safe_mode import begin_boot
+
+    return begin_boot()
+
+
+def _open_storage(settings: Settings, journal_kib: "int | None") -> str:
+    """Open the journal's region, unless it is on JetStream. Returns the state folder."""
+    global _region
+    from perdure.device.storage import open_region, state_folder
+
+    if not settings.nats or settings.nats.journal == "flash":
+        _region = open_region(
+            settings.journal_kib if journal_kib is None else journal_kib
+        )
+    # After the region, since on FAT the folder is made together with it.
+    return state_folder(make=True)
 
 
 def _new_system(
@@ -208,8 +220,13 @@ def _unload_start_up_modules() -> None:
 
     That is why this module imports them inside its functions.
     """
-    unload("perdure.device", "fat network ports safe_mode storage")
+    _unload_storage_set_up()
+    unload("perdure.device", "network")
     unload("perdure.flash", "opening")
+
+
+def _unload_storage_set_up() -> None:
+    unload("perdure.device", "fat ports safe_mode storage")
     unload("perdure.flash.regions", "block_map fat folder mounts")
 
 
