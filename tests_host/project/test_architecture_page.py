@@ -10,8 +10,10 @@ LIBRARY = ROOT / "lib/perdure"
 
 
 def defined_in(path):
-    for node in ast.parse(path.read_bytes()).body:
-        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Assign):  # A named tuple.
+            yield ast.unparse(node.targets[0])
+        elif isinstance(node, ast.ClassDef | ast.FunctionDef):
             yield node.name
             members = [each for each in node.body if isinstance(each, ast.FunctionDef)]
             yield from (f"{node.name}.{each.name}" for each in members)

@@ -36,8 +36,9 @@ PURE_MODULES = set(
     "array binascii builtins collections errno gc hashlib heapq json math micropython"
     " perdure struct sys typing".split()
 )
-# It looks private, but the manual tells the authors of transports to call it.
-DOCUMENTED = {"_wake_for"}
+# These only look private. The manual tells the authors of transports to call the first,
+# and Python documents the second.
+DOCUMENTED = {"_wake_for", "_fields"}
 
 
 def layer_of(module):

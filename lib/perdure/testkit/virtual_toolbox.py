@@ -21,6 +21,7 @@ class VirtualToolbox(Toolbox):
         super().__init__(lambda: self._ticks)
         self._random = Random(seed)
         self._quiet = quiet
+        self._is_woken = False
         self.logged: list[str] = []
 
     def advance(self, ms: int) -> None:
@@ -64,18 +65,15 @@ class VirtualToolbox(Toolbox):
             await super().sleep_async(None, has_work)
             return
         # Tasks that are ready go first, or a timeout could overtake them.
-        flag = self._sleeper = _Flag()
+        self._is_woken = False
         for _ in range(3):
             await let_others_run()
-        if not flag.woken and not has_work():
+        if not self._is_woken and not has_work():
             self.advance(ms)
 
-
-class _Flag:
-    woken = False
-
     def wake(self) -> None:
-        self.woken = True
+        self._is_woken = True
+        super().wake()
 
 
 class Random:
