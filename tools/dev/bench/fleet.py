@@ -240,7 +240,9 @@ def _works(board: loopback.MicroPython, main: Path, rounds: int = 10) -> bool:
     """The rounds of `make bench-member`: 100 requests, and then a peer's restart."""
     with _site() as site:
         crowd = site.crowd
-        peers = crowd.members([f"peer-{n}" for n in range(7)], kinds={"far": _Echo})
+        peers = crowd.members(
+            [f"peer-{n}" for n in range(7)], kinds={"peer-echo": _Echo}
+        )
         site.start_board(board, main)
 
         def is_known() -> bool:
@@ -258,7 +260,7 @@ def _works(board: loopback.MicroPython, main: Path, rounds: int = 10) -> bool:
                 _expect("replies", crowd.results(replies), expected)
                 if batch % 20 == 19:
                     crowd.kill(asker)
-                    kinds = {"far": _Echo}
+                    kinds = {"peer-echo": _Echo}
                     (peers[batch % 7],) = crowd.members([asker.name], kinds=kinds)
                     # A request to the peer that was killed would fail as in doubt.
                     crowd.run_for(1.2)

@@ -35,7 +35,7 @@ class Echo(Actor):
 
     def receive(self, message: "Any") -> None:
         if self.is_relay and self.sender:
-            system.pipe(cluster.request("far", message, message), self.sender)
+            system.pipe(cluster.request("peer-echo", message, message), self.sender)
         else:
             self.reply(message)
 
