@@ -116,16 +116,16 @@ def test_a_journal_without_claimed_by_lets_its_actor_delete_and_save_snapshots()
 
 
 def test_a_deletion_spares_the_events_of_a_successor_that_claims_after_the_check():
-    def claimed_by_then_takeover(persistence_id):
-        writer = journal.claims[persistence_id]
-        new.start()
-        new.tell(persisting("b"))
-        return ready(writer)
-
-    journal = FencedJournal()
+    journal, answer = FencedJournal(), Future()
     old, new, _ = two_members(journal)
-    journal.claimed_by = claimed_by_then_takeover
-    assert old.tell(CHANGES[0]) == [None] and payloads(journal) == ["b"]
+    old_writer = journal.claims["p"]
+    journal.claimed_by = lambda persistence_id: answer
+    assert old.tell(CHANGES[0]) == []
+    new.start()
+    new.tell(persisting("b"))
+    answer.set_result(old_writer)
+    old.system.run_until_idle()
+    assert old.seen == [None] and payloads(journal) == ["b"]
 
 
 def test_a_recovery_fails_if_the_old_writer_deletes_events_after_the_claim():

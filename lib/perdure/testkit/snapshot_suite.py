@@ -37,7 +37,12 @@ def _save_five(store: "Subject") -> None:
 
 def _expect_load(store: "Subject", criteria: Criteria, number: "int | None") -> None:
     snapshot = store.load_snapshot("p", criteria)
-    what = "loading with %r" % (criteria._key(),)
+    what = "loading numbers %d to %d, timestamps %d to %d," % (
+        criteria.min_sequence_nr,
+        criteria.max_sequence_nr,
+        criteria.min_timestamp,
+        criteria.max_timestamp,
+    )
     expect(snapshot and snapshot.data, number, what)
     if number is not None:
         expect(snapshot.metadata, SnapshotMetadata("p", number, _time(number)), what)
