@@ -7,11 +7,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+# The class's name is the text that the user sees; see `refuse_star_import`.
 _NotAName = type("import * is not possible here: name what you need", (), {})
 
 
 def load(package: str, name: str, exports: "tuple[str, ...]") -> "Any":
-    """Serve a package's `__getattr__` from its `exports`.
+    """Import `name` for a package's `__getattr__`, from the module that `exports` gives.
 
     Each export is "module Name Name ... ". Text costs a board far less heap than a
     dict would, and the trailing space lets one search find whole names only.
@@ -51,7 +52,7 @@ def refuse_star_import(package_globals: "dict[Any, Any]") -> None:
 
 
 def unload(package: str, names: str) -> None:
-    """Give a board back the heap of modules that have done their work."""
+    """On MicroPython, drop these modules of `package`, so that their heap is freed."""
     if sys.implementation.name == "micropython":
         for name in names.split():
             if sys.modules.pop(package + "." + name, None):
@@ -65,10 +66,10 @@ def _module(package: str, name: str) -> "Any":
 
 
 def with_gc_threshold(function: "Any", *arguments: object) -> "Any":
-    """Call `function` with frequent collections, so that what it keeps lies together.
+    """Call `function` with frequent garbage collections, to limit fragmentation.
 
     MicroPython collects only when the heap is full, and never moves anything. Modules
-    loaded amid their own garbage would leave no hole of even 2 KB.
+    loaded amid their own garbage would leave no free block of even 2 KB.
     """
     threshold = getattr(gc, "threshold", None)
     if threshold is None:

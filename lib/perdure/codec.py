@@ -22,7 +22,7 @@ _TUPLE = b"\xd9\xf4\x70"
 _MAX_NAME = 64
 _BUILT_IN = (int, float, str, bytes, bytearray, list, tuple, dict, set, BaseException)
 
-# Each registration stands here twice: by its class, and by its name.
+# Each registration has two keys: its class, and its name.
 _registered: "dict[object, Registration]" = {}
 
 
@@ -71,11 +71,11 @@ class Registration:
                 "%s is already registered as %r" % (cls.__name__, registered[cls].name)
             )
         if self.name in registered:
-            rival = registered[self.name]._cls
-            # The same definition run again, as from the REPL, replaces its old self.
-            if _full_name(rival) != _full_name(cls):
-                raise ValueError("%r already names %s" % (self.name, _full_name(rival)))
-            del registered[rival]
+            other = registered[self.name]._cls
+            # A class that is defined again, as from the REPL, replaces the old one.
+            if _full_name(other) != _full_name(cls):
+                raise ValueError("%r already names %s" % (self.name, _full_name(other)))
+            del registered[other]
         registered[cls] = registered[self.name] = self
 
     def take_apart(self, instance: object) -> "list[Any]":
@@ -85,10 +85,10 @@ class Registration:
                 fields = dict(instance.__dict__)
             else:
                 fields = {name: getattr(instance, name) for name in self._fields}
-                # Checked now, or only a recovery would find it.
-                twin = self._cls(**fields)
+                # Checked now, or the fault would show only when the value is read back.
+                rebuilt = self._cls(**fields)
                 for name, value in fields.items():
-                    if [getattr(twin, name)] != [value]:
+                    if [getattr(rebuilt, name)] != [value]:
                         raise ValueError("its constructor changes %r" % name)
         except MemoryError:
             raise
@@ -143,7 +143,7 @@ def register(
 
 
 def unregister(cls: type) -> None:
-    """Forget a class, as a test does in order to play older or newer firmware."""
+    """Forget a class, as a test does to simulate older or newer firmware."""
     if cls in _registered:
         del _registered[_registered.pop(cls).name]
 
@@ -169,7 +169,7 @@ def encode(
     `versions` is given the version of each registered class that is met, by name.
     """
     out = bytearray()
-    # The rest of the current container, and of those that it lies in.
+    # Iterators over the current container, and over those that enclose it.
     todo: Any = iter((value,))
     unfinished: list[Any] = []
     while True:
@@ -188,7 +188,7 @@ def encode(
                 try:
                     body = item.encode()
                     number = len(body)
-                    # Only CPython notices by itself.
+                    # MicroPython encodes a lone surrogate without an error.
                     if b"\xed" in body:
                         for char in item:
                             if 0xD7FF < ord(char) < 0xE000:

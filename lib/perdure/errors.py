@@ -14,7 +14,7 @@ class SequenceMismatch(JournalError):
 
 
 class WriteRejected(JournalError):
-    """A write was certainly not stored, and the journal is otherwise well."""
+    """A write was certainly not stored, and the journal is still usable."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)

@@ -22,16 +22,17 @@ class _Pending:
 
 PENDING: "Any" = _Pending()
 
-# Stands for a MemoryError where there is no heap for one.
+# Allocated in advance, for when there is no heap for a new MemoryError.
 OUT_OF_HEAP = MemoryError("the heap was full")
-# With no heap, MicroPython builds every exception in one shared object.
+# The one object that MicroPython reuses for every exception when the heap is full.
 _shared_error: object = None
 if MICROPYTHON:
     import micropython
 
     _micropython: "Any" = micropython
     if hasattr(_micropython, "alloc_emergency_exception_buf"):
-        # Or that object would have no arguments, and a generator's result would be lost.
+        # Without this buffer the shared object has no arguments, so a StopIteration would
+        # lose its generator's result.
         _micropython.alloc_emergency_exception_buf(128)
     _micropython.heap_lock()
     _shared_error = MemoryError()
@@ -39,8 +40,9 @@ if MICROPYTHON:
 
 # MicroPython sends both `await` and `yield from` to `__iter__`. This tells them apart.
 _inside_poll = False
-_decoy: "Any" = None
-_decoy_key = 0
+# See `_dummy_task`. Its `ph_key` changes if a coroutine puts it to sleep.
+_dummy: "Any" = None
+_dummy_key = 0
 
 
 class Future(Generic[T]):
@@ -60,7 +62,7 @@ class Future(Generic[T]):
     _listeners: "list[Callable[[], object]] | None" = None
 
     def __init__(self, generator: "Generator[Any, None, T] | None" = None) -> None:
-        # What completing and polling set is set here, so that they need no heap.
+        # Made instance attributes now, so that assigning them later needs no heap.
         self._value = PENDING
         self._error = None
         if generator is not None:
@@ -79,7 +81,8 @@ class Future(Generic[T]):
         while self._value is PENDING and self._innermost()._step():
             pass
         if self._error is not None:
-            # Each raise lengthens its traceback, and a future may be polled for ever.
+            # Each raise lengthens the error's traceback, and a future may be polled for
+            # ever.
             self._raised += 1
             if self._raised > 8:
                 self._error.__traceback__ = None
@@ -133,7 +136,8 @@ class Future(Generic[T]):
         generator = self._generator
         if generator is None:
             return False
-        # Taken while it runs, so that a poll from inside it just sees PENDING.
+        # Cleared while the generator runs, so that a poll from inside it just sees
+        # PENDING.
         self._generator = self._awaited = None
         outer = _inside_poll
         _inside_poll = True
@@ -141,10 +145,10 @@ class Future(Generic[T]):
         task = loop and getattr(loop, "cur_task", None)
         try:
             if loop:
-                loop.cur_task = decoy = _decoy_task(loop)
+                loop.cur_task = dummy = _dummy_task(loop)
             awaited = next(generator)
             if loop and awaited is None:
-                _check_not_awaiting(decoy)
+                _check_not_awaiting(dummy)
             if isinstance(awaited, Future):
                 if awaited._innermost() is self:
                     raise RuntimeError("a future is waiting for itself")
@@ -156,7 +160,8 @@ class Future(Generic[T]):
         except Exception as error:
             return self._complete(None, error)
         except BaseException as error:
-            # The generator is dead. Left pending, it would next read as a success.
+            # The generator is dead. If the future stayed pending, the next poll would
+            # report success.
             reason = "interrupted by " + type(error).__name__
             self._complete(None, RuntimeError(reason))
             raise
@@ -201,30 +206,31 @@ class Future(Generic[T]):
 
 
 def keepable(error: "Any") -> "Any":
-    """`error`, or `OUT_OF_HEAP` if MicroPython will reuse its object for the next one."""
+    """An error that is safe to store: `error`, or `OUT_OF_HEAP` in place of the shared
+    object that MicroPython overwrites with its next exception."""
     if error is _shared_error or error is OUT_OF_HEAP:
         OUT_OF_HEAP.__traceback__ = None
         return OUT_OF_HEAP
     return error
 
 
-def _decoy_task(loop: "Any") -> "Any":
+def _dummy_task(loop: "Any") -> "Any":
     """The task that asyncio takes for the current one while a generator runs.
 
     MicroPython cannot tell a coroutine from a generator. One that awaits asyncio parks
     the current task, which crashes the interpreter if there is none, or if it runs on.
     """
-    global _decoy, _decoy_key
-    if _decoy is None:
-        _decoy = loop.Task((None for _ in ()), loop.__dict__)
-        _decoy_key = _decoy.ph_key
-    return _decoy
+    global _dummy, _dummy_key
+    if _dummy is None:
+        _dummy = loop.Task((None for _ in ()), loop.__dict__)
+        _dummy_key = _dummy.ph_key
+    return _dummy
 
 
-def _check_not_awaiting(decoy: "Any") -> None:
-    global _decoy
-    if decoy.data is not None or decoy.ph_key != _decoy_key:
-        _decoy = None  # It is parked now, and ends as soon as asyncio wakes it.
+def _check_not_awaiting(dummy: "Any") -> None:
+    global _dummy
+    if dummy.data is not None or dummy.ph_key != _dummy_key:
+        _dummy = None  # asyncio has queued this one, so the next step needs a new one.
         raise TypeError(
             "Future() takes a generator, not a coroutine: run that with "
             "asyncio.create_task, and have it call set_result"

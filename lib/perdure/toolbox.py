@@ -24,7 +24,7 @@ _sys: "Any" = sys
 
 
 class Toolbox:
-    """The real world. Tests use `perdure.testkit.VirtualToolbox` in its place."""
+    """The real clock, randomness and console. Tests use `testkit.VirtualToolbox`."""
 
     # Counts milliseconds, and is meaningful only under TICKS_MASK. Reading it does
     # not allocate, which is why the dispatcher prefers it to `now_ms`.
@@ -35,7 +35,7 @@ class Toolbox:
         if MICROPYTHON:
             self.ticks_ms = ticks_ms or _time.ticks_ms
         else:
-            # A virtual board lends CPython a `ticks_ms`.
+            # The tools' virtual board adds `ticks_ms` to CPython's `time`.
             ticks_ms = ticks_ms or getattr(time, "ticks_ms", None)
             self.ticks_ms = ticks_ms or (lambda: _time.monotonic_ns() // 1_000_000)
         self._last_ticks = self.ticks_ms()
@@ -51,7 +51,7 @@ class Toolbox:
 
     def wall_time_ms(self) -> int:
         """Milliseconds since 1970, as far as the clock knows. It may never be set."""
-        # Integers only, since a board's float would be a minute off.
+        # Integers only, since a board's 32-bit float would be a minute off.
         since_epoch: int = _time.time_ns() // 1_000_000
         return since_epoch + (946_684_800_000 if time.gmtime(0)[0] == 2000 else 0)
 
@@ -88,8 +88,9 @@ class Toolbox:
         return sleeper.sleep(_capped(ms), has_work)
 
     def _wake_for(self, stream: object, events: int) -> None:
-        """End each sleep when `stream` can be read (1) or written (4). 0 undoes it."""
-        others = tuple(entry for entry in self._streams if entry[0] is not stream)
+        """End any sleep when `stream` is ready for `events`: READ, WRITE, or 0 for
+        none."""
+        others = tuple((s, wanted) for s, wanted in self._streams if s is not stream)
         self._streams = others + ((stream, events),) if events else others
         self.wake()
 

@@ -1,4 +1,4 @@
-"""Where Perdure meets asyncio, on both interpreters."""
+"""Lets asyncio await a future, and lets the system sleep as an asyncio task."""
 
 import asyncio
 
@@ -41,7 +41,7 @@ async def let_others_run() -> None:
 
 
 def pause(ms: int) -> "Awaitable[None]":
-    """On MicroPython this needs no heap."""
+    """An asyncio sleep, which on MicroPython needs no heap."""
     waiting: Awaitable[None] = (
         _asyncio.sleep_ms(ms) if MICROPYTHON else _asyncio.sleep(ms / 1000)
     )
@@ -108,7 +108,7 @@ class AsyncSleeper:
         try:
             await _asyncio.sleep_ms(ms)
         except MemoryError:
-            pass  # That is how being cancelled looks in a full heap.
+            pass  # In a full heap, cancellation arrives as a MemoryError.
         self._flag.set()
 
     def wake(self) -> None:

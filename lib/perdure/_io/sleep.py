@@ -26,8 +26,11 @@ _select: "Any" = select
 
 
 class Sleeper(_Stream):  # type: ignore[misc]
-    """MicroPython's. On a board it is itself a stream, which turns readable when it is
-    woken: `time.sleep` would run an interrupt's handler, and then sleep on."""
+    """The sleeper for MicroPython.
+
+    On a board it is itself a pollable stream, which `wake` makes readable. `time.sleep`
+    would not do: it runs an interrupt's handler, and then goes on sleeping.
+    """
 
     def __init__(
         self, interrupts: bool = HAS_INTERRUPTS, streams: "Streams" = ()
@@ -56,8 +59,10 @@ class Sleeper(_Stream):  # type: ignore[misc]
 
 
 class SocketSleeper:
-    """CPython's, which a byte through a pair of sockets wakes. A `threading.Event` cannot
-    watch streams, and deadlocks if a signal handler sets it."""
+    """The sleeper for CPython, which `wake` ends by writing to a socket pair.
+
+    A `threading.Event` cannot watch streams, and deadlocks if a signal handler sets it.
+    """
 
     def __init__(self, streams: "Streams" = ()) -> None:
         import socket
@@ -91,7 +96,7 @@ class SocketSleeper:
         try:
             self._sender.send(b"!")
         except OSError:
-            pass  # The pair is full of wake-ups already.
+            pass  # The socket's buffer is full, so the sleep ends anyway.
 
     def __del__(self) -> None:
         self._receiver.close()

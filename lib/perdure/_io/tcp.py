@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     Conversation = Generator[int, bytes, None]
 
 _CONNECT_MS = 5000
-# A board may spend longer on TLS's arithmetic than a plain connection is given in all.
+# On a board, the TLS handshake's cryptography alone can take over `_CONNECT_MS`.
 _HANDSHAKE_MS = 20_000
 _LONGEST_BACKOFF_MS = 4000
 _LONGEST_LINE = 4096
@@ -40,7 +40,8 @@ class Connection:
     _conversation: "Any" = None
     _alarm: "Any" = None
     tls: "Any" = None
-    link_up: "Any" = None  # If set, there is no attempt while it returns false.
+    # If set, no connection is attempted while `link_up()` is false.
+    link_up: "Any" = None
     # What CPython raises where MicroPython returns None.
     would_block: "Any" = () if MICROPYTHON else _builtins.BlockingIOError
     _due = True
@@ -75,7 +76,7 @@ class Connection:
     if TYPE_CHECKING:
 
         def converse(self) -> "Conversation":
-            """Speak over one connection. An exception ends it, and is the reason."""
+            """Run the protocol on one connection. An exception closes the connection."""
             raise NotImplementedError
 
         def send_ping(self) -> None:
@@ -83,7 +84,7 @@ class Connection:
             raise NotImplementedError
 
         def on_lost(self, error: Exception) -> None:
-            """An attempt failed or a connection ended, with whatever was unsent."""
+            """An attempt failed or a connection ended. Unsent writes were discarded."""
             raise NotImplementedError
 
     def is_busy(self) -> object:
@@ -93,11 +94,11 @@ class Connection:
         return []
 
     def is_behind(self) -> bool:
-        """While it is, input does not wake the system, and TCP holds the server back."""
+        """Whether to apply backpressure. While true, input does not wake the system."""
         return False
 
     def start_tls(self) -> None:
-        """The handshake is left to the reads and writes that follow."""
+        """Wrap the socket in TLS. The next reads and writes perform the handshake."""
         self._watch(0)
         self._in_handshake = True
         self._set_alarm(_HANDSHAKE_MS)
@@ -120,7 +121,7 @@ class Connection:
             )
 
     def write(self, data: bytes) -> None:
-        """The caller keeps `unsent_bytes` within its limit."""
+        """Queue `data`. The caller must limit `unsent_bytes`."""
         if not self.outgoing:
             # The next poll sends it, together with all else that this slice writes.
             self.system.poll_again()
@@ -144,7 +145,7 @@ class Connection:
             toolbox.log("%s at %s: %s" % (self._label, self.server_name, text))
 
     def disconnect(self) -> None:
-        """Close for good. A shutdown does it."""
+        """Close, and never reconnect. The system's shutdown calls this."""
         if not self.is_closed:
             self.is_closed = True
             self.system.remove_source(self)
@@ -185,7 +186,8 @@ class Connection:
         self._alarm = scheduler.after(ms, Connection._on_alarm, self) if ms else None
 
     def _on_alarm(self) -> None:
-        # Acted on after the next read, since the silence may have been this side's.
+        # `poll` reads before it acts on this: if this side was stalled, the server's
+        # answer may be waiting in the socket.
         self._due = True
 
     def poll(self) -> object:
@@ -209,7 +211,8 @@ class Connection:
         if not busy:
             self._busy_polls = 0
             return False
-        # More may wait, but a flood must not keep `run_until_idle` from returning.
+        # More input may wait. Each 64th busy poll returns false all the same, so that a
+        # flood cannot keep `run_until_idle` from returning.
         self.system.notify()
         self._busy_polls = self._busy_polls + 1 & 63
         return self._busy_polls
@@ -218,7 +221,8 @@ class Connection:
         if not self._socket:
             self._connect()
         elif self.connected and self.has_heard:
-            # Only now, so that a server which accepts and hangs up is not hammered.
+            # The backoff is reset only here, after a ping interval, so that it still
+            # grows for a server that accepts and then hangs up.
             self._failures = 0
             self.has_heard = False
             self._set_alarm(self._ping_ms)
@@ -232,9 +236,8 @@ class Connection:
         self._host, port = server
         self.server_name = "%s:%d" % server
         if self.link_up and not self.link_up():
-            self._failures = 2 * len(
-                self._servers
-            )  # A short backoff, as asking is cheap.
+            # This keeps the backoff short, since `link_up` is cheap to call.
+            self._failures = 2 * len(self._servers)
             raise OSError("the network is down")
         now_ms = self.system.toolbox.now_ms
         started_ms = now_ms()
@@ -244,7 +247,8 @@ class Connection:
                 found = _socket.getaddrinfo(self._host, port, 0, _socket.SOCK_STREAM)
             except OSError:
                 pass
-            # A look-up stalls every actor, so it gets a twentieth of the time at most.
+            # A DNS look-up blocks every actor, so it gets a twentieth of the time at
+            # most.
             self._addresses[server] = found, started_ms + 20 * (now_ms() - started_ms)
         if not found:
             raise OSError("the host's name cannot be looked up")
@@ -275,7 +279,8 @@ class Connection:
     def flush_writes(self) -> None:
         """Send as much as the socket takes now."""
         while self.unsent_bytes:
-            # TLS needs a write that it put off to be repeated with the same bytes.
+            # TLS needs a write that would have blocked to be repeated with the same
+            # bytes.
             if not self._sending:
                 queue = self.outgoing
                 self._sending = memoryview(b"".join(queue) if queue[1:] else queue[0])
@@ -290,7 +295,7 @@ class Connection:
             self._in_handshake = False
             self.unsent_bytes -= count
             self._sending = self._sending[count:] or b""
-        # A handshake waits for the server, though the socket could be written.
+        # During a handshake the socket is writable, but TLS is waiting to read.
         blocked = self.unsent_bytes and not self._in_handshake
         self._watch(READ | WRITE if blocked else READ)
 
@@ -346,7 +351,7 @@ class Connection:
 
 
 def unescape(text: str, prefix: bytes) -> str:
-    """Each `prefix` with the two hex digits after it stands for one byte."""
+    """Decode escapes such as "%2F": `prefix`, then a byte as two hex digits."""
     parts = text.encode().split(prefix)
     data = parts.pop(0)
     for part in parts:
@@ -359,8 +364,9 @@ def parse_url(
 ) -> "tuple[str, int, bool, str | None, str | None]":
     """Host, port, whether TLS is asked for, user and password. `plain` and `secure`
     are each a scheme and its usual port."""
+    (plain_scheme, _), (secure_scheme, _) = plain, secure
     try:
-        scheme, rest = url.split("://", 1) if "://" in url else (plain[0], url)
+        scheme, rest = url.split("://", 1) if "://" in url else (plain_scheme, url)
         port = dict((plain, secure))[scheme]
         parts = rest.rsplit("@", 1)
         host = parts.pop().rstrip("/")
@@ -372,10 +378,11 @@ def parse_url(
             login.append(unescape(part, b"%"))
         login += None, None
         if min(host) > " " and "/" not in host and 0 < port < 65536:
-            return host.strip("[]"), port, scheme == secure[0], login[0], login[1]
+            user, password = login[:2]
+            return host.strip("[]"), port, scheme == secure_scheme, user, password
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
-    # It is not quoted, since it may hold a password.
+    # The URL is not quoted, since it may hold a password.
     raise ValueError(
         "a server's address looks like %s://host:%d or %s://host:%d" % (plain + secure)
     )

@@ -1,4 +1,4 @@
-"""Whom a `Connection` trusts over TLS."""
+"""The TLS context of a `Connection`, with the authorities that it trusts."""
 
 import builtins
 

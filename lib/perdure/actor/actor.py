@@ -26,9 +26,9 @@ class Actor:
     sender: "ActorRef | None"
     # For this actor's children. None restarts them, as `OneForOne()` does.
     supervisor_strategy: "OneForOne | None" = None
-    # Its state is in `system.journal`, so it can only run where that journal is.
+    # True if its state is in `system.journal`, so it can only run where that journal is.
     perdure_persistent = False
-    # It will stop as soon as its child has, as a backoff supervisor may.
+    # True if it will stop when its child stops, as a backoff supervisor may.
     perdure_follows_child = False
     # The same as `ref`, which a subclass might assign to by mistake.
     _perdure_cell: "Cell | None" = None
@@ -136,7 +136,7 @@ class Actor:
         """Receive `message` after `delay_ms`, replacing any timer with this key.
 
         With `repeat` it comes again `delay_ms` after each time. With `fixed_rate` it
-        repeats on the original beat, and makes up for beats that were missed.
+        repeats at multiples of `delay_ms` from the start, and makes up for missed ones.
         """
         cell_of(self).start_timer(key, message, delay_ms, repeat, fixed_rate)
 
@@ -156,7 +156,7 @@ class Actor:
         cell_of(self).mark_started()
 
     def perdure_resume(self) -> None:
-        """Runs when its wait for heap is over. It must not raise."""
+        """Runs when the pause that `Cell.wait_for_heap` began is over. Must not raise."""
 
     def perdure_urgent(self, message: "Any") -> object:
         """Takes urgent messages, after `Cell.accept_urgent`. True if it has put the
@@ -168,7 +168,7 @@ class Actor:
         return False
 
     def perdure_poisoned(self) -> None:
-        """Takes a `PoisonPill`."""
+        """Handles a `PoisonPill`."""
         self.stop()
 
     def perdure_end(self) -> None:

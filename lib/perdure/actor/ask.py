@@ -1,4 +1,4 @@
-"""Where actors meet futures: a reply completes one, and a pipe drives one."""
+"""`Asker`, which completes a future with a reply, and `Pipe`, which polls a future."""
 
 from perdure.actor.ref import ActorRef, check_ms
 from perdure.future import PENDING, Future
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     # Takes a future's value and None, or None and its error.
     Then = Callable[[Any, Any], object]
 
-# A generator that yields bare has nothing to listen to, and is polled this often.
+# After a bare `yield` nothing signals progress, so the future is polled this often.
 _POLL_MS = 1
 
 
@@ -21,7 +21,7 @@ class AskTimeout(Exception):
 
 
 class Asker(ActorRef):
-    """Stands in as the sender of one request."""
+    """The sender of one `ask`. The first reply completes its `future`."""
 
     path = "/temp/ask"
 
@@ -65,8 +65,8 @@ class Pipe:
     """The library's one driver of futures; see `ActorSystem.when_done`.
 
     It polls the future from the dispatcher, and between polls it is the future's
-    listener. Waking it cannot fail, however full the heap is. Calling it starts it. A
-    subclass may override `wake`, to have `poll` called from somewhere else.
+    listener. Calling the pipe schedules a poll, and cannot fail however full the heap is.
+    A subclass may override `wake`, to have `poll` called from somewhere else.
     """
 
     def __init__(
@@ -80,7 +80,8 @@ class Pipe:
         self._future = future
         self._then: Then | None = then
         self._owner = owner
-        # The link in `Shortage`'s list of missed wake-ups. Itself, if it is not there.
+        # The next pipe in `Shortage`'s linked list of missed wake-ups. It is `self` while
+        # this pipe is not in the list.
         self.next_missed: Pipe | None = self
 
     def cancel(self) -> None:
@@ -107,7 +108,7 @@ class Pipe:
             value, error = None, future.exception() or raised
         except BaseException as raised:
             if raised is not future.exception():
-                self()  # Ctrl-C passes through, and the pipe goes on.
+                self()  # Ctrl-C is raised on, and the future is polled again later.
             raise
         if value is not PENDING:
             self._then(value, error)

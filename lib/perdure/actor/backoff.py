@@ -69,7 +69,7 @@ class _Backoff(Actor):
 
     def pre_start(self) -> None:
         cell = cell_of(self)
-        # It is there already if the heap ran out further down.
+        # The child exists already if a MemoryError below made this run again.
         child = cell.child("child")
         size = cell._slots // 2
         self._child = self.watch(child or self.spawn(self._factory, "child", size))
@@ -102,11 +102,13 @@ class _Backoff(Actor):
             cell_of(self).put_back(PoisonPill)
 
     def _forward(self, message: object) -> None:
-        # Between children this is the old one, which makes it a dead letter.
+        # Until the new child starts, this is the stopped one: the message is a dead
+        # letter.
         child = self._child
         child.tell_unbounded(message, self.sender)
         if child.is_alive() and child.is_full():
-            # The rest wait here, so that it is a sender's `tell` that gets refused.
+            # Backpressure: further messages stay in this mailbox, so that once it is
+            # full, senders see `tell` fail.
             try:
                 cell = cell_of(self)
                 self.system.when_done(child.caught_up(), lambda *_: cell.hold(False))

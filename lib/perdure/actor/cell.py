@@ -29,19 +29,19 @@ Queue: "Any" = list if MICROPYTHON else collections.deque
 # The bits of `Cell._state`. With none set, the dispatcher takes its fast path.
 IDLE = 1  # Not in the dispatcher's queue.
 URGENT = 2  # `_urgent` has something.
-HELD = 4  # The mailbox waits, while `_urgent` is still served.
+HELD = 4  # Ordinary messages wait; urgent ones are delivered.
 FAILED = 8  # Waiting for the parent's decision.
 STARTING = 16  # Being started or restarted.
 SUSPENDED = 32  # An ancestor has failed or is restarting.
 STOPPING = 64
 CLOSED = 128  # Its children have been stopped, and it can have no more.
 DEAD = 256
-WAITING = 512  # For heap; `Shortage` lets it go on.
-STARVED = 1024  # It failed for want of heap, and starts again whatever its parent says.
-ENDING = 2048  # The instance's last hook has run.
+WAITING = 512  # Paused for lack of heap, until `Shortage` retries.
+STARVED = 1024  # It ran out of heap, and restarts without its parent's decision.
+ENDING = 2048  # `post_stop` or `pre_restart` has begun, or must be skipped.
 PAUSED = FAILED | STARTING | SUSPENDED | STOPPING | WAITING
 
-# What `_attend` did. Work that the clock cut short does not count against the turn.
+# The results of `_handle_urgent`. PARTLY_DONE does not count against the turn's quota.
 NOTHING_DONE = 0
 DONE = 1
 PARTLY_DONE = 2
@@ -64,7 +64,7 @@ def is_valid_name(name: object) -> bool:
 
 
 class Cell(ActorRef):
-    """It is its own ref, which saves an object per actor and a hop per message.
+    """One local actor. It is also the `ActorRef`, which saves an object and a call.
 
     `actor` is the current instance, and `behaviour` the function that takes its next
     message. `failure` is the error for which it is being restarted or stopped.
@@ -97,7 +97,7 @@ class Cell(ActorRef):
     ) -> None:
         # Exactly ten attributes: an eleventh makes MicroPython grow every cell.
         self._state = IDLE | STARTING
-        # Message, sender, message, sender: envelopes would take heap.
+        # Messages and senders alternate, since an envelope for each would take heap.
         self._mailbox: list[Any] = Queue()
         self._slots = 2 * mailbox_size  # 0 once it has stopped.
         self.actor: Any = None
@@ -178,7 +178,7 @@ class Cell(ActorRef):
         return len(self._mailbox) >= self._slots
 
     def is_idle(self) -> bool:
-        """Whether it runs, and has nothing to handle or to finish."""
+        """Whether it has started, and has nothing to handle or to finish."""
         return self._state == IDLE and not (self._mailbox or self.actor.perdure_busy())
 
     def has_timers_or_stash(self) -> bool:
@@ -187,7 +187,8 @@ class Cell(ActorRef):
     # Delivery
 
     def hold(self, held: object) -> None:
-        """While it is held, only urgent messages, `PoisonPill` and `Kill` arrive."""
+        """Pause or resume the mailbox. Urgent messages, `PoisonPill` and `Kill` still
+        arrive."""
         if held:
             self._state |= HELD
         elif self._state & HELD:
@@ -235,8 +236,9 @@ class Cell(ActorRef):
             self._state &= ~IDLE
             self.system._wake()
 
-    def _attend(self) -> int:
-        """The dispatcher's slow path: do one thing, if there is any."""
+    def _handle_urgent(self) -> int:
+        """The dispatcher's slow path: handle one urgent message, `PoisonPill` or
+        `Kill`."""
         if self._state & PAUSED:
             return NOTHING_DONE
         if self._urgent:
@@ -265,8 +267,8 @@ class Cell(ActorRef):
         return NOTHING_DONE
 
     def _drop(self, message: "Any", sender: "ActorRef | None") -> None:
-        is_letter = type(message) is not Control or message.reaction is not None
-        if is_letter or message is PoisonPill or message is Kill:
+        is_dead_letter = type(message) is not Control or message.reaction is not None
+        if is_dead_letter or message is PoisonPill or message is Kill:
             self.system.event_stream.dead_letter(message, sender, self)
         elif message.discard:
             message.discard()
@@ -311,7 +313,7 @@ class Cell(ActorRef):
         timers = self._timers = self._timers or {}
         if len(timers) == _MAX_TIMERS:
             raise RuntimeError("%s already has %d timers" % (self.path, _MAX_TIMERS))
-        # Into the table first, or nothing could cancel its alarm.
+        # Stored before it starts, so that a MemoryError leaves no alarm uncancellable.
         timers[key] = Timer(self, key, message, delay_ms, repeat, fixed_rate)
         timers[key].start(delay_ms)
 
@@ -442,7 +444,8 @@ class Cell(ActorRef):
         self.system.supervisor.release(self)
 
     def mark_started(self) -> None:
-        """It has started, so a later lack of heap has all its attempts again."""
+        """Note a successful start, which resets the count of restarts for lack of
+        heap."""
         if self._starved_starts:
             self._starved_starts = 0
 
@@ -461,7 +464,7 @@ class Cell(ActorRef):
         return None
 
     def _end_incarnation(self) -> None:
-        """Let go of the instance, and of all that a restart resets."""
+        """Drop the instance, its timers and its behaviours, and unstash its messages."""
         actor = self.actor
         if actor is not None:
             self.unstash_all()

@@ -22,10 +22,11 @@ _NOTHING: "Any" = None, None, None, None
 _MESSAGES_PER_TURN = 5
 # Signals go first, but an actor that restarts without end must not starve the rest.
 _SIGNALS_PER_TURN = 64
-# Timers and other asyncio tasks get their turn this often. CPython's loop takes three
-# turns to wake a sleeping task, and all three should fit in 10 ms.
+# Timers and other asyncio tasks get to run this often. CPython's event loop needs three
+# iterations to wake a sleeping task, and all three should fit in 10 ms.
 _SLICE_MS = 2
-_MAX_UNLOGGED = 8
+# How many log lines can be deferred while the heap is full.
+_MAX_DEFERRED_LOG = 8
 
 
 class Source:
@@ -55,9 +56,9 @@ class Dispatcher:
 
     _interrupt_sources: "tuple[Source, ...]" = ()
     _polled: "tuple[Source, ...]" = ()
-    _awaited = False
+    _in_asyncio = False
     # An exception such as Ctrl-C has left a slice, perhaps between two related steps.
-    _cut_short = False
+    _was_interrupted = False
 
     def __init__(self, toolbox: "Toolbox") -> None:
         self.toolbox = toolbox
@@ -73,7 +74,7 @@ class Dispatcher:
         self.message: Any = NO_MESSAGE
         self._serial = self._signals_in_a_row = self._polling = 0
         self.is_running = self.is_asleep = self.is_finished = self.is_notified = False
-        self._unlogged: list[tuple[ActorRef, str, BaseException | None]] = []
+        self._deferred_log: list[tuple[ActorRef, str, BaseException | None]] = []
 
     def run_until_idle(self) -> None:
         """Do all the work that is due now. Never sleeps."""
@@ -106,7 +107,7 @@ class Dispatcher:
         """Run until `shutdown`, as one asyncio task among others."""
         from perdure._io.asyncio_bridge import let_others_run, pause
 
-        self._awaited = True
+        self._in_asyncio = True
         try:
             while not self.is_finished:
                 idle_ms = self.run_slice()
@@ -122,7 +123,7 @@ class Dispatcher:
                     await pause(0 if idle_ms == 0 else PAUSE_MS)
                 self.is_asleep = False
         finally:
-            self._awaited = self.is_asleep = False
+            self._in_asyncio = self.is_asleep = False
 
     def call_soon(self, call: "Callable[[Any], object]", subject: object) -> None:
         """Have `call(subject)` made once, before the next actor's turn."""
@@ -156,7 +157,7 @@ class Dispatcher:
     def notify(self) -> None:
         """Have every source polled before the next sleep. Safe in a hard interrupt.
 
-        A handler that cannot spare this frame may do the same itself.
+        An interrupt handler that has no stack for this call may inline it.
         """
         self.is_notified = True
         if self.is_asleep:
@@ -191,10 +192,11 @@ class Dispatcher:
         now, None if no timer is set."""
         if self.is_running:
             raise RuntimeError("the system is already running this actor's handler")
-        # One more local, or a `finally`, would put this frame on MicroPython's heap.
+        # One more local, or a `finally`, would make this frame too large for the C stack,
+        # and MicroPython would allocate it on the heap.
         try:
             self.is_running = True
-            idle_ms = self._poll_outside()
+            idle_ms = self._poll_sources()
             if self.ready or len(self._signals) > self._postponed:
                 while not next(self._turns, False):
                     self._turns = self._dispatch()  # An exception ended the last one.
@@ -209,7 +211,7 @@ class Dispatcher:
             return PAUSE_MS
         except BaseException:
             self._end_slice()
-            self._cut_short = True
+            self._was_interrupted = True
             raise
 
     def on_idle(self) -> bool:
@@ -220,7 +222,7 @@ class Dispatcher:
         self.is_running = False
         self.message = NO_MESSAGE
 
-    def _poll_outside(self) -> "int | None":
+    def _poll_sources(self) -> "int | None":
         """Take in interrupts, timers and the network. Returns how long they can wait."""
         if self.is_notified:
             self._collect_interrupts()
@@ -231,7 +233,7 @@ class Dispatcher:
         except MemoryError:
             idle_ms = None
             self.shortage.note()
-        # A `for`, or one more local, would put this frame on the heap.
+        # The index is an attribute for the same reason as in `run_slice`.
         self._polling = 0
         while self._polling < len(self._polled):
             try:
@@ -260,11 +262,12 @@ class Dispatcher:
     def _dispatch(self) -> "Iterator[bool]":
         """The hot path: each `next` gives actors their turns for one slice.
 
-        It allocates nothing, and calls only the clock and the handler. As a function,
-        its large frame would be taken from MicroPython's heap and freed in each slice,
-        after which the allocator searches all the garbage anew.
+        It allocates nothing, and calls only the clock and the handler. It is a generator
+        so that its large frame is allocated once. Freeing a frame in each slice would
+        make MicroPython's allocator scan the heap again from that address.
         """
-        # A global costs a search, and a built-in two. In pairs, which build no tuple.
+        # Locals are faster than globals and built-ins. Assigning two at a time builds no
+        # tuple, whereas three would.
         ready, signals = self.ready, self._signals
         type_of, control = type, Control
         ticks_ms = self.toolbox.ticks_ms
@@ -273,7 +276,8 @@ class Dispatcher:
         mailbox: Any
         while True:
             if (signals and not self._run_signals(started)) or not ready:
-                # Unpacking also wipes the frame's stack, which the collector reads.
+                # Drops the references to the last message. Unpacking also overwrites the
+                # frame's value stack, which the garbage collector scans.
                 cell, mailbox, message, result = _NOTHING
                 yield True
                 ticks_ms = self.toolbox.ticks_ms
@@ -286,7 +290,7 @@ class Dispatcher:
                 try:
                     if cell._state:
                         self.message = NO_MESSAGE
-                        if not (result := cell._attend()):
+                        if not (result := cell._handle_urgent()):
                             break
                         if result == PARTLY_DONE:
                             quota += 1
@@ -304,18 +308,20 @@ class Dispatcher:
                 quota -= 1
                 if ticks != (ticks := ticks_ms()):
                     if (ticks - started) & TICKS_MASK >= _SLICE_MS:
-                        yield True  # In mid-turn, so the clock never changes the order.
+                        # The next slice resumes this turn, so timing never changes the
+                        # order.
+                        yield True
                         started = ticks = ticks_ms()
             del ready[0]
             if quota:
                 cell._state |= IDLE
                 if mailbox and cell._state == IDLE:
-                    cell._schedule()  # An interrupt handler just told it.
+                    cell._schedule()  # An interrupt handler has just sent it a message.
             else:
                 ready.append(cell)
 
     def _run_signals(self, started: int) -> bool:
-        """False if the slice ran out."""
+        """Make the queued `call_soon` calls. False if the slice's time ran out."""
         self.message = NO_MESSAGE
         signals, ticks_ms = self._signals, self.toolbox.ticks_ms
         at = self._postponed
@@ -363,16 +369,16 @@ class Dispatcher:
                 starved
                 and may_wait
                 and self._signals
-                and len(self._unlogged) < _MAX_UNLOGGED
+                and len(self._deferred_log) < _MAX_DEFERRED_LOG
             ):
                 # Logging would use up the reserve, so it waits until the actor has gone.
-                self._unlogged.append((ref, what, keepable(error)))
+                self._deferred_log.append((ref, what, keepable(error)))
             else:
                 self.toolbox.log("%s %s" % (ref.path, what), error)
         except (MemoryError, OSError):
-            pass  # Handling a failure matters more than telling of it.
+            pass  # A failure to log must not stop the handling of the error.
 
     def _flush_log(self) -> None:
-        while self._unlogged:
-            ref, what, error = self._unlogged.pop(0)
+        while self._deferred_log:
+            ref, what, error = self._deferred_log.pop(0)
             self.log(ref, what, error, False)

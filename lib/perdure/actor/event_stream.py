@@ -24,7 +24,8 @@ class EventStream:
         self.dead_letter_count = 0
         self._logged = 0
         self._paused_until_ms = 0
-        self.reaction: Reaction | None = None  # The one that is running.
+        # The reaction that is being handled, if any.
+        self.reaction: Reaction | None = None
 
     def subscribe(self, ref: ActorRef, cls: type) -> None:
         """Tell `ref` of each event that is an instance of `cls`, until it stops."""
@@ -82,9 +83,9 @@ class EventStream:
                 why = "replied, but the message had no sender"
             elif isinstance(recipient, Cell) and recipient._slots:
                 why = "has a full mailbox (%d messages)" % (recipient._slots // 2)
-            culprit = recipient or sender or self._system.user_guardian
+            subject = recipient or sender or self._system.user_guardian
             self._log_sparingly(
-                culprit, (why or "has stopped") + ": dead letter", message
+                subject, (why or "has stopped") + ": dead letter", message
             )
             if DeadLetter not in (type(message), type(self._system.message)):
                 self._publish_undelivered(DeadLetter(message, sender, recipient), cause)

@@ -21,12 +21,12 @@ Signal = namedtuple("Signal", ("call", "subject", "retry"))
 class Control:
     """Queues like a message, but on its turn runs `act(cell, subject)` instead.
 
-    Being one class, all of them cost the dispatcher a single check.
+    All such messages share this class, so the dispatcher needs only one type check.
     """
 
     # Called in place of `act` if the actor stops first.
     discard: "Callable[[], object] | None" = None
-    # Set if it only wraps an ordinary message, so that its cause is known.
+    # Set if this wraps an ordinary message that a dead letter caused; see `Reaction`.
     reaction: "Reaction | None" = None
 
     def __init__(self, act: "Callable[[Cell, Any], object]", subject: object) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from perdure.actor.cell import Cell
     from perdure.actor.system import ActorSystem
 
-# A reaction is followed through so many messages, timers and persist handlers.
+# The cause is tracked through at most this many messages, timers and persist handlers.
 _MAX_HOPS = 32
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     class Watcher(Protocol):
         def watched_stopped(self, ref: "Any") -> None:
-            """Called again if it runs out of heap."""
+            """`ref` has stopped. The call is repeated if it raises MemoryError."""
 
 
 class ActorRef:
@@ -66,7 +66,7 @@ class ActorRef:
 
 
 def check_returned(result: "Any") -> None:
-    """Refuse what an `async def` or a generator gives, since its body has not run."""
+    """Raise if a handler returned a coroutine or generator, whose body has not run."""
     if hasattr(result, "send") and hasattr(result, "throw"):
         result.close()
         raise TypeError("a handler or hook cannot be async, or yield")

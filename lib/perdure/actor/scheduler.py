@@ -28,14 +28,14 @@ class Scheduler:
 
     def at(self, ms: int, call: "Callable[[Any], object]", subject: object) -> Alarm:
         alarm = Alarm(ms, self._system.next_serial(), call, subject)
-        self.alarms.insert(self._place(alarm), alarm)
+        self.alarms.insert(self._index_of(alarm), alarm)
         self._system._wake()
         return alarm
 
     def cancel(self, alarm: "Alarm | None") -> None:
         if alarm is None:
             return
-        at = self._place(alarm)
+        at = self._index_of(alarm)
         if at < len(self.alarms) and self.alarms[at] is alarm:
             del self.alarms[at]
 
@@ -48,7 +48,8 @@ class Scheduler:
     def ring(self) -> "int | None":
         """Make the calls that are due. Returns the time until the next, if any.
 
-        A call that runs out of heap stays due, unless it has set its own successor.
+        A call that runs out of heap stays due, unless it has already scheduled itself
+        again.
         """
         alarms = self.alarms
         now_ms = self._system.toolbox.now_ms()
@@ -81,7 +82,7 @@ class Scheduler:
                 return True
         return False
 
-    def _place(self, alarm: Alarm) -> int:
+    def _index_of(self, alarm: Alarm) -> int:
         alarms = self.alarms
         low, high = 0, len(alarms)
         while low < high:
@@ -130,15 +131,16 @@ class Timer:
             self._alarm = scheduler.at(due_ms, Timer._ring, self)
         elif self._interval_ms:
             self._alarm = scheduler.after(self._interval_ms, Timer._ring, self)
-        # Each timer may have one message beyond the mailbox's limit, so that an actor
-        # which is flooded still closes its valve.
+        # Each timer may have one message beyond the mailbox's limit, so that a flooded
+        # actor still gets its timeouts.
         if self._queued and cell.is_full():
             cell.system.event_stream.dead_letter(self._message, None, cell)
             return
         try:
             cell.tell_unbounded(self._tick)
         except MemoryError:
-            if self._alarm is not rung:  # So that the scheduler rings this beat again.
+            # The scheduler will repeat this alarm, so drop the next.
+            if self._alarm is not rung:
                 self.cancel()
                 self._alarm = rung
             raise

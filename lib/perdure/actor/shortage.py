@@ -1,8 +1,8 @@
-"""Getting through a passing shortage of heap.
+"""Recovery from a temporary shortage of heap.
 
 A step of the runtime that meets a `MemoryError` leaves its work where it can be found
-again, and calls `note`. From then on, rounds at growing intervals take all such work up
-again, until one passes with no further note. Leaving work for later never needs heap.
+again, and calls `note`. All such work is then retried in rounds, at growing intervals,
+until a round passes with no call of `note`. Putting work off never needs heap.
 """
 
 from perdure.actor.cell import CLOSED, ENDING, STOPPING, WAITING
@@ -24,7 +24,7 @@ _SPEND_RESERVE_MS = 100
 _STOP_WAITING_MS = 60_000
 # Each failed attempt to set the reserve aside again costs a collection.
 _RESTOCK_MS = 5000
-# Enough for a handler to get as far as `persist` or `reply`, with the reserve behind it.
+# Enough for a handler to reach `persist` or `reply`, which can use the reserve.
 _HEADROOM_BYTES = 96
 _PIECE_BYTES = 240
 
@@ -37,8 +37,10 @@ class Shortage:
         self._round_ticks = 0
         # Changes whenever work is put off, so that a timeout can tell what caused it.
         self.delays = 0
-        self._missed: Pipe | None = None  # Linked, since a list could need heap.
-        # Heap that is set aside, and given up to get out of a shortage.
+        # The pipes to wake: a linked list, since appending could need heap.
+        self._missed: Pipe | None = None
+        # The emergency reserve: heap that is set aside, and freed to get out of a
+        # shortage.
         self.reserve: list[None] | None = None
 
     def note(self) -> None:
@@ -55,14 +57,15 @@ class Shortage:
         self.delays = (self.delays + 1) & 0xFFFFFF
 
     def wake_later(self, pipe: "Pipe") -> None:
-        """For a pipe that could not be woken now."""
+        """Wake `pipe` in the next round, since there was no heap to do it now."""
         if pipe.next_missed is pipe:
             pipe.next_missed, self._missed = self._missed, pipe
         self.note()
 
     def spend_reserve(self) -> None:
         if self.reserve:
-            # Emptied as well, since a stale word on the C stack may keep the list.
+            # Emptied as well, since a stale word on the C stack may keep the list from
+            # being collected.
             self.reserve.clear()
             self.reserve = None
 
@@ -78,10 +81,10 @@ class Shortage:
         return self.active and self.lasted_ms >= _SPEND_RESERVE_MS
 
     def has_headroom(self) -> bool:
-        """Whether to begin work that a `MemoryError` would lose."""
+        """Whether there is enough heap to begin work that a `MemoryError` would lose."""
         try:
             if self.reserve is None:
-                # In pieces, since a heap in small holes is no reason to wait.
+                # In pieces, since fragmentation alone is no reason to wait.
                 _ = bytes(_PIECE_BYTES), bytes(_PIECE_BYTES), bytes(_PIECE_BYTES)
             else:
                 bytes(_HEADROOM_BYTES)
@@ -90,9 +93,10 @@ class Shortage:
         return True
 
     def retry(self, idle_ms: "int | None") -> "int | None":
-        """Run a round if one is due. Returns `idle_ms`, cut short for the next."""
+        """Run a round of retries if one is due. Returns `idle_ms`, or less if the next
+        round is due sooner."""
         ticks = self._system.toolbox.ticks_ms()
-        # The first comes at once: a failed actor may just have given its heap back.
+        # The first round runs at once: a failed actor may just have given its heap back.
         pause_ms = self.lasted_ms and PAUSE_MS + (self.lasted_ms >> 2)
         pause_ms = min(pause_ms, _LONGEST_PAUSE_MS)
         left_ms = pause_ms - ((ticks - self._round_ticks) & TICKS_MASK)
@@ -103,7 +107,7 @@ class Shortage:
             self.lasted_ms = min(self.lasted_ms + (pause_ms or 1), TICKS_MASK >> 1)
             self._noted = False
             try:
-                self._take_up_work()
+                self._retry_work()
             except MemoryError:
                 self._noted = True
         else:
@@ -116,7 +120,7 @@ class Shortage:
             self._round_ticks = ticks
             self.restock()
 
-    def _take_up_work(self) -> None:
+    def _retry_work(self) -> None:
         system = self._system
         if self.needs_reserve():
             self.spend_reserve()
@@ -141,7 +145,7 @@ class Shortage:
         self.restock()
 
     def _resume(self, root: "Cell") -> None:
-        """Do for each actor what its state says is due."""
+        """Resume the actors that wait for heap, and repeat any stop that lacked it."""
         todo = [root]
         while todo:
             cell = todo.pop()

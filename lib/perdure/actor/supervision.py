@@ -35,8 +35,8 @@ class ActorInitializationError(Exception):
 
 def default_decider(error: BaseException) -> str:
     """Stop an actor that was killed or cannot start, and restart any other."""
-    hopeless = isinstance(error, (ActorInitializationError, ActorKilled))
-    return STOP if hopeless else RESTART
+    is_fatal = isinstance(error, (ActorInitializationError, ActorKilled))
+    return STOP if is_fatal else RESTART
 
 
 class OneForOne:
@@ -67,7 +67,9 @@ class OneForOne:
     def _affected(self, child: "Cell") -> "list[Cell]":
         return [child]
 
-    def _judge(self, child: "Cell", error: BaseException) -> "tuple[str, list[Cell]]":
+    def _directive_for(
+        self, child: "Cell", error: BaseException
+    ) -> "tuple[str, list[Cell]]":
         directive = self._decide(error)
         if directive is None:
             directive = ESCALATE
@@ -102,7 +104,7 @@ class AllForOne(OneForOne):
 
 
 class Supervisor:
-    """Takes a failed actor from its failure to the effect of its parent's decision."""
+    """Suspends a failed actor, asks its parent's strategy, and applies the directive."""
 
     def __init__(self, system: "ActorSystem") -> None:
         self._system = system
@@ -113,7 +115,7 @@ class Supervisor:
         """Suspend `cell` and its descendants, and have its parent decide."""
         system = self._system
         cell._state |= FAILED
-        # If the heap is full, the reserve is what the restart runs in.
+        # If the heap is full, the restart needs the reserve.
         system.shortage.spend_reserve()
         try:
             cell.failure = error = keepable(error)
@@ -197,12 +199,12 @@ class Supervisor:
             if strategy is None:
                 directive, affected = default_decider(error), [child]
             else:
-                directive, affected = strategy._judge(child, error)
+                directive, affected = strategy._directive_for(child, error)
         except MemoryError:
             raise
-        except Exception as mistake:
-            self._system.log(parent, "failed in its supervisor_strategy", mistake)
-            self.fail(parent, mistake, child)
+        except Exception as decider_error:
+            self._system.log(parent, "failed in its supervisor_strategy", decider_error)
+            self.fail(parent, decider_error, child)
             return
         if directive == RESUME:
             self._resume(child)
@@ -289,7 +291,7 @@ class _Restart:
         # Setting the attribute now means that the last line cannot run out of heap.
         attempts = cell._starved_starts = cell._starved_starts
         pause_ms = FIRST_PAUSE_MS << min(attempts, MAX_ATTEMPTS - 1)
-        # While the heap is full even without this actor, its last attempt is not used up.
+        # The last attempt is not counted while something else keeps the heap full.
         counts = attempts < MAX_ATTEMPTS - 1 or not _heap_is_full()
         cell.system.scheduler.after(pause_ms, self._replace, cell)
         cell._starved_starts = attempts + counts

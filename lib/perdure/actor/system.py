@@ -1,4 +1,4 @@
-"""The actor system: the root of the hierarchy, what its actors share, and its end."""
+"""The actor system: the root of the hierarchy, what its actors share, and shutdown."""
 
 from perdure.actor.actor import Actor
 from perdure.actor.ask import Asker, Pipe
@@ -53,7 +53,7 @@ class ActorSystem(Dispatcher):
         super().__init__(toolbox or Toolbox())
         self.event_stream = EventStream(self)
         self._extensions: dict[type, Any] = {}
-        self._closers: list[Callable[[], object]] = []
+        self._shutdown_hooks: list[Callable[[], object]] = []
         self._pending_work: list[object] = []
         self._closed: Future[None] = Future()
         # The library's own actors are under a second root, and are stopped last.
@@ -140,7 +140,7 @@ class ActorSystem(Dispatcher):
     def on_shutdown(self, close: "Callable[[], object]", last: bool = False) -> None:
         """Call `close` once every actor has stopped. The newest is called first, or
         with `last`, after all others."""
-        self._closers.insert(0 if last else len(self._closers), close)
+        self._shutdown_hooks.insert(0 if last else len(self._shutdown_hooks), close)
 
     def add_pending_work(self, table: object) -> None:
         """A shutdown or a deep sleep waits until this dict or list is empty."""
@@ -155,18 +155,18 @@ class ActorSystem(Dispatcher):
     def shutdown(self) -> "Future[None]":
         """Stop every actor, and make the `run` methods return.
 
-        Calls to the stores are seen to their end. If a `run` method is under way, it
-        does that waiting; otherwise this does.
+        Pending calls to the stores finish first. If a `run` method is under way, it waits
+        for them; otherwise this method does.
         """
         self.user_guardian.stop()
         if self.is_running:
             pass
-        elif self._cut_short:
+        elif self._was_interrupted:
             self._shut_down_after_interrupt()
         else:
             self.run_until_idle()
             end_ms = self.toolbox.now_ms() + _SHUTDOWN_MS
-            while not (self.is_finished or self.is_asleep or self._awaited):
+            while not (self.is_finished or self.is_asleep or self._in_asyncio):
                 if not self.has_pending_work() or self.toolbox.now_ms() >= end_ms:
                     break
                 self.run_for(_SHUTDOWN_STEP_MS)
@@ -174,7 +174,7 @@ class ActorSystem(Dispatcher):
 
     def abandon(self) -> None:
         """Shut down a system that no loop will run again, as after Ctrl-C in asyncio."""
-        self._cut_short = self._cut_short or self._awaited
+        self._was_interrupted = self._was_interrupted or self._in_asyncio
         self.shutdown()
 
     def on_idle(self) -> bool:
@@ -193,8 +193,8 @@ class ActorSystem(Dispatcher):
         return True
 
     def _shut_down_after_interrupt(self) -> None:
-        """Ctrl-C may have lost a step, so that an orderly shutdown waits, loops or
-        raises. It is given a second, and then whatever is still open is closed."""
+        """Ctrl-C may have left a step half done, so an orderly shutdown may hang or
+        raise. Try one for a second, and then close whatever is still open."""
         for cell in self.system_guardian.children():
             # A store's request may have been queued, and never begun.
             cell.run_hook("perdure_resume")
@@ -209,7 +209,8 @@ class ActorSystem(Dispatcher):
             self._close()
 
     def _close(self) -> None:
-        # The alarms that are left are timeouts, for which nobody should wait now.
+        # The remaining alarms are timeouts. They fire now, so that no future stays
+        # pending.
         timeouts = self.scheduler.alarms[:]
         self.is_finished = True
         for alarm in timeouts:
@@ -218,9 +219,9 @@ class ActorSystem(Dispatcher):
                 alarm.call(alarm.subject)
             except Exception as error:  # The stores must still be closed.
                 self.log(self.system_guardian, "failed in a timeout", error)
-        while self._closers:
+        while self._shutdown_hooks:
             try:
-                self._closers.pop()()
+                self._shutdown_hooks.pop()()
             except Exception as error:
                 self.log(self.system_guardian, "failed in a shutdown callback", error)
         self._closed.set_result(None)

@@ -1,4 +1,4 @@
-"""What an app asks of the broker. Each argument is checked here."""
+"""`MqttClient`: publish, subscribe, and the checks of their arguments."""
 
 from perdure._io.tcp import parse_url
 from perdure.actor.ref import ActorRef, check_ms

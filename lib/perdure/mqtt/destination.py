@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     ToMessage = Callable[[Any], Any]
     Skip = Callable[[Any, Exception], object]
 
-# Between the attempts at an event that failed. Each may cost five connections.
+# The pause before a failed event is tried again. A try may take five reconnections.
 _FIRST_PAUSE_MS = 5000
 _LONGEST_PAUSE_MS = 600_000
 
@@ -49,7 +49,7 @@ class Publisher(ActorRef):
 
 
 class Attempt:
-    """One event, until it is published or the app chooses to skip it."""
+    """The delivery of one event, retried until it is published or the app skips it."""
 
     _is_queued = _is_reported = False
     _due_ms = _pause_ms = 0
@@ -108,8 +108,8 @@ class Attempt:
         is_skipped = False
         try:
             is_skipped = bool(skip and skip(event, error))
-        except Exception as mistake:
-            system.log(self._outbox, "failed in its destination's skip", mistake)
+        except Exception as skip_error:
+            system.log(self._outbox, "failed in its destination's skip", skip_error)
         what = (
             "skips event %d of %r, which cannot be published"
             if is_skipped

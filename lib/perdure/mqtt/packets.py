@@ -36,7 +36,7 @@ _HAS_USER = 0x80
 
 
 class Request(_Acknowledged):
-    """A packet that completes when the broker acknowledges it.
+    """An outgoing packet, and the future that completes when the broker acknowledges it.
 
     Its body is `head`, then the `packet_id` that it gets when first sent, then `tail`.
     """
@@ -45,7 +45,7 @@ class Request(_Acknowledged):
     # How many connections in a row ended while it was the oldest one unanswered.
     hang_ups = 0
     is_resent = False
-    # Each connection makes its own, so it is dropped with the connection.
+    # True if it is made anew for each connection, and so is never resent.
     is_per_connection = False
 
     def __init__(self, kind: int, head: bytes, tail: bytes) -> None:

@@ -1,7 +1,8 @@
 """The session with the broker: requests going out, and messages coming in.
 
 Requests go out in order, without waiting for each other's answers. Those that a lost
-connection left unanswered go again singly, which shows the one that a broker hangs up on.
+connection left unanswered are resent one at a time, to find any that makes the broker
+disconnect.
 """
 
 from perdure._io.tcp import Connection
@@ -35,12 +36,13 @@ if TYPE_CHECKING:
 
 _MAX_HANG_UPS = 5
 _MAX_FAILED_ATTEMPTS = 3
-# An RP2's `write` blocks for up to 10 s once 32 segments are unacknowledged. Yet
-# answers must keep up with the 20 commands that Mosquitto has on their way.
+# An RP2's `write` blocks for up to 10 s once 32 segments are unacknowledged. But the
+# limit must be above Mosquitto's 20 messages in flight, so that an app can answer each.
 _MAX_IN_FLIGHT = 24
 _MAX_UNSENT_PACKETS = 64
 _ENOUGH_UNSENT_BYTES = 512
-# Twice what Mosquitto queues. An unbroken stream of new messages would never end a backlog.
+# At most this many messages count as `queued`, or an unbroken stream of new ones would
+# count for ever. It is twice Mosquitto's default queue.
 _LONGEST_BACKLOG = 2000
 
 
@@ -97,10 +99,12 @@ class Session(Connection):
     _max_bytes: int
     _requests: "list[Request]"
     _subscriptions: "list[Subscription]"
-    # The subscribers have the first, and each completes a future once it has handled it.
+    # The first message is with its subscribers. `_handled` has a future for each of them,
+    # which completes once that actor has handled it.
     _inbox: "list[_Inbound]"
     _handled: "list[Future[bool]] | None" = None
-    _in_flight = 0  # So many of the requests, from the first on.
+    _in_flight = 0  # How many of the first `_requests` have been sent.
+    # The oldest unanswered request at the last ping.
     _overdue: "Request | None" = None
     _last_id = 0
     _failed_attempts = 0  # Failures in a row, while there was a network.
@@ -109,7 +113,7 @@ class Session(Connection):
     # probe, and the queue has ended if the answer comes before another message.
     _backlog = 0
     _is_probing = False
-    _pings = 0  # Those that are unanswered.
+    _pings = 0  # Unanswered pings.
 
     def converse(self) -> "Conversation":
         if self.tls:
@@ -156,7 +160,7 @@ class Session(Connection):
                 del message, payload
             elif kind == PINGRESP and not size:
                 self._pings = max(self._pings - 1, 0)
-                self._answered()
+                self._end_backlog_if_probed()
             else:
                 if size != (3 if kind == SUBACK else 2):
                     break
@@ -173,10 +177,8 @@ class Session(Connection):
                 why = "the user or password" if code in (4, 5) else why
                 raise MqttRefused("the broker refuses %s (code %d)" % (why, code))
             self._backlog = _LONGEST_BACKLOG if body[0] else 0  # "Session present"
-            self._is_probing, self._pings = (
-                True,
-                0,
-            )  # Publishing "online" is the first probe.
+            # Publishing "online" is the first probe.
+            self._is_probing, self._pings = True, 0
             self._begin()
             return True
         if kind == PUBREL:
@@ -186,7 +188,7 @@ class Session(Connection):
             if request.is_answered_by(kind, body):
                 self._in_flight -= 1
                 self._requests.remove(request)
-                self._answered()
+                self._end_backlog_if_probed()
                 if kind == SUBACK and code > 1:
                     why = "the broker refuses the filter %r"
                     why %= request.tail[2:-1].decode()
@@ -196,7 +198,7 @@ class Session(Connection):
                 return True
         return False
 
-    def _answered(self) -> None:
+    def _end_backlog_if_probed(self) -> None:
         if self._is_probing and not self._pings:
             self._backlog = 0
 
@@ -245,7 +247,7 @@ class Session(Connection):
     def send_ping(self) -> None:
         request = self._requests[0] if self._in_flight else None
         if request:
-            request.hang_ups = 0  # The connection has outlived it.
+            request.hang_ups = 0  # The connection survived this request.
         if len(self._inbox) > 1:
             # This side has stopped reading, so the broker's silence means nothing.
             self.has_heard, request = True, None
@@ -264,7 +266,8 @@ class Session(Connection):
         if not self.link_up or self.link_up():
             self._failed_attempts += 1
         self._in_flight, self._overdue, inbox = 0, None, self._inbox
-        # The broker repeats those of QoS 1. Their ids mean nothing from here on.
+        # The broker resends unacknowledged QoS 1 messages, and packet ids are valid only
+        # on their connection.
         while len(inbox) > bool(self._handled):
             inbound = inbox.pop()
             if inbound.message and not inbound.acknowledgement:
@@ -302,13 +305,13 @@ class Session(Connection):
         return len(self._inbox) > 1 or len(self.outgoing) > _MAX_UNSENT_PACKETS
 
     def read_some(self) -> bool:
-        self._hand_over()
+        self._deliver_inbox()
         has_read = not self.is_behind() and super().read_some()
         self._send_more()
         return has_read
 
-    def _hand_over(self) -> None:
-        """One message at a time, acknowledged once its subscribers have handled it."""
+    def _deliver_inbox(self) -> None:
+        """Deliver one message at a time, and acknowledge it once it has been handled."""
         inbox = self._inbox
         while inbox:
             message, acknowledgement = inbox[0].message, inbox[0].acknowledgement
@@ -319,7 +322,8 @@ class Session(Connection):
                 self._handled = self._tell_subscribers(message)
             for handled in self._handled or ():
                 outcome = handled.poll()
-                # What a shutdown has cut off is left to the broker, for the next boot.
+                # A message that a shutdown left unhandled is not acknowledged, so the
+                # broker resends it at the next boot.
                 if outcome is PENDING or is_ending and not outcome:
                     return
             self._handled = None
@@ -331,7 +335,8 @@ class Session(Connection):
             self._write_ping()
 
     def _tell_subscribers(self, message: MqttMessage) -> "list[Future[bool]]":
-        # Those that want retained messages come first, as they note each failure.
+        # An actor gets a message through only one subscription. Those with `retained`
+        # come first, since they record whether the actor failed on it.
         matching = [
             each
             for wants_retained in (True, False)

@@ -33,7 +33,8 @@ class Subscription:
         self.qos = qos
         self.retained = bool(retained)
         self._made_ms = now_ms
-        # Each topic's digest -> that of its last payload, inverted if the actor failed.
+        # By the hash of a topic, the hash of its last payload: `~hash` if the actor
+        # failed on it.
         self._last: dict[int, int] = {}
 
     def replace(self, earlier: "Subscription") -> bool:
@@ -64,7 +65,8 @@ class Subscription:
         return True
 
     def post(self, message: "MqttMessage") -> None:
-        """Past the mailbox's bound, as it is the only message under way."""
+        """Deliver even to a full mailbox, since only one message is in flight at a
+        time."""
         if self.retained and isinstance(self.ref, Cell):
             self.ref.tell_unbounded(Control(self._deliver, message))
         else:

@@ -66,7 +66,8 @@ class SimulatedFlash:
         self.on_cut: "Callable[[], object] | None" = None
         self._random_state = seed % 65_536 + 1
         self._random_carry = seed // 65_536 % 8_000 + 1
-        # How many operations on it strikes, its tear, and its error or None for a cut.
+        # The armed fault: operations until it happens, its tear, and its error (None for
+        # a power cut).
         self._fault: "tuple[int, str, BaseException | None] | None" = None
         self._stuck: "dict[int, int]" = {}
         # For each cut: its address and length, a mask of the cells that it has left
@@ -96,9 +97,10 @@ class SimulatedFlash:
         ("before"), the first or last few ("prefix", "suffix"), any ("random") or all
         ("after"). Every access then raises PowerCut until `power_on()`.
 
-        Three more leave cells marginal: a few, while the rest are unchanged ("barely")
-        or changed ("nearly"), or any number up to all ("marginal"). Those read anew at
-        each `power_on()`, until they are programmed to 0 or erased.
+        Three more tears leave cells marginal, reading as either 0 or 1: a few, while the
+        rest are unchanged ("barely") or changed ("nearly"), or any number up to all
+        ("marginal"). Those read anew at each `power_on()`, until they are programmed to 0
+        or erased.
         """
         self._arm(after_operations, tear, None)
 
@@ -262,7 +264,7 @@ class SimulatedFlash:
         raise PowerCut()
 
     def _complete(self, address: int, new: bytes, data: "bytes | None") -> None:
-        """Store `new`, which makes the marginal cells that it drives firm."""
+        """Store `new`. The marginal cells that it programs or erases become stable."""
         self._store(address, new)
         if not self._marginal:
             return

@@ -22,11 +22,11 @@ def sweep_power_cuts(
 ) -> int:
     """Cut `scenario(rig, acknowledged)` inside every flash operation, in every way.
 
-    The scenario appends to the list `acknowledged` whatever it has been promised.
-    After each cut, and after one whole run, the rig reboots and
-    `check(rig, acknowledged)` asserts what must hold. Where the cut has left cells
-    marginal, they read differently at two boots before that. Returns the number of cuts.
-    A failure gives the `seed` and `only` that repeat it.
+    The scenario appends to the list `acknowledged` each write that has been confirmed to
+    it. After each cut, and after one whole run, the rig reboots and `check(rig,
+    acknowledged)` asserts what must hold. Where the cut has left cells marginal, they
+    read differently at two boots before that. Returns the number of cuts. A failure gives
+    the `seed` and `only` that repeat it.
     """
     if seed is None:
         seed = int.from_bytes(os.urandom(2), "big")
@@ -84,7 +84,7 @@ def _run(
 
 
 def _compare_boots(flash: SimulatedFlash, readings: "tuple[str, str]") -> None:
-    """What one boot has found of a cut operation, the next must find too."""
+    """Check that two boots agree on whether the interrupted operation was stored."""
     found = []
     for reading in readings:
         flash.power_on(reading)

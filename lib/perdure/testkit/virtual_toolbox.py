@@ -1,4 +1,4 @@
-"""A toolbox whose clock jumps and whose randomness repeats."""
+"""A toolbox with a virtual clock and seeded randomness."""
 
 from perdure.toolbox import LONGEST_SLEEP_MS, TICKS_MASK, Toolbox
 
