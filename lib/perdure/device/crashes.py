@@ -83,6 +83,8 @@ class DeviceToolbox(Toolbox):
 
     def _retry(self, crash: "tuple[str, BaseException]") -> None:
         self._is_retry_due = False
+        # To open a file takes over 1 KiB in one piece, which a used heap may lack.
+        self.system.shortage.spend_reserve()
         if not with_gc_threshold(self.record_crash, *crash):
             super().log("the crash log cannot be written: the heap is full")
 

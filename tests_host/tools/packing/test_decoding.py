@@ -97,6 +97,13 @@ def test_a_failure_while_a_part_loads_is_traced_to_its_module(run):
     )
 
 
+def test_a_failure_in_the_body_of_a_class_is_not_put_down_to_a_method(run):
+    one = "class One:\n def a(self): pass\n def b(self, n=1 // int()): pass"
+    app = "from perdure.one import One; One().a(), One().b()"
+    said = decoded(run(packed_for(library(one=one), app), app))
+    assert '"perdure/one.py", line 3, in <module>\nZeroDivisionError' in said
+
+
 def test_the_map_of_another_packing_is_never_used(run, files, cache):
     del files["perdure/messages.txt"]
     said = run(files, crash("a"))

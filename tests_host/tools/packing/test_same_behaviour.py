@@ -1,10 +1,9 @@
 """Small libraries give the same answers packed as they do from source."""
 
-import re
-
 import pytest
 
 from perdure_tools.errors import CommandError
+from perdure_tools.packing.vocabulary import FREE_NAMES
 from support.packing_samples import library, packed_for
 
 
@@ -129,14 +128,14 @@ def test_attributes_that_can_meet_stay_apart_and_others_share_a_name(both_ways, 
     app = """
         from perdure import Left, Right, mark, plain
         class Both(Left, Right):
-            _0 = _1 = _2 = "the app's"
+            acos = acosh = "the app's"
         both = Both()
-        print(mark(both), both.left(), both.right(), both._0)
+        print(mark(both), both.left(), both.right(), both.acos)
     """
     assert both_ways(sources, app) == "5 (1, 2) (3, 4) the app's"
     app += "    print(*[n for n in dir(both) + dir(plain()) if n[:2] != '__'])"
     names = run(packed_for(sources, app), app).splitlines()[1].split()
-    assert {name for name in names if not re.match(r"_\d", name)} == {
+    assert {name for name in names if name not in FREE_NAMES} == {
         "left",
         "right",
         "_spelt",

@@ -17,6 +17,7 @@ from perdure_tools.packing.symbols import MEMBER, in_library, module_of, name_of
 from perdure_tools.packing.usage import Usage
 from perdure_tools.packing.vocabulary import (
     CALLED_BY_FIRMWARE,
+    FREE_NAMES,
     firmware_names,
     manual_names,
 )
@@ -28,6 +29,7 @@ _APPS_CLASS = "an app's class"
 
 
 def short_names(avoided: Collection[str]) -> Iterator[str]:
+    yield from (name for name in FREE_NAMES if name not in avoided)
     for length in itertools.count():
         for rest in itertools.product(string.ascii_letters, repeat=length):
             names = (f"_{digit}{''.join(rest)}" for digit in string.digits)
@@ -128,7 +130,8 @@ class Attributes:
         names = [
             n for n in self._places if n not in self._kept and not patterns.fullmatch(n)
         ]
-        spare = short_names(self._kept)
+        used = {*self._spelt, *self._uses, *self._places}
+        spare = short_names(used)
         occupied: dict[str, set[str]] = {}
         spellings = {}
         # The commonest come first, so that few spellings make up most of the uses.

@@ -11,7 +11,7 @@ PACKING = r"perdure@[0-9a-f]{8}"
 _FRAME = re.compile(rf'File "({PACKING})", line (\d{{1,9}}), in ([\w./<>]+)')
 # The last text of a line comes first, since it may be a value of one before it.
 _TEXT = re.compile(rf"(.*)\[({PACKING}) text (\d{{1,9}})((?: \| .*)?)\]")
-_ATTRIBUTE = re.compile(r"(?<=attribute ')_\d[A-Za-z]*(?=')")
+_ATTRIBUTE = re.compile(r"(?<=attribute ')\w+(?=')")
 _PLACEHOLDER = re.compile(r"%[-+ #0-9.]*[a-z%]")
 _MAX_TEXTS_IN_A_LINE = 8
 _MAPS_KEPT = 16
@@ -82,7 +82,7 @@ class Decoder:
 def _places(
     source_map: SourceMap | None, line: int, shown: str
 ) -> Iterator[tuple[str, int, Function | None]]:
-    """At most one."""
+    """Any others are the same as the first."""
     if source_map is None:
         return
     for at, path, was in source_map.top_levels.get(shown.removeprefix("perdure."), ()):

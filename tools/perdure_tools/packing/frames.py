@@ -77,8 +77,8 @@ class Frames:
 
     def relabel(self, lines: Lines, is_module: bool) -> tuple[str, Lines] | None:
         places = [(offset, self._place(line)) for offset, line in lines]
-        if is_module:
-            self.top_level = [
+        if is_module or (len(places) > 1 and places[0][1].is_of_class):
+            self.top_level += [
                 (n, p.path, p.line) for (_, n), (_, p) in zip(lines, places)
             ]
             return f"perdure.{self._part}", lines

@@ -99,7 +99,9 @@ def _children(node: ast.AST, use: Use) -> Iterator[tuple[ast.AST, Use]]:
 def _use_of_arguments(called: ast.expr) -> Use:
     """Objects keep what they are given more often than plain functions do."""
     match called:
-        case ast.Name("isinstance" | "issubclass" | "len" | "super"):
+        case ast.Name(
+            "getattr" | "hasattr" | "isinstance" | "issubclass" | "len" | "super"
+        ):
             return Use.LOOK
         case ast.Name("dict" | "list" | "map" | "sorted" | "tuple"):
             return Use.NOW

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from perdure_tools.packing.library import origins
 from perdure_tools.packing.scopes import Function, all_nodes, bound_in, children
 from perdure_tools.packing.symbols import in_library
+from perdure_tools.packing.vocabulary import FREE_NAMES
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,11 @@ class Usage:
 
     def within(self, words: Collection[str]) -> "Usage":
         """Without the names that are none of `words`, nor like a respelled one."""
-        kept = (n for n in self.names if n in words or re.match(r"_[\d_A-Z]", n))
+        kept = (
+            n
+            for n in self.names
+            if n in words or n in FREE_NAMES or re.match(r"_[\d_A-Z]", n)
+        )
         return replace(self, names=frozenset(kept))
 
 

@@ -8,6 +8,20 @@ CALLED_BY_FIRMWARE = frozenset(
     "readblocks writeblocks ioctl read readinto write close send throw keys".split()
 )
 
+# Stock firmware holds these in ROM, so they take no heap, and no app is likely to give
+# one to an actor. They are from math, uctypes, framebuf and errno.
+FREE_NAMES = """
+acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc exp expm1 fabs
+factorial fmod frexp isclose isfinite isinf isnan ldexp lgamma log10 log2 modf sin sinh
+sqrt tan tanh trunc abs_tol rel_tol addressof bytearray_at bytes_at sizeof uctypes
+framebuf BFINT8 BFINT16 BFINT32 BFUINT8 BFUINT16 BFUINT32 BF_LEN BF_POS BIG_ENDIAN
+LITTLE_ENDIAN FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT UINT8 UINT16 UINT32 UINT64
+LONGLONG ULONG ULONGLONG USHORT VOID PTR GS2_HMSB GS4_HMSB GS8 MONO_HLSB MONO_HMSB
+MONO_VLSB MVLSB RGB565 FrameBuffer1 EACCES EADDRINUSE EALREADY EBADF ECONNABORTED
+ECONNREFUSED ECONNRESET EHOSTUNREACH EINPROGRESS EINVAL EISDIR ENOBUFS ENOTCONN
+EOPNOTSUPP EPERM errorcode
+""".split()
+
 
 @functools.cache
 def manual_names() -> frozenset[str]:

@@ -48,6 +48,8 @@ class Place:
     path: str
     line: int
     can_raise: bool
+    # Whether it is a class, or one of its members, and so runs as the part loads.
+    is_of_class: bool
 
 
 class Writer:
@@ -91,7 +93,12 @@ class Writer:
                 self._uses[self._attribute(name_of(name))] += 0
         taken = {*self._plain_names, *_BUILT_IN, *keyword.kwlist}
         hidden = self._hidden_by_members()
-        classes = {n for u in self._part.units for n in u.defines() if name_of(n) in u.module.classes}
+        classes = {
+            n
+            for u in self._part.units
+            for n in u.defines()
+            if name_of(n) in u.module.classes
+        }
 
         def choose(name: str, candidates: Iterable[str]) -> None:
             for each in candidates:
@@ -170,9 +177,16 @@ class Writer:
         places: list[Place] = []
         for unit in self._part.units:
             body.append(statement := self._with_its_name(unit.statement))
+            members = (
+                [unit.statement, *unit.statement.body]
+                if isinstance(unit.statement, ast.ClassDef)
+                else []
+            )
             for each in statements_in([statement]):
                 line = getattr(each, "lineno", None) or places[-1].line
-                places.append(Place(unit.module.path, line, _can_raise(each)))
+                places.append(
+                    Place(unit.module.path, line, _can_raise(each), each in members)
+                )
         for node in reversed(self._nodes):
             self._respell(node, writers)
         heading = self._heading(writers, packing)
