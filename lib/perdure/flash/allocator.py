@@ -21,7 +21,7 @@ SMALL_SNAPSHOT = 1
 LARGE_SNAPSHOT = 2
 EVENTS = 3
 
-# Free blocks kept at hand where that costs nothing, to stand in for ones that fail.
+# Up to this many blocks are kept free if that needs no copying, to replace bad ones.
 _STANDBY = 12
 
 
@@ -58,7 +58,7 @@ class Usage:
 
 
 def space_for(items: "list[Item]") -> int:
-    """At least what items take, with their run index and the unused ends of blocks."""
+    """An upper bound on the space for items, with run index and unused ends of blocks."""
     size = 0
     for item in items:
         size += len(item.body) + OVERHEAD + 8
@@ -80,7 +80,7 @@ class Allocator:
         return Usage(used, capacity, list(log.erases), sorted(log.retired), expendable)
 
     def limit_per_id(self) -> int:
-        """What one id can fill."""
+        """The most bytes that one id can hold."""
         return max(self._capacity() - self._headroom(), 1)
 
     def run_index_bytes(self) -> int:
@@ -99,15 +99,23 @@ class Allocator:
     def room_for_events(self, entry: "Entry | None") -> int:
         """What an id can surely still write, give or take a few records."""
         index = self._log.index
-        # The first counts no dead records as free. The second allows for all overhead.
-        at_hand = self._free_bytes() + index.expendable_bytes - self._reserve(EVENTS)
-        free = max(at_hand, self._capacity() - index.held_bytes() * 5 // 4) * 7 // 8
+        # Two estimates, of which the larger is used: the space free without compaction,
+        # and the capacity less live data and the worst overhead.
+        without_compaction = (
+            self._free_bytes() + index.expendable_bytes - self._reserve(EVENTS)
+        )
+        free = (
+            max(without_compaction, self._capacity() - index.held_bytes() * 5 // 4)
+            * 7
+            // 8
+        )
         held = entry.held_bytes() if entry else 0
         in_share = min(free * 7 // 8 - self._headroom(held), self._share() - held)
         return max(free - self._headroom(), in_share, 0)
 
     def snapshot_priority(self, entry: "Entry", size: int) -> int:
-        """A snapshot that can free nothing is a backlog like any other."""
+        """The priority of a snapshot. One that lets no event be deleted gets no
+        reserve."""
         held = entry.held_bytes()
         frees_nothing = entry.event_bytes == entry.expendable_bytes
         if frees_nothing and entry.snapshot_count() > 1 and held > self._share():
@@ -143,8 +151,8 @@ class Allocator:
         if priority == LARGE_SNAPSHOT and events >= size + 2 * log.usable:
             # It borrows the reserve, which deleting those events gives back.
             return True
-        # The reserve allows for two blocks of dead records that cannot be reclaimed.
-        # Those that exist have used that allowance up, and do not count twice.
+        # The reserve allows for two blocks of dead records that cannot be reclaimed. Dead
+        # records that exist now are part of that allowance, so they count as free here.
         dead = (yield self._dead_bytes(0)) - log.index.state_bytes
         for record in log.blocks.records(log.head.block, HEADER_SIZE, log.head.end):
             if not log.index.is_live(record):
@@ -172,7 +180,7 @@ class Allocator:
         return reserve + min(states, log.usable) + 2176
 
     def _capacity(self) -> int:
-        """What all ids together can fill."""
+        """The most bytes that all ids together can hold."""
         log = self._log
         space = (log.blocks.count - len(log.retired) - 1) * log.usable
         return max(space - self._reserve(EVENTS), 1)
@@ -185,9 +193,10 @@ class Allocator:
         return min(capacity // 4, max(capacity // 16, 12_288))
 
     def _headroom(self, held: "int | None" = None) -> int:
-        """What the events of an id that holds so many bytes must leave above the reserve.
+        """The bytes above the reserve that an id holding `held` bytes must leave to
+        others.
 
-        Without `held`, that of an id with a backlog. Expendable events count as left.
+        Without `held`, it is for an id over its share. Expendable events count as free.
         """
         share = self._share()
         if held is None or held > share:
@@ -205,7 +214,7 @@ class Allocator:
         index, compactor = log.index, Compactor(log)
         last_key = log.head_key()
         may_level = size > log.head.space and log.unused == log.blocks.count
-        fruitless = 0
+        steps_without_gain = 0
         # A mark comes last if the previous collection failed, or was cut.
         tried = log.ends_in_mark()
         while True:
@@ -227,14 +236,17 @@ class Allocator:
             evict_first = may_evict and 4 * expendable > 3 * (
                 self._capacity() - index.held_bytes() - self.run_index_bytes()
             )
-            # The bound keeps records that make no sense from wearing the flash out.
-            if short and may_release and fruitless < 2 * log.blocks.count:
+            # The bound stops corrupt records from causing endless compaction, and so
+            # wear.
+            if short and may_release and steps_without_gain < 2 * log.blocks.count:
                 before = log.available()
                 longest = (
                     3 if evict_first else 256 if priority <= SMALL_SNAPSHOT else 16
                 )
                 if (yield compactor.compact(longest, evict_first)):
-                    fruitless = 0 if log.available() > before else fruitless + 1
+                    steps_without_gain = (
+                        0 if log.available() > before else steps_without_gain + 1
+                    )
                     continue
             if evict_first and (yield self._evict()):
                 continue
@@ -277,12 +289,13 @@ class Allocator:
         return True
 
     def _move_horizon(self) -> "Steps":
-        """Restate the ids whose state only the window's oldest block holds, and pass it."""
+        """Move the horizon one block on, after rewriting the state records that it
+        passes."""
         log = self._log
         entries = log.index.by_tag.values()
         states = [entry.state() for entry in entries if entry.state_key <= log.horizon]
-        # The newest operation counts as torn if it is damaged. A mark takes that place.
-        # It also tells the next boot of the move, if no header has by then.
+        # A damaged last operation would be dropped as torn, so a mark comes after the
+        # states. The mark also stores the new horizon, until a header does.
         mark = [Item(MARK, log.horizon + 1, 0, b"")]
         if space_for(states + mark) + 1024 * bool(states) > self._free_bytes():
             return False
@@ -308,7 +321,7 @@ class Allocator:
         return free + dead - dead % log.usable >= needed
 
     def _dead_bytes(self, first: int) -> "Steps":
-        """What no live event or snapshot needs, from the place `first` up to the head."""
+        """The bytes that compaction could free, from the place `first` up to the head."""
         log = self._log
         compactor = Compactor(log)
         dead = 0

@@ -70,9 +70,10 @@ class Blocks:
         # Blocks that failed. This outlives a remount, until a header retires them.
         # Not a set, which MicroPython corrupts if the heap runs out as it grows.
         self.worn: "list[int]" = []
-        # Not bytes, since a board hashes each new slice of those.
+        # A bytearray, since MicroPython computes a hash for each new slice of bytes.
         self._blank = bytearray(b"\xff" * 2 * max(_CHUNK, program_size))
-        # One buffer for all programs, since a used heap may have no hole for two pages.
+        # One buffer for all programs, since two pages may not fit a fragmented heap
+        # later.
         self._pages = memoryview(bytearray(self._blank))
 
     def read(self, block: int, offset: int, length: int) -> "Any":
@@ -104,7 +105,8 @@ class Blocks:
             self.program_unchecked(block, offset, piece)
             found = self.read(block, offset, len(piece))
             if found != piece:
-                # Zeros are not wear, but the spacer of a second mount of this device.
+                # Zeros mean that a second mount of this device wrote a spacer here, so
+                # the block is not marked as worn.
                 raise BlockFailed(block, None if any(found[:2]) else OSError(EIO))
             if piece is data:
                 return
@@ -160,7 +162,7 @@ class Blocks:
             self.worn.append(block)
 
     def header_part(self, block: int, offset: int, size: int, seed: int) -> "Any":
-        """The bytes of the first copy of a label or a map whose CRC holds, or None."""
+        """The first copy of a label or a map whose CRC is valid, or None."""
         for at in (offset, SECOND_COPY + offset):
             data = self.read(block, at, size)
             if crc32(data, seed) == CRC_RESIDUE:
@@ -176,7 +178,7 @@ class Blocks:
         return self.header_part(block, LABEL_SIZE, size, label.stamp)
 
     def map(self, block: int, label: "Label") -> "BlockMap | None":
-        """None if the block's header does not count."""
+        """The block's map, or None if its header is incomplete or damaged."""
         data = self.map_bytes(block, label)
         # A cut erase may have spoilt the body under a header that was never confirmed.
         if data and (
@@ -268,7 +270,8 @@ class Blocks:
             if self.is_blank(block, offset, stop):
                 return
             self.faults += 1
-            # The same place gets a second chance, in case only the reading failed.
+            # Each offset is read twice before it is skipped, in case only the read
+            # failed.
             if offset == retried:
                 offset = self._next_record(block, offset + 1, stop)
             retried = offset
@@ -312,7 +315,7 @@ class OpenBlock:
         self.end = HEADER_SIZE
         # The largest record that still fits, leaving room to index one more run.
         self.space = blocks.size - HEADER_SIZE - 16
-        # Arrays, since a block can have 200 runs and a used heap no hole for such lists.
+        # Arrays, since lists of up to 200 runs may not fit a fragmented heap.
         self.tags = array("H")
         self.offsets = array("H")
         # Whether the next program is the first of an operation.
@@ -359,6 +362,6 @@ class OpenBlock:
         if len(tags) < _CHUNK // 2:
             blocks.program(self.block, start - len(tags), tags + rest)
         else:
-            # In two parts, since a used heap may have no hole for both together.
+            # In two parts, since one buffer for both may not fit a fragmented heap.
             blocks.program(self.block, start - len(tags), tags)
             blocks.program(self.block, start, rest)

@@ -23,7 +23,8 @@ class Compactor:
         return MAP_SLOTS - 2 - len(self._log.free) - len(self._log.retired)
 
     def live_bytes(self, place: int) -> int:
-        """What the block at `place` needs if compacted; 0 if it can simply go."""
+        """The size of the block at `place` after compaction; 0 if it can just be
+        freed."""
         log = self._log
         block = log.order[place]
         if not log.live[block]:
@@ -59,10 +60,10 @@ class Compactor:
         return log.live[block] - 1 or int(log.order[place + 1] in log.starts)
 
     def compact(self, longest: int, only_cheap: bool) -> "Steps":
-        """Take a step towards freeing a block out of `longest` neighbours at most.
+        """Release one dead block, or merge up to `longest` neighbours to free one.
 
-        Returns False if no step is worth taking. With `only_cheap`, only one near the
-        hand that copies at most half a block is.
+        Returns False if nothing is worth merging. With `only_cheap`, it searches only
+        near `Log.hand`, and copies at most half a block.
         """
         log = self._log
         count = log.place_of(log.horizon)

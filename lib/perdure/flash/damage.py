@@ -1,4 +1,4 @@
-"""Tells a damaged log from a region that holds something else, and words the errors.
+"""Tells a damaged log from a region that holds something else, and makes the errors.
 
 A log with damage mounts, and what does not depend on the damage stays usable. A region
 whose blocks are foreign or mixed up is refused, since its owner can put that right.
@@ -64,8 +64,9 @@ def check_label(label: "Label", block: int, log: "Log") -> None:
 def refuse_filesystem(blocks: "Blocks", block: int) -> None:
     """Raise `JournalError` if the block begins as LittleFS or FAT does.
 
-    Formatting a filesystem leaves most headers of an older journal standing. No record
-    lies where these signatures do, and a torn "P" of a label never reads as FAT's jump.
+    Formatting a filesystem leaves most headers of an older journal intact. A journal
+    cannot look like a filesystem: no record lies where these signatures do, and the "P"
+    of a torn label never reads as FAT's jump instruction.
     """
     start = bytes(blocks.read(block, 0, 88))
     if b"littlefs" in (start[8:16], start[40:48]) or (

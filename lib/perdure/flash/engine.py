@@ -1,4 +1,4 @@
-"""The interface of the flash log: numbered events by name, durable and shared fairly."""
+"""The interface of the flash log: durable, numbered events for each name."""
 
 from perdure.errors import JournalError, JournalFull, WriteRejected
 from perdure.flash.allocator import DELETION, EVENTS, Allocator, space_for
@@ -58,7 +58,7 @@ class Engine:
         # Called at 80% with the bytes in use, the capacity, and the id that holds most.
         self.on_nearly_full: "Callable[[int, int, str], object] | None" = None
         self._warned = False
-        # The bytes that may be appended without asking the allocator.
+        # The bytes that `append`'s fast path may write without asking the allocator.
         self._credit = 0
         try:
             self.wait(self.queue.enqueue(self.queue.settled()))
@@ -125,7 +125,8 @@ class Engine:
         return self.queue.submit(JournalError, self._discard, name, last, False)
 
     def mark_expendable(self, name: str, last: int) -> "Future[None]":
-        """Let events up to this number go, oldest first, when their room is needed."""
+        """Allow events up to this number to be evicted, oldest first, when space is
+        short."""
         return self.queue.submit(JournalError, self._discard, name, last, True)
 
     def highest(self, name: str) -> "Future[int]":
@@ -157,7 +158,7 @@ class Engine:
             raise JournalError(_UNREADABLE % error)
 
     def position(self) -> "tuple[int, int] | None":
-        """Changes with every write. None after a failure."""
+        """The log's end, which changes with every write. None after a failure."""
         log = self.queue.log
         return log.position() if log and not log.broken else None
 
@@ -201,7 +202,8 @@ class Engine:
     def _append_at_once(
         self, log: "Log", entry: Entry, items: "list[Item]", size: int, writer: str
     ) -> "Future[None]":
-        """Store a few events that take nothing but programming."""
+        """The fast path: store events that fit the head, with no erase and no
+        queueing."""
         queue = self.queue
         _, number, note, _ = items[-1]
         offset = log.head.end
@@ -220,7 +222,7 @@ class Engine:
             start = log.head_key(), offset
             retry = self._store(log, entry, items, EVENTS, None, 0, failure, start)
             future = queue.enqueue(retry)
-            # Ahead of whatever a callback has queued meanwhile.
+            # The retry goes ahead of any request that an interrupt's callback has queued.
             queue.waiting.insert(0, queue.waiting.pop())
             return future
         except BaseException as error:
@@ -248,7 +250,8 @@ class Engine:
         entry = log.index.at(entry.tag)
         entry.writer, entry.bearer = events[-1].writer_uuid, number - (note & DISTANCE)
         if log.head_key() != key:
-            # The next event bears the writer id, so the block before can go on its own.
+            # A new block has begun. The next event repeats the writer id, so that the
+            # previous block can be freed without losing it.
             entry.bearer = number - DISTANCE
 
     def _discard(self, log: "Log", name: str, last: int, only_mark: bool) -> "Steps":
@@ -262,7 +265,7 @@ class Engine:
         stored = StoredEvents(log, entry)
         size = last and (yield stored.bytes_up_to(last))
         if last == entry.highest:
-            # The writer id goes with the last event, so the next must bear it again.
+            # All events may now be deleted, so the next one must repeat the writer id.
             entry.writer = None
         if only_mark:
             state = entry.state(expendable=(last, size))
@@ -273,7 +276,7 @@ class Engine:
         log = self.queue.mounted()
         if not only_mark:
             log.forget_live_bytes()
-        # Retention asks about a number near this one next time.
+        # Cached, since the next deletion is likely to be near this number.
         entry = log.index.at(entry.tag)
         entry.counted_to, entry.counted_bytes = entry.highest, entry.event_bytes
 
@@ -321,7 +324,8 @@ class Engine:
                 size = space_for(items + [state(entry)] if state else items)
                 if not (yield Allocator(log).admit(entry, size, priority, freed)):
                     if failure:
-                        # The device may be at fault, so its blocks get another chance.
+                        # The whole device may have been at fault, so forget which blocks
+                        # failed.
                         queue.blocks.worn.clear()
                         queue.log = None
                     self._check_usage(log, True)
@@ -350,7 +354,7 @@ class Engine:
         allocator = Allocator(log)
         limit = allocator.limit_per_id()
         held = log.index.held_bytes()
-        # Run indexes add a quarter at most. Counting them takes a look at every id.
+        # Run indexes add a quarter at most. An exact count has to visit every id.
         indexes = held // 4
         if refused or held + indexes >= limit * 7 // 10:
             indexes = min(allocator.run_index_bytes(), indexes)

@@ -95,7 +95,7 @@ def pack_events(
 def unpack_event(
     number: int, note: int, body: bytes
 ) -> "tuple[int, str | None, bytes, bytes] | None":
-    """The previous event's number, the writer id if borne, the details and the payload.
+    """The previous event's number, the writer id if stored, the details and the payload.
 
     None if the bytes are not an event's.
     """
@@ -136,7 +136,7 @@ class StoredEvents:
         limit: int,
         build: "Callable[[int, bytes, str, bytes], T]",
     ) -> "list[T]":
-        """Each event names the one before it, so a lost one never goes unnoticed."""
+        """Read events. Each implies its predecessor's number, so a lost one raises."""
         log, entry = self._log, self._entry
         tag = entry.tag
         first = max(first, entry.deleted_to + 1)
@@ -158,9 +158,9 @@ class StoredEvents:
             parts = unpack_event(number, note, body)
             if parts is None:
                 continue
-            previous, borne, details, payload = parts
-            if borne is not None:
-                bearer, writer = number, borne
+            previous, stored_writer, details, payload = parts
+            if stored_writer is not None:
+                bearer, writer = number, stored_writer
             if number < first:
                 continue
             if previous >= first:
@@ -241,7 +241,7 @@ class StoredEvents:
                     emptied = place
                 elif place > emptied and not record.flags & CONTINUED:
                     enough = size if enough < 0 else enough
-                    # Stop before a bearer of the writer id, if one is near.
+                    # Stop just before an event that stores the writer id, if one is near.
                     if not record.note & DISTANCE or size > enough + PIECE:
                         last = record.number - 1
                         break

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
         next_serial: int
         size: int
         top_serial: int
-        top_key: int  # That of a block near the top snapshot; a hint.
+        top_key: int  # The key of a block near the top snapshot; a hint.
         top_number: int
 
 else:
@@ -65,7 +65,7 @@ class Entry:
     # How many of the last deleted events may bear a writer id that live ones need.
     reach = DISTANCE
     event_bytes = 0
-    # The events that may go when their room is needed, and their part of `event_bytes`.
+    # The last event that may be evicted, and the size of the events up to it.
     expendable_to = 0
     expendable_bytes = 0
     # The summary and the serial ranges, packed.
@@ -75,7 +75,8 @@ class Entry:
 
     # The key of the block with the id's newest state record.
     state_key = 0
-    # The writer id that the event numbered `bearer` bears for those after it.
+    # The current writer id, and the number of the last event that stored it. Later events
+    # only refer back to that one, the bearer.
     writer: "str | None" = None
     bearer = 0
     # `highest` and `event_bytes` at the last deletion, which spares counting them again.
@@ -144,7 +145,7 @@ class Index:
         self.data_bytes = 0
         self.state_bytes = 0
         self.expendable_bytes = 0
-        # The most that a snapshot has taken, among those live since the mount.
+        # The largest mean size of one id's snapshots since the mount.
         self.snapshot_bytes = 0
 
     def find(self, name: str) -> Entry:

@@ -1,4 +1,4 @@
-"""The `Journal` of a `FlashStore`, and the actor that looks after it in a system."""
+"""The `Journal` of a `FlashStore`, and the actor that does its housekeeping."""
 
 from perdure import codec
 from perdure.actor.actor import Actor
@@ -21,7 +21,7 @@ _CHECK_IDLE = "check_idle"
 
 
 class JournalNearlyFull:
-    """Published on the event stream when what is not expendable fills 80%."""
+    """Published on the event stream when data that cannot be evicted fills 80%."""
 
     def __init__(self, used_bytes: int, capacity_bytes: int) -> None:
         self.used_bytes = used_bytes
@@ -125,7 +125,8 @@ def _with_details(
 class Caretaker(Actor):
     """Reports a nearly full log, and marks the log's end when idle and at shutdown.
 
-    Without a mark after it, damage to the newest operation looks like a torn write.
+    A mark is an empty record. Without one after it, damage to the newest operation would
+    be taken for a torn write, and dropped without an error.
     """
 
     def __init__(self, engine: "Engine") -> None:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         size_bits: int
         position: int
         block_count: int
-        counter: int  # That of the block's first record.
+        counter: int  # The counter of the block's first record.
         store_id: int
         stamp: int  # Higher in each header than in the one before; 0 in a free block.
         key: int  # The block's rank in the log.
@@ -121,8 +121,9 @@ WIDE = 0x4000
 # Never stored: the flags with which a spacer is read, as if it were a mark.
 SPACER = 0x8000
 
-# An operation's first program is at most this long. A power cut may leave it invisible,
-# so after a boot that many bytes are zeroed and passed over: a spacer.
+# An operation's first program is at most this long. After a power cut it may read as
+# blank although cells have changed, so a boot zeroes that many bytes and skips them. That
+# gap is a spacer.
 FIRST_PROGRAM = 96
 # The offsets of a spacer's flags, which follow its zeros and are set in this order.
 BEGUN = 96
@@ -132,7 +133,8 @@ SPACER_SIZE = 99
 # An operation begins only where a spacer would fit, with its entry in the run index.
 SPACE_TO_BEGIN = 103
 
-# An event's note. The low bits count back to the event that bears the writer's id.
+# The bits of an event's note. DISTANCE counts back to the bearer: the last event that
+# stored the writer's id. GAP says that numbers were skipped before this event.
 DISTANCE = 0x1F
 GAP = 0x40
 DETAILS = 0x80
@@ -146,7 +148,8 @@ OVERHEAD = 16
 PIECE = 512
 MAX_NUMBER = 0x7FFF_FFFF_FFFF_FFFF
 
-# The CRC-32 of any bytes followed by their own CRC-32. It fits a board's small int.
+# The CRC-32 of any bytes followed by their own CRC-32. It fits a small int, and so takes
+# no heap.
 CRC_RESIDUE = 0x2144DF1C
 # The bits of a store's id that seed its checksums.
 SALT_MASK = 0x1FFFFFFF

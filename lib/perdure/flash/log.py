@@ -4,7 +4,8 @@ Records are only ever added to the last block, the head. Every other change is m
 a free block and takes effect with that block's header, whose map says which blocks
 are free from then on. So the newest header alone says what the log consists of.
 
-A `block` is a position on the chip, and a `place` is a position in `Log.order`.
+docs/flash-format.md explains keys, stamps, labels, runs, the horizon and spacers. A
+`block` is a position on the chip, and a `place` is a position in `Log.order`.
 
 A block that may be taken next always bears a label. One that has none was being written
 when the power failed, and settling erases it.
@@ -87,21 +88,21 @@ class Log:
         self.published = 0
         # Blocks from here on have never been used.
         self.unused = 0
-        # That of the newest header.
+        # The stamp of the newest header.
         self.stamp = 0
         # Mounting reads the window: the blocks from this key on. They are not compacted.
         self.horizon = 0
         # How many ids there were when the horizon last moved. Mounting finds no fewer.
         self.restated_ids = 0
-        # The key at which the search for dead records goes on, like a clock's hand.
+        # The key at which the search for dead records goes on, as in the clock algorithm.
         self.hand = 0
         # The last record's tag times 256, plus the next record's counter.
         self.link = 0
         # What mounting found at the end; None once that is settled and writes may begin.
         self.tail: "Tail | None" = None
-        # The offset of the spacer's flag that must be set before the next record, or 0.
+        # The offset of an OPENED flag that must be set before the next record, or 0.
         self.unopened = 0
-        # Why nothing can be trusted, if the damage is that wide.
+        # The error's text if damage makes the whole log untrustworthy, or else "".
         self.broken = ""
         # Whether garbage collection has failed, and nothing was written since.
         self.exhausted = False
@@ -123,7 +124,7 @@ class Log:
         return self.link >> 8 == MARK
 
     def digest(self) -> int:
-        """Differs if any block is replaced by an older copy of itself."""
+        """A checksum that changes if any block is replaced by an older copy of itself."""
         return sum(self.stamps) * 65537 + sum(self.ends) & 0xFFFFFFFF
 
     def place_of(self, key: int) -> int:
@@ -141,7 +142,7 @@ class Log:
         return self.keys[self.order[place]]
 
     def forget_live_bytes(self) -> None:
-        """To be called when records have died."""
+        """Clear the cache of live bytes. Call it when records have been deleted."""
         self.live = array("H", bytes(2 * self.blocks.count))
 
     def runs(self, block: int, wanted: int = ANY_TAG) -> "list[tuple[int, int, int]]":
@@ -317,14 +318,14 @@ class Log:
         """
         unused = self.unused < self.blocks.count
         if len(self.retired) > MAX_RETIRED or not (self.published or unused):
-            # If the device was at fault and recovers, its blocks get another chance.
+            # The whole device may have been at fault, so forget which blocks failed.
             self.blocks.worn.clear()
             raise JournalError(
                 "the flash is worn out: %d blocks have failed, and none can replace "
                 "them. What is stored can still be read." % len(self.retired)
             )
-        # Unused blocks go first, while the map has slots to list them as free should
-        # a write of several blocks be cut.
+        # Never-used blocks are taken first, as long as the map has the slots to list them
+        # as free after a power cut in a write of several blocks.
         if self.published and not (unused and len(self.free + self.retired) <= 18):
             block: int = choose(
                 self.free[: self.published], key=lambda at: self.erases[at]
@@ -360,7 +361,7 @@ class Log:
         (self.retired if block in self.blocks.worn else self.free).append(block)
 
     def commit(self, block: int, key: int, counter: int, follower: int = -1) -> None:
-        """Write a header in `block`, which makes the stored log what RAM says it is."""
+        """Write a header in `block`, which commits the list of blocks that is in RAM."""
         self.stamp += 1
         self.stamps[block] = self.stamp
         self.keys[block] = key
@@ -385,7 +386,7 @@ class Log:
         """Flag the newest header as fully programmed, so that more may build on it."""
         blocks = self.blocks
         if block == self.order[-1]:
-            # Heads that this one replaces are sealed as empty, so that none can pass
+            # Heads that this one replaces are sealed as empty, so that none is mistaken
             # for the head if this header is lost.
             empty = pack_trailer(0, HEADER_SIZE, blocks.salt)
             for old in self.free[: self.published] + self.retired:

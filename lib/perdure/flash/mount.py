@@ -1,6 +1,7 @@
 """Finds the log on a device, and rebuilds the index from it. Mounting never writes.
 
-It runs at the start, and again whenever a failure has left RAM in doubt.
+It runs at the start, and again after any failure that may have left RAM and flash
+different.
 """
 
 from perdure.flash.blocks import OpenBlock
@@ -45,7 +46,7 @@ _LOST = -1
 
 def mount(blocks: "Blocks") -> "Log | None":
     """The log, or None if no block has a whole header."""
-    # What a crashed process left unsynced must not vanish after we have shown it.
+    # Sync what a crashed process has left, so that nothing read now can vanish later.
     blocks.sync()
     log = None
     # By block: the stamp of its follower, and where the follower's records start.
@@ -106,7 +107,7 @@ class _Loader:
         lost: "list[int]" = []
         for block in range(blocks.count):
             if block in outside and not log.erases[block]:
-                # A cut took its label, and its erase count with it.
+                # A power cut destroyed its label, so its erase count is estimated.
                 log.erases[block] = sum(log.erases) // log.unused
             if block in outside or block >= log.unused:
                 log.stamps[block] = 0
@@ -133,7 +134,8 @@ class _Loader:
         )
         if lost or not whole or (log.digest() != digest and blocks.faults == faults):
             log.broken = judge_missing_blocks(lost, whole, log)
-        # Retired, lost blocks keep what `perdure repair` may be able to salvage.
+        # Lost blocks are retired, never erased, so that `perdure repair` can salvage
+        # them.
         log.retired += lost + [block for block in log.free if block in blocks.worn]
         log.free = [block for block in log.free if block not in blocks.worn]
         while log.unused in blocks.worn:
@@ -198,9 +200,8 @@ class _Loader:
                 counter = link + 1 & 0xFF
                 head.track(tag, offset, end)
                 if tag & KIND_MASK == EVENT:
-                    if (
-                        flags == BEGIN | COMMIT
-                    ):  # The usual record, which needs no list.
+                    # The usual operation is one record, and needs no `changes`.
+                    if flags == BEGIN | COMMIT:
                         add_events(tag, number, len(body) + OVERHEAD)
                         committed = place, offset, end, tag << 8 | counter
                         continue
@@ -243,10 +244,11 @@ class _Loader:
                 else:
                     index.add_events(tag, number, detail)
             elif tag & KIND_MASK == STATE:
-                # An empty body makes no sense, and so marks the id as damaged.
+                # An empty body is invalid, and so marks the id as damaged.
                 index.add_state(tag, 0, b"", key)
             elif tag & KIND_MASK == EVENT and not detail:
-                # A write that skips numbers ends with a state, so this was the number.
+                # The lost event had the next number: a write that skips any ends with a
+                # state.
                 index.add_events(tag, index.at(tag).highest + 1, 0)
         changes.clear()
 

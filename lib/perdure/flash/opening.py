@@ -58,7 +58,7 @@ def _format(blocks: Blocks, store_id: int) -> Log:
                 % block
             )
     for block in range(min(MAX_RETIRED, blocks.count - 2)):
-        # Twice, since an error may pass.
+        # Twice, since an error may be transient.
         for _ in range(2):
             log = _empty_log(blocks, block, store_id)
             try:
@@ -74,7 +74,7 @@ def _format(blocks: Blocks, store_id: int) -> Log:
 def _empty_log(blocks: Blocks, block: int, store_id: int) -> Log:
     """A log whose head is `block`, and which has retired the blocks before it."""
     log = Log(blocks, store_id)
-    # Above whatever header a block that failed may have kept.
+    # The stamp must exceed that of any header left in the blocks that failed.
     log.stamp = block
     log.stamps[block] = block + 1
     log.erases[block] = 1

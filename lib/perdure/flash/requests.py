@@ -42,7 +42,8 @@ _HARMLESS_TO_READS = _HARMLESS + (MemoryError,)
 class RequestQueue:
     def __init__(self, log: "Log") -> None:
         self.blocks = log.blocks
-        # None when a failure has left RAM in doubt. The next request mounts again.
+        # None after a failure that may have left RAM and flash different. The next
+        # request then mounts again.
         self.log: "Log | None" = log
         # Each request's stack of generators, outcome, error class and harmless errors.
         self.waiting: "list[tuple[list[Steps], Future[Any], type, Any]]" = []
@@ -50,7 +51,7 @@ class RequestQueue:
         self.busy = False
 
     def mounted(self) -> "Log":
-        """The log, to be read at once. It may not be settled yet."""
+        """The log, mounted if need be, for reading now. It may not be settled yet."""
         return self._accept(self.log or mount(self.blocks))
 
     def _accept(self, log: "Log | None") -> "Log":
@@ -77,7 +78,7 @@ class RequestQueue:
                 return log
             if failure:
                 tail.error = failure
-                # If the device was at fault and recovers, its blocks get another chance.
+                # The whole device may have been at fault, so forget which blocks failed.
                 self.blocks.worn.clear()
                 return log
             self.log = None
@@ -123,7 +124,7 @@ class RequestQueue:
         error_class: type = JournalError,
         harmless: "Any" = _HARMLESS,
     ) -> "Future[Any]":
-        """Queue steps that get the log for themselves, from `settled`."""
+        """Queue `steps`, which must get the log from `settled` themselves."""
         if len(self.waiting) >= MAX_REQUESTS:
             reason = "%d requests are waiting for the flash" % MAX_REQUESTS
             return failed(error_class(reason))
@@ -159,7 +160,7 @@ class RequestQueue:
                         stack.pop()
                         value, thrown = stop.value, None
                     except (BlockFailed, JournalError, OSError) as failure:
-                        # It goes to the caller of the generator or the function.
+                        # It is thrown into the generator that yielded the failed step.
                         if step is None:
                             stack.pop()
                         thrown = failure
@@ -186,7 +187,8 @@ class RequestQueue:
         error_class: type = JournalError,
         harmless: "Any" = _HARMLESS,
     ) -> "Any":
-        """Drop the log if `error` leaves it in doubt, and return what to fail with.
+        """Return the error to fail a request with. Unless it is `harmless`, force a
+        remount.
 
         This works in a full heap.
         """

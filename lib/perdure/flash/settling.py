@@ -36,7 +36,10 @@ if TYPE_CHECKING:
 
 
 class Tail:
-    """How a mount found the log's end. `newest` is the block with the newest header."""
+    """The end of the log as mounting found it, and the steps that settle it.
+
+    `newest` is the block with the newest header.
+    """
 
     # The last operation or spacer, as far as it lies in the head.
     # `start` is -1 if it is damaged, and only a torn write after it shows it was whole.
@@ -58,7 +61,7 @@ class Tail:
     def settle(self) -> "Steps":
         log, newest = self._log, self._newest
         blocks, head = log.blocks, log.head
-        label = _reread(blocks.label(newest), newest)
+        label = _expect(blocks.label(newest), newest)
         # The spacer's flag proves that the last boot settled, and wrote no record.
         at_rest = self.is_spacer and self.flag == SETTLED and not self.torn
         if label.version == 1 or not blocks.is_confirmed(newest):
@@ -84,18 +87,19 @@ class Tail:
         log.tail = None
 
     def _reprogram_newest_block(self, label: "Label") -> None:
-        """Its header may have been cut, and a cut erase may have touched its body."""
+        """Program it again, since a cut may have left its header or body marginal."""
         blocks, block = self._log.blocks, self._newest
-        label_bytes = _reread(blocks.header_part(block, 0, LABEL_SIZE, 0), block)
-        map_bytes = _reread(blocks.map_bytes(block, label), block)
+        label_bytes = _expect(blocks.header_part(block, 0, LABEL_SIZE, 0), block)
+        map_bytes = _expect(blocks.map_bytes(block, label), block)
         for offset in 0, SECOND_COPY:
             blocks.program_unchecked(block, offset, label_bytes + map_bytes)
         if label.version != 1:
-            _reread(blocks.fingerprint(block, True) == map_bytes[-7:-4], block)
+            _expect(blocks.fingerprint(block, True) == map_bytes[-7:-4], block)
             self._log.confirm(block)
 
     def _erase_abandoned_blocks(self, newest_stamp: int) -> "Steps":
-        """They may hold a header that does not count now, and would at a later boot."""
+        """Erase free blocks whose half-written header might read as valid at a later
+        boot."""
         log = self._log
         candidates = log.free[: log.published]
         if log.unused < log.blocks.count:
@@ -108,16 +112,17 @@ class Tail:
                 yield
 
     def _last_records(self, block: int) -> "Iterator[Record]":
-        """Those of the last operation. Raises `BlockFailed` unless all are there."""
+        """The last operation's records. Raises `BlockFailed` unless all are there."""
         at = self.end if self.start < 0 else self.start
         for record in self._log.blocks.records(block, at, self.end):
-            _reread(record.offset == at, block)
+            _expect(record.offset == at, block)
             at = record.end
             yield record
-        _reread(at == self.end, block)
+        _expect(at == self.end, block)
 
     def _reprogram_last_operation(self) -> None:
-        """From bytes that were just checked, since each reading may differ."""
+        """Program it again from records whose CRC was just checked, as reads may
+        differ."""
         blocks, block = self._log.blocks, self._log.head.block
         again = OpenBlock(blocks, block)
         again.end = self.start
@@ -131,7 +136,8 @@ class Tail:
         again.flush()
 
     def _zero_spacer(self, start: int) -> None:
-        """Overwrite the first program of an operation, which may be there unseen."""
+        """Zero the place where a cut operation may have begun, although it reads as
+        blank."""
         blocks, block = self._log.blocks, self._log.head.block
         blocks.program(block, start, bytes(FIRST_PROGRAM))
         blocks.set_flag(block, start + SETTLED)
@@ -141,7 +147,7 @@ class Tail:
         log = self._log
         blocks, head = log.blocks, log.head
         source = head.block
-        counter = _reread(blocks.label(source), source).counter
+        counter = _expect(blocks.label(source), source).counter
         head.block = block = log.take()
         yield
         # Byte for byte, so that a damaged record is still reported as damage.
@@ -158,10 +164,10 @@ class Tail:
         yield log.commit, block, log.keys[source], counter
 
 
-def _reread(found: "T | None", block: int) -> "T":
-    """`found`, which is false if a second reading differs from the mount's.
+def _expect(found: "T | None", block: int) -> "T":
+    """Return `found`. If it is false, a second read differed from the mount's: raise.
 
-    The log is then mounted again.
+    The `BlockFailed` makes the request queue mount the log again.
     """
     if not found:
         raise BlockFailed(block, OSError(EIO))

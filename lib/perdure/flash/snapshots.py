@@ -97,7 +97,7 @@ class FlashSnapshots(SnapshotStore):
         summary = SnapshotSummary(serial + 1, size, top_serial, top_key, top_number)
         _add_serial(ranges, serial)
         state = _state_with(summary, ranges, name)
-        # Recovery starts at the next event, which therefore bears the writer id itself.
+        # Recovery starts at the next event, so that one must store the writer id itself.
         entry.writer = None
         items = [Item(entry.tag | SNAPSHOT, serial, 0, body)]
         priority = Allocator(log).snapshot_priority(entry, len(body))

@@ -1,8 +1,8 @@
 """The places that the log can live in. Each is a block device, loaded when chosen.
 
-`reserved` is in the blocks of LittleFS files, which `folder` makes and `block_map`
-finds. `plain_files` is in the same files, written through the filesystem. `raw` is in a
-partition, or in blocks that `fat` takes out of a FAT volume. `file` is in one file.
+The module `reserved` uses the blocks of LittleFS files, which `folder` makes and
+`block_map` finds. `plain_files` uses the same files, through the filesystem. `raw` uses a
+partition, or blocks that `fat` takes out of a FAT volume. `file` uses one file.
 """
 
 from perdure._lazy import load

@@ -1,4 +1,4 @@
-"""Finds the flash block of each reserved file, proves it, and caches the answer."""
+"""Finds the flash block of each reserved file, verifies it, and caches the answer."""
 
 import os
 import struct
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 _DIGEST_SIZE = 32
 _MAX_CACHE_SIZE = 2048
 _PIECE_SIZE = 256
-# The noise repeats, since a first boot's heap may have no hole for a whole block of it.
-# The period is odd, so that bytes from another page of the block do not match.
+# The noise repeats, since a first boot's heap may be too fragmented for a whole block of
+# it. The period is odd, so that bytes from another page of the block do not match.
 _NOISE_PERIOD = 127
 
 
 def find_blocks(flash: "Any", folder: str) -> "Sequence[int] | None":
-    """The block of each file in `folder`, or None if that cannot be proven."""
+    """The block of each file in `folder`, or None if they cannot be verified."""
     fingerprint = _fingerprint(flash, folder)
     if fingerprint is None:
         return None
@@ -98,6 +98,7 @@ def _fingerprint(flash: "Any", folder: str) -> "bytes | None":
 
 
 def _locate(flash: "Any", folder: str, count: int) -> bytes:
+    """Each file's block, verified by showing LittleFS noise in place of that block."""
     probe = _SubstitutingProbe(flash)
     filesystem = probe.mount()
     blocks = []

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from perdure.flash.regions.region import Region
 
 MAGIC = b"PRDX"
-# After the journal, for a small LittleFS: the crash log twice, and two directory pairs.
+# The blocks after the journal, which hold a small LittleFS for the crash log: room for
+# two copies of it, and two pairs of directory blocks.
 STATE_BLOCKS = 12
 EXTRA_BLOCKS = 1 + STATE_BLOCKS
 # The offsets of the two copies of the descriptor, in the run's first block.
@@ -255,7 +256,7 @@ def largest_journal(table: FatTable) -> int:
 def make_reservation(
     flash: "Any", table: FatTable, count: int, source: "Region | None"
 ) -> Reservation:
-    """Fill free blocks with a blank journal, or `source`. `claim` makes that count.
+    """Fill free blocks with a blank journal, or `source`. `claim` then commits it.
 
     `count` is at most `largest_journal(table)`.
     """

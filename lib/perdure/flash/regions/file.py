@@ -97,7 +97,7 @@ class FileRegion(Region):
             )
 
     def _erase(self, block: int) -> None:
-        # A page at a time, since a busy heap may have no hole of a block's size.
+        # A page at a time, since a whole block may not fit a fragmented heap.
         blank = b"\xff" * PAGE_SIZE
         for offset in range(0, BLOCK_SIZE, PAGE_SIZE):
             self._write(block * BLOCK_SIZE + offset, blank)
@@ -126,7 +126,7 @@ class FileRegion(Region):
 
 
 def write_whole(path: str, pieces: "Any") -> None:
-    """Make the file at `path`, so that after a crash it is whole or as it was."""
+    """Write the file at `path` atomically: a crash leaves the old or the new content."""
     with open(path + ".tmp", "wb", 0) as file:
         for piece in pieces:
             _write_all(file, piece)
@@ -141,7 +141,7 @@ def _write_all(file: "Any", data: bytes) -> None:
 
 
 class FileLock:
-    """Keeps other users off `path`. It ends with the process, however that ends."""
+    """An exclusive lock on `path`, which ends with the process however that ends."""
 
     def __init__(self, path: str) -> None:
         self._path = _canonical(path)

@@ -1,7 +1,8 @@
 """A region in the same files as `reserved`, but written through the filesystem.
 
-This serves where the files' blocks cannot be proven. One large file would not:
-LittleFS rewrites everything that follows a change, up to the end of the file.
+It is the fallback when `block_map` cannot verify the files' blocks. One large file would
+be too slow: LittleFS rewrites everything that follows a change, up to the end of the
+file.
 """
 
 from perdure.errors import JournalError

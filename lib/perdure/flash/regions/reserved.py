@@ -1,4 +1,4 @@
-"""A region in the blocks of LittleFS files, used as a system uses a swap file.
+"""A region in the blocks of LittleFS files, written directly, like a swap file.
 
 A file of exactly one block owns that block, with no pointer or checksum inside, so
 the log can erase and program it directly. Once such a file is deleted or rewritten,
@@ -29,8 +29,9 @@ class Probe:
         self.block = self.previous_block = -1
 
     def mount(self: "Any") -> "Any":
-        """A second mount. It is not told of changes, so each question needs a new one."""
-        # Its three caches are four times `readsize` each, and must fit a used heap.
+        """A second mount. It does not see later changes, so each query needs a new
+        one."""
+        # Its three caches are four times `readsize` each, and must fit a fragmented heap.
         return vfs.VfsLfs2(self, readsize=32)
 
     def readblocks(self, block: int, buffer: "Any", offset: int) -> None:
@@ -44,7 +45,7 @@ class Probe:
 
 
 class ReservedFiles(Region):
-    """`blocks` are the proven blocks of the files in `folder`, in order."""
+    """`blocks` are the verified blocks of the files in `folder`, in order."""
 
     def __init__(self, flash: "Any", folder: str, blocks: "Sequence[int]") -> None:
         super().__init__(folder, len(blocks))
