@@ -75,7 +75,7 @@ class DeviceToolbox(Toolbox):
             self.crash_log.add(
                 what, traceback, timestamp_ms(self.system), self.now_ms()
             )
-        except (MemoryError, RuntimeError):  # The second is an overflow of the stack.
+        except (MemoryError, RuntimeError):  # A stack overflow is a RuntimeError.
             return False
         except Exception as another:
             super().log("the crash log cannot be written: %r" % another)
@@ -110,7 +110,7 @@ def _redacted(text: str, secrets: "tuple[str, ...]") -> str:
 
 
 class CrashLog:
-    """Spares the flash: it writes up to four times at once, and then once an hour.
+    """The crash file. To limit wear, writes come in a burst of four, then one an hour.
 
     A crash that is in the file already is written again only after an hour of uptime.
     Otherwise an app that wakes, fails and sleeps again would write at every boot.

@@ -118,14 +118,15 @@ def join_cluster(
     )
     if status:
         config.status = status
-    # Before a port opens, so that running out of heap for their code leaks none.
+    # Looked up before a port is opened, so that a MemoryError in loading leaks no port.
     remote_id, cluster_id = remote.RemoteExtensionId, cluster.ClusterExtensionId
     provider: Any
     transport: Transport
     if settings.nats:
         import perdure.nats as nats
 
-        # A board serves its homed kinds, and goes on trying, however long NATS is away.
+        # While NATS is unreachable, a board still serves its homed kinds, and keeps
+        # trying.
         provider = nats.NatsProvider(
             system.nats, settings.nats.replicas, keep_trying=True
         )

@@ -28,9 +28,9 @@ _timer: "ResetTimer | None" = None
 
 
 class ResetTimer:
-    """`machine.WDT` as an ESP32 has it: it never stops, but takes a new timeout.
+    """`machine.WDT` as on an ESP32, where it cannot be stopped, only given a new timeout.
 
-    Without one, as on a laptop, this does nothing.
+    Without a watchdog, as on a laptop, this does nothing.
     """
 
     # What `start` was last given, or 0 while it is paused.
@@ -117,7 +117,8 @@ class Rp2ResetTimer(ResetTimer):
             return  # It was queued before the pause.
         if _time.ticks_diff(_time.ticks_ms(), self._fed_at) < self.timeout_ms:
             return super().feed()
-        # Not to a file: this may have interrupted the filesystem itself.
+        # The name goes to registers, not a file: this may have interrupted the
+        # filesystem.
         self._ticker.deinit()
         self._wdt = None
         self.machine.WDT(timeout=_TICK_MS)
@@ -146,5 +147,5 @@ def reset_timer() -> ResetTimer:
 
 
 def pause_watchdog() -> None:
-    """Hold the watchdog off until actors run again; on an ESP32 for an hour at most."""
+    """Pause the watchdog until actors run again; on an ESP32 for an hour at most."""
     reset_timer().pause()

@@ -1,7 +1,7 @@
 """Runs the watchdog during `boot()`, and delays an app that it has reset three times.
 
-The count is in a file that exists only after a watchdog reset, so a sound boot, a
-power cut and a deep sleep write nothing.
+The count is in a file that exists only after a watchdog reset, so a normal boot, a power
+cut and a deep sleep write nothing.
 """
 
 import os
@@ -20,7 +20,7 @@ _RETRY_MS = 60_000
 
 
 def begin_boot() -> "str | None":
-    """Returns once the app may start, with the path of the count if there is one."""
+    """Returns once the app may start, with the path of the failed boots' file, if any."""
     path = _count_last_reset(state_folder())
     reset_timer().start(_BOOT_MS)
     return path
@@ -69,7 +69,7 @@ def _count_last_reset(folder: str) -> "str | None":
 
 
 def _wait_in_safe_mode(path: str) -> None:
-    # Not for ever: in a field nobody comes, and the cause may pass.
+    # The wait ends, since an unattended board must retry and the cause may be transient.
     try:
         for minutes in range(_HOLD_MINUTES, 0, -1):
             print(

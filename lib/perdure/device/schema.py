@@ -212,7 +212,7 @@ RULES: "dict[str, Any]" = {
 # Secrets that perdure.json may hold too, with a warning, and those that it may not.
 _PASSWORDS = "mqtt.password", "wifi.password"
 _SECRETS_ONLY = "cluster.key", "cluster.second_key", "nats.password", "nats.token"
-# Hiding less than this would blot out innocent parts of every line of the log.
+# Redacting shorter texts would also hide ordinary parts of log lines.
 _SHORTEST_SECRET = 4
 
 
@@ -221,7 +221,7 @@ def find_mistakes(
 ) -> "list[Mistake]":
     """Every unknown key and wrong value or, if there are none, the first conflict.
 
-    Unless they are `to_boot` an app, the settings need no credentials or node name.
+    With `to_boot` false, the settings need no credentials or node name.
     """
     found = _check_document(public, False) + _check_document(secrets, True)
     if found:
@@ -301,7 +301,8 @@ def _texts_in(values: "list[Any]") -> "tuple[str, ...]":
 
 
 def _conflicts(public: "Document", values: "Document", to_boot: bool) -> "Conflicts":
-    """Settings that are missing, or do not go together. Only the first may be asked for."""
+    """Settings that are missing, or do not go together. Take only the first: later checks
+    assume that the earlier ones passed."""
     for name in _SECRETS_ONLY:
         if name in public:
             yield name, '"%s" belongs in perdure.secrets.json, to keep it out of git' % name

@@ -19,8 +19,8 @@ _LONGEST_RP2_NAP_MS = 3_600_000
 def deep_sleep(system: "ActorSystem", ms: "int | None" = None) -> None:
     """Finish the queued messages and writes, shut down, and sleep. Waking is a boot.
 
-    Without `ms`, only a wake source that the app has set up ends the sleep. Called
-    from a handler, it goes on after that handler. On a laptop the app just ends.
+    Without `ms`, only a wake source that the app has set up ends the sleep. Called from a
+    handler, it begins once that handler has returned. On a laptop the app just ends.
     """
     if ms is not None:
         check_ms("ms", ms, 1)
@@ -74,7 +74,7 @@ class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
         system.shutdown()
 
     def _has_replayed_further(self) -> bool:
-        """Whether a recovery has passed its earlier best. One that loops has not."""
+        """Whether a recovery has reached a new highest event. A restart loop does not."""
         persistence = self._system.extension(PersistenceExtensionId)
         further = False
         for name, number in persistence.positions(True) if persistence else ():

@@ -172,7 +172,7 @@ def _open_partition(partition: "Any") -> "Region":
 
     name = "partition '%s'" % PARTITION_LABEL
     if _is_encrypted(partition):
-        # Erased flash would decrypt to noise, and no page could be added to.
+        # Erased flash would decrypt to noise, and a page could not be programmed twice.
         raise JournalError(
             "%s is encrypted, which the log cannot work with. Remove that flag from "
             "the partition table." % name
@@ -214,7 +214,7 @@ def _flash_under_root() -> "Any":
     """The device that this port's boot script mounts at /, if it can be used directly."""
     from perdure.flash.regions.region import BLOCK_SIZE
 
-    # Boards that come with TinyUF2 or Arduino's bootloader have the second.
+    # Boards that come with TinyUF2 or Arduino's bootloader name it "ffat".
     flash = _find_partition("vfs") or _find_partition("ffat")
     if flash is not None and _is_encrypted(flash):
         return None

@@ -102,7 +102,7 @@ class WatchedSystem(ActorSystem):
             self._note_lost(ref)
 
     def _note_lost(self, cell: "Any") -> None:
-        # A `backoff_on_failure` supervisor follows a child that it will not replace.
+        # A `backoff_on_failure` supervisor stops with a child that it will not replace.
         while cell.parent.actor and cell.parent.actor.perdure_follows_child:
             cell = cell.parent
         if cell.parent is self.user_guardian and len(self._lost) < _MAX_LOST:
@@ -129,7 +129,7 @@ class WatchedSystem(ActorSystem):
             timer.start(self._limit_ms + _CHECK_MS)
             self._has_run = self._was_idle = True
         elif self._stalled and timer.machine:
-            return  # The reset is on its way.
+            return  # The watchdog is about to reset the board.
         if self._has_progressed():
             self._progress_at_ms, self._stalled = now_ms, False
             if self._failed_boots_file and now_ms >= _HEALTHY_AFTER_MS:

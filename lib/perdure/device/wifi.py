@@ -170,7 +170,7 @@ class _Radio(WifiLink):
         elif self.address is not None:
             self._back_off("link lost")
         elif self.system.toolbox.now_ms() < self._deadline_ms:
-            # Whatever the status: an ESP32 shows the last failure while it tries anew.
+            # The status is ignored: an ESP32 shows the last failure while it retries.
             self.start_timer("step", self._check_link, _JOINING_POLL_MS)
         else:
             self._back_off(self._failure_reason())
