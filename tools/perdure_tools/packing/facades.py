@@ -49,9 +49,10 @@ class Facades:
         parts = self._parts.all
         values = {
             "_PACKING": packing,
-            "_PARTS": " ".join(
-                f"{part.name}\t{_characters(part.needs)}" for part in parts
-            ),
+            "_PARTS": "".join(
+                f" {part.name}\t{_characters(part.needs)}" for part in parts
+            )
+            + " ",
             "_LEFT_OUT": self._texts.offset(_LEFT_OUT),
         }
         constants = self._library["perdure"].constants

@@ -12,7 +12,7 @@ if False:  # For type checkers. To name it TYPE_CHECKING would take heap.
 
 # Such as "perdure@1a2b3c4d". It is also the file of every frame in a traceback.
 _PACKING = ""
-# For each part its name, a tab and the parts that it needs, with spaces between.
+# For each part its name, a tab and the parts that it needs, with spaces around.
 # A name that ends in "s" is that of code which only `boot()` runs.
 _PARTS = ""
 # The offset of a text.
@@ -66,12 +66,19 @@ def _check(name: str) -> None:
         raise ImportError("perdure/ mixes two packings: remove it, and install again")
 
 
+def _entry(part: str) -> "list[str]":
+    at = 0
+    for _ in range(ord(part) - 34):
+        at = _PARTS.find(" ", at) + 1
+    return _PARTS[at : _PARTS.find(" ", at)].split("\t")
+
+
 def _load(parts: str) -> "Any":
     """Returns the last. None nests in another, since a board's stack is small."""
-    table, module = _PARTS.split(" "), None
+    module = None
     for part in parts:
-        for each in table[ord(part) - 35].split("\t")[1] + part:
-            name = table[ord(each) - 35].split("\t")[0]
+        for each in _entry(part)[1] + part:
+            name = _entry(each)[0]
             if "perdure." + name not in sys.modules:
                 if name[-1] != "s":
                     _release()
@@ -101,7 +108,7 @@ def _find(values: "dict[Any, Any]", name: str, table: "Any", others: int) -> "An
     its parts, and those parts. The text at `others` lists the names that were left out.
     """
     module = values["__name__"]
-    at = (" " + _PARTS).find(" " + name + "\t")
+    at = _PARTS.find(" " + name + "\t")
     if at >= 0 and module == "perdure":
         return _load(chr(35 + _PARTS[:at].count(" ")))
     if type(table) is int:

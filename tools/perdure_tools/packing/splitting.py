@@ -22,6 +22,7 @@ re select struct sys time vfs
 # In nodes of the tree, of about three bytes. A part itself takes 300 bytes of heap.
 _SMALL = 120
 _SMALL_FOR_START_UP = 300
+_BULK = 0.4
 
 
 @dataclass(eq=False)
@@ -49,13 +50,12 @@ class Parts:
     ) -> None:
         self._library = library
         self._uses = {unit: unit.uses() for unit in program.units}
+        self._sizes = {unit: len(all_nodes(unit.statement)) for unit in program.units}
         self._units: dict[str, list[Unit]] = defaultdict(list)
         for unit in program.units:
             self._units[unit.module.name].append(unit)
         entries = self._entries(offers)
-        keys = (
-            self._coarse_keys(entries) if whole else self._exact_keys(entries, offers)
-        )
+        keys = self._keys(entries, offers)
         parts: dict[Hashable, Part] = {}
         self._of_unit: dict[Unit, Part] = {}
         for module in self._in_order(entries):
@@ -117,27 +117,43 @@ class Parts:
                 reached[module].add(entry)
         return reached
 
-    def _exact_keys(self, entries: list[str], offers: Offers) -> dict[str, Hashable]:
-        """For one app: modules share a part if they can only load together."""
+    def _keys(self, entries: list[str], offers: Offers) -> dict[str, Hashable]:
+        """Modules with the same key load together, and share a part."""
+        reached = self._reached_from(entries)
+        keys: dict[str, Hashable] = {m: frozenset(by) for m, by in reached.items()}
         certain = set(self._in_order(offers.certain))
-        return {
-            module: None if module in certain else frozenset(reached)
-            for module, reached in self._reached_from(entries).items()
-        }
+        for layer in sorted({self._library.layer_of(each) for each in entries} - {""}):
+            lazy = [
+                m
+                for m in reached
+                if self._library.layer_of(m) == layer and m not in certain
+            ]
+            keys |= dict.fromkeys(self._bulk_of(lazy), layer)
+        return keys | dict.fromkeys(certain)
 
-    def _coarse_keys(self, entries: list[str]) -> dict[str, Hashable]:
-        """For any app: what several of a layer's features share is one part."""
-        library = self._library
-        imported = {each for entry in entries for each in library.closure(entry)[:-1]}
-        leaves = [entry for entry in entries if entry not in imported]
-        keys: dict[str, Hashable] = {}
-        for module, reached in self._reached_from(leaves).items():
-            units = (u for each in library.closure(module) for u in self._units[each])
-            shared = frozenset(map(library.layer_of, reached)), self._rare_imports(
-                units
-            )
-            keys[module] = shared if len(reached) > 1 else min(reached)
-        return keys
+    def _bulk_of(self, modules: list[str]) -> list[str]:
+        """The most that the library itself loads at once of a layer's `modules`.
+
+        If that is much of the layer, the rest is of little use without it, so it can be
+        one part although some of it could be loaded alone.
+        """
+        units = {m: [u for u in self._units[m] if not u.is_start_up] for m in modules}
+        sizes = {m: sum(self._sizes[unit] for unit in units[m]) for m in modules}
+        used = {
+            module_of(n)
+            for u, names in self._uses.items()
+            for n in names
+            if module_of(n) != u.module.name
+        }
+        size, bulk = 0, []
+        for top in filter(used.__contains__, modules):
+            found = [each for each in self._library.closure(top) if each in sizes]
+            size, bulk = max((size, bulk), (sum(sizes[each] for each in found), found))
+        everything = (
+            unit for each in self._in_order(bulk) for unit in self._units[each]
+        )
+        is_much = size > _BULK * sum(sizes.values())
+        return bulk if is_much and not self._rare_imports(everything) else []
 
     def _rare_imports(self, units: Iterable[Unit]) -> frozenset[str]:
         modules = {module_of(name) for unit in units for name in self._uses[unit]}
@@ -148,7 +164,7 @@ class Parts:
         small_for_start_up: dict[str, Part] = {}
         for part in list(self.all):
             limit = _SMALL_FOR_START_UP if part.is_start_up else _SMALL
-            size = sum(len(all_nodes(unit.statement)) for unit in part.units[:limit])
+            size = sum(self._sizes[unit] for unit in part.units)
             if size >= limit or part.module or self._rare_imports(part.units):
                 continue
             if not part.is_start_up:
