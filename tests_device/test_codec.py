@@ -87,14 +87,14 @@ def test_random_values_come_back_exactly():
         assert same(decode(encode(value)), value), value
 
 
-def test_odd_floats_come_back():
+def test_special_float_values_round_trip():
     nan = decode(encode(float("nan")))
     assert nan != nan
     assert encode(-0.0) == unhexlify("fa80000000")
     assert decode(unhexlify("fb3fb999999999999a")) == 0.1
 
 
-def test_what_would_not_come_back_the_same_is_rejected_by_type():
+def test_a_value_that_would_not_round_trip_is_rejected_with_its_type():
     class Number(int):
         pass
 
@@ -112,7 +112,7 @@ def test_what_would_not_come_back_the_same_is_rejected_by_type():
         encode([Reading(1)])
 
 
-def test_nesting_is_limited_both_ways():
+def test_nesting_is_limited_in_encoding_and_decoding():
     value = 0
     for _ in range(codec.MAX_DEPTH):
         value = [value]
@@ -127,7 +127,7 @@ def test_nesting_is_limited_both_ways():
         encode(value)
 
 
-def test_size_is_limited_both_ways():
+def test_size_is_limited_in_encoding_and_decoding():
     # The real limit is more than a board's heap.
     limit, codec.MAX_SIZE = codec.MAX_SIZE, 1000
     try:
@@ -142,7 +142,7 @@ def test_size_is_limited_both_ways():
         codec.MAX_SIZE = limit
 
 
-def test_malformed_bytes_are_named():
+def test_malformed_bytes_raise_an_error_that_names_the_fault():
     for text, why in [
         ("", "ends early"),
         ("5b7fffffffffffffff", "ends early"),
@@ -218,7 +218,7 @@ def test_an_unknown_name_or_a_newer_version_is_named():
         decode(data)
 
 
-def test_a_name_and_a_class_belong_to_each_other():
+def test_a_class_has_only_one_registered_name_and_a_name_only_one_class():
     class Other:
         pass
 
@@ -230,7 +230,7 @@ def test_a_name_and_a_class_belong_to_each_other():
             codec.register(Reading, "another")
 
 
-def test_fields_that_would_not_come_back_are_refused_when_written():
+def test_fields_that_would_not_round_trip_are_refused_when_written():
     class Misnamed:
         def __init__(self, amount):
             self.litres = amount

@@ -78,7 +78,7 @@ def test_ctrl_c_passes_through_and_the_future_never_looks_successful():
         future.poll()
 
 
-def test_misuse_is_named():
+def test_misuse_of_a_future_raises_an_error_that_names_it():
     def waits_for_itself():
         yield from selfish
 

@@ -33,7 +33,7 @@ def test_wall_time_is_whole_milliseconds_since_1970():
     assert abs(1970 + years - time.gmtime()[0]) <= 1
 
 
-def test_a_seed_gives_the_same_chance_on_every_interpreter():
+def test_a_seed_gives_the_same_random_bytes_on_every_interpreter():
     assert list(VirtualToolbox(7).random_bytes(4)) == [77, 73, 125, 170]
     assert list(VirtualToolbox(8).random_bytes(4)) != [77, 73, 125, 170]
 

@@ -50,7 +50,7 @@ def test_a_futures_value_or_failure_is_piped_as_a_message():
     assert (type(failure), failure.error, value) == (Failure, error, 7)
 
 
-def test_a_waiting_future_is_not_polled():
+def test_a_pipe_does_not_poll_a_future_that_waits_for_a_promise():
     system = new_system()
     probe, promise = Probe(system), Future()
 
@@ -64,7 +64,7 @@ def test_a_waiting_future_is_not_polled():
     probe.expect("done")
 
 
-def test_a_bare_yield_is_polled_each_millisecond_and_not_awaited_by_idle():
+def test_a_generator_that_yields_bare_is_polled_each_ms_and_lets_run_until_idle_return():
     system, times = new_system(), []
     probe = Probe(system)
 

@@ -24,7 +24,7 @@ def delay_after(system, ref, starts, message):
     return starts[-1] - ended
 
 
-def test_the_delay_doubles_up_to_the_maximum_and_resets_after_survival():
+def test_the_backoff_doubles_up_to_the_maximum_and_resets_once_a_child_survives():
     system, ref, starts, _ = supervised(backoff_on_failure)
     delays = [delay_after(system, ref, starts, ValueError()) for _ in range(5)]
     assert delays == [100, 200, 400, 500, 500]
@@ -34,7 +34,7 @@ def test_the_delay_doubles_up_to_the_maximum_and_resets_after_survival():
     assert delay_after(system, ref, starts, ValueError()) == 100
 
 
-def test_chance_lengthens_the_delay_by_at_most_the_factor():
+def test_jitter_lengthens_the_delay_by_at_most_the_random_factor():
     delays = set()
     for seed in range(8):
         system, ref, starts, _ = supervised(backoff_on_stop, 0.5, seed)
@@ -68,7 +68,7 @@ def test_on_stop_backoff_leaves_exceptions_to_an_ordinary_restart():
     assert starts == [0, 0] and is_stopped(system, ref)
 
 
-def test_bad_delays_are_refused():
+def test_bad_backoff_delays_are_refused():
     with raises(ValueError, "max_ms must be whole milliseconds, 100 or more"):
         backoff_on_stop(Puppet, 100, 50)
 

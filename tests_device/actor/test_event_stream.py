@@ -33,7 +33,7 @@ def test_a_stopped_subscriber_is_removed():
     assert system.event_stream.dead_letter_count == 0
 
 
-def test_messages_to_the_dead_and_replies_to_nobody_are_dead_letters():
+def test_messages_to_stopped_actors_and_replies_without_a_sender_are_dead_letters():
     system = new_system()
     (ref, _), dead = puppet(system), subscriber(system, DeadLetter)
     tell_all(system, ref, lambda actor: actor.reply("to nobody"), PoisonPill)
@@ -123,7 +123,7 @@ def chain(system, target, *ways):
     return target
 
 
-def test_a_dead_letter_reported_through_helpers_to_a_stopped_actor_dies_out():
+def test_a_dead_letter_forwarded_through_helpers_to_a_stopped_actor_does_not_loop():
     for ways, count in (("once", "once"), 2), (("twice", "later", "once", "once"), 3):
         system = new_system()
         gone, letters = puppet(system)[0], subscriber(system, DeadLetter)
@@ -136,7 +136,7 @@ def test_a_dead_letter_reported_through_helpers_to_a_stopped_actor_dies_out():
         assert [letter.message for letter in letters.take()] == ["first"]
 
 
-def test_a_helpers_other_dead_letters_are_still_published():
+def test_unrelated_dead_letters_of_a_subscribers_helper_are_still_published():
     system = new_system()
     gone, letters = puppet(system)[0], subscriber(system, DeadLetter)
     system.stop(gone)
@@ -147,7 +147,7 @@ def test_a_helpers_other_dead_letters_are_still_published():
     assert system.event_stream.dead_letter_count == 200
 
 
-def test_an_unhandled_message_reported_to_an_actor_that_handles_nothing_dies_out():
+def test_an_unhandled_message_forwarded_to_an_actor_that_handles_nothing_does_not_loop():
     system = new_system()
     deaf, unhandled = system.spawn(Actor), subscriber(system, UnhandledMessage)
     system.event_stream.subscribe(chain(system, deaf, "once", "once"), UnhandledMessage)

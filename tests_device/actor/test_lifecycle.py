@@ -14,7 +14,7 @@ from support.actors import (
 from support.checks import raises
 
 
-def test_stopping_goes_message_children_hook_mailbox_watchers():
+def test_a_stop_finishes_the_handler_then_children_post_stop_mailbox_and_watchers():
     system, seen = new_system(), []
     parent = system.spawn(lambda: Traced(seen, "parent"), "parent")
     older = child_of(system, parent, lambda: Traced(seen, "older"))
@@ -70,7 +70,7 @@ def test_actors_are_found_by_path_named_or_not():
         assert system.find(path) is None
 
 
-def test_a_watcher_gets_one_terminated_after_the_targets_last_words():
+def test_a_watcher_gets_one_terminated_after_the_targets_last_messages():
     system = new_system()
     (watcher, seen), (target, _) = puppet(system), puppet(system, "t")
     inside(system, watcher, lambda actor: (actor.watch(target), actor.watch(target)))
@@ -113,7 +113,7 @@ def test_a_hierarchy_200_deep_starts_restarts_and_stops():
     assert not any(ref.is_alive() for ref in refs)
 
 
-def test_shutdown_stops_everything_and_fails_what_is_still_asked():
+def test_shutdown_stops_every_actor_and_fails_pending_asks():
     system, seen = new_system(), []
     ref = system.spawn(lambda: Traced(seen, "a"))
     system.on_shutdown(lambda: seen.append("first closer"))
@@ -146,7 +146,7 @@ def test_a_handler_cannot_drive_the_system():
     inside(system, puppet(system)[0], drive)
 
 
-def test_the_systems_attributes_are_not_overwritten_in_silence():
+def test_an_actor_with_its_own_ref_sender_or_system_attribute_is_refused():
     for name in "ref", "sender", "system":
         system, actor = new_system(), Actor()
         setattr(actor, name, 3.3)

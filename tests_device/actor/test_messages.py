@@ -133,7 +133,7 @@ def test_pushed_behaviours_are_limited():
     inside(system, puppet(system, "p")[0], push_too_many)
 
 
-def test_a_full_mailbox_refuses_the_newcomer_and_says_whose_it_is():
+def test_a_full_mailbox_refuses_a_new_message_and_logs_the_actors_path():
     system = new_system()
     ref, seen = puppet(system, "small", mailbox_size=2)
     dead = subscriber(system, DeadLetter)
@@ -151,7 +151,7 @@ def test_the_default_mailbox_takes_1024_messages():
     assert [ref.tell(0) for _ in range(1025)].count(False) == 1
 
 
-def test_terminated_and_unstashed_messages_ignore_the_bound():
+def test_terminated_and_unstashed_messages_ignore_the_mailbox_limit():
     system = new_system()
     ref, seen = puppet(system, mailbox_size=1)
     other, _ = puppet(system, "other")
@@ -173,6 +173,6 @@ def test_terminated_and_unstashed_messages_ignore_the_bound():
     assert seen == ["stashed", "fills it"]
 
 
-def test_an_actors_methods_say_when_it_is_too_early_for_them():
+def test_an_actors_methods_raise_a_clear_error_before_pre_start():
     with raises(RuntimeError, "not in __init__"):
         Actor().start_timer("key", "tick", 1)

@@ -193,7 +193,7 @@ def test_the_failure_after_the_last_allowed_restart_stops_the_child():
         assert "failed too often" in system.toolbox.logged[-1]
 
 
-def test_the_window_opens_at_the_first_failure_and_a_later_one_opens_another():
+def test_the_restart_window_opens_at_the_first_failure_and_reopens_after_it_ends():
     system, _, _, child = family(OneForOne(max_restarts=2, within_ms=100), "c")
     for wait_ms in 500, 60, 41, 50:
         system.run_for(wait_ms)
@@ -257,7 +257,7 @@ def hungry(seen, failures):
     return lambda: Hungry(seen)
 
 
-def test_a_start_that_runs_out_of_heap_is_begun_again_after_longer_and_longer():
+def test_a_start_that_runs_out_of_heap_is_retried_with_growing_pauses():
     system, seen = new_system(), []
     system.spawn(hungry(seen, 3)).tell("kept")
     system.run_for(1000)

@@ -86,7 +86,7 @@ def test_a_full_mailbox_takes_one_message_of_a_timer_and_reports_the_rest():
     dead.expect(DeadLetter, DeadLetter)
 
 
-def test_bad_delays_are_refused():
+def test_bad_timer_delays_are_refused():
     def start(actor):
         for delay, repeat in (-1, False), (0.5, False), ("1", False), (0, True):
             with raises(ValueError, "delay_ms must be whole milliseconds"):

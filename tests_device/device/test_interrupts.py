@@ -79,7 +79,7 @@ def test_a_full_mailbox_and_a_restart_lose_no_interrupt():
     assert heard == ["first", 0, 1, 2, 3]
 
 
-def test_closing_delivers_what_was_taken_and_takes_no_more():
+def test_closing_a_source_delivers_pending_interrupts_and_accepts_no_more():
     rig = Rig()
     ref, heard = listener(rig)
     queue = InterruptQueue(ref)

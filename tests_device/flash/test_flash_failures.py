@@ -132,7 +132,7 @@ def test_twenty_blocks_may_fail_but_no_more():
         assert replay(FlashStore(flash), "meter") == ["kept"]
 
 
-def test_a_device_that_fails_for_a_while_costs_no_blocks():
+def test_a_transient_device_failure_retires_no_blocks():
     def raising(*arguments):
         raise OSError(5)
 
@@ -150,7 +150,7 @@ def test_a_device_that_fails_for_a_while_costs_no_blocks():
         assert (replay(store, "meter"), store.usage().retired_blocks) == ([1, 2], [])
 
 
-def test_a_second_mount_that_only_reads_costs_the_first_no_block():
+def test_a_second_mount_that_only_reads_makes_the_first_retire_no_block():
     flash = SimulatedFlash(8)
     store = FlashStore(flash)
     for turn in range(30):

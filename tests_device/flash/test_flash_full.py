@@ -34,7 +34,7 @@ def test_190_events_of_1000_bytes_fit_and_stay_readable():
         assert found == [bytes(1000)] * min(10, count + 1 - first)
 
 
-def test_a_full_region_takes_a_small_snapshot_and_a_deletion_and_then_writes():
+def test_a_full_region_accepts_a_small_snapshot_and_a_deletion_and_then_events_again():
     for blocks in (6, 16):
         flash, store = fresh(blocks)
         for _ in range(3):

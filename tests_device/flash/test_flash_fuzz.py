@@ -34,7 +34,7 @@ def test_smeared_and_misplaced_bytes_give_answers_or_clear_errors():
     fuzz(2, "smear", 15)
 
 
-def test_nonsense_under_valid_checksums_gives_answers_or_clear_errors():
+def test_random_data_under_valid_checksums_gives_answers_or_clear_errors():
     fuzz(3, "forge", 80)
 
 

@@ -77,7 +77,7 @@ def test_each_golden_image_takes_writes_until_the_log_has_wrapped_again():
         assert replay(FlashStore(flash), "buckeroo") == ["for both names", "more"]
 
 
-def test_the_expendable_events_of_version_2_go_when_their_room_is_needed():
+def test_the_expendable_events_of_version_2_are_evicted_when_space_is_short():
     store = FlashStore(flash_with("golden-v2"))
     for number in range(40):
         try:

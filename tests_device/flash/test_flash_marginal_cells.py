@@ -38,13 +38,13 @@ def assert_each_boot_agrees(start, payload):
                     assert replay(FlashStore(flash), "meter") == found + later
 
 
-def test_a_small_event_is_whole_or_absent_for_good():
+def test_a_cut_small_event_is_whole_or_absent_at_every_later_boot():
     flash, store = fresh(6)
     write(store, "meter", "first")
     assert assert_each_boot_agrees(flash, "second") > 2
 
 
-def test_an_event_that_begins_a_block_is_whole_or_absent_for_good():
+def test_a_cut_event_that_begins_a_block_is_whole_or_absent_at_every_later_boot():
     for wrapped in (False, True):
         flash, store = fresh(6)
         churn(store, 40 * wrapped, 500)

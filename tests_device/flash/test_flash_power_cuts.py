@@ -103,7 +103,7 @@ def test_one_stray_bit_after_the_tail_is_never_programmed_over():
         assert replay(FlashStore(flash), "meter") == [1, b"\xff" * 3500]
 
 
-def test_blank_flash_is_no_record_and_a_payload_of_ones_is_not_blank():
+def test_blank_flash_is_not_read_as_a_record_nor_a_payload_of_0xff_as_blank():
     flash, store = fresh()
     payloads = [b"\xff" * size for size in (4, 16, 256, 600, 9000)]
     for payload in payloads:

@@ -37,7 +37,7 @@ def ring(store, name, count, size=200):
         yield top - deleted_to(store, name)
 
 
-def test_expendable_events_go_a_block_at_a_time_and_half_the_region_stays():
+def test_expendable_events_are_evicted_a_block_at_a_time_and_half_the_region_stays():
     flash, store = fresh(24)
     held = list(ring(store, "soil", 900))
     assert flash.erases > 2 * 24
@@ -142,7 +142,7 @@ def test_there_is_room_for_the_snapshot_that_frees_a_full_region():
             assert load(store, "meter") == (top, bytes(state))
 
 
-def test_tiny_deletions_cannot_use_up_the_room_for_the_one_that_frees_all():
+def test_tiny_deletions_leave_room_for_the_deletion_that_frees_everything():
     store = fresh(16)[1]
     fill_up(store, "meter", 8)
     with raises(SnapshotError, "no room"):
@@ -166,7 +166,7 @@ def test_room_says_what_an_id_can_still_write():
             assert store.journal.room(name) < 1500
 
 
-def test_deleted_events_that_bear_a_writer_id_take_no_room():
+def test_deleted_events_that_store_a_writer_id_take_no_room():
     flash = fresh(8)[0]
     for number in range(1, 60):
         store = FlashStore(flash)

@@ -171,7 +171,7 @@ def test_polling_a_failed_future_for_ever_takes_no_memory():
     assert poll(1000) <= settled + 64
 
 
-def test_the_last_message_is_let_go_once_it_has_been_handled():
+def test_the_last_message_can_be_collected_once_it_has_been_handled():
     def by_timer(actor):
         actor.start_timer("large", bytes(10_000), 0)
 

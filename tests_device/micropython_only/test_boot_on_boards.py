@@ -55,7 +55,7 @@ def copy_back(files):
         write_file(FOLDER + "/" + name, files[name])
 
 
-def test_stock_firmware_counts_on_in_reserved_files_with_no_erase_per_event():
+def test_on_stock_firmware_events_persist_in_reserved_files_with_no_erase_per_event():
     for port in PORTS:
         with SimulatedBoard(port) as board:
             count_over_restarts(board)
@@ -137,7 +137,7 @@ def test_two_journals_on_one_board_are_refused():
             boot()
 
 
-def test_an_unknown_board_works_through_the_filesystem_and_says_it_is_slower():
+def test_an_unknown_board_writes_through_the_filesystem_and_warns_that_it_is_slower():
     with SimulatedBoard("unknown") as board:
         count_over_restarts(board)
         assert len(board.printed) == 2
@@ -158,7 +158,7 @@ def test_a_board_whose_flash_is_mounted_at_flash_keeps_its_journal_there():
             vfs.umount("/flash")
 
 
-def test_the_journal_goes_on_when_a_board_falls_back_and_when_it_returns():
+def test_the_journal_survives_a_fallback_to_the_filesystem_and_the_return_from_it():
     with SimulatedBoard("rp2") as board:
         board.make_journal()
         count_over_restarts(board)
@@ -256,7 +256,7 @@ def test_files_copied_off_restore_the_journal_on_another_kind_of_board():
         assert read_file("/main.py") == b"m" * 20_000
 
 
-def test_a_copy_back_that_stopped_half_way_is_refused_or_wholly_one_journal():
+def test_a_half_finished_copy_of_journal_files_is_refused_or_is_one_whole_journal():
     with SimulatedBoard("rp2") as board:
         board.make_journal()
         boot()

@@ -73,7 +73,7 @@ def erased_blocks(board):
     return [block for block, erases in enumerate(board.chip.erase_counts) if erases]
 
 
-def test_events_cost_no_erase_and_nothing_is_printed():
+def test_events_on_fat_cost_no_erase_and_print_no_warning():
     for kind in SMALL:
         with board_of(kind) as board:
             assert count(board) == 3
@@ -84,7 +84,7 @@ def test_events_cost_no_erase_and_nothing_is_printed():
             assert "perdure.device.fat" not in sys.modules
 
 
-def test_the_first_boot_rewrites_one_block_of_the_volumes_own():
+def test_the_first_boot_rewrites_only_one_block_of_the_fat_volume():
     for kind in BOARDS:
         with board_of(kind) as board:
             write_file("/main.py", b"m" * 9000)
@@ -95,7 +95,7 @@ def test_the_first_boot_rewrites_one_block_of_the_volumes_own():
             assert first >= board.blocks - 30
 
 
-def test_files_get_all_the_other_room_and_none_of_the_journals():
+def test_files_can_use_all_space_except_the_journals():
     for kind in SMALL:
         with board_of(kind) as board:
             free = os.statvfs("/")[1] * os.statvfs("/")[4]

@@ -61,7 +61,7 @@ class InterruptedToolbox(Toolbox):
         return self._sleeper.sleep(LONG_SLEEP_MS, self._late(has_work))
 
 
-def test_an_interrupt_ends_the_sleep_of_either_way_to_run():
+def test_an_interrupt_ends_both_the_blocking_and_the_asyncio_sleep():
     for run in ActorSystem.run_forever, lambda system: asyncio.run(system.run()):
         toolbox, started = InterruptedToolbox(), time.ticks_ms()
         system, toolbox.interrupt, heard = start(toolbox, InterruptOverflow)

@@ -65,7 +65,7 @@ def test_what_is_programmed_directly_reads_back_as_the_files():
             assert board.printed == []
 
 
-def test_the_mapping_is_proven_without_a_write_even_on_a_full_filesystem():
+def test_the_block_map_is_verified_without_a_write_even_on_a_full_filesystem():
     for port in PORTS:
         with SimulatedBoard(port) as board:
             stamp(reserved())

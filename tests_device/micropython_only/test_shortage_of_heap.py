@@ -45,7 +45,7 @@ def test_a_system_whose_first_run_is_in_a_full_heap_starts_its_actors_after_it()
     assert seen == ["kept"]
 
 
-def test_a_timer_of_fixed_rate_makes_up_for_each_beat_that_a_full_heap_delayed():
+def test_a_fixed_rate_timer_makes_up_for_each_tick_that_a_full_heap_delayed():
     class Counter(Actor):
         def pre_start(self):
             self.start_timer("beat", 1, 10, fixed_rate=True)
@@ -60,7 +60,7 @@ def test_a_timer_of_fixed_rate_makes_up_for_each_beat_that_a_full_heap_delayed()
     assert beats == [105]
 
 
-def test_the_asyncio_task_that_holds_the_heap_gets_the_turns_to_give_it_back():
+def test_an_asyncio_task_that_fills_the_heap_still_runs_so_that_it_can_free_it():
     async def main():
         running = asyncio.create_task(system.run())
         await asyncio.sleep_ms(1)

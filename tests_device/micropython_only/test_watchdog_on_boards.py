@@ -259,7 +259,7 @@ def test_three_failed_boots_hold_the_app_back_for_ten_minutes_or_until_ctrl_c():
             assert "perdure-failed-boots" not in os.listdir("/")
 
 
-def test_a_power_cut_or_five_sound_minutes_start_the_count_anew():
+def test_a_power_cut_or_five_healthy_minutes_reset_the_count_of_failed_boots():
     with RunningBoard("rp2", watchdog_ms=2000) as board:
         hang(board)
         hang(board)

@@ -88,7 +88,7 @@ def test_no_acknowledgement_of_a_lost_connection_goes_on_the_next():
     assert bench.rig.events("valve") == [b"1", b"2"]
 
 
-def test_what_a_shutdown_cuts_off_is_not_acknowledged():
+def test_a_message_that_a_shutdown_leaves_unhandled_is_not_acknowledged():
     bench, release = busy_valve()
     bench.say(publish(b"a", b"1", 1) + publish(b"a", b"2", 2))
     bench.system.shutdown()

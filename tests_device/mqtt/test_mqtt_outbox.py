@@ -70,7 +70,7 @@ def test_the_outbox_stops_at_an_event_that_cannot_be_a_message_and_says_why():
         assert cause in bench.logged("stops at event 1 of 'log'")[0]
 
 
-def test_a_backlog_that_a_new_to_message_cannot_read_waits_whole_for_the_mended_one():
+def test_events_that_to_message_cannot_convert_are_kept_until_it_is_fixed():
     bench = start(range(200), to_message=lambda event: ("a", event.payload["litres"]))
     assert notice_in(bench.accept()) == notice("TypeError", False)
     bench.say(puback(2))
@@ -82,7 +82,7 @@ def test_a_backlog_that_a_new_to_message_cannot_read_waits_whole_for_the_mended_
     assert sent == [publish(b"a", b"%d" % n, n + 2) for n in range(200)]
 
 
-def test_an_event_whose_failure_passes_is_published_without_a_reboot():
+def test_an_event_with_a_transient_failure_is_published_without_a_reboot():
     topics = {}
     bench = start([b"1"], to_message=lambda event: (topics["log"], event.payload))
     assert notice_in(bench.accept()) == notice("KeyError", False)
@@ -187,7 +187,7 @@ def test_a_full_heap_or_a_full_queue_only_delays_an_event():
     assert bench.logged("MemoryError") and not bench.client.dropped
 
 
-def test_a_missing_name_or_module_is_no_fault_of_the_event_and_costs_none():
+def test_a_name_error_or_import_error_in_to_message_loses_no_event():
     for error in NameError("jsno"), ImportError("no module named 'datetime'"):
 
         def to_message(event, error=error):

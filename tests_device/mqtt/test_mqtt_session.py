@@ -16,7 +16,7 @@ from support.mqtt import (
 STATUS = b"perdure/north/status"
 
 
-def test_it_connects_with_a_kept_session_and_a_retained_will_then_says_online():
+def test_the_client_connects_with_a_kept_session_and_a_retained_will_then_says_online():
     bench = Bench(user="ü", password="p", keep_alive_ms=1500)
     fields = b"".join(map(text, [b"north", STATUS, b"offline", b"\xc3\xbc", b"p"]))
     assert bench.take() == framed(0x10, b"\x00\x04MQTT\x04\xec\x00\x02" + fields)
@@ -36,7 +36,7 @@ def test_a_publication_completes_on_its_own_acknowledgement():
     assert (first.poll(), second.poll()) == (None, PENDING)
 
 
-def test_after_a_loss_it_subscribes_again_and_repeats_singly_with_the_same_ids():
+def test_after_a_lost_connection_the_client_resubscribes_and_resends_with_the_same_ids():
     bench = subscribed()
     bench.client.publish("a", b"1")
     bench.client.publish("a", b"2")
@@ -114,7 +114,7 @@ def test_the_broker_forgets_a_filter_when_its_last_actor_does():
     assert bench.accept() == b""
 
 
-def test_it_pings_and_leaves_a_broker_that_has_gone_silent():
+def test_the_client_pings_and_disconnects_from_a_silent_broker():
     bench = subscribed(keep_alive_ms=2000)
     for _ in range(3):
         bench.system.run_for(1000)
@@ -145,7 +145,7 @@ def test_a_silent_network_is_never_taken_for_a_refusal():
     assert done.poll() is PENDING
 
 
-def test_a_message_that_the_broker_keeps_hanging_up_on_makes_way_for_the_next():
+def test_a_message_that_the_broker_keeps_hanging_up_on_is_dropped_for_the_next():
     bench = Bench()
     poison = bench.client.publish("a", b"")
     bench.client.publish("b", b"")
@@ -168,7 +168,7 @@ def test_only_32_requests_wait_and_a_shutdown_fails_them():
             future.poll()
 
 
-def test_no_more_than_24_requests_are_on_their_way():
+def test_no_more_than_24_requests_are_in_flight():
     bench = subscribed()
     for _ in range(26):
         bench.client.publish("a", b"")

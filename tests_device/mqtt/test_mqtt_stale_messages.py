@@ -143,7 +143,7 @@ def test_an_actor_that_fails_on_a_retained_message_only_later_stops_getting_it()
     assert broker.failures() == 4 and len(broker.logged("keeps restarting")) == 1
 
 
-def test_each_actor_that_reads_the_state_and_stops_gets_it():
+def test_each_short_lived_subscriber_gets_the_retained_message():
     class Reading(Setpoint):
         def receive(self, message):
             super().receive(message)
@@ -173,7 +173,7 @@ def marks(probe):
     return [(each.payload, each.queued) for each in probe.take()]
 
 
-def test_messages_are_marked_queued_until_the_broker_answers_with_none_between():
+def test_messages_are_marked_queued_until_a_ping_is_answered_with_no_message_before_it():
     bench = subscribed()
     answer = resumed(bench)
     assert bench.say(publish(b"a", b"1", 1) + answer) == puback(1) + PINGREQ
@@ -190,7 +190,7 @@ def test_messages_are_marked_queued_until_the_broker_answers_with_none_between()
     ]
 
 
-def test_an_empty_queue_or_a_new_session_marks_nothing():
+def test_no_message_is_marked_queued_with_an_empty_queue_or_a_new_session():
     bench = subscribed()
     assert bench.say(resumed(bench) + publish(b"a", b"1", 1)) == puback(1)
     bench.hang_up()
@@ -199,7 +199,7 @@ def test_an_empty_queue_or_a_new_session_marks_nothing():
     assert marks(bench.probe) == [(b"1", False), (b"2", False)]
 
 
-def test_an_unbroken_stream_is_not_marked_for_ever():
+def test_an_unbroken_stream_of_messages_is_not_marked_queued_for_ever():
     bench = subscribed()
     resumed(bench)
     queued = 0

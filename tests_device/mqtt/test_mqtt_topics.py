@@ -21,7 +21,7 @@ def test_filters_match_as_the_standard_says():
             assert not matches(pattern, topic), (pattern, topic)
 
 
-def test_any_text_becomes_one_level_of_its_own():
+def test_topic_level_turns_any_text_into_one_distinct_level():
     assert topic_level("north_Meter-2") == "north_Meter-2"
     assert topic_level("$a/+#\0 é%2F") == "%24a%2F%2B%23%00%20%C3%A9%252F"
 

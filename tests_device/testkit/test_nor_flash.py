@@ -95,7 +95,7 @@ def test_a_cut_falls_in_the_chosen_operation_and_lasts_until_power_on():
     assert page(flash) == bytes(256)
 
 
-def test_each_tear_leaves_its_own_shape():
+def test_each_kind_of_tear_changes_the_bits_that_its_name_says():
     assert torn("before", 0) == BLANK
     for seed in range(5):
         assert len(torn("prefix", seed).lstrip(b"\x00").rstrip(b"\xff")) <= 1

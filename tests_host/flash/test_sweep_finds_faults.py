@@ -93,7 +93,7 @@ def seals_a_block_before_it_has_a_successor(patch):
         seals_a_block_before_it_has_a_successor,
     ],
 )
-def test_the_sweep_catches_a_store_that(break_store, monkeypatch):
+def test_the_power_cut_sweep_catches_a_broken_store(break_store, monkeypatch):
     break_only_under_cuts(break_store, monkeypatch)
     with pytest.raises((AssertionError, PersistenceError)):
         Sweep(1, 8, 8000, one_in=3).run()
@@ -138,7 +138,7 @@ def erases_no_abandoned_block(patch):
         erases_no_abandoned_block,
     ],
 )
-def test_the_sweep_with_marginal_cells_catches_a_store_that(break_store, monkeypatch):
+def test_the_sweep_with_marginal_cells_catches_a_broken_store(break_store, monkeypatch):
     break_only_under_cuts(break_store, monkeypatch)
     with pytest.raises((AssertionError, PersistenceError)):
         for seed in range(1, 4):

@@ -27,7 +27,7 @@ print(taken(1) > 0, taken(100))
 """
 
 
-def test_a_slice_takes_nothing_from_the_heap_even_for_a_moment(micropython32):
+def test_a_dispatcher_slice_allocates_nothing_even_temporarily(micropython32):
     search = os.pathsep.join((".frozen", str(ROOT / "lib")))
     printed = subprocess.check_output(
         [micropython32.path, "-c", SCRIPT], env={**os.environ, "MICROPYPATH": search}

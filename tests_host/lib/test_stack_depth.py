@@ -64,7 +64,7 @@ class Gauge:
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_at_most_16_library_frames_and_8_beneath_a_hook(name, monkeypatch):
+def test_the_library_uses_at_most_16_frames_and_8_beneath_a_hook(name, monkeypatch):
     folder, module_name = name.split("/")
     monkeypatch.syspath_prepend(BEHAVIOUR_TESTS / folder)
     module = importlib.import_module(module_name)

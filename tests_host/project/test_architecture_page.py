@@ -19,19 +19,19 @@ def defined_in(path):
             yield from (f"{node.name}.{each.name}" for each in members)
 
 
-def test_each_file_exists():
+def test_each_file_on_the_architecture_page_exists():
     paths = re.findall(r"`([\w/]+\.py)`", PAGE)
     assert len(paths) > 30
     assert [p for p in paths if not (LIBRARY / p).exists() | (ROOT / p).exists()] == []
 
 
-def test_each_name_is_in_the_file_given_after_it():
+def test_each_name_on_the_architecture_page_is_in_the_file_given_after_it():
     pairs = re.findall(r"`([\w.]+)`\s+\(`([\w/]+\.py)`\)", PAGE)
     assert len(pairs) > 25
     assert [(n, p) for n, p in pairs if n not in defined_in(LIBRARY / p)] == []
 
 
-def test_each_method_exists():
+def test_each_method_on_the_architecture_page_exists():
     methods = set(re.findall(r"`([A-Z]\w+\.\w+)`", PAGE))
     defined = {name for path in LIBRARY.rglob("*.py") for name in defined_in(path)}
     assert methods and methods - defined == set()

@@ -42,7 +42,7 @@ def test_the_table_shows_the_median_the_range_and_each_miss():
     ]
 
 
-def test_a_row_holds_only_if_the_cost_of_an_item_does_not_grow_with_its_size():
+def test_a_row_passes_only_if_the_cost_of_an_item_does_not_grow_with_its_size():
     row = Row("name", "Work", "here", None, 1, (Versus("peer", 2),))
     rounds = [{PERDURE: 1, "peer": 2}]
     assert judge(row, rounds, [{PERDURE: 1}]).holds

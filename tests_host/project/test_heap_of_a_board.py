@@ -25,7 +25,7 @@ def test_a_cluster_member_lives_its_whole_life_in_its_heap_budget(micropython32)
         trial.live(HEAP_BUDGET_KIB["member"])
 
 
-def test_an_app_loads_no_code_late_and_lives_on_in_holes_of_1_kib(
+def test_an_app_loads_no_code_after_start_up_and_runs_in_a_heap_of_1_kib_fragments(
     micropython32, tmp_path
 ):
     (folder := tmp_path / "app").mkdir()
@@ -54,21 +54,21 @@ PLANNED_CRASH = "Traceback (most recent call last):", "ValueError: on purpose"
     ],
     ids=["shortage", "caught MemoryError", "crash", "early end", "second restart"],
 )
-def test_a_life_that_reaches_its_end_still_fails_if_it_logged_a_fault(fault):
+def test_a_run_that_reaches_its_end_still_fails_if_it_logged_a_fault(fault):
     app_that_printed(*PLANNED_CRASH, "stopped").expect_end()
     with pytest.raises(LifeFailed):
         app_that_printed(*PLANNED_CRASH, *fault, "stopped").expect_end()
 
 
 @pytest.mark.parametrize("hint_kib", [32, 101, 112, 116, 400])
-def test_the_search_finds_the_smallest_heap_from_any_hint(hint_kib):
+def test_the_heap_search_finds_the_smallest_heap_from_any_hint(hint_kib):
     assert smallest_kib(lambda kib: kib >= 112, hint_kib) == 112
 
 
-def test_the_search_skips_a_heap_that_passes_just_below_one_that_fails():
+def test_the_heap_search_skips_a_size_that_passes_just_below_one_that_fails():
     assert smallest_kib(lambda kib: kib >= 100 and kib != 108, 104) == 112
 
 
-def test_the_search_ends_with_an_error_if_no_heap_is_enough():
+def test_the_heap_search_ends_with_an_error_if_no_heap_is_enough():
     with pytest.raises(CommandError, match="fails even in 512 KiB"):
         smallest_kib(lambda kib: False, 112)

@@ -45,7 +45,7 @@ def test_matching_messages_arrive_and_an_oversize_one_is_counted(
     assert app.log.count("MqttConnected") == 1
 
 
-def test_the_will_reports_a_cut_and_a_shutdown_and_commands_wait(
+def test_status_goes_offline_at_a_kill_or_shutdown_and_commands_wait_at_the_broker(
     interpreter, mosquitto
 ):
     status, observer = mosquitto.observe(STATUS), mosquitto.observe("echo/#")
@@ -66,7 +66,9 @@ def test_the_will_reports_a_cut_and_a_shutdown_and_commands_wait(
     assert late.messages() == [(STATUS, b"offline", 1, True)]
 
 
-def test_it_subscribes_again_at_a_broker_that_lost_everything(interpreter, mosquitto):
+def test_the_client_resubscribes_at_a_broker_that_lost_its_sessions(
+    interpreter, mosquitto
+):
     mosquitto.kill()
     with running(ECHO, interpreter, mosquitto) as app:
         app.wait_for("MqttDisconnected MqttError no connection")
@@ -80,7 +82,9 @@ def test_it_subscribes_again_at_a_broker_that_lost_everything(interpreter, mosqu
         assert echoes(observer, 1, app) == [("all", b"again")]
 
 
-def test_pings_keep_it_connected_and_find_a_frozen_broker(interpreter, mosquitto):
+def test_pings_keep_the_client_connected_and_detect_a_frozen_broker(
+    interpreter, mosquitto
+):
     with running(ECHO, interpreter, mosquitto, keep_alive_ms=1000) as app:
         until(lambda: mosquitto.log.count("PINGREQ from north") >= 2, mosquitto)
         mosquitto.pause()
@@ -120,7 +124,7 @@ def test_tls_trusts_only_the_named_authority(interpreter, tmp_path, certificates
 @pytest.mark.parametrize(
     "ca_file, cause", [("absent", "cannot be read"), ("main.py", "not a certificate")]
 )
-def test_a_bad_authority_stops_the_boot(
+def test_a_bad_ca_file_stops_the_boot(
     interpreter, tmp_path, certificates, ca_file, cause
 ):
     with (

@@ -102,7 +102,7 @@ def test_3000_readings_outlast_the_broker_and_two_torn_writes_on_a_board(
         assert_all_arrive_in_order(observer, 3000, mosquitto)
 
 
-def test_it_describes_itself_to_home_assistant_and_again_at_its_birth(
+def test_the_meter_sends_its_discovery_config_again_when_home_assistant_restarts(
     counting_to, mosquitto
 ):
     prefix, device = "perdure/K%C3%BCche%2F%231", "perdure_K_C3_BCche_2F_231"

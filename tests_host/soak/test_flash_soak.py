@@ -112,7 +112,7 @@ def test_fault_after_fault_on_one_chip_loses_nothing(interpreter):
 
 
 @pytest.mark.parametrize("how", ["flip", "smear", "forge"])
-def test_spoilt_images_give_answers_or_clear_errors(interpreter, how):
+def test_damaged_images_give_answers_or_clear_errors(interpreter, how):
     for turn in range(4):
         code = (
             "from support.flash_fuzz import Fuzzer; "

@@ -89,7 +89,9 @@ def test_a_pico_in_bootsel_mode_is_written_only_after_a_yes(
         assert refusal(outcome) == "nothing was written" and not written.exists()
 
 
-def test_a_script_has_to_say_that_the_journal_may_go(images, capsys):
+def test_without_a_terminal_erasing_the_journal_needs_the_erase_journal_option(
+    images, capsys
+):
     drive = drive_of("RPI-RP2").rename("elsewhere")
     arguments = "flash", images / "Pico", "--drive", drive
     assert refusal(perdure(capsys, *arguments)).endswith("add --erase-journal.")

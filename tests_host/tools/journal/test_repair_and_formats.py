@@ -187,7 +187,9 @@ def journal_full_of_history():
     return rig.flash.image()
 
 
-def test_history_counts_as_free_is_kept_by_a_repair_and_gives_way_to_a_resize(capsys):
+def test_expendable_events_count_as_free_survive_a_repair_and_are_evicted_by_a_resize(
+    capsys,
+):
     events = events_in(capsys, put("j", journal_full_of_history()))
     assert 3000 < len(events) < 6000
     shown = perdure(capsys, "inspect", "j").out
