@@ -37,7 +37,7 @@ _EXPECTED = {
 
 
 def read_settings(folder: Path, to_boot: bool = True) -> Settings:
-    """Unless they are `to_boot` an app, they need no credentials or node name."""
+    """The app's settings. With `to_boot` false, they need no credentials or node name."""
     files = {}
     for name in FILE_NAMES:
         try:
@@ -145,7 +145,7 @@ class _File:
                 raise self.error(at, f"values are nested more than {MAX_DEPTH} deep")
 
     def _syntax_error(self, error: json.JSONDecodeError) -> CommandError:
-        """Python's own messages say what its parser wanted, not what to change."""
+        """The error in words that say what to change, which Python's own do not."""
         at, message = error.pos, error.msg
         if message.startswith("Illegal trailing comma"):  # Since Python 3.13.
             at = len(self.text) - len(self.text[at + 1 :].lstrip())
@@ -182,7 +182,7 @@ class _File:
 
 
 def _closing_bracket(text: str) -> str:
-    """That of the innermost bracket which `text` leaves open."""
+    """The closing bracket for the innermost one that `text` leaves open."""
     closing = []
     for token in _TOKEN.finditer(text):
         if token[0] in ("[", "{"):

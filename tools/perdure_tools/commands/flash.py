@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
     elif args.drive:
         raise CommandError(f"--drive is for a Pico; an {image.chip} has only a port")
     else:
-        # Only now: importing esptool takes longer than most other commands run.
+        # Imported here, since importing esptool takes longer than most other commands
+        # run.
         from perdure_tools.firmware import esp32_port
 
         esp32_port.write(image, args.port, consent)

@@ -127,7 +127,7 @@ def _library_folder(firmware: Firmware) -> str | None:
 
 
 def _save(output: Path, image: bytes, app: App) -> None:
-    """Whole or not at all, since half an image would look like firmware."""
+    """Writes the file atomically, since half an image would look like firmware."""
     if not output.parent.is_dir():
         raise CommandError(f"there is no folder {output.parent}")
     warnings = app.warnings()

@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
         _rename(found, old, new)
     skipped = [_skip(found, *event) for event in dict.fromkeys(args.skip)]
     for history, offset in with_outboxes(found):
-        # It may be all that is left to show how far the id had come.
+        # The outbox's offset may be the only record left of the id's highest number.
         history.highest = max(history.highest, offset)
     original_count = _original_block_count(image, found)
     block_count = args.kib // 4 if args.kib else original_count

@@ -78,7 +78,8 @@ def _on_virtual_board(folder: Path, seconds: float) -> int:
     interpreter = board_interpreter()
     # CPython's stand-in lays its flash out otherwise.
     flash = "board.flash" if interpreter.is_micropython else "cpython.flash"
-    # In the REPL, or the app of the last run would store events that nobody sees.
+    # It starts in the REPL, or the app of the last run would store events that nobody
+    # sees.
     board = VirtualBoard(
         folder / STATE_FOLDER / flash, interpreter=interpreter, _start_in_repl=True
     )
@@ -96,7 +97,8 @@ def _on_virtual_board(folder: Path, seconds: float) -> int:
 
 
 def _follow(board: VirtualBoard, log: Log, deadline: float) -> int:
-    """Until the deadline, or until main.py ends and the board shows its prompt."""
+    """Shows the log until the deadline, or until main.py ends. Returns the exit
+    status."""
     lines_since_traceback = math.inf
     while time.monotonic() < deadline:
         line = board.read_line(0.05)

@@ -19,7 +19,7 @@ IGNORE_FILE = ".perdureignore"
 MAX_FILES = 500
 MAX_FILE_BYTES = 1 << 20
 
-# The app's .perdureignore follows these, so that it can take any of them back.
+# The app's .perdureignore follows these, so that it can override any of them with "!".
 _USUALLY_IGNORED = """
 .* *~ *.bak __pycache__/ *.pyc *.pyi *.egg-info/ /build/ /dist/ /typings/
 /tests/ test_*.py *_test.py conftest.py

@@ -18,7 +18,7 @@ from perdure_tools.settings import FILE_NAMES, for_board, parse_settings
 def settings_on(
     link: BoardLink, coming: Mapping[str, bytes], going: Collection[str] = ()
 ) -> Settings:
-    """What `boot()` will read once these files have come and gone."""
+    """What `boot()` will read once `coming` is added and `going` removed."""
     root = link.facts.root
     seen = link.entries(root) or {}
     staying = {

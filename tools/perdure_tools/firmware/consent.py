@@ -9,11 +9,11 @@ from perdure_tools.terminal import printable
 
 @dataclass(frozen=True)
 class Consent:
-    # Beforehand, with --erase-journal.
+    # True if --erase-journal was given.
     given: bool
 
     def ask(self, situation: str) -> None:
-        """Returns only if the journal may go."""
+        """Raises `CommandError` unless the user agrees to erase the journal."""
         if self.given:
             return
         warning = f"{situation}, which this would erase"

@@ -112,8 +112,9 @@ class Esp32Firmware:
         return filesystem, journal
 
     def _check(self, program: bytes) -> int:
-        """Returns the flash parameters in its header, if it is whole."""
-        # Only now: importing esptool takes longer than most other commands run.
+        """Raises if `program` is damaged. Returns the flash parameters in its header."""
+        # Imported here, since importing esptool takes longer than most other commands
+        # run.
         from esptool.bin_image import LoadFirmwareImage
         from esptool.util import FatalError
 

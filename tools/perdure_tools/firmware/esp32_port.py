@@ -63,7 +63,7 @@ def write(image: Esp32Firmware, port: str, consent: Consent) -> None:
             remark(f"the board keeps its journal, in partition '{PARTITION_LABEL}'")
             pieces = [(image.offset, image.flash[image.offset : journal.offset])]
             pieces += [(journal.end, image.flash[journal.end :])]
-        cmds.write_flash(chip, [piece for piece in pieces if piece[1]])
+        cmds.write_flash(chip, [(at, data) for at, data in pieces if data])
 
 
 @contextlib.contextmanager
@@ -150,6 +150,7 @@ class _Volume(UserContext):
         try:
             if block not in self._blocks and at < self._chip_size and not self._failure:
                 self._blocks[block] = self._read(at, BLOCK_SIZE)
-        except BaseException as error:  # It could not pass through LittleFS's C code.
+        # An exception cannot pass through LittleFS's C code.
+        except BaseException as error:
             self._failure = error
         return bytearray(self._blocks.get(block, bytes(BLOCK_SIZE))[off : off + size])

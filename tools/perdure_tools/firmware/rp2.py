@@ -30,7 +30,7 @@ _INFO_START = struct.pack("<I", 0x7188EBF2)
 _INFO_HEADER = struct.Struct("<4xII8x")
 _BLOCK_DEVICE = struct.Struct("<8xII4xH")
 _MICROPYTHONS_BLOCK_DEVICE = b"\x07\x00MP"
-_WRITABLE = 2  # Later releases declare a ROMFS too, which is not.
+_WRITABLE = 2  # A flag. Later releases also declare a ROMFS, which lacks it.
 # The name of the USB interface, in firmware that formats its flash as FAT to offer it.
 _USB_DRIVE = b"Board MSC\0"
 

@@ -12,7 +12,8 @@ from perdure_tools.link.board_link import BoardLink
 
 _PIECE_SIZE = 1024
 
-# These stand in a path's place for raw flash: the journal's own, and that under FAT.
+# Used in place of a path for raw flash: the journal's partition, and a FAT volume's
+# flash.
 PARTITION = "partition"
 _VOLUME = "volume"
 

@@ -25,16 +25,16 @@ _SECTOR_SIZE = 512  # FAT puts files at multiples of this.
 def from_dump(name: str, dump: bytes) -> Image | None:
     """The journal that the board would boot with, or None if none is found."""
     partitions = decode_table(dump[TABLE_OFFSET : TABLE_OFFSET + TABLE_SIZE])
-    mounted = _mount(dump)
+    offset, filesystem = _mount(dump) or (0, None)
     volume = volume_in_dump(dump)
-    if mounted is None and volume is None and not partitions:
+    if filesystem is None and volume is None and not partitions:
         return None
-    offset = mounted[0] if mounted else 0
     boards = [board.name for board in known_boards() if board.made(dump, offset)]
     origin = f"{name}, a flash dump" + (f" ({boards[0]})" if boards else "")
-    folder = _folder(origin, mounted[1]) if mounted else None
+    folder = _folder(origin, filesystem) if filesystem else None
     if volume and folder is None:
-        mounted = None  # If anything, that was the small LittleFS beside the journal.
+        # Any LittleFS that mounted was the small one that holds the crash log.
+        filesystem = None
         data = b"".join(map(volume.block, volume.journal_blocks()))
         folder = Image(f"the FAT volume in {origin}", data)
     partition = None
@@ -44,8 +44,8 @@ def from_dump(name: str, dump: bytes) -> Image | None:
         where = f"partition '{PARTITION_LABEL}' in {origin}"
         partition = Image(where, dump[listed.offset : listed.end])
     image = choose(origin, folder, partition)
-    if image and mounted:
-        read = functools.partial(_read, mounted[1])
+    if image and filesystem:
+        read = functools.partial(_read, filesystem)
         log = decoded_log(read(crashes.FILE_NAME, MAX_LOG_BYTES), read)
         return replace(image, crash_log=log)
     if image and volume:
@@ -85,7 +85,8 @@ def _recency(block: bytes) -> tuple[int, int]:
 
 
 def choose(origin: str, folder: Image | None, partition: Image | None) -> Image | None:
-    """The rule of `perdure.boot()`: a folder is used unless the partition is, too."""
+    """Chooses as `perdure.boot()` does: the folder, else the partition. Raises if both
+    hold a journal."""
     if folder and partition and not partition.is_blank:
         raise CommandError(
             f"{origin} has two journals, in {folder.origin} and in {partition.origin}. "
@@ -101,7 +102,7 @@ def _mount(dump: bytes) -> tuple[int, LittleFS] | None:
     offsets = [board.filesystem_offset for board in known_boards()]
     for offset in range(0, len(dump), BLOCK_SIZE):
         if has_superblock(offset):
-            # The first block of the pair may have been caught erased.
+            # The dump may have been taken while the pair's first block was erased.
             offsets += [offset, max(0, offset - BLOCK_SIZE)]
     for offset in list(dict.fromkeys(offsets))[:32]:
         if has_superblock(offset) or has_superblock(offset + BLOCK_SIZE):

@@ -29,8 +29,8 @@ _BLANK = b"\xff" * BLOCK_SIZE
 class FatVolume:
     """A block device over `read` and `write`, which take whole erase blocks.
 
-    So the code that a board runs at boot can run here. `candidates` are the blocks that
-    begin like a reservation.
+    With it, the code that a board runs at boot can run here. `candidates` are the blocks
+    that begin like a reservation.
     """
 
     def __init__(

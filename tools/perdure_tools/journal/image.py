@@ -17,7 +17,7 @@ _FILE_NAME = re.compile(r"([0-9]{3})-of-([0-9]{3})")
 
 @dataclass(frozen=True)
 class Image:
-    """`flaws` tells what was already wrong with the place that `data` came from."""
+    """A journal's bytes. `flaws` are faults of its source, such as missing files."""
 
     origin: str
     data: bytes
@@ -60,7 +60,8 @@ def reserved_names(names: Iterable[str]) -> list[str]:
 def from_reserved_files(
     origin: str, names: Iterable[str], read: Callable[[str], bytes]
 ) -> Image:
-    """What is missing becomes zeros, which the log takes for damage, not free space."""
+    """Joins the files. Missing bytes become zeros, which read as damage, not free
+    space."""
     present = reserved_names(names)
     counts = {int(name[7:]) for name in present}
     if len(counts) > 1:

@@ -15,12 +15,13 @@ from perdure.flash.layout import (
 from perdure_tools.journal.survey import Survey, blocks_of
 
 _MAX_RECORD = 0x3FE
-# Each costs some 8,000 checksums. An image with more has wider damage than flipped bits.
+# How many damaged records are tried. Each costs some 8,000 checksums, and an image with
+# more has worse damage than flipped bits.
 _MAX_REMAINS = 256
 
 
 def recover_names(data: bytes, found: Survey) -> dict[int, str]:
-    """By id number, each lost name that a checksum vouches for and no other id has."""
+    """By id number, each lost name that a checksum confirms and no other id has."""
     guesses: dict[int, set[str]] = {
         each.number: set() for each in found.ids if not each.named
     }

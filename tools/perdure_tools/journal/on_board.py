@@ -60,17 +60,18 @@ class BoardJournal:
         return log + (self._blocks.volume.crash_log() if self._blocks.volume else b"")
 
     def erase(self) -> None:
-        self._settle()
-        with self._barring_boot():
+        self._clean_up()
+        with self._blocking_boot():
             self._release_volume()
             if self.fixed_blocks:
                 blank = b"\xff" * (self.fixed_blocks * BLOCK_SIZE)
                 self._write(PARTITION, Image("", blank))
 
     def replace(self, image: Image) -> None:
-        """However this is interrupted, the board never boots with part of a journal."""
+        """Replaces the journal. If interrupted, the board never boots with part of
+        one."""
         link, folder = self._link, self._folder
-        has_folder = self._settle()
+        has_folder = self._clean_up()
         if self.fixed_blocks is None:
             if image.block_count > MAX_BLOCKS:
                 raise CommandError(
@@ -92,7 +93,8 @@ class BoardJournal:
                 link.rename(folder + ".new", folder)
                 link.remove_folder(folder + ".old")
                 return
-            # Counted so that what fits now also fits when it has to be run again.
+            # The old journal's blocks count as free, the same in a rerun after an
+            # interruption.
             short -= len(reserved_names(link.entries(folder) or []))
             short -= _BLOCKS_PER_FOLDER * (has_folder or self.interrupted)
             if short > 0:
@@ -100,7 +102,7 @@ class BoardJournal:
                     f"{self.name} needs {short * 4} KiB more free space. Delete some "
                     "files, or shrink the journal with `perdure repair --kib`."
                 )
-        with self._barring_boot():
+        with self._blocking_boot():
             self._release_volume()
             self._write(PARTITION if self.fixed_blocks else folder, image)
 
@@ -118,7 +120,7 @@ class BoardJournal:
                 "in one piece. Delete some files, or shrink the journal with "
                 "`perdure repair --kib`."
             )
-        with self._barring_boot():
+        with self._blocking_boot():
             self._forget_table(volume)
             volume.reserve(image.block_count)
             with progress_bar() as progress:
@@ -128,8 +130,8 @@ class BoardJournal:
         return True
 
     @contextmanager
-    def _barring_boot(self) -> Iterator[None]:
-        """Removes the journal's folder. boot() refuses to start until the block ends."""
+    def _blocking_boot(self) -> Iterator[None]:
+        """Removes the journal's folder. boot() refuses to start until the `with` ends."""
         link, folder = self._link, self._folder
         if not self.interrupted:
             link.make_folder(folder + ".restoring")
@@ -143,11 +145,13 @@ class BoardJournal:
             volume.release()
 
     def _forget_table(self, volume: FatVolume) -> None:
-        """Files have changed, and the table is about to: neither side may cache it."""
+        """Drops the board's and the laptop's cached FAT, before it is written
+        directly."""
         self._link.entries(self._link.facts.root)
         volume.forget()
 
-    def _settle(self) -> bool:
+    def _clean_up(self) -> bool:
+        """Cleans up after an interrupted restore. Returns whether the folder exists."""
         link, folder = self._link, self._folder
         if link.entries(folder) is None and link.entries(folder + ".old") is not None:
             link.rename(folder + ".old", folder)

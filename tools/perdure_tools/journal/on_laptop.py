@@ -52,7 +52,7 @@ def write_new_file(path: Path, data: bytes) -> None:
 
 
 def save_aside(image: Image, folder: Path, stem: str) -> None:
-    """Keeps a journal that is about to go, under the first free number."""
+    """Saves a journal that is about to be lost, as the first free `stem`-N.journal."""
     names = (folder / f"{stem}-{number}.journal" for number in itertools.count(1))
     path = next(name for name in names if not name.exists())
     write_new_file(path, image.data)
@@ -80,7 +80,7 @@ class AppJournal:
     def read(self) -> Image | None:
         if not self._path.exists():
             return None
-        return Image(self.name, _settled_bytes(self._path))
+        return Image(self.name, _stable_bytes(self._path))
 
     def replace(self, image: Image) -> None:
         write_whole(str(self._path), [image.data])
@@ -132,13 +132,13 @@ def _crash_log(folder: Path) -> bytes:
 
 
 def _read_file(path: Path) -> Image:
-    data = _settled_bytes(path)
+    data = _stable_bytes(path)
     name = str(path)
     return from_dump(name, data) or carve(name, data) or Image(name, data)
 
 
-def _settled_bytes(path: Path) -> bytes:
-    """An app may be writing: only two equal readings show one moment's state."""
+def _stable_bytes(path: Path) -> bytes:
+    """Reads until two readings are equal, since a running app may be writing."""
     previous = None
     for _ in range(_READ_ATTEMPTS):
         with path.open("rb") as file:

@@ -35,7 +35,8 @@ class _WithoutQuotas(Engine):
 
 
 def rebuild(found: Survey, block_count: int) -> bytes:
-    """Expendable events are left out only as far as a smaller size needs that."""
+    """The new journal's bytes. Expendable events are left out only to fit a smaller
+    size."""
     flash = SimulatedFlash(block_count)
     shrinks = block_count * BLOCK_SIZE < len(found.blocks) * found.block_size
     engine = (Engine if shrinks else _WithoutQuotas)(
@@ -73,7 +74,7 @@ def _copy_events(history: History, engine: Engine) -> None:
         engine.wait(engine.delete_to(name, last))
     events = list(history.events)
     if history.highest > (events[-1].sequence_nr if events else last):
-        # Whoever has seen these numbers would take new events for repeats.
+        # The numbers stay used, or a receiver would drop new events as duplicates.
         events.append(_placeholder(history.highest))
     for event in events:
         try:

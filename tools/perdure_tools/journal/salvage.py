@@ -47,7 +47,7 @@ class History:
     highest: int
     deleted_to: int
     expendable_to: int
-    # An event's `writer_uuid` is "" if the event that bore it is lost.
+    # An event's `writer_uuid` is "" if the event that stored it is lost.
     events: list[Event] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)
     # A line for each loss.
@@ -108,7 +108,7 @@ class Salvage:
         return sorted(found, key=lambda history: history.persistence_id)
 
     def _add_state(self, record: Record, in_order: bool) -> None:
-        """Apply a state record, but let no number or serial fall."""
+        """Apply a state record, but never lower a sequence number or serial."""
         entry = self._index.at(record.tag)
         deleted_to, snapshots = entry.deleted_to, entry.snapshots
         serial = entry.summary().next_serial

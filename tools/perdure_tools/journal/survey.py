@@ -56,7 +56,7 @@ class Survey:
     ids: list[History] = field(default_factory=list)
     # A line for each loss, and for whatever keeps a store from mounting.
     damage: list[str] = field(default_factory=list)
-    # The flaws that cost nothing, such as what a power cut leaves.
+    # Flaws that lose no data, such as what a power cut leaves.
     notes: list[str] = field(default_factory=list)
     # Those of `FlashStore.usage()`, or 0 if no store would mount.
     used_bytes: int = 0
@@ -173,7 +173,7 @@ class _Surveyor:
         salvage = Salvage()
         for block, record in records:
             salvage.add(block, record, in_order=True)
-        # A block without a label has no known place, so it only fills holes.
+        # A block without a label has no known order, so its records only fill gaps.
         for block in (
             each.position for each in found.blocks if each.state == "damaged"
         ):

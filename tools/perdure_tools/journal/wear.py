@@ -18,7 +18,7 @@ class Outlook:
 
 
 def held_bytes(found: Survey) -> int:
-    """What no write can push out. A journal that is full of history is not full."""
+    """The bytes that cannot be evicted. Expendable events count as free space."""
     return found.used_bytes - found.expendable_bytes
 
 
