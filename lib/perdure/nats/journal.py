@@ -139,7 +139,7 @@ class NatsJournal(NatsStore, Journal):
         return bool(self._client._requests)
 
     def _write_copies(
-        self, messages: "list[PersistentRepr]", after: int
+        self, messages: "list[PersistentRepr]", after: "int | None"
     ) -> "Future[None]":
         """For an outbox. Each boot of its board is another writer, so any is taken."""
         return self._run(self._write(messages, after, check_owner=False))
