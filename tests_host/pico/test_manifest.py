@@ -34,7 +34,7 @@ def frozen_by(manifest, port, board, libraries=True):
         ("unix", None, "variants/standard/manifest.py"),
     ],
 )
-def test_it_adds_the_library_to_what_the_board_freezes(port, board, default):
+def test_the_manifest_adds_the_library_to_what_the_board_freezes(port, board, default):
     usual = frozen_by(f"$(PORT_DIR)/{default}", port, board)
     ours = frozen_by(MANIFEST, port, board)
     lib = ROOT / "lib"

@@ -52,7 +52,7 @@ def files_in(folder, prefix):
     }
 
 
-def test_it_holds_the_library_the_tools_and_the_boards_and_nothing_else(wheel):
+def test_the_wheel_holds_the_library_the_tools_and_the_boards_and_nothing_else(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
         described = archive.read(f"perdure-{perdure.__version__}.dist-info/METADATA")

@@ -63,7 +63,7 @@ def fetched(bits):
     return interpreters.install_folder(bits) / "bin"
 
 
-def test_the_variable_beats_the_path_which_beats_what_was_fetched(
+def test_a_tool_is_found_by_its_variable_then_on_the_path_then_among_downloads(
     tmp_path, monkeypatch
 ):
     ours = build(fetched(64), 64)
