@@ -41,7 +41,7 @@ On a real board with MicroPython 1.25 or later, leave out `connect PORT`:
   mpremote cp main.py : + reset
 
 To write one, start from this meter, {meter}.
-docs/virtual-board.md has the rest."""
+docs/testing.md has the rest."""
 
 
 @dataclass

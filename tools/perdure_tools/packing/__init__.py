@@ -8,17 +8,22 @@ from collections.abc import Callable, Mapping
 
 from perdure_tools.packing import source_map, texts
 from perdure_tools.packing.attributes import Attributes
-from perdure_tools.packing.bytecode import relabelled
+from perdure_tools.packing.bytecode import Mpy
 from perdure_tools.packing.facades import Facades
 from perdure_tools.packing.frames import Frames, find_functions
+from perdure_tools.packing.interning import intern_strings
 from perdure_tools.packing.library import Library, module_name
 from perdure_tools.packing.offers import find_offers
 from perdure_tools.packing.shaking import shake
+from perdure_tools.packing.source_map import Function, SourceMap
 from perdure_tools.packing.splitting import Part, Parts
 from perdure_tools.packing.start_up import set_start_up_apart
-from perdure_tools.packing.trimming import drop_class_labels, share_empty_classes, share_empty_methods
+from perdure_tools.packing.trimming import trim_classes
 from perdure_tools.packing.usage import Usage
-from perdure_tools.packing.writing import Writer
+from perdure_tools.packing.writing import Place, Writer
+
+# Takes the name for tracebacks and source, and gives bytecode.
+Compile = Callable[[str, bytes], bytes]
 
 # Stands for the packing's name until all that the name depends on has been written.
 _UNNAMED = "perdure@????????"
@@ -26,12 +31,9 @@ _LOADER = "perdure_tools/packing/onboard.py"
 
 
 def pack(
-    sources: Mapping[str, bytes], usage: Usage, compile: Callable[[str, bytes], bytes]
+    sources: Mapping[str, bytes], usage: Usage, compile: Compile
 ) -> dict[str, bytes]:
-    """Takes files such as "perdure/codec.py". Those that it gives work only together.
-
-    `compile` is given the name for tracebacks, and source.
-    """
+    """Takes files such as "perdure/codec.py". Those that it gives work only together."""
     library = Library(sources, usage.assigned)
     offers = find_offers(library, usage)
     program = shake(library, usage, offers)
@@ -45,10 +47,7 @@ def pack(
 
     outside = offers.expected | attributes.called_from_outside()
     set_start_up_apart(library, program, attributes.heirs, outside)
-    share_empty_methods(program, attributes.heirs)
-    if usage.names.isdisjoint(["__module__", "__qualname__"]):
-        share_empty_classes(program, offers.expected)
-        drop_class_labels(program, offers.expected if usage.whole else ())
+    trim_classes(program, usage, attributes.heirs, offers.expected)
     messages = texts.Texts(_UNNAMED)
     for unit in program.units:
         messages.move_from(unit.statement)
@@ -60,27 +59,41 @@ def pack(
         writers[part].name_globals(writers)
     written = {part: writers[part].write(writers, _UNNAMED) for part in parts.all}
     facades = Facades(library, offers, parts, writers, messages).sources(_UNNAMED)
+    return _files(written, facades, functions, messages, compile)
 
+
+def _files(
+    written: Mapping[Part, tuple[str, dict[int, Place]]],
+    facades: dict[str, str],
+    functions: Mapping[str, list[Function]],
+    messages: texts.Texts,
+    compile: Compile,
+) -> dict[str, bytes]:
+    """Names the packing after all that it holds, and compiles it."""
     contents = repr((list(written.values()), facades, functions, messages.offsets))
     name = "perdure@" + hashlib.sha256(contents.encode()).hexdigest()[:8]
 
     def compiled(shown: str, source: str) -> bytes:
         return compile(shown, source.replace(_UNNAMED, name).encode())
 
-    files, top_levels = {}, {}
+    mpys, staying, top_levels = {}, [], {}
     paths = {module_name(path): path for path in facades}
     for part, (source, places) in written.items():
         path = paths.get(f"perdure.{part.name}", f"perdure/{part.name}.py")
         frames = Frames(part.name, places, functions)
-        mpy = compiled(name, source + facades.pop(path, ""))
-        files[path.removesuffix(".py") + ".mpy"] = relabelled(mpy, frames.relabel)
+        mpys[path] = Mpy(compiled(name, source + facades.pop(path, "")), frames.relabel)
+        staying += [mpys[path]] * (not part.is_start_up)
         top_levels[part.name] = frames.top_level
     for path, source in facades.items():
-        shown = _LOADER if path == "perdure/__init__.py" else module_name(path)
-        files[path.removesuffix(".py") + ".mpy"] = compiled(shown, source)
+        is_loader = path == "perdure/__init__.py"
+        data = compiled(_LOADER if is_loader else module_name(path), source)
+        mpys[path] = Mpy(data, lambda *_: None)
+        staying += [mpys[path]] * is_loader
+    intern_strings(staying, mpys.values())
+
     wording = {at: text for text, at in messages.offsets.items() if "\t" not in text}
-    files[source_map.FILE] = source_map.SourceMap(
-        name, functions, top_levels, wording
-    ).to_bytes()
-    files[texts.FILE] = messages.file(name)
-    return files
+    return {
+        **{path[:-2] + "mpy": mpy.to_bytes() for path, mpy in mpys.items()},
+        source_map.FILE: SourceMap(name, functions, top_levels, wording).to_bytes(),
+        texts.FILE: messages.file(name),
+    }

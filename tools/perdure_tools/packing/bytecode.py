@@ -20,10 +20,6 @@ _STR, _BYTES, _TUPLE = 5, 6, 10
 _HAS_CHILDREN = 4
 
 
-def relabelled(mpy: bytes, relabel: Relabel) -> bytes:
-    return _Rewriter(mpy, relabel).rewrite()
-
-
 class _Reader(io.BytesIO):
     def number(self) -> int:
         value = 0
@@ -42,37 +38,62 @@ def _number(value: int) -> bytes:
     return bytes(reversed(digits))
 
 
-class _Rewriter:
-    def __init__(self, mpy: bytes, relabel: Relabel) -> None:
-        self._file, self._relabel = _Reader(mpy), relabel
+class Mpy:
+    """A compiled module, whose functions have been given the labels of `relabel`."""
+
+    def __init__(self, data: bytes, relabel: Relabel) -> None:
+        self._relabel = relabel
+        # As the file has them, each with its length.
         self._names: list[bytes] = []
+        # Its constants that are text.
+        self.strings: list[bytes] = []
         self._spare: list[int] = []
-
-    def rewrite(self) -> bytes:
-        file = self._file
-        header = file.read(_HEADER_BYTES)
-        name_count, constant_count = file.number(), file.number()
+        self._file = file = _Reader(data)
+        self._header = file.read(_HEADER_BYTES)
+        name_count, self._constant_count = file.number(), file.number()
         for _ in range(name_count):
-            start, length = file.tell(), file.number()
-            file.read(0 if length & 1 else (length >> 1) + 1)  # An odd one is built in.
-            self._names.append(file.since(start))
-        for at, name in enumerate(self._names):
-            if SPARE_NAME.encode() in name:
-                self._names[at] = self._names[0]
-                self._spare.append(at)
+            self._read_name()
         start = file.tell()
-        for _ in range(constant_count):
-            self._skip_constant()
-        constants, code = file.since(start), self._function(True)
-        counts = _number(len(self._names)) + _number(constant_count)
-        return header + counts + b"".join(self._names) + constants + code
+        for _ in range(self._constant_count):
+            self._read_constant()
+        self._constants = file.since(start)
+        self._code = self._function(True)
 
-    def _skip_constant(self) -> None:
+    def to_bytes(self) -> bytes:
+        counts = _number(len(self._names)) + _number(self._constant_count)
+        return b"".join(
+            [self._header, counts, *self._names, self._constants, self._code]
+        )
+
+    def spelt_names(self) -> list[bytes]:
+        """All but those that every MicroPython knows by number."""
+        entries = map(_Reader, self._names)
+        return [entry.read()[:-1] for entry in entries if not entry.number() & 1]
+
+    def index_of(self, name: bytes) -> int:
+        """Adds it to the names, if it is not there."""
+        entry = _number(len(name) << 1) + name + b"\0"
+        if entry not in self._names:
+            at = self._spare.pop() if self._spare else len(self._names)
+            self._names[at : at + 1] = [entry]
+        return self._names.index(entry)
+
+    def _read_name(self) -> None:
+        start, length = self._file.tell(), self._file.number()
+        # An odd number stands for a name that is built in.
+        if SPARE_NAME.encode() in self._file.read(0 if length & 1 else length // 2 + 1):
+            self._spare.append(len(self._names))
+            self._names.append(self._names[0])
+        else:
+            self._names.append(self._file.since(start))
+
+    def _read_constant(self) -> None:
         if (kind := self._file.read(1)[0]) == _TUPLE:
             for _ in range(self._file.number()):
-                self._skip_constant()
+                self._read_constant()
         elif kind >= _STR:
-            self._file.read(self._file.number() + (kind in (_STR, _BYTES)))
+            value = self._file.read(self._file.number() + (kind in (_STR, _BYTES)))
+            self.strings += [value[:-1]] * (kind == _STR)
 
     def _function(self, is_module: bool) -> bytes:
         heading = self._file.number()
@@ -97,15 +118,10 @@ class _Rewriter:
         labels = self._relabel(_read_lines(info.read()), is_module)
         if labels is None:
             return code.getvalue()
-        new = _number(self._index(labels[0])) + parameters + _lines(labels[1])
+        new = (
+            _number(self.index_of(labels[0].encode())) + parameters + _lines(labels[1])
+        )
         return signature + _sizes(len(new), cell_count) + new + code.read()
-
-    def _index(self, name: str) -> int:
-        entry = _number(len(name.encode()) << 1) + name.encode() + b"\0"
-        if entry not in self._names:
-            at = self._spare.pop() if self._spare else len(self._names)
-            self._names[at : at + 1] = [entry]
-        return self._names.index(entry)
 
 
 def _read_signature(code: _Reader) -> int:

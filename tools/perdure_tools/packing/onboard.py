@@ -79,14 +79,22 @@ def _load(parts: str) -> "Any":
     for part in parts:
         for each in _entry(part)[1] + part:
             name = _entry(each)[0]
-            if "perdure." + name not in sys.modules:
-                if name[-1] != "s":
-                    _release()
-                # So that what stays fills the gaps that the last part has left.
-                gc.collect()
-            module = __import__("perdure." + name, None, None, ("_",))
+            module = sys.modules.get("perdure." + name) or _import(name)
             globals()[name] = module
     return module
+
+
+def _import(part: str) -> "Any":
+    """With frequent collections, so that what stays fills the gaps in the heap."""
+    if part[-1] != "s":
+        _release()
+    gc.collect()
+    before = gc.threshold()
+    gc.threshold(8192)
+    try:
+        return __import__("perdure." + part, None, None, ("_",))
+    finally:
+        gc.threshold(before)
 
 
 def _release() -> None:

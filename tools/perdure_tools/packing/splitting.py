@@ -20,9 +20,10 @@ re select struct sys time vfs
 """.split(),
 }
 # In nodes of the tree, of about three bytes. A part itself takes 300 bytes of heap.
-_SMALL = 120
+_SMALL = 160
 _SMALL_FOR_START_UP = 300
-_BULK = 0.4
+_LEAST_BULK = 1500
+_BULK_SHARE = 0.4
 
 
 @dataclass(eq=False)
@@ -128,7 +129,10 @@ class Parts:
                 for m in reached
                 if self._library.layer_of(m) == layer and m not in certain
             ]
-            keys |= dict.fromkeys(self._bulk_of(lazy), layer)
+            if bulk := self._bulk_of(lazy):
+                # What only its top module needs of the layers below joins it too.
+                top = bulk[-1]
+                keys |= dict.fromkeys(bulk, keys[top] if top in entries else layer)
         return keys | dict.fromkeys(certain)
 
     def _bulk_of(self, modules: list[str]) -> list[str]:
@@ -152,7 +156,7 @@ class Parts:
         everything = (
             unit for each in self._in_order(bulk) for unit in self._units[each]
         )
-        is_much = size > _BULK * sum(sizes.values())
+        is_much = size > max(_LEAST_BULK, _BULK_SHARE * sum(sizes.values()))
         return bulk if is_much and not self._rare_imports(everything) else []
 
     def _rare_imports(self, units: Iterable[Unit]) -> frozenset[str]:

@@ -8,11 +8,24 @@ from collections.abc import Collection, Mapping
 from perdure_tools.packing.program import Program, Unit
 from perdure_tools.packing.scopes import all_nodes
 from perdure_tools.packing.symbols import MEMBER, RUNTIME, name_of, symbol
+from perdure_tools.packing.usage import Usage
 
 _SET_BY_THE_COMPILER = "__module__", "__qualname__"
 
 
-def drop_class_labels(program: Program, kept: Collection[str]) -> None:
+def trim_classes(
+    program: Program,
+    usage: Usage,
+    heirs: Mapping[str, set[str]],
+    offered: Collection[str],
+) -> None:
+    _share_empty_methods(program, heirs)
+    if usage.names.isdisjoint(_SET_BY_THE_COMPILER):
+        _share_empty_classes(program, offered)
+        _drop_class_labels(program, offered if usage.whole else ())
+
+
+def _drop_class_labels(program: Program, kept: Collection[str]) -> None:
     """Every class has two entries that say where it was defined, which is in a part."""
     for unit in program.units:
         if isinstance(node := unit.statement, ast.ClassDef) and node.name not in kept:
@@ -22,23 +35,33 @@ def drop_class_labels(program: Program, kept: Collection[str]) -> None:
             node.body.insert(0, ast.Delete([*names], lineno=node.lineno))
 
 
-def share_empty_classes(program: Program, kept: Collection[str]) -> None:
+def _share_empty_classes(program: Program, kept: Collection[str]) -> None:
     """Those with no members get one dict between them, unless code could add to it."""
     changed = set(kept)
     for node in (n for unit in program.units for n in all_nodes(unit.statement)):
         match node:
-            case ast.Attribute(ast.Name(name), _, ast.Store()) | ast.Call(ast.Name("setattr"), [ast.Name(name), *_]):
+            case ast.Attribute(ast.Name(name), _, ast.Store()) | ast.Call(
+                ast.Name("setattr"), [ast.Name(name), *_]
+            ):
                 changed.add(name)
     members = ast.Name(symbol(RUNTIME, "_no_members"), ast.Load())
     for unit in program.units:
         match unit.statement:
-            case ast.ClassDef(name, bases, [], [ast.Pass()], []) as node if name not in changed:
-                parts = [ast.Constant(name_of(name)), ast.Tuple(bases, ast.Load()), copy.copy(members)]
+            case ast.ClassDef(name, bases, [], [ast.Pass()], []) as node if (
+                name not in changed
+            ):
+                parts = [
+                    ast.Constant(name_of(name)),
+                    ast.Tuple(bases, ast.Load()),
+                    copy.copy(members),
+                ]
                 made = ast.Call(ast.Name("type", ast.Load()), parts, [])
-                unit.statement = ast.Assign([ast.Name(name, ast.Store())], made, lineno=node.lineno)
+                unit.statement = ast.Assign(
+                    [ast.Name(name, ast.Store())], made, lineno=node.lineno
+                )
 
 
-def share_empty_methods(program: Program, heirs: Mapping[str, set[str]]) -> None:
+def _share_empty_methods(program: Program, heirs: Mapping[str, set[str]]) -> None:
     """A module's methods that only return the same constant become one function."""
     classes = [
         (u, u.statement) for u in program.units if isinstance(u.statement, ast.ClassDef)
