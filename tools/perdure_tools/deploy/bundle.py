@@ -1,7 +1,6 @@
 """The files that a board needs for an app: its own and the library's, compiled."""
 
 import enum
-import re
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -59,24 +58,11 @@ def bundle(
 
 def usage_by(app: App, kept_settings: Collection[str] = ()) -> Usage:
     usage = usage_of(app.modules())
+    for name, data in app.files.items():
+        if name.endswith(".mpy"):
+            usage = usage.with_compiled(data)
     absent = {name for name in dir(app.settings) if not getattr(app.settings, name)}
-    # A module that came compiled has its names in plain text, but not how they are used.
-    binary = b" ".join(
-        data for name, data in app.files.items() if name.endswith(".mpy")
-    )
-    words = {
-        word.decode() for word in re.findall(rb"(?:[A-Za-z_][\w.]*)(?=\0)", binary)
-    }
-    names = {
-        word[start:] for word in words for start in (0, 1)
-    }  # A length comes first.
-    paths = {name + ".*" for name in names if name.partition(".")[0] == "perdure"}
-    return replace(
-        usage,
-        paths=usage.paths | paths,
-        names=usage.names | names,
-        absent_settings=frozenset(absent.difference(kept_settings)),
-    )
+    return replace(usage, absent_settings=frozenset(absent.difference(kept_settings)))
 
 
 def compiled(sources: dict[str, bytes], compiler: Compiler | None) -> dict[str, bytes]:

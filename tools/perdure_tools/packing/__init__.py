@@ -13,6 +13,7 @@ from perdure_tools.packing.facades import Facades
 from perdure_tools.packing.frames import Frames, find_functions
 from perdure_tools.packing.interning import intern_strings
 from perdure_tools.packing.library import Library, module_name
+from perdure_tools.packing.namespaces import Namespace
 from perdure_tools.packing.offers import find_offers
 from perdure_tools.packing.shaking import shake
 from perdure_tools.packing.source_map import Function, SourceMap
@@ -20,7 +21,7 @@ from perdure_tools.packing.splitting import Part, Parts
 from perdure_tools.packing.start_up import set_start_up_apart
 from perdure_tools.packing.trimming import trim_classes
 from perdure_tools.packing.usage import Usage
-from perdure_tools.packing.writing import Place, Writer
+from perdure_tools.packing.writing import Place, write
 
 # Takes the name for tracebacks and source, and gives bytecode.
 Compile = Callable[[str, bytes], bytes]
@@ -53,12 +54,11 @@ def pack(
         messages.move_from(unit.statement)
 
     parts = Parts(library, program, offers, usage.whole)
-    writers: dict[Part, Writer] = {}
+    names: dict[Part, Namespace] = {}
     for part in parts.all:
-        writers[part] = Writer(part, parts, spellings, library.variables)
-        writers[part].name_globals(writers)
-    written = {part: writers[part].write(writers, _UNNAMED) for part in parts.all}
-    facades = Facades(library, offers, parts, writers, messages).sources(_UNNAMED)
+        names[part] = Namespace(part, parts, names, spellings, library.variables)
+    written = {part: write(names[part], _UNNAMED) for part in parts.all}
+    facades = Facades(library, offers, parts, names, messages).sources(_UNNAMED)
     return _files(written, facades, functions, messages, compile)
 
 

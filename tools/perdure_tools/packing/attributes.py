@@ -87,9 +87,8 @@ class Attributes:
         nodes = all_nodes(statement)
         inner = [node for node in nodes[1:] if isinstance(node, ast.ClassDef)]
         self._kept |= {name_of(node.name) for node in inner}
-        owners = {
-            _ANYWHERE
-        }  # A class that is not at the top level may extend any other.
+        # A class that is not at the top level may extend any other.
+        owners = {_ANYWHERE}
         if not inner and (name := "".join(bound_in([statement]))) in self.heirs:
             owners = self.heirs[name]
         for node in nodes:

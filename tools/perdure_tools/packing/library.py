@@ -32,12 +32,16 @@ class Module:
     # Its globals that the app assigns to.
     patched: set[str] = field(default_factory=set)
 
+    @property
+    def is_package(self) -> bool:
+        return self.path.endswith("/__init__.py")
+
     def public_names(self) -> list[str]:
-        ours = (name for name, (at, _) in self.aliases.items() if in_library(at))
         offered = [*self.names, *self.exports, *self.constants]
-        offered += (
-            ours if self.path.endswith("/__init__.py") and not self.exports else ()
-        )
+        if self.is_package and not self.exports:
+            offered += (
+                name for name, (at, _) in self.aliases.items() if in_library(at)
+            )
         return sorted({name for name in offered if not name.startswith("_")})
 
 
@@ -150,24 +154,14 @@ class _Reader(Folder):
         module = self._module
         statements = list(self._running(ast.parse(self._source).body))
         bindings = Counter(bound_in(statements))
+        if module.aliases.get("perdure") == ("perdure", ""):
+            bindings["perdure"] = 1  # Each `import perdure.x` binds it again.
         for names in re.findall(rb"^ +global (.*)", self._source, re.M):
             bindings.update(re.findall(r"\w+", names.decode()) * 2)
-        module.patched = {
-            n for n in bindings if f"{module.name}.{n}" in self._library.assigned
-        }
+        assigned = self._library.assigned
+        module.patched = {n for n in bindings if f"{module.name}.{n}" in assigned}
         bindings.update(module.patched)
         for name in (name for name, count in bindings.items() if count > 1):
-            if (
-                name in module.aliases
-                and name not in module.patched
-                and all(
-                    isinstance(each, ast.Import)
-                    for each in statements
-                    if name in bound_in([each])
-                )
-                and module.aliases[name] == (name, "")
-            ):
-                continue  # `import a.b` beside `import a.c`
             module.constants.pop(name, None)
             module.aliases.pop(name, None)
             self._library.variables.add(symbol(module.name, name))
@@ -221,8 +215,8 @@ class _Reader(Folder):
                 case ast.Assign([ast.Tuple(targets)], value) if parts := _parts(
                     value, targets
                 ):
-                    for target, part in zip(targets, parts):
-                        assignment = ast.Assign([target], part, lineno=node.lineno)
+                    for each, part in zip(targets, parts):
+                        assignment = ast.Assign([each], part, lineno=node.lineno)
                         yield from self._running([assignment])
                 case ast.Assign([ast.Name(name)], value):
                     self._read_assignment(name, value)

@@ -1,7 +1,7 @@
 """The top of the packed library. It loads the parts, and reads texts from flash.
 
-The packer assigns again to the names in capitals. A string of `parts` has one character for
-each: "#" for the first in `_PARTS`, "$" for the next, and so on.
+The packer assigns again to the names in capitals. A string of `parts` has one character
+for each: "#" for the first in `_PARTS`, "$" for the next, and so on.
 """
 
 import gc
@@ -89,12 +89,13 @@ def _import(part: str) -> "Any":
     if part[-1] != "s":
         _release()
     gc.collect()
-    before = gc.threshold()
-    gc.threshold(8192)
+    threshold: Any = gc.threshold  # type: ignore[attr-defined]
+    before = threshold()
+    threshold(8192)
     try:
         return __import__("perdure." + part, None, None, ("_",))
     finally:
-        gc.threshold(before)
+        threshold(before)
 
 
 def _release() -> None:

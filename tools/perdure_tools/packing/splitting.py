@@ -149,7 +149,7 @@ class Parts:
             for n in names
             if module_of(n) != u.module.name
         }
-        size, bulk = 0, []
+        size, bulk = 0, list[str]()
         for top in filter(used.__contains__, modules):
             found = [each for each in self._library.closure(top) if each in sizes]
             size, bulk = max((size, bulk), (sum(sizes[each] for each in found), found))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from perdure_tools.packing.library import origins
 from perdure_tools.packing.scopes import Function, all_nodes, bound_in, children
 from perdure_tools.packing.symbols import in_library
-from perdure_tools.packing.vocabulary import FREE_NAMES
+from perdure_tools.packing.vocabulary import FREE_NAMES, firmware_names
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,15 @@ class Usage:
     # Whether all of the library is wanted, whatever the app names.
     whole: bool = False
 
+    def with_compiled(self, mpy: bytes) -> "Usage":
+        """Bytecode has its names in plain text, but for those that the firmware has."""
+        words = [word.decode() for word in re.findall(rb"[A-Za-z_][\w.]*(?=\0)", mpy)]
+        # The bytes before a name may look like letters.
+        names = {word[start:] for word in words for start in range(3)}
+        paths = {name + ".*" for name in names if in_library(name)}
+        names |= {"setattr", *firmware_names()}
+        return replace(self, paths=self.paths | paths, names=self.names | names)
+
     def within(self, words: Collection[str]) -> "Usage":
         """Without the names that are none of `words`, nor like a respelled one."""
         kept = (
@@ -42,7 +51,10 @@ def usage_of(modules: Iterable[ast.Module]) -> Usage:
     for module in modules:
         found.read(module)
     return Usage(
-        *map(frozenset, (found.paths, found.certain, found.assigned, found.names))
+        frozenset(found.paths),
+        frozenset(found.certain),
+        frozenset(found.assigned),
+        frozenset(found.names),
     )
 
 
