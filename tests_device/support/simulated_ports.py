@@ -10,6 +10,7 @@ import os
 import sys
 import vfs
 
+from perdure.device import startup
 from perdure.testkit.nor_flash import SimulatedFlash
 from support.checks import temporary_folder
 
@@ -257,9 +258,7 @@ class SimulatedBoard:
                 pass
         for name in PORTS:
             sys.modules.pop(name, None)
-        if startup := sys.modules.get("perdure.device.startup"):
-            startup._system = startup._region = startup._store = None
-            startup._settings = None
+        startup._system = startup._region = startup._store = startup._settings = None
         for _, path in vfs.mount():
             if path in ("/", "/perdure-state"):
                 vfs.umount(path)
