@@ -97,7 +97,7 @@ def test_a_board_has_time_for_the_arithmetic_of_a_handshake(tmp_path, certificat
             toolbox.now_ms = lambda: now_ms() + sum(lag)
 
             def flush_slowly():
-                if client._shaking_hands and not lag:
+                if client._in_handshake and not lag:
                     server.pause()
                     lag.append(8000)
                 flush()
