@@ -199,7 +199,7 @@ def run(seed):
     return commands, trace
 
 
-def test_random_programs_keep_every_rule():
+def test_random_persist_programs_keep_every_ordering_rule_of_the_model():
     kinds = set()
     for seed in range(120):
         commands, trace = run(seed)

@@ -89,7 +89,7 @@ def test_stopping_makes_dead_letters_of_the_stash_and_the_held_commands():
     assert [letter.message for letter in letters.take()] == ["A", "b"]
 
 
-def test_held_commands_fill_the_mailbox_and_none_that_got_in_is_dropped():
+def test_held_commands_fill_the_mailbox_and_no_accepted_one_is_dropped():
     rig, ref, seen, release = held(mailbox_size=3)
     tell_all(rig.system, ref, persisting("a", "b", "c", "d"))
     accepted = []
@@ -103,7 +103,7 @@ def test_held_commands_fill_the_mailbox_and_none_that_got_in_is_dropped():
     assert seen == ["a", "b", "c", "d", 0, 1, 2]
 
 
-def test_a_replay_gets_past_a_full_mailbox():
+def test_a_replay_completes_although_the_mailbox_is_full():
     rig, seen = new_rig(), []
     store_events(rig, 40)
     ref = rig.system.spawn(lambda: Clerk(seen), mailbox_size=1)

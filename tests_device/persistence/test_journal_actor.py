@@ -57,7 +57,7 @@ def with_five():
     return bench
 
 
-def test_a_replay_keeps_to_its_bounds_and_always_reports_the_highest():
+def test_a_replay_keeps_to_its_bounds_and_always_reports_the_highest_number():
     bench = with_five()
     for bounds, events in (
         ((1, MAX, MAX), [1, 2, 3, 4, 5]),
@@ -76,7 +76,7 @@ def test_a_replay_keeps_to_its_bounds_and_always_reports_the_highest():
     assert bench.replay(1, name="unknown") == ([], 0)
 
 
-def test_a_deletion_is_answered_once_and_leaves_the_highest():
+def test_a_deletion_is_answered_once_and_leaves_the_highest_number_unchanged():
     bench = with_five()
     (answer,) = bench.send(DeleteMessagesTo, "p", 3)
     assert type(answer) is DeleteMessagesSuccess and answer.to_sequence_nr == 3
@@ -101,7 +101,7 @@ def test_a_write_is_answered_as_a_whole_and_then_entry_by_entry():
     assert written(bench.rig) == [[1, 2, 3]]
 
 
-def test_after_a_rejection_the_writes_are_tried_singly_and_after_moves_on():
+def test_after_a_rejection_merged_writes_are_retried_singly_and_later_ones_are_stored():
     bench = with_five()
     entries = [records(6, 6), [PersistentRepr("p", 7, object())], records(8, 8)]
     whole, *each = bench.send(WriteMessages, "p", entries, after=5)

@@ -216,7 +216,7 @@ def test_a_persist_from_outside_a_command_is_written_too():
     assert seen == ["outside", "next"]
 
 
-def test_the_base_can_be_driven_by_hand():
+def test_persistent_actor_base_can_be_driven_directly_by_its_public_methods():
     def command(actor):
         actor.persist("a", actor.note)
         actor.base.flush_batch()

@@ -304,7 +304,7 @@ def test_damaged_offsets_hold_back_retention_until_an_outbox_starts_over():
     assert seen == numbers(1, 4) and was_logged(rig, "lost its offset")
 
 
-def test_a_new_outbox_reports_what_was_deleted_before_it():
+def test_a_new_outbox_reports_events_that_were_deleted_before_it_started():
     rig = new_rig()
     feed(rig, tally(rig, 2, 1), 1, 3)
     gaps, seen = subscriber(rig.system, OutboxGap), sink(rig)
@@ -346,7 +346,7 @@ def test_an_outbox_that_lost_its_offset_and_first_event_causes_no_second_effect(
     assert rig.ask(ledger, "read") == list("abcd")
 
 
-def test_an_offset_saved_without_an_origin_goes_on_without_one():
+def test_an_offset_saved_without_an_origin_keeps_forwarding_without_one():
     rig = new_rig()
     ledger = rig.spawn(Ledger, "sink")
     feed(rig, tally(rig), 1, 3)

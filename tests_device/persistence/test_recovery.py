@@ -77,7 +77,7 @@ def test_every_start_and_restart_runs_snapshot_replay_completion_and_commands():
     assert seen == recovery + ["a"] + recovery + ["b", "c"]
 
 
-def test_the_five_states_are_visible():
+def test_an_actor_passes_through_the_five_persistent_actor_states_in_order():
     def new_actor():
         actors.append(Clerk([]))
         return actors[0]

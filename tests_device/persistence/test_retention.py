@@ -141,7 +141,7 @@ def test_an_actor_that_stops_after_each_event_is_still_trimmed():
     assert stored(rig) == ([18], ["e", "e"])
 
 
-def test_a_boot_with_nothing_to_delete_writes_nothing():
+def test_retention_writes_nothing_in_a_boot_with_nothing_to_delete():
     rig = new_rig(flash=SimulatedFlash(16))
     feed(rig, tally(rig, 3, 2), 1, 10)
     rig.system.run_for(100)

@@ -219,7 +219,7 @@ def test_an_actor_whose_snapshots_are_lost_does_not_run_on_the_remaining_events(
     assert [type(error) for error in errors] == [EventsDeleted]
 
 
-def test_looking_at_an_earlier_state_changes_nothing_stored():
+def test_recovering_an_earlier_state_changes_nothing_stored():
     rig = new_rig()
     feed(rig, counter(rig), 1, 350)
     assert after_reboot(rig, recovery=Recovery(to_sequence_nr=250)) == (250, 50)
@@ -227,7 +227,7 @@ def test_looking_at_an_earlier_state_changes_nothing_stored():
     assert calls(rig.journal, "mark_expendable") == []
 
 
-def test_an_actor_that_starts_empty_keeps_the_same_pace_across_boots():
+def test_an_actor_that_starts_empty_keeps_its_snapshot_interval_across_boots():
     rig = new_rig()
     for boot in range(31):
         rig.reboot()

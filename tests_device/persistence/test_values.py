@@ -22,7 +22,7 @@ from perdure.persistence import (
 from support.checks import raises
 
 
-def test_every_name_on_offer_can_be_imported():
+def test_every_exported_name_of_persistence_can_be_imported():
     for name in persistence.__all__:
         assert getattr(persistence, name) is not None
 
@@ -86,7 +86,7 @@ def test_criteria_have_four_inclusive_bounds():
         assert criteria.matches(SnapshotMetadata("p", *point)) == (point in inside)
 
 
-def test_latest_matches_everything_and_none_nothing():
+def test_criteria_latest_match_every_snapshot_and_criteria_none_match_no_snapshot():
     for point in (0, 0), (1, 1), (MAX_SEQUENCE_NR, MAX_SEQUENCE_NR):
         metadata = SnapshotMetadata("p", *point)
         assert SnapshotSelectionCriteria.latest().matches(metadata)
@@ -111,7 +111,7 @@ def test_recovery_takes_everything_nothing_or_what_it_is_told():
     assert settings(chosen) == (early, 7, 2)
 
 
-def test_a_state_is_followed_only_by_the_next():
+def test_a_persistent_actor_state_can_change_only_to_the_next_one():
     states = [
         PersistentActorState.WaitingRecoveryPermit,
         PersistentActorState.RecoveryStarted,
@@ -140,7 +140,7 @@ def test_an_envelope_holds_an_event_with_its_handler_and_makes_its_record():
         assert invocation.stashing == (kind is StashingHandlerInvocation)
 
 
-def test_errors_form_one_family_and_say_what_happened():
+def test_persistence_errors_share_one_base_class_and_say_what_happened():
     for error, parent, text in (
         (JournalError("broke"), PersistenceError, "broke"),
         (SnapshotError("broke"), PersistenceError, "broke"),

@@ -137,7 +137,7 @@ def test_the_snapshot_suite_names_the_rule_that_a_store_breaks():
             check_snapshot_store(store)
 
 
-def test_a_store_may_stay_pending():
+def test_the_suites_accept_a_store_whose_futures_stay_pending_for_a_while():
     class Slow(InMemoryJournal):
         def deleted_to(self, persistence_id):
             def steps():

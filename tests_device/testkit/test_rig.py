@@ -5,7 +5,7 @@ from support.checks import raises
 from support.persistence import Tally, clerk, new_rig, tally
 
 
-def test_a_reboot_keeps_storage_and_loses_all_else_without_a_goodbye():
+def test_a_rig_reboot_keeps_storage_and_drops_actors_without_post_stop():
     class Polite(Tally):
         def post_stop(self):
             goodbyes.append(self)
@@ -28,7 +28,7 @@ def test_a_seed_repeats_its_random_numbers_and_each_boot_has_its_own():
     assert draws(1) == draws(1) != draws(2) and len(set(draws(1))) == 2
 
 
-def test_waiting_takes_virtual_time_and_has_an_end():
+def test_rig_wait_takes_virtual_time_and_times_out():
     rig = new_rig()
     ref = tally(rig)
     rig.journal.delay("write_messages", 250)
@@ -102,6 +102,6 @@ def test_a_sweep_catches_an_early_acknowledgement_and_says_how_to_repeat_it():
     assert str(again.error) == str(first.error)
 
 
-def test_a_sweep_over_a_scenario_that_stores_nothing_is_no_pass():
+def test_a_sweep_over_a_scenario_that_stores_nothing_fails():
     with raises(AssertionError, "never wrote to flash"):
         sweep_power_cuts(lambda rig, acknowledged: None, lambda rig, acknowledged: None)

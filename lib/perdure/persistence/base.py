@@ -58,7 +58,7 @@ class PersistentActorBase:
     _received: "dict[str, int] | None" = None
     # The size of the events since the last snapshot, for retention.
     _event_bytes = 0
-    # The extension's, once the id has been claimed on a shared journal.
+    # The extension's `_writer_prefix`, once the id has been claimed on a shared journal.
     _writer_prefix = ""
 
     def __init__(self, actor: "PersistentActor") -> None:
@@ -81,7 +81,8 @@ class PersistentActorBase:
         # How many of the pending invocations hold back commands, belong to the batch,
         # and may run now because their events are stored.
         self._stashing_count = self._unsent_count = self._stored_count = 0
-        # The shortage's count at the start of the recovery, or of the current write.
+        # `Shortage.delays` at the start of the recovery, or of the current write. If it
+        # has changed since, a timeout may be due to a full heap.
         self._delays = system.shortage.delays
         # Set when a handler has raised, so that the state may lack a stored event.
         self._state_in_doubt = False
@@ -91,7 +92,8 @@ class PersistentActorBase:
         actor.perdure_urgent = self.handle_journal_response  # type: ignore[method-assign, assignment]
         cell.behaviour = self._receive_command
         self._held = (
-            True  # As last told to the cell, which saves a call for each event.
+            # The last value given to `cell.hold`, which saves a call for each event.
+            True
         )
         cell.hold(True)
         cell.accept_urgent()
@@ -137,8 +139,11 @@ class PersistentActorBase:
         self.event_batch = next_batch
 
     def handle_journal_response(self, response: "Any") -> "bool | None":
-        """Take a response of either store actor. It is one method, since each frame
-        beneath a handler is one less for the handler on a board's small stack."""
+        """Handle a response of either store actor.
+
+        It is one long method, since each further frame would leave a persist handler less
+        of a board's small stack.
+        """
         cell, kind = self._cell, type(response)
         is_ours = response.instance_id == self._instance_id
         if kind is protocol.WriteMessagesSuccessful and is_ours:
@@ -207,7 +212,8 @@ class PersistentActorBase:
             self._after_handling()
 
     def _after_handling(self) -> None:
-        """What follows each command and handler, however it ended."""
+        """After each command and handler: send the batch, and hold or release the
+        mailbox."""
         self._handling = False
         if self._unsent_count and not self._writing:
             self.flush_batch()
@@ -234,7 +240,7 @@ class PersistentActorBase:
         system = self._cell.system
         if system.event_stream.reaction and callable(handler):
             handler = system.event_stream.reaction.extend_to(handler)
-        # The command cannot be run again, so it is worth the runtime's reserve.
+        # The command cannot be run again, so a MemoryError frees the reserve and retries.
         for _ in range(2):
             try:
                 return self._queue_write(events, handler, kind, metadata, None)
@@ -374,7 +380,7 @@ class PersistentActorBase:
     def _stop_for_failure(
         self, what: str, error: Exception, hook: str, *more: object
     ) -> None:
-        """Stop, bypassing supervision: a restart would only meet the same store.
+        """Stop, bypassing supervision: a restart would fail in the same store.
 
         If a shortage of heap may be the cause, the actor recovers again instead.
         """

@@ -122,7 +122,7 @@ class AtLeastOnceDelivery(PersistentActor):
         return [(key, table[key].destination.path, table[key].message) for key in ids]
 
     def _perdure_update(self) -> None:
-        """Keep the count true, and the timer running exactly while it is needed."""
+        """Update the count, and run the timer only while a delivery is unconfirmed."""
         self.number_of_unconfirmed = len(self._perdure_unconfirmed)
         scheduler = self.system.scheduler
         needed = self.number_of_unconfirmed and self._perdure_base._recovered
@@ -145,7 +145,7 @@ class AtLeastOnceDelivery(PersistentActor):
         self._perdure_update()
         table = self._perdure_unconfirmed
         overdue_ms = self.system.toolbox.now_ms() - self.redeliver_interval_ms
-        # Those that have waited longest, or the lowest ids would fill every burst.
+        # Resend those that have waited longest, or the lowest ids would fill every burst.
         burst: list[tuple[int, int]] = []
         for delivery_id, delivery in table.items():
             if delivery.sent_ms < 0 or delivery.sent_ms <= overdue_ms:

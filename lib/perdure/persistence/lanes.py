@@ -34,7 +34,7 @@ class Reply(ActorRef):
             return self.future.set_result(message)
         return self.future.set_exception(message.cause)
 
-    # The same function, which saves two frames of a board's stack.
+    # An alias and not a call, which saves two frames of a board's stack.
     tell_urgent = tell  # type: ignore[assignment]
 
 
@@ -48,8 +48,10 @@ def ask_store(store_actor: ActorRef, request: "Any") -> "Future[Any]":
 
 
 class _Lane:
-    """One id's requests, of which the first is being served. As a message to the store
-    actor, it means that they may be able to go on."""
+    """One id's queue of requests. The first is being served.
+
+    The lane is also the message that tells the store actor to look at it again.
+    """
 
     attempts = 0  # How often the first request's job has run out of heap.
     is_in_mailbox = False
@@ -73,7 +75,8 @@ class _Lane:
             self.cell.wait_for_heap()
 
     def stop_waiting(self, value: object = None, error: object = None) -> None:
-        """Also the pipe's callback. The outcome is read from `future` afterwards."""
+        """Cancel the pipe and the alarm. As the pipe's callback, it ignores the outcome,
+        which `_advance` reads from `future`."""
         self.cell.system.scheduler.cancel(self.alarm)
         if self.pipe is not None:
             self.pipe.cancel()
@@ -157,7 +160,7 @@ class StoreActor(Actor):
     def _check_claim(self, request: "StoreRequest", writer_uuid: str) -> None:
         """Raise if `writer_uuid`, which has the id's claim, is another system's.
 
-        A successor in this system is no rival, since its requests wait behind this one.
+        A later writer in this system is allowed, since its requests wait behind this one.
         """
         if writer_uuid and not writer_uuid.startswith(request._writer_prefix):
             name = request.persistence_id
@@ -215,7 +218,7 @@ class StoreActor(Actor):
             del self._lanes[lane.persistence_id]
 
     def _call(self, lane: _Lane, step: "Any") -> "Future[Any]":
-        """The future of what a job has yielded."""
+        """Make the store call that a job has yielded, and return its future."""
         if isinstance(step, Future):
             lane.method = None
             return step

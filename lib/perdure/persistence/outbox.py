@@ -1,4 +1,4 @@
-"""Forwards a journal to a destination: in order, at least once, however late."""
+"""Forwards a journal to a destination: in order, at least once, after any delay."""
 
 from perdure.actor.ref import check_ms
 from perdure.codec import CodecError
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 REFUSE_WRITES = "refuse writes"
 DROP_OLDEST = "drop oldest"
 
-# With these, an id's offsets fit the small snapshot that a full journal has room for.
+# These limits keep an id's offsets within the small snapshot that a full journal still
+# accepts.
 _MAX_OUTBOXES = 8
 _MAX_NAME_BYTES = 64
 
@@ -59,9 +60,10 @@ class Outbox(Reader):
 
     batch_size = 4
     _whole = True
-    # The end of the `writer_uuid` of the id's first event, which no other journal has.
-    # Empty until that has been read. It stays None if the saved offset has no origin,
-    # since the receivers already know this outbox without one.
+    # Identifies this journal's history: the end of the `writer_uuid` of the id's first
+    # event, which no other journal has. Empty until that has been read. It stays None if
+    # the saved offset has no origin, since the receivers already know this outbox without
+    # one.
     _origin: "str | None" = ""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The actor whose state is the sum of its stored events: its hooks, and its methods."""
+"""`PersistentActor`, whose state is rebuilt from its stored events, and its hooks."""
 
 from perdure.actor.actor import Actor
 from perdure.actor.ref import check_returned
@@ -30,7 +30,8 @@ _MAX_SOURCES = 1024
 class Eventsourced(Actor):
     """The settings and hooks of `PersistentActor`, which is the class to extend."""
 
-    # Names this actor's events in the journal, for good. One actor has it at a time.
+    # The permanent name of this actor's events in the journal. Only one running actor may
+    # use it.
     persistence_id = ""
     recovery = Recovery()
     # The attributes that make up the state. Snapshots take and restore them by name.
@@ -39,7 +40,7 @@ class Eventsourced(Actor):
     snapshot_version = 1
     snapshot_upgrades: "dict[int, Callable[[Any], Any]] | None" = None
     retention: "Retention | None" = None
-    # Whether an unreadable snapshot may be made up for by replaying every event.
+    # Whether recovery may replay every event in place of an unreadable snapshot.
     snapshot_is_optional = False
     # The number of the event being handled, or else of the last one.
     last_sequence_nr = 0
@@ -161,7 +162,8 @@ class PersistentActor(Eventsourced):
         """Answered by `SaveSnapshotSuccess` or `SaveSnapshotFailure`, as a command."""
         self.start_recovery()
         base = self._perdure_base
-        # Retention may take this for its newest, and delete the events before it.
+        # Retention may treat this as its newest snapshot and delete the events before it,
+        # so it needs the same notes as retention's own.
         notes = self._perdure_notes() if base._retainer else {}
         base._save_snapshot(self.last_sequence_nr, data, notes, self.ref)
 

@@ -19,7 +19,8 @@ class StoreRequest:
 
     persistence_id: str
     sender: "ActorRef"
-    # Echoed in each response, so that an actor can tell its own from its predecessor's.
+    # Echoed in each response, so that a restarted actor can ignore responses to its
+    # earlier instance.
     instance_id = 0
     # Set on a read whose response is no longer wanted.
     _abandoned = False

@@ -72,7 +72,7 @@ class Reader(Actor):
         elif kind is protocol.ReplayMessagesFailure:
             self._batch = []
             if isinstance(message.cause, MemoryError):
-                self._fetch()  # At once, since the journal actor has paused already.
+                self._fetch()  # No delay: the journal actor has already backed off.
             else:
                 self._on_fetch_failed(message.cause)
         elif kind is not protocol.RecoverySuccess:

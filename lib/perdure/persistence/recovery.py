@@ -65,7 +65,7 @@ class Recoverer:
         self._actor: Any = base._actor
         self._system = base._cell.system
         self._settings = base._actor.recovery
-        self._read: protocol.StoreRequest | None = None  # The one under way.
+        self._read: protocol.StoreRequest | None = None  # The pending read, if any.
         self._alarm: Alarm | None = None
         self._progress_ms = 0
         self._unreadable: list[Exception] = []  # The errors of loading snapshots.
@@ -143,7 +143,8 @@ class Recoverer:
         self._progress_ms = self._system.toolbox.now_ms()
         self._check_progress()
         if self._system.journal.shared:
-            # Earlier writers are fenced off first, so that all that is read is final.
+            # Earlier writers are fenced off first, so that none can add events after the
+            # replay.
             name, writer_uuid = base._id, base._writer_uuid
             base._send(
                 protocol.journal_call(

@@ -25,7 +25,8 @@ _MAX_KEPT = 16
 _MAX_SAVING = 3
 
 # Without a `Retention`, a snapshot is due after this many events or bytes of events,
-# provided that they take five times its size. That bounds its share of wear and room.
+# provided that they take five times its size. That bounds the snapshots' share of flash
+# wear and space.
 _AUTO_EVENTS = 100
 _AUTO_BYTES = 8192
 # Beyond this many bytes three times its size is enough, which keeps replays short.
@@ -76,8 +77,8 @@ class Retention:
 class Retainer:
     """Takes one incarnation's snapshots, and tells its `Watermark` what they cover.
 
-    Without a `Retention` it sets its own pace, and events go only when room is needed.
-    Its notes in a snapshot are "kept" (the older ones that are kept), "size" and "early".
+    Without a `Retention` it chooses when to take snapshots, and events are deleted only
+    when space is short.
     """
 
     _snapshot_every = 0
@@ -86,10 +87,11 @@ class Retainer:
     # The numbers of the newest snapshot that was begun, and of the newest that was
     # taken early because the journal was nearly full.
     _attempted_nr = _early_nr = 0
-    _snapshot_bytes = 0  # The size of the newest.
+    _snapshot_bytes = 0  # The size of the newest snapshot.
     # The journal is next asked for its room once the uncovered events take this much.
     _next_room_check_bytes = 0
-    _settled_nr = -1  # The last event after which a snapshot could be taken.
+    # The last event that ended an atomic write, so that a snapshot may follow it.
+    _settled_nr = -1
     _recovered_nr = 0
     _last_save: "Future[None]" = ready(None)
 
@@ -143,7 +145,8 @@ class Retainer:
         if every:
             due = number // every > self._attempted_nr // every
         else:
-            # An actor that stores a few events and sleeps takes it at its next start.
+            # An actor that stores only a few events in each boot takes its snapshot at
+            # the next start instead.
             few = _AUTO_EVENTS // 4 if base._event_bytes < _AUTO_BYTES else 4
             due = number - self._recovered_nr >= few and self._is_due()
         if due:
@@ -292,7 +295,8 @@ class Retainer:
                 self._saving.remove(number)
         self._kept = (self._kept + [number])[-keep:]
         self._update_watermark()
-        # A task of its own, since a write that waits for this one blocks the id's lane.
+        # A separate task: a write that waits for this snapshot blocks the id's lane, and
+        # deleting needs that lane.
         self._run(self._delete_old(), "delete old events")
 
     def _update_watermark(self) -> None:

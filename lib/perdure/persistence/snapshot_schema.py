@@ -1,4 +1,4 @@
-"""Whether a stored snapshot still means what the actor's class takes it to mean.
+"""Checks that a stored snapshot still fits the actor's class, and upgrades it.
 
 The library keeps a dict of notes in each snapshot's metadata. Those of the schema are
 "version", "fields" (it was taken by `snapshot_fields`) and "classes" (the versions that
@@ -66,7 +66,8 @@ class SnapshotSchema:
                     "%r in %s.snapshot_fields needs a first value that can be stored: %s"
                     % (name, owner, error)
                 )
-            # A list on the class would still hold its events when a restart replays them.
+            # A mutable default on the class would keep its changes across a restart, and
+            # the replay would apply them twice.
             if getattr(actor, name) is getattr(type(actor), name, copy):
                 setattr(actor, name, copy)
 

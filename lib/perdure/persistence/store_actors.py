@@ -51,7 +51,7 @@ class JournalActor(StoreActor):
         if type(request) is not protocol.WriteMessages:
             super()._refuse(request, error)
         elif isinstance(error, MemoryError):
-            raise error  # The write waits on, since a recovery would need more heap.
+            raise error  # The write is retried, since a recovery would need more heap.
         else:
             request._error = request._error or error
             self._respond_to_write(request, 0)

@@ -1,4 +1,4 @@
-"""Up to where one persistence id's events may be deleted, and deleting them.
+"""The retention watermark: how far one id's events may be deleted, and deleting them.
 
 Events are needed by the actor until a snapshot covers them, by running readers until
 those have read them, and by outboxes, running or not, until those have sent them.
@@ -38,7 +38,8 @@ OutboxOffset = namedtuple("OutboxOffset", ("sequence_nr", "may_drop", "origin"))
 
 
 class Watermark:
-    """Exists for as long as the id has a running actor with retention, or a reader."""
+    """One id's watermark. It exists while the id has an actor with retention, or a
+    reader."""
 
     retainer: "Retainer | None" = None
     # The actor's snapshots cover its events up to here.
@@ -165,7 +166,8 @@ class Watermark:
         self, rejection: Exception, for_id: str
     ) -> "Generator[Any, Any, bool]":
         """Part of the journal actor's job: give up a few of the oldest events, for a
-        rejected write of `for_id`. False if none can go, or it does not lack room."""
+        rejected write of `for_id`. False if none can be deleted, or the rejection is not
+        `JournalFull`."""
         if not isinstance(rejection, JournalFull):
             return False
         try:
@@ -206,7 +208,8 @@ class Watermark:
             self._deleted_to = unneeded_to
 
     def _limits(self) -> "tuple[int, int | None]":
-        """Up to where events go now, and up to where they go when room is needed."""
+        """The last event to delete now, and the last that may be evicted when space is
+        short."""
         sent = [offset.sequence_nr for offset in (self._saved or {}).values()]
         unwanted_to = min(sent + [self._unwanted_to])
         unneeded_to = min([reader.offset for reader in self.readers] + [unwanted_to])

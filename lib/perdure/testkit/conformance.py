@@ -20,7 +20,7 @@ AWKWARD_IDS = ["a", "A", "a ", "a.b", "a/b", "../a", "*", "a>", "é水", "x" * 2
 
 
 class Subject:
-    """A store whose methods wait, and return their futures' values."""
+    """The store under test. Its methods block, and return their futures' values."""
 
     def __init__(self, store: "Any", wait: "Wait") -> None:
         self._store = store

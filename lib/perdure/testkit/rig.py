@@ -51,8 +51,9 @@ class Rig:
         self._boots += 1
         self.toolbox = VirtualToolbox(self._seed * 1000 + self._boots, self._quiet)
         self.system = ActorSystem(self.toolbox)
-        self.journal = ScriptedStore(self._stores[0])
-        self.snapshots = ScriptedStore(self._stores[1])
+        journal, snapshots = self._stores
+        self.journal = ScriptedStore(journal)
+        self.snapshots = ScriptedStore(snapshots)
         scripted: Any = self.journal, self.snapshots
         self.system.register_extension(
             PersistenceExtensionId(scripted[0], scripted[1], **self._settings)
@@ -92,7 +93,6 @@ class Rig:
         """The payloads in the journal for this id, once the system is idle."""
         self.system.run_until_idle()
         everything = MAX_SEQUENCE_NR
-        replay = self._stores[0].replay_messages(
-            persistence_id, 1, everything, everything
-        )
+        journal, _ = self._stores
+        replay = journal.replay_messages(persistence_id, 1, everything, everything)
         return [event.payload for event in self.wait(replay)]

@@ -21,7 +21,7 @@ class ScriptedStore:
     def __init__(self, store: "Any") -> None:
         self.store = store
         self.calls: list[tuple[str, tuple[Any, ...]]] = []
-        self._cues: dict[str, list[list[Any]]] = {}
+        self._cues: dict[str, list[tuple[Callable[[Any], Any], int]]] = {}
         self._system: ActorSystem | None = None
 
     def attach(self, system: "ActorSystem") -> None:
@@ -67,7 +67,7 @@ class ScriptedStore:
         if not hasattr(self.store, method):
             raise ValueError("%s has no %s()" % (type(self.store).__name__, method))
         if times > 0:
-            self._cues.setdefault(method, []).append([steps, times])
+            self._cues.setdefault(method, []).append((steps, times))
 
     def __getattr__(self, name: str) -> "Any":
         method = getattr(self.store, name)
@@ -80,11 +80,10 @@ class ScriptedStore:
             cues = self._cues.get(name)
             if not cues:
                 return method(*arguments, **named)
-            cue = cues[0]
-            cue[1] -= 1
-            if not cue[1]:
-                del cues[0]
-            return Future(cue[0](lambda: method(*arguments, **named)))
+            steps, times = cues.pop(0)
+            if times > 1:
+                cues.insert(0, (steps, times - 1))
+            return Future(steps(lambda: method(*arguments, **named)))
 
         return scripted
 
