@@ -153,13 +153,14 @@ def test_only_the_tutorial_defines_the_meter():
 
 def test_the_manual_and_the_command_have_the_same_options(capsys):
     manual = "".join(path.read_text("utf-8") for path in PAGES)
-    helps = ""
-    for command in pkgutil.iter_modules(commands.__path__):
-        if command.name[0] != "_":
-            assert f"perdure {command.name}" in manual
-            with pytest.raises(SystemExit):
-                build_parser().parse_args([command.name, "--help"])
-            helps += capsys.readouterr().out
+    names = [
+        m.name for m in pkgutil.iter_modules(commands.__path__) if m.name[0] != "_"
+    ]
+    assert [name for name in names if f"perdure {name}" not in manual] == []
+    for command in [*names, "cluster members"]:
+        with pytest.raises(SystemExit):
+            build_parser().parse_args([*command.split(), "--help"])
+    helps = capsys.readouterr().out
     shown, real = (set(re.findall(r"--[a-z][\w-]+", text)) for text in (manual, helps))
     assert real - shown == set()
     # Those of pytest, nats-server, mpremote and the Makefile's scripts.
