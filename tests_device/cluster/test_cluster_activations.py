@@ -129,7 +129,7 @@ def test_stopping_is_announced_and_clears_the_cache():
     assert list(fleet["a"].cluster.core.pid_cache.entries) == [("tally", "y")]
 
 
-def test_a_cache_entry_goes_only_if_it_still_holds_that_pid():
+def test_a_pid_cache_entry_is_removed_only_if_it_still_names_that_member():
     cache, key = PidCache(), ("tally", "x")
     cache.put(key, "b")
     cache.remove(key, "a")
@@ -159,7 +159,7 @@ def test_an_actor_that_is_owned_elsewhere_drains_its_mailbox_and_stops():
     assert solo.ask(stays, 1) == 2
 
 
-def test_state_stays_behind_and_a_leaver_answers_what_it_has_taken():
+def test_a_leaving_member_answers_accepted_requests_and_its_state_does_not_move():
     fleet = new_fleet()
     identity = owned_by("b")
     futures = [fleet["a"].request("tally", identity, 1) for _ in range(3)]
@@ -206,7 +206,7 @@ def test_a_board_reaches_its_own_homed_actors_before_it_has_joined():
     assert ask(fleet, "a", "a", 1) == 1 and fleet.now_ms == 0
 
 
-def test_a_wrong_home_is_named():
+def test_a_request_to_a_wrong_home_fails_with_an_error_that_names_it():
     homes = {"tally": lambda identity: {"x": "b"}[identity]}
     fleet = new_fleet("a", homes=homes)
     fleet.add("b", kinds={})

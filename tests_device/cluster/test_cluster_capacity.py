@@ -40,7 +40,7 @@ class Heap:
         config.gc = gc
 
 
-def test_the_persistent_actor_that_has_been_idle_longest_makes_way():
+def test_the_persistent_actor_that_has_been_idle_longest_is_evicted():
     fleet = ledgers(max_activations=3)
     for identity in "xyzx":
         ask(fleet, "a", identity, "event")
@@ -67,7 +67,7 @@ def test_the_number_of_persistent_actors_follows_the_free_heap():
         assert ask(fleet, "a", "a", "more") == 2 and active(fleet) == "a"
 
 
-def test_an_actor_makes_way_only_once_it_has_stored_and_answered():
+def test_an_actor_is_evicted_only_once_it_has_stored_and_answered():
     fleet = ledgers(max_activations=1)
     release = fleet.journal.hold("write_messages")
     futures = [fleet["a"].request("tally", identity, "event") for identity in "xy"]
@@ -77,7 +77,7 @@ def test_an_actor_makes_way_only_once_it_has_stored_and_answered():
     assert [fleet.wait(future, 10) for future in futures] == [1, 1]
 
 
-def test_an_actor_that_would_lose_something_does_not_make_way():
+def test_an_actor_that_would_lose_state_or_work_is_not_evicted():
     class Timed(Ledger):
         def pre_start(self):
             self.start_timer(0, None, 60_000)

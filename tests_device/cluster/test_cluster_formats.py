@@ -133,7 +133,7 @@ def test_a_digest_is_answered_only_if_a_heartbeat_in_it_is_over_three_rounds_old
         assert len(a.sent) == answers
 
 
-def test_the_table_holds_64_members_and_a_silent_one_makes_room():
+def test_the_gossip_table_holds_64_members_and_evicts_a_silent_one():
     def meet(number):
         record = [1, "m%d#%08x" % (number, number), "m%d" % number, [], 5]
         a.gossip("01 00 0000000b 00 0c" + hexlify(codec.encode([record])).decode())
@@ -186,7 +186,7 @@ def test_a_retry_that_outlives_its_caller_s_boot_is_not_run_again():
     )
 
 
-def test_topics_are_spoken_to_and_deliver_as_in_version_1():
+def test_topic_requests_and_deliveries_are_as_in_version_1():
     def to_topic(origin, number, payload):
         request = [0, origin, number, "perdure.topic", "t", raw(payload), 5000, 0, None]
         return hexlify(codec.encode(request + [1024])).decode()

@@ -61,7 +61,7 @@ def test_the_extension_starts_counts_its_actors_and_shuts_down():
     assert cluster.shutdown().poll() is None
 
 
-def test_the_core_owns_the_parts():
+def test_the_cluster_core_exposes_its_parts_as_attributes():
     core = new_fleet("a", metrics_enabled=True)["a"].cluster.core
     assert isinstance(core, ClusterCore)
     assert isinstance(core.member_list, MemberList)
@@ -138,7 +138,7 @@ def test_a_provider_fails_in_three_ways_and_each_has_a_reason():
         assert caught.error is error and error.reason == "the server is away"
 
 
-def test_cluster_errors_tell_the_parts_apart():
+def test_each_part_of_the_cluster_fails_with_its_own_error_class():
     kinds = RemotingError, GossipStart, PubSubError, StartMemberFailed, ShutdownError
     for kind in kinds:
         assert issubclass(kind, ClusterError)
@@ -219,7 +219,7 @@ def test_a_failed_start_says_so_and_stops_what_had_started():
         assert solo.cluster.members() == []
 
 
-def test_a_start_can_fail_later_and_be_tried_again():
+def test_a_start_can_fail_asynchronously_and_be_tried_again():
     joining = Future()
     solo = Solo(HandProvider(start_member=lambda: joining))
     started = solo.cluster.start_member()
@@ -275,7 +275,7 @@ def test_a_provider_that_cannot_shut_down_gives_one_event_and_an_error():
         assert solo.events() == ["ShutdownFailed"]
 
 
-def test_a_shutdown_can_fail_later():
+def test_a_shutdown_can_fail_asynchronously():
     leaving = Future()
     solo = Solo(HandProvider(shutdown=lambda: leaving))
     solo.cluster.start_member()

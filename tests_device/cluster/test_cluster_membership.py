@@ -156,7 +156,7 @@ def test_ten_seconds_of_silence_remove_a_member_and_a_heartbeat_restores_it():
     assert fleet.settle() <= 2000 and fleet["a"].cluster.member("c").id == old_id
 
 
-def test_a_member_that_was_stalled_blames_nobody():
+def test_a_member_that_was_stalled_removes_no_peer():
     fleet = new_fleet()
     probe = listen(fleet["c"].system, Topology)
     fleet["c"].transport.queue_size = 0  # Nor does it find heartbeats waiting.
@@ -233,7 +233,7 @@ def test_a_seed_that_turns_out_to_be_the_member_itself_is_not_waited_for():
     assert views(fleet) == ["ab", "ab"] and fleet["a"].toolbox.logged == []
 
 
-def test_the_time_to_join_starts_when_the_link_has_had_its_chance():
+def test_the_join_timeout_starts_only_once_the_link_is_no_longer_pending():
     def slow_wifi(node):
         node.cluster.core.provider.is_link_pending = (
             lambda: node.toolbox.now_ms() < 8000
@@ -254,7 +254,7 @@ def test_a_client_waits_for_its_seed_for_as_long_as_it_takes():
     assert laptop.cluster.members() == ["a"]
 
 
-def test_the_halves_merge_even_when_every_seed_is_gone():
+def test_a_partition_heals_even_when_every_seed_is_gone():
     fleet = new_fleet("abcdef")
     fleet["a"].power_off(), fleet["b"].power_off()
     fleet.network.partition(["c", "d"], ["e", "f"])

@@ -22,7 +22,7 @@ def test_of_two_members_with_one_name_that_start_together_exactly_one_stays():
     assert new_ids == [1, 1, 0, 0]
 
 
-def test_of_a_crowd_with_one_name_one_stays_and_keeps_its_gossiped_state():
+def test_of_many_members_with_one_name_one_stays_and_keeps_its_gossiped_state():
     # In the first a new id is taken. In the others they block each other in a ring.
     assert all([run_crowd(seed) for seed in (2, 111, 146)])
 

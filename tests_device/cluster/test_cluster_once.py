@@ -90,7 +90,7 @@ def test_a_request_that_never_reached_the_last_boot_runs_on_the_next():
         assert ask(fleet, caller, identity, None) == ["once"]
 
 
-def test_what_a_relay_could_not_pass_on_goes_to_the_next_owner():
+def test_a_request_that_a_relay_could_not_forward_goes_to_the_next_owner():
     fleet = new_fleet(kinds=KINDS, stores=shared_stores())
     identity = owned_by("c", then=("b", "ab"))
     laptop = fleet.add("laptop", client=True)
@@ -102,7 +102,7 @@ def test_what_a_relay_could_not_pass_on_goes_to_the_next_owner():
     fleet.check()
 
 
-def test_a_request_that_times_out_before_it_has_set_out_never_runs():
+def test_a_request_that_times_out_before_it_was_sent_never_runs():
     fleet = homed_fleet()
     fleet.network.partition("a", "b")
     fleet.run_for(1000)
@@ -119,7 +119,7 @@ def test_a_request_that_times_out_before_it_has_set_out_never_runs():
     assert fleet["b"].cluster.core.remote.free_bytes > 16_000
 
 
-def test_a_late_refusal_does_not_pass_for_one_of_the_next_attempt():
+def test_a_late_refusal_is_not_applied_to_the_next_attempt():
     fleet = new_fleet("ab", homes=AT_A)
     core = fleet["b"].cluster.core
     ask(fleet, "b", "x", 0)

@@ -233,7 +233,7 @@ def test_dead_subscribers_do_not_take_the_backlog_from_live_ones():
         Backlog.room = room
 
 
-def test_what_waits_for_a_silent_peer_arrives_in_order_when_it_answers():
+def test_messages_queued_for_a_silent_peer_arrive_in_order_when_it_answers():
     fleet = new_fleet("ab", homes=AT_A)
     fleet.wait(fleet["b"].request("tally", "x", 0))
     fleet["a"].stall(1200)

@@ -15,7 +15,7 @@ def test_the_same_seed_gives_the_same_run_and_another_seed_another():
     assert frames_of(1) == frames_of(1) != frames_of(2)
 
 
-def test_shaking_makes_every_kind_of_fault_and_then_ends_them_all():
+def test_fleet_shake_makes_every_kind_of_fault_and_then_ends_them_all():
     fleet = new_fleet(seed=5, flash_blocks=6)
     fleet.network.loss = 0.01
     fleet.shake(100_000)

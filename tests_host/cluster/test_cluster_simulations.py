@@ -23,7 +23,7 @@ def test_exactly_one_of_two_members_with_one_name_stays():
     assert 5 < sum(new_ids) < 30
 
 
-def test_one_of_a_crowd_with_one_name_stays():
+def test_exactly_one_of_many_members_with_one_name_stays():
     assert sum(name_conflict_simulation.run_crowd(seed) for seed in range(30)) > 5
 
 

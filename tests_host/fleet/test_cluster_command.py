@@ -152,7 +152,7 @@ def test_a_request_that_fails_gives_one_line_with_the_cause(cluster, request_, c
     assert cause in done.err
 
 
-def test_a_slip_in_an_argument_sends_nothing(cluster, capsys):
+def test_a_mistyped_argument_sends_nothing(cluster, capsys):
     for arguments, cause in [
         (["request", "echo", "it", "{'on': true}"], "neither JSON nor"),
         (["--seed", "127.0.0.1"], "expected HOST:PORT"),

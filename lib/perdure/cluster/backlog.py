@@ -15,15 +15,18 @@ _RETRY_MS = 20
 
 
 class Backlog:
-    # The bytes left for payloads: a sixteenth of the heap, and one of any size.
+    # The bytes left for payloads: a sixteenth of the heap, or at least one largest
+    # payload.
     room = max(64 * HEAP_KIB, 4608)
     size = 0
 
     def __init__(self, core: "ClusterCore") -> None:
         self._core = core
-        # By address: each message's deadline, itself, and the payload that it pays for.
+        # By address: each message's deadline, the message, and the payload counted in
+        # `room`.
         self.queues: dict[str, list[tuple[int, Message, bytes | str]]] = {}
-        # How many hold each payload, by its id. A topic sends one to many nodes.
+        # How many messages share each payload, by its `id()`. A topic sends one to many
+        # nodes.
         self._holders: dict[int, int] = {}
 
     def add(self, address: str, message: "Message", left_ms: int) -> None:
@@ -93,6 +96,6 @@ class Backlog:
             return
         del self.queues[address]
         if not self.queues:
-            # Only this gives back what a burst has grown on MicroPython.
+            # On MicroPython, only `clear` shrinks a dict that a burst has grown.
             self.queues.clear()
             self._holders.clear()

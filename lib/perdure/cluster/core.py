@@ -48,12 +48,14 @@ _MAX_WARNINGS, _WARNINGS_MS = 3, 2000
 
 
 class ClusterCore:
-    """A provider uses `system`, `config`, `member`, `on_topology` and `log`."""
+    """One node of a cluster. A provider uses only `system`, `config`, `member`,
+    `on_topology` and `log`."""
 
     # One of `StartupMode`, from a start until the end of the shutdown.
     mode: "str | None" = None
     joined = False
-    # This node, unless it hosts nothing, and a number that is new at each start.
+    # This node as a member (None if it hosts nothing), and its token: a random number
+    # that is new at each start.
     member: "Member | None" = None
     token = 0
     remote: "Any" = None  # The `RemoteExtension`, from the first start on.
@@ -169,7 +171,7 @@ class ClusterCore:
                 "a cluster needs remoting: register RemoteExtensionId(transport, key=KEY)"
             )
         if self.remote is None:
-            # Newer than remoting's, so it is called while frames can still be sent.
+            # Shutdown hooks run newest first, so this one can still send frames.
             system.on_shutdown(self.shutdown)
         self.remote = remote
         self.block_list_provider = self.block_list_provider or remote.block_list
@@ -334,7 +336,8 @@ class ClusterCore:
         """The member at `address` has left, although its successor may be there now."""
         if address not in self.member_list.addresses():
             self.remote.drop(address)
-        # As a signal, so that it comes after the reports of what that link had not sent.
+        # Deferred, so that it runs after the dropped link has reported its unsent
+        # messages.
         self.system.call_soon(self.requests.inquire, address)
 
     def blocked_members(self) -> "list[str]":
@@ -388,10 +391,11 @@ class ClusterCore:
         if type(message) is Request:
             self.placement.accept(message, address)
         elif type(message) is Delivery:
-            # As a signal, since the frame's arrival has used half of the stack.
+            # Deferred, since receiving the frame has used half of a board's stack.
             self.system.call_soon(self._deliver, (message, address))
         elif message is None or message.origin != self.token:
-            pass  # It is of a later release, or for whoever had this address before.
+            # A later release's type, or an answer to an earlier boot at this address.
+            pass
         elif type(message) is Reply:
             self.requests.on_reply(message, address)
         else:
@@ -401,7 +405,8 @@ class ClusterCore:
         self.topics().deliver(*arrival)
 
     def on_unsent(self, message: "Message | None") -> None:
-        """`message` never left this node. A request is refused in its owner's place."""
+        """`message` never left this node. A request is then treated as refused by its
+        owner."""
         if type(message) is not Request:
             return
         if message.flags & FORWARDED:

@@ -22,8 +22,8 @@ _ANSWER_BYTES = 4096
 # An answer of up to this many bytes is always remembered.
 _SHORT_BYTES = 32
 _MAX_REASON_LENGTH = 400
-# An inquiry can be held up on its way for as long as a link survives silence. Sweeps are
-# counted rather than time, since it also waits for as long as this member is stalled.
+# An inquiry can be delayed for as long as a link survives silence. The limit counts
+# sweeps and not time, so that it does not run out while this member is stalled.
 _REMEMBERED_SWEEPS = 30
 
 
@@ -98,7 +98,8 @@ class DeduplicationCache:
         self.callers: dict[tuple[int, int], Caller] = {}
 
     def is_duplicate(self, caller: Caller, is_inquiry: bool) -> bool:
-        """True if the request is outdated, or known. It is answered if that is due."""
+        """True if the request is outdated or known. A known one gets its cached
+        answer."""
         known = self.callers.get((caller.origin, caller.number & SLOT_MASK))
         if known is None:
             return self._is_superseded(caller.origin)
@@ -135,12 +136,14 @@ class DeduplicationCache:
             if is_finished or caller.deadline_ms <= now_ms:
                 del callers[slot]
         if not has_room(len(callers), self._core.config.max_requests):
-            # These matter only if their reply was lost. The caller then gets an error.
+            # Answered requests are needed only if the reply was lost. The caller then
+            # gets an error.
             for slot in [slot for slot in callers if callers[slot].answer]:
                 del callers[slot]
 
     def trim_answers(self) -> None:
-        """Keep to the budget. The long answers whose deadlines come first go first."""
+        """Shorten cached answers to fit the budget, those with the earliest deadline
+        first."""
         excess = -_ANSWER_BYTES - _SHORT_BYTES * self._core.config.max_requests
         for caller in self.callers.values():
             if caller.answer:

@@ -41,7 +41,7 @@ class MetricsDisabled(ClusterError):
 
 
 class ClusterProviderError(ClusterError):
-    """Its three kinds are also its attributes, under the original design's names."""
+    """The provider failed. Its three subclasses are also attributes of this class."""
 
     StartMemberFailed: "type[StartMemberFailed]"
     StartClientFailed: "type[StartClientFailed]"

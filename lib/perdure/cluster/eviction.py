@@ -41,7 +41,8 @@ class Eviction:
             self.look_again()
 
     def look_again(self, _: None = None) -> None:
-        """There may be room now."""
+        """Schedule another attempt to admit the waiting requests, as there may be room
+        now."""
         if self.waiting and not self._is_due:
             self._placement.core.system.call_with_retry(self._admit, None)
             self._is_due = True
@@ -71,13 +72,14 @@ class Eviction:
             del waiting[at]
 
     def _make_room(self) -> bool:
-        """True if there is none for another actor now, but will be."""
+        """Evict an idle actor if need be. True if a new actor must wait for room."""
         placement = self._placement
         system, claims = placement.core.system, len(placement.claims)
         count = len(placement.activations) + claims
         has_place = count < placement.core.config.max_activations
         if has_place and self._has_heap_for(count, count):
-            return False  # This spares a laptop a look at each of its thousands.
+            # This skips the scan below, which is slow with thousands of actors.
+            return False
         # Those that have yet to start may turn out to be persistent.
         persistent = busy = claims
         oldest = None

@@ -1,8 +1,9 @@
 """Membership with no server: heartbeats and state spread from peer to peer.
 
 Each round sends a digest to a few peers: every live member's token, heartbeat and state
-version. A version in a digest is both the sender's watermark and its acknowledgement,
-so nothing is kept per pair of members, and in a settled cluster nobody answers.
+version. A version in a digest shows how much of that member's state the sender has. So no
+acknowledgement is kept per pair of members, and in a settled cluster no digest needs an
+answer.
 """
 
 from perdure import codec
@@ -43,8 +44,8 @@ class Peer(Member):
         super().__init__(name_of(id), id, address, kinds)
         self.token = token_of(id)
         self.beat = self.version = 0
-        # Our own round in which its heartbeat last rose. Counting rounds rather than
-        # time is what keeps a member that was stalled from blaming its peers.
+        # Our own round in which its heartbeat last rose. Rounds are counted, not time, so
+        # that a member that was stalled does not think that its peers were silent.
         self.heard = 0
         # Key -> version and encoded value. None while it is silent.
         self.state: Any = {}
@@ -57,7 +58,8 @@ class Peer(Member):
         return value  # type: ignore[no-any-return]
 
     def seniority(self) -> "tuple[int, int]":
-        """Ages count only by their doublings, so late news seldom changes the order."""
+        """A sort key by age. It is logarithmic, so a late heartbeat seldom changes the
+        order."""
         doublings, age = 0, self.beat // _ADMISSION_BEAT
         while age:
             doublings, age = doublings + 1, age >> 1
@@ -65,9 +67,9 @@ class Peer(Member):
 
 
 class Gossiper:
-    """One start's gossip. On a client it only asks for the members' digests."""
+    """Gossips from one start to its shutdown. On a client it only asks for digests."""
 
-    # As many as fit a digest.
+    # As many as fit the digest in one datagram.
     max_members = 64
     # This member, or None on a client.
     me: "Any" = None
@@ -111,14 +113,16 @@ class Gossiper:
         self._send(seed, [self.me.info()] if self.me else (), True, True)
 
     def arrive(self) -> bool:
-        """This node has heard of everybody, or waited long enough. True the first time."""
+        """Complete the join: this node knows all members, or has waited long enough.
+        Returns True the first time."""
         is_first, self._has_arrived = not self._has_arrived, True
         if not self.me or self.me.beat >= _ADMISSION_BEAT or not self._is_large():
             self.joined.set_result(None)
         return is_first
 
     def is_new(self) -> bool:
-        """Whether the others may not have missed this member's previous boot yet."""
+        """Whether this boot is so young that others may still list its previous boot as
+        live."""
         config = self._core.config
         age_ms: int = self.me.beat * config.gossip_interval_ms
         return age_ms <= config.heartbeat_expiry_ms
@@ -180,7 +184,7 @@ class Gossiper:
         present = [peer.address for peer in self.live if peer is not me]
         absent = [peer.address for peer in self.peers.values() if peer.state is None]
         absent = sorted([at for at in absent + self.seeds if at not in present])
-        # Now and then one of the absent, which is how the halves of a cluster merge.
+        # Every third round tries a silent member or a seed, so that a partition heals.
         tries_absent = not now % 3
         data = b""
         for random in core.system.toolbox.random_bytes(config.gossip_fanout):
@@ -229,7 +233,7 @@ class Gossiper:
                     newcomer = item.id
             elif type(item) is StateEntry:
                 self._merge(item)
-            # A member that has joined counts for itself, and may be senior by now.
+            # Once joined, a member ignores this and applies the limit itself.
             elif type(item) is NoRoom and me and item.id == me.id:
                 if not self._core.joined:
                     self._provider.on_cluster_full()
@@ -296,9 +300,9 @@ class Gossiper:
     def _news(
         self, notices: "list[Item]", ahead: "list[Peer]", versions: "dict[int, int]"
     ) -> "Iterator[Item]":
-        """What a peer lacks, the most urgent first."""
+        """The items that a peer lacks, the most urgent first."""
         yield from notices
-        # From a moving start, or everybody would send the same few that fit.
+        # The start rotates, or every member would send the same few items that fit.
         start = (self._round + self.me.token) % (len(ahead) or 1)
         ahead = ahead[start:] + ahead[:start]
         for peer in ahead:
@@ -326,7 +330,7 @@ class Gossiper:
     def _meet(
         self, info: MemberInfo, sender: int, notices: "list[Item]"
     ) -> "int | None":
-        """Returns the member's token if it is new to the table."""
+        """Add a member to the table. Returns its token if it is new."""
         peer, peers = Peer(info.id, info.address, info.kinds), self.peers
         known = peers.get(peer.token)
         if known:
@@ -342,8 +346,9 @@ class Gossiper:
                 peer.kinds = other.kinds  # Most offer the same, and one list will do.
             if other.name != peer.name:
                 continue
-            # With no clock, only a running member knows that it is the newer of two with
-            # one name. So it is told of the other, and it alone may block that.
+            # Without a shared clock, only a running member can know that it is the newer
+            # of two with one name. So it is told of the other, and only it may block the
+            # other.
             if other is self.me:
                 self._contest_name(info, peer.token == sender)
                 return None
@@ -416,8 +421,8 @@ class Gossiper:
     def _keep_to_limit(self, live: "list[Peer]") -> "list[Peer]":
         """Drops all but the most senior from the table, and returns those that stay.
 
-        News of others is only ever late, which makes them look younger than they are. So
-        a member that sees a full cluster of its seniors is surely one too many.
+        Heartbeats arrive late, so others can only look younger than they are. A member
+        that sees a full cluster of older members is therefore certainly over the limit.
         """
         me, limit = self.me, self.max_members
         if me and me.beat < _ADMISSION_BEAT and self._core.joined:

@@ -138,7 +138,7 @@ class IdentityLookup:
         return [name for name in members if kind in members[name].kinds]
 
     def target_of_retry(self, kind: str, owner: str, attempt: int) -> str:
-        """Whom to send a later attempt to.
+        """The member to send a retry to.
 
         A node that does not offer a kind may not know that the kind has homes. Its
         `owner` then only forwards requests, so each retry goes through another member.

@@ -100,7 +100,7 @@ class Activation:
 
 
 class Placement:
-    """It serves one start of a node."""
+    """Activates and stops this member's virtual actors. Each start makes a new one."""
 
     # Set once the node is leaving, and called when the last activation has stopped.
     on_empty: "Callable[[None], object] | None" = None
@@ -138,8 +138,9 @@ class Placement:
                     return
                 message = core.remote.decode(payload, address)
             if owner and not is_local and not request.flags & FORWARDED:
-                # Views differ for a moment after each change, and a client may not know
-                # of homes. One more hop serves both. Encoding again respells the refs.
+                # Members' views differ for a moment after each change, and a client may
+                # not know of homes, so the request is forwarded once. It is encoded
+                # again, since the addresses of refs inside it are relative to the sender.
                 payload = payload and core.remote.encode(message)
                 request = forwarded(request, payload, reply_to)
                 core.send(lookup.address_of(owner), request, request.left_ms)
@@ -219,7 +220,7 @@ class Placement:
     def _hand_over(
         self, cell: "Cell", caller: Caller, message: object, flags: int
     ) -> None:
-        """The request's turn has come, and from here on it counts as run."""
+        """Give the message to the actor. From here on the request counts as run."""
         if flags & NO_DEADLINE:
             caller.deadline_ms = self.core.requests.start_clock(caller.number)
         caller.has_run = True
@@ -269,7 +270,8 @@ class Placement:
         """After a change of members, drain the activations that are owned elsewhere."""
         core = self.core
         self.dedup.forget_superseded(blocked)
-        # This member has outscored all others for its activations, except the newcomers.
+        # This member already has the highest rendezvous score for its activations among
+        # the old members, so only newcomers can take them.
         name, members = core.config.member_name, core.member_list.members.values()
         rivals = [each for each in members if each.name == name or each.id in joined]
         for kind, identity in sorted(self.activations):
@@ -308,5 +310,5 @@ class Placement:
 
 
 def _outcome_of(error: BaseException) -> "bool | None":
-    """For a request that has not run. Only a shortage of heap is likely to pass."""
+    """The outcome for a request that has not run. Only a MemoryError is worth a retry."""
     return RETRY if isinstance(error, MemoryError) else REJECTED

@@ -17,9 +17,9 @@ _MARGIN_MS = 2000
 
 
 class PlacementLock:
-    """The class to extend. As it stands it is the local default, which grants all.
+    """The base class of placement locks. It grants every claim.
 
-    A shared lock counts a claim only while its member's one lease lasts.
+    In a shared lock, a member's claims are valid only while its lease lasts.
     """
 
     # When the lease ends unless it is renewed, by `toolbox.now_ms()`. None: never.

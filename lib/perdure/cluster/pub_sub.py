@@ -60,7 +60,8 @@ class PubSubCore:
         self._core = core
         self.subscribers: dict[str, list[Any]] = {}  # Each is an `Entry`.
         # For each identity: the topic, message and deadline of its deliveries, the first
-        # being under way. They go singly, or a retry could let a later one overtake.
+        # being under way. They are sent one at a time, or a retry could let a later one
+        # overtake.
         self.deliveries: dict[Key, list[tuple[str, object, int]]] = {}
         self.standby = Standby(core, self)
         # Topic and identity -> the verb that the topic has yet to confirm.
@@ -73,7 +74,7 @@ class PubSubCore:
 
     def start(self) -> None:
         self._started_ms = self._core.system.toolbox.now_ms()
-        # What an earlier start had copied may be long outdated.
+        # The standby copies from an earlier start may be outdated.
         self.standby = Standby(self._core, self)
         self.renew_soon()
 
@@ -134,7 +135,7 @@ class PubSubCore:
     def _ask(self, topic: str, subscription: Subscription) -> "Future[Any]":
         core = self._core
         if not core.mode:
-            return ready(None)  # The start sends all that there is by then.
+            return ready(None)  # The start will send every subscription.
         asked = core.requests.start((TOPIC_KIND, topic), to_wire(subscription))
 
         def on_answer(unsubscribed: "list[Key] | None", error: object) -> None:
@@ -159,7 +160,8 @@ class PubSubCore:
         """Topics may have moved, so renew every subscription now."""
         self.stop()
         self._eager_ticks = _EAGER_TICKS
-        self._renewing.clear()  # Those may be waiting for a member that has gone.
+        # Pending renewals may be waiting for a member that has gone.
+        self._renewing.clear()
         self.keep_ticking(0)
 
     def _tick(self, _: None) -> None:
@@ -205,7 +207,7 @@ class PubSubCore:
             raise
 
     def _renew_next(self, renewal: "tuple[str, list[Step]]") -> None:
-        """One request at a time, each with what is still true when its turn comes."""
+        """Send one request of a renewal, without the keys that have changed meanwhile."""
         topic, steps = renewal
         system = self._core.system
         verb, is_renewal, keys = steps[0]
@@ -278,7 +280,7 @@ class PubSubCore:
                 self.unsubscribe(topic, entry)
 
     def _forward(self, delivery: Delivery, sender: "str | None") -> None:
-        """This node is leaving, and its identities are about to live elsewhere."""
+        """Pass a delivery on to another member, since this node is leaving."""
         core = self._core
         members = core.member_list.members
         others = [members[name].address for name in sorted(members)]
@@ -290,7 +292,7 @@ class PubSubCore:
 
     def _deliver_to_identity(self, topic: str, key: "Key", message: object) -> None:
         core, waiting = self._core, self.deliveries.get(key, [])
-        # One that is away must leave room for the rest.
+        # An unreachable identity must not use up the requests of the others.
         total = sum(map(len, self.deliveries.values()))
         if waiting and total >= core.config.max_requests:
             self._report_failure(topic, key, "%d messages wait for identities" % total)

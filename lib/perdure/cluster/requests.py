@@ -48,7 +48,7 @@ class PendingRequest(Future):  # type: ignore[type-arg]
     attempt = 0
     # The attempt that sent the payload. Those that follow it are inquiries.
     sent_at_attempt = 0
-    # Who was sent the payload and has not refused it, and so may have run it.
+    # The member that was sent the payload and has not refused it, and so may have run it.
     owner: "str | None" = None
     address: "str | None" = None
     # What became of the last attempt.
@@ -58,8 +58,11 @@ class PendingRequest(Future):  # type: ignore[type-arg]
 
 
 class Requests:
-    """A request's number ends in a slot, which no other pending request has. An owner
-    need only remember the newest request in each slot to answer any inquiry."""
+    """This node's pending requests.
+
+    The low bits of a request's number are a slot, which no other pending request has. So
+    an owner need only remember the newest request in each slot to answer any inquiry.
+    """
 
     def __init__(self, core: "ClusterCore") -> None:
         self._core = core
@@ -80,7 +83,7 @@ class Requests:
         config = core.config
         if timeout_ms is None:
             timeout_ms = config.request_timeout_ms
-            # Those that wait for ever must leave room for the others.
+            # Requests without a deadline may fill only half of `max_requests`.
             if 2 * count < config.max_requests:
                 flags |= NO_DEADLINE
         if attempts is None:
@@ -172,7 +175,8 @@ class Requests:
                 self._fail(request, RequestFailed, why)
 
     def start_clock(self, number: int) -> int:
-        """The actor takes a request with `NO_DEADLINE`. Returns the reply's deadline."""
+        """Start the timeout of a `NO_DEADLINE` request as its actor takes it. Returns the
+        deadline."""
         core, request = self._core, self.pending.get(number)
         timeout_ms = core.config.request_timeout_ms
         deadline_ms = core.system.toolbox.now_ms() + timeout_ms
@@ -209,8 +213,8 @@ class Requests:
         elif core.joined:
             request.flags &= ~NO_DEADLINE
         else:
-            # Until it has joined, a member would take itself for the owner of all. The
-            # join sends those that wait, so this alarm only watches the deadline.
+            # Until it has joined, a member would think that it owns every identity.
+            # Joining sends the waiting requests, so this alarm only checks the deadline.
             self._set_alarm(request, min(left_ms, _BACKOFF_MS), self._attempt)
             return
         request.attempt += 1
@@ -279,7 +283,8 @@ class Requests:
             request.owner = None
 
     def _retry(self, request: PendingRequest, why: "str | None" = None) -> None:
-        """With `why`, it has certainly not run. Without, nothing has been heard."""
+        """Schedule the next attempt, or fail. With `why`, the request has certainly not
+        run; without, nothing has been heard."""
         core = self._core
         core.identity_lookup.invalidate(request.key, request.owner)
         if why:
@@ -298,7 +303,8 @@ class Requests:
     def _set_alarm(
         self, request: PendingRequest, ms: int, call: "Callable[[Any], object]"
     ) -> None:
-        # The old one goes last, so that a full heap leaves no request without any.
+        # The old alarm is cancelled last, so that a MemoryError leaves the request with
+        # one.
         system = self._core.system
         old, request.alarm = request.alarm, system.scheduler.after(ms, call, request)
         system.scheduler.cancel(old)
@@ -316,7 +322,8 @@ class Requests:
     def _fail(
         self, request: PendingRequest, error_class: "type[ClusterError]", why: str
     ) -> None:
-        """It takes the error's class, as a request must end even with no heap for one."""
+        """Fail the request. The error is made here, so that even a MemoryError ends
+        it."""
         self._finish(request)
         try:
             self._set_error(request, error_class, why)

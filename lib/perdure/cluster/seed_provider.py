@@ -92,7 +92,7 @@ class SeedProvider(ClusterProvider):
 
     def on_cluster_full(self) -> None:
         """The gossiper has found that this member is one too many."""
-        # As a signal, since the frame's arrival has used half of the stack.
+        # Deferred, since receiving the frame has used half of a board's stack.
         self.core.system.call_soon(self._leave_full_cluster, self.gossiper)
         self.gossiper.is_running = False
 
@@ -109,7 +109,8 @@ class SeedProvider(ClusterProvider):
 
     def on_blocked(self, items: "list[Item]") -> None:
         """The gossiper has heard that this member's id is blocked, among `items`."""
-        # As a signal, for the same reason. If the heap is full, the others say it again.
+        # Deferred, to save stack. If that fails for lack of heap, gossip repeats the
+        # block.
         self.core.system.call_soon(self._resolve_name_conflict, (self.gossiper, items))
 
     def _resolve_name_conflict(self, conflict: "tuple[Gossiper, list[Item]]") -> None:

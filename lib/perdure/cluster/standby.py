@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from perdure.cluster.membership import Member
     from perdure.cluster.pub_sub import PubSubCore
 
-# Five minutes of them. A copy that its topic no longer renews has another standby.
+# Five minutes of reviews. By then the topic must have another standby, so the copy is
+# dropped.
 _MAX_UNRENEWED_REVIEWS = 60
 # A standby that has crashed, or is of an older release, never sends a receipt.
 _RECEIPT_MS = 1000
@@ -32,7 +33,7 @@ _RECEIPT_MS = 1000
 class Copy:
     """The identities of `topic`, as the member with the id `host` had them."""
 
-    # On the host itself: who else has them.
+    # In the host's own copy: the member that has the other copy.
     standby: "Member | None" = None
     unrenewed_reviews = 0
     is_moving = False
@@ -61,7 +62,8 @@ class Standby:
     def save(
         self, topic: str, identities: "list[Key]", then: "Callable[[], object]"
     ) -> None:
-        """For a topic on this member. Calls `then` once the standby has the change."""
+        """Replicate a local topic's identities. Calls `then` once the standby has
+        them."""
         system, place = self._core.system, (topic, self._own_id())
         self._pub_sub.keep_ticking()
         copy = self.copies.setdefault(place, Copy(*place))
@@ -77,7 +79,7 @@ class Standby:
         self._receipts[receipt] = then
 
     def receive(self, topic: str, fields: "list[Any]", address: "str | None") -> None:
-        """A part of a copy, or the receipt for one."""
+        """Handle a part of a copy, or the receipt for one."""
         part = parse(Replication, 5, fields)
         self._pub_sub.keep_ticking()
         if part.host is None:
@@ -159,7 +161,8 @@ class Standby:
         self._core.send(address, delivery, self._core.config.subscriber_timeout_ms)
 
     def _hand_over_some(self) -> None:
-        """A few at a time, as a member may have more topics than room for requests."""
+        """Hand over a few moved topics, as there may be more of them than
+        `max_requests`."""
         copies = [self.copies[place] for place in sorted(self.copies)]
         room = max(self._core.config.max_requests // 8, 1)
         room -= len([copy for copy in copies if copy.is_moving])

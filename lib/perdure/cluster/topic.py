@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 # Nodes renew their subscriptions every five seconds.
 _LEASE_MS = 30_000
-# A topic that has just moved knows nobody. For this long it keeps its messages for the
-# subscribers that have yet to find it.
+# A topic that has just moved has no subscribers yet. For this long it keeps its messages
+# for those that have yet to renew.
 _CATCH_UP_MS = 6000
 _MAX_EARLY_MESSAGES = 32
 _MAX_EARLY_BYTES = 4608
@@ -49,7 +49,8 @@ class Topic(Actor):
         self.idle_timeout_ms = core.config.topic_idle_timeout_ms
         self.nodes: dict[int, Listener] = {}  # By token.
         self.identities = core.topics().standby.identities_left_by(name)
-        # When each was lately unsubscribed. Other nodes may still be renewing it.
+        # Recently unsubscribed identities, with the time. Other nodes may still be
+        # renewing them.
         self._unsubscribed: list[tuple[int, Key]] = []
         # While subscribers can catch up: the messages with their times, and every token
         # and identity that has subscribed, since those may have had them.
@@ -92,7 +93,7 @@ class Topic(Actor):
         self.idle_timeout_ms = idle_ms
 
     def _subscribe(self, subscription: Subscription, caller: "Caller") -> "Answer":
-        """Takes all that there is room for, so that one too many harms no other."""
+        """Add as many subscribers as fit, and refuse only if some are left over."""
         stale = self._stale(subscription.identities, subscription.is_renewal)
         member_addresses = self._forget_departed()
         now_ms, max_nodes = self.system.toolbox.now_ms(), self._core.max_topic_nodes
@@ -158,7 +159,8 @@ class Topic(Actor):
         self._early, self._served = None, []
 
     def _forget_departed(self) -> "list[str]":
-        """Returns the members' addresses."""
+        """Drop the nodes that have left or not renewed. Returns the members'
+        addresses."""
         now_ms = self.system.toolbox.now_ms()
         addresses = self._core.member_list.addresses()
         self.nodes = {

@@ -17,7 +17,7 @@ _STEP_MS = 100
 _SHAKE_STEP_MS = 200
 _STEPS_PER_FAULT = 8
 _MAX_FAULTS_KEPT = 100
-# A member that died as the faults ended is missed this much later than the expiry.
+# How long after the heartbeat's expiry every member has noticed a death.
 _SPREAD_MS = 5000
 
 
@@ -173,7 +173,8 @@ class Fleet:
                 del self.faults[: 1 - _MAX_FAULTS_KEPT]
                 self.faults.append("%d ms: %s" % (self.now_ms, text))
             for node in nodes:
-                # Away for ten seconds on average, so that some are missed and some not.
+                # Away for ten seconds on average, so that only some outlast the
+                # heartbeat's expiry.
                 if not node._is_up() and not self.below(50):
                     node.reboot()
             running = [node for node in self.running() if node._is_up()]

@@ -33,7 +33,7 @@ class RequestLog:
 
     def __init__(self) -> None:
         # By the caller's token and the high bits of the attempt's number, then by that
-        # number. One large table would find no hole in a fragmented MicroPython heap.
+        # number. One large table would not fit a fragmented MicroPython heap.
         self._newer: dict[tuple[int, int], dict[int, _Entry]] = {}
         self._older: dict[tuple[int, int], dict[int, _Entry]] = {}
 

@@ -43,7 +43,7 @@ def client_settings(
     serial: str | None,
     servers: Sequence[str] = (),
 ) -> ClientSettings:
-    """The app's settings, made a client's. The other arguments override them."""
+    """The app's settings, adapted for a client. The other arguments override them."""
     if not folder.is_dir():
         raise CommandError(f"there is no folder {folder}")
     settings = read_settings(folder, to_boot=False)
@@ -122,7 +122,7 @@ class Client:
 def connect(
     own: ClientSettings, timeout_s: float, all_members: bool = True
 ) -> Iterator[Client]:
-    """Unless it asks for `all_members`, a client on NATS knows only one."""
+    """Join as a client. On NATS it learns of only one member, unless `all_members`."""
     system, settings = ActorSystem(_Toolbox()), Settings()
     settings.cluster, settings.nats = own, own.nats
     try:

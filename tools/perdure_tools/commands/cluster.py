@@ -110,7 +110,7 @@ def _message(text: str) -> object:
                 return parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             pass
-    # A slip in a list or a dict must not reach a valve as text.
+    # A mistyped list or dict must not be sent to the entity as a string.
     if text.lstrip().startswith(tuple("[{(\"'")):
         raise argparse.ArgumentTypeError(
             f"{text!r} is neither JSON nor a Python literal"
@@ -124,7 +124,7 @@ def run(args: argparse.Namespace) -> int:
     with connect(own, timeout_s, args.action is _members) as client:
         try:
             args.action(client, args)
-        except ValueError as error:  # A kind, an identity or a topic that cannot be.
+        except ValueError as error:  # An invalid kind, identity or topic.
             raise CommandError(str(error))
     return 0
 
