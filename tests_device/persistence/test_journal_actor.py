@@ -228,7 +228,7 @@ def test_ctrl_c_inside_a_store_gets_out_and_the_request_is_still_answered():
     with raises(KeyboardInterrupt):
         bench.rig.system.run_for(10)
     (answer,) = bench.probe.take()
-    assert "interrupted" in str(answer.cause)
+    assert type(answer.cause) is JournalError and "interrupted" in str(answer.cause)
     assert kinds(bench.send(DeleteMessagesTo, "p", 1)) == [DeleteMessagesSuccess]
 
 

@@ -110,12 +110,13 @@ class StoreActor(Actor):
         self._lanes: dict[str, _Lane] = {}
 
     def receive(self, message: "Any") -> None:
+        lane = None
         try:
             if isinstance(message, self._request_type):
                 lane = self._admit(message)
             elif type(message) is _LanePipe:
-                message.poll()
                 lane = message.lane
+                message.poll()
             elif type(message) is _Lane:
                 message.is_in_mailbox = False
                 lane = message
@@ -123,17 +124,24 @@ class StoreActor(Actor):
                 return self.unhandled(message)
         except MemoryError:
             return cell_of(self).put_back(message)
+        except BaseException as error:
+            if lane is not None:
+                self._interrupt(lane, error)
+            raise
         if lane is not None:
             try:
                 self._advance(lane)
             except MemoryError:
                 lane.cell.wait_for_heap()
             except BaseException as error:
-                # Ctrl-C. The outcome is unknown, and the sender still needs a response.
-                lane.stop_waiting()
-                lane.future = failed(self._error(lane, "was interrupted: %r" % error))
-                lane.wake()
+                self._interrupt(lane, error)
                 raise
+
+    def _interrupt(self, lane: _Lane, error: BaseException) -> None:
+        """After Ctrl-C the outcome is unknown, and the sender still needs a response."""
+        lane.stop_waiting()
+        lane.future = failed(self._error(lane, "was interrupted: %r" % error))
+        lane.wake()
 
     def perdure_resume(self) -> None:
         for name in self._lanes:
