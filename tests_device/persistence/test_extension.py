@@ -192,3 +192,13 @@ def test_positions_gives_each_running_actors_number_or_only_the_recovering_ones(
     rig.system.stop(running)
     rig.system.run_until_idle()
     assert extension.positions() == [("recovering", 0)]
+
+
+def test_an_object_that_is_both_stores_is_attached_once():
+    class Database(InMemoryJournal, InMemorySnapshotStore):
+        def attach(self, system):
+            attached.append(system)
+
+    attached, system, database = [], new_system(), Database()
+    system.register_extension(PersistenceExtensionId(database, database))
+    assert attached == [system]

@@ -48,7 +48,8 @@ class PersistenceExtension(Extension):
         system.add_pending_work(snapshots._lanes)
         system.journal = given._journal
         given._journal.attach(system)
-        given._snapshots.attach(system)
+        if given._snapshots is not system.journal:  # One object may be both stores.
+            given._snapshots.attach(system)
         spawn = system.system_guardian.spawn
         self.journal_actor: ActorRef = spawn(lambda: journal, "journal", 1024)
         self.snapshot_actor: ActorRef = spawn(lambda: snapshots, "snapshots", 1024)
