@@ -158,3 +158,18 @@ def test_orleans_7902_an_identity_whose_owner_died_holding_it_activates_elsewher
     fleet.run_for(1000)  # After such a silence, nothing sets out unless "c" answers.
     assert ask(fleet, "a", identity, "where", timeout_ms=25_000, attempts=25) == "b"
     assert server.claims == {identity: "b"}
+
+
+def test_a_lock_that_returns_none_in_place_of_a_future_counts_as_done():
+    class Lock(PlacementLock):
+        def acquire(self, kind, identity):
+            calls.append("acquire")
+
+        def release(self, kind, identity):
+            calls.append("release")
+
+    calls = []
+    fleet = new_fleet("a", placement_lock=Lock(), idle_timeout_ms=1000)
+    assert ask(fleet, "a", "x", 1) == 1
+    fleet.run_for(5000)
+    assert calls == ["acquire", "release"]

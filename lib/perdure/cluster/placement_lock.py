@@ -70,7 +70,7 @@ class LockedPlacement(Placement):
 
     def _claim(self, key: "Key", waiting: "list[tuple[object, Caller, int]]") -> None:
         system, timeout_ms = self.core.system, self.core.config.activation_timeout_ms
-        claim, alarm = self._lock.acquire(*key), None
+        claim, alarm = self._lock.acquire(*key) or ready(None), None
         try:
             self.claims[key] = waiting
             alarm = system.scheduler.after(timeout_ms, self._give_up, key)
@@ -129,7 +129,8 @@ class LockedPlacement(Placement):
                 self.core.warn("could not unlock %r: %r" % (key, error))
 
         try:
-            self.core.system.when_done(self._lock.release(*key), warn_of_failure)
+            released = self._lock.release(*key) or ready(None)
+            self.core.system.when_done(released, warn_of_failure)
         except Exception as error:
             warn_of_failure(None, error)
 
