@@ -1,8 +1,22 @@
 from perdure import ActorSystem
 from perdure._io.tcp import parse_url
-from perdure.nats import NatsClient, NatsJournal, NatsOutbox, NatsUnavailable
+from perdure.nats import (
+    NatsClient,
+    NatsJournal,
+    NatsOutbox,
+    NatsSnapshotStore,
+    NatsUnavailable,
+    outbox,
+)
 from perdure.nats.jetstream import token, untoken
-from perdure.persistence import JournalError
+from perdure.persistence import (
+    InMemoryJournal,
+    InMemorySnapshotStore,
+    JournalError,
+    PersistenceExtensionId,
+    PersistentActor,
+    PersistentRepr,
+)
 from perdure.testkit import VirtualToolbox
 from support.checks import raises
 
@@ -155,3 +169,38 @@ def test_the_servers_bytes_parse_alike_however_the_reads_are_split():
             (b"!", "b", {"K": "v"}),
         ]
         assert client.dropped == {"too large": 1} and client._partial == b""
+
+
+def test_an_actor_with_a_local_journal_recovers_without_its_optional_nats_snapshot():
+    class Meter(PersistentActor):
+        persistence_id = "p"
+        snapshot_is_optional = True
+
+        def receive_command(self, command):
+            self.persist(command, self.reply)
+
+    system, client = offline_client()
+    stores = InMemoryJournal(), NatsSnapshotStore(client)
+    system.register_extension(PersistenceExtensionId(*stores))
+    reply = system.spawn(Meter).ask(7, 60_000)
+    system.run_for(20_000)
+    assert reply.poll() == 7
+
+
+def test_an_outbox_goes_on_after_a_memory_error_at_the_start_of_a_shipment():
+    def fail_once(sender):
+        outbox._Shipment = shipment_class
+        raise MemoryError
+
+    system, client = offline_client()
+    local, server = InMemoryJournal(), NatsJournal(client)
+    local.write_messages([PersistentRepr("p", 1, "event")])
+    system.register_extension(PersistenceExtensionId(local, InMemorySnapshotStore()))
+    shipment_class, outbox._Shipment = outbox._Shipment, fail_once
+    try:
+        system.spawn(lambda: NatsOutbox("p", server, "board"))
+        system.run_for(60_000)
+        assert outbox._Shipment is shipment_class
+    finally:
+        outbox._Shipment = shipment_class
+    assert any("cannot ship 'p' yet" in line for line in system.toolbox.logged)

@@ -23,11 +23,11 @@ class SourceTaken(JournalError):
 class _Shipment:
     """The outcome of one attempt: the offset to go on from, or an error."""
 
-    offset = 0
-    error: "Exception | None" = None
-
     def __init__(self, outbox: "NatsOutbox") -> None:
         self.outbox = outbox
+        # Set here, so that recording the outcome needs no heap.
+        self.offset = 0
+        self.error: Exception | None = None
 
 
 class NatsOutbox(Outbox):
@@ -59,7 +59,7 @@ class NatsOutbox(Outbox):
         self._journal = journal
 
     def forward(self, events: "list[PersistentRepr]") -> None:
-        self.system.pipe(Future(self._ship(events)), self.ref)
+        self.system.pipe(Future(self._ship(events, _Shipment(self))), self.ref)
 
     def receive(self, message: "Any") -> None:
         if type(message) is not _Shipment:
@@ -82,8 +82,9 @@ class NatsOutbox(Outbox):
                 self.system.event_stream.publish(error)
         self.retry_later()
 
-    def _ship(self, events: "list[PersistentRepr]") -> "Steps[_Shipment]":
-        shipment = _Shipment(self)
+    def _ship(
+        self, events: "list[PersistentRepr]", shipment: _Shipment
+    ) -> "Steps[_Shipment]":
         try:
             if self._shipped is None:
                 shipment.offset = yield from self._compare_with_server()

@@ -11,6 +11,7 @@ from perdure.persistence.values import SnapshotMetadata, SnapshotSelectionCriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from perdure.actor.system import ActorSystem
     from perdure.future import Future
     from perdure.nats.jetstream import Steps, StoredMessage
     from perdure.persistence.values import Snapshot
@@ -27,6 +28,11 @@ class NatsSnapshotStore(NatsStore, SnapshotStore):
     """Keeps snapshots in the stream `<namespace>-snapshots`. See `NatsJournal`."""
 
     _kind, _magic, _error_type = "snapshots", b"PDS", SnapshotError
+
+    def attach(self, system: "ActorSystem") -> None:
+        # Beside another journal, a recovery would time out while it waited for NATS.
+        if isinstance(system.journal, NatsStore):
+            super().attach(system)
 
     def save_snapshot(self, metadata: SnapshotMetadata, data: object) -> "Future[None]":
         return self._run(self._save(metadata, data))
