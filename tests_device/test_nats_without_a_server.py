@@ -32,7 +32,7 @@ def offline_client(**options):
     return system, client
 
 
-def test_an_address_is_taken_apart():
+def test_a_nats_url_is_parsed_into_its_parts():
     for url, parts in (
         ("hub", ("hub", 4222, False, None, None)),
         ("tls://hub/", ("hub", 4443, True, None, None)),
@@ -66,7 +66,7 @@ def test_long_text_becomes_a_digest_and_strange_tokens_have_no_text():
         assert untoken(escaped) is None
 
 
-def test_nothing_can_be_slipped_into_a_command():
+def test_no_subject_or_header_can_inject_a_nats_command():
     _, client = offline_client()
     for subject in "", "a b", "a\r\nPUB b 0", "a\t", "a..b", ".a", "x" * 1501, b"a":
         for call in (

@@ -137,7 +137,7 @@ def answering():
     return b
 
 
-def test_the_end_that_dials_sends_and_understands_version_1():
+def test_the_connecting_end_of_a_link_sends_and_understands_version_1():
     a = first_steps()
     a.play(CONVERSATION)
     said, valve = a.asked[0].poll()

@@ -119,7 +119,7 @@ def test_recorded_frames_are_refused_after_either_end_reboots_or_forgets():
             assert_untouched(a, b)
 
 
-def test_a_frame_that_was_held_back_cannot_bring_back_an_earlier_boot():
+def test_a_delayed_frame_cannot_restore_a_link_to_an_earlier_boot():
     lab = Lab(delay_ms=(1, 1))
     a, b = lab.pair()
     a.remote.send_datagram("b", b"from the old boot")
@@ -167,7 +167,7 @@ def unseen_frame(lab, a):
     return recording[0][2]
 
 
-def test_changing_any_byte_or_the_length_spoils_a_frame():
+def test_a_frame_with_any_byte_or_its_length_changed_is_rejected():
     lab, a, b, _ = opened_valve()
     frame = unseen_frame(lab, a)
     spoilt = [frame[:size] for size in range(len(frame))] + [frame + b"\0"]
@@ -206,7 +206,7 @@ def test_hellos_replayed_from_many_addresses_make_no_link_and_fill_no_table():
     assert lab.wait(lab.boot("c").ref("b", "echo").ask(1)) == 1
 
 
-def test_more_peers_than_there_are_offers_can_dial_at_once():
+def test_more_peers_than_max_offers_can_connect_at_once():
     lab = Lab()
     hub = lab.boot("hub")
     hub.remote.max_offers, hub.transport.queue_size = 4, 64
@@ -263,7 +263,7 @@ def test_fuzzed_frames_with_a_good_tag_raise_nothing_and_leak_nothing():
     assert lab.wait(lab.boot("a").ref("b", "echo").ask("alive")) == "alive"
 
 
-def test_an_endless_flood_leaves_actors_their_turns_and_lets_the_system_rest():
+def test_an_endless_flood_starves_no_actor_and_lets_run_until_idle_return():
     lab, a, b, recording = opened_valve()
     flood = [bytes(60), b"", recording[0][2], recording[-2][2]]
     read = []

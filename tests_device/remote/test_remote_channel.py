@@ -58,7 +58,7 @@ def dialling_at_once(seed):
     b.probe.expect("from a")
 
 
-def test_two_that_dial_each_other_at_once_lose_nothing():
+def test_two_nodes_that_connect_to_each_other_at_once_lose_nothing():
     for seed in range(25):
         dialling_at_once(seed)
 

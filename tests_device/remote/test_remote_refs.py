@@ -290,7 +290,7 @@ def test_each_watcher_of_a_remote_actor_gets_one_terminated():
     second.expect(Terminated)
 
 
-def test_watching_what_is_not_there_gives_terminated():
+def test_watching_a_missing_remote_actor_gives_terminated():
     lab = Lab()
     a, _ = lab.pair()
     a.probe.watch(a.ref("b", "nobody"))

@@ -37,7 +37,7 @@ def member(request, tmp_path, micropython32):
         assert "MemoryError" not in board.log and board.child.poll() is None, board.log
 
 
-def test_idle_persistent_actors_make_way_for_others(member):
+def test_idle_persistent_actors_are_evicted_for_others(member):
     _, client = member
     for total in 1, 2, 3:
         futures = [
@@ -49,7 +49,9 @@ def test_idle_persistent_actors_make_way_for_others(member):
     assert 3 <= status["activations"] < 40 and status["free_heap"] > 10_000
 
 
-def test_actors_that_cannot_make_way_are_refused_before_the_heap_runs_out(member):
+def test_if_no_actor_can_be_evicted_new_ones_are_refused_before_the_heap_runs_out(
+    member,
+):
     _, client = member
     with pytest.raises(CommandError, match="its heap has no room") as refusal:
         for number in range(79):

@@ -143,7 +143,7 @@ def test_a_member_that_is_cut_off_stops_all_but_its_homed_actors(
         crowd.result(a.cluster.request("where", "x", 0))
 
 
-def test_a_renewal_that_was_stored_unseen_does_not_pass_for_a_later_one(
+def test_a_renewal_whose_answer_was_lost_is_not_mistaken_for_a_later_one(
     crowd, short_lease
 ):
     (a,) = crowd.members("a")
@@ -158,7 +158,7 @@ def test_a_renewal_that_was_stored_unseen_does_not_pass_for_a_later_one(
     assert records[0][0] == records[1][0] and records[0][1] != records[1][1]
 
 
-def test_a_full_heap_ends_neither_the_renewals_nor_the_table(crowd, short_lease):
+def test_lease_renewals_and_the_member_table_survive_a_full_heap(crowd, short_lease):
     (a,) = crowd.members("a")
     session, failures = a.provider._session, set()
 

@@ -78,7 +78,7 @@ def test_wrong_credentials_are_named_once_and_never_shown(tmp_path):
             assert len(member.logged) == 1 and "s3cret" not in member.logged[0]
 
 
-def test_a_login_that_came_too_late_is_not_called_wrong(tmp_path):
+def test_an_authentication_timeout_is_not_reported_as_wrong_credentials(tmp_path):
     extra = "authorization {token: s3cret, timeout: 0.3}"
     with NatsServer(tmp_path, extra=extra) as server:
         with Member(url=server.url, token="s3cret") as member:
@@ -89,7 +89,7 @@ def test_a_login_that_came_too_late_is_not_called_wrong(tmp_path):
             connected(member)
 
 
-def test_a_board_has_time_for_the_arithmetic_of_a_handshake(tmp_path, certificates):
+def test_a_slow_tls_handshake_on_a_board_does_not_time_out(tmp_path, certificates):
     with NatsServer(tmp_path, tls=certificates) as server:
         with Member(url=server.url, tls=certificates.ca.read_bytes()) as member:
             toolbox, client = member.system.toolbox, member.client

@@ -90,7 +90,9 @@ def test_a_meter_counts_on_through_reboots_with_short_recoveries(boot):
         assert m.wait(m.journal.persistence_ids()) == ["meter"]
 
 
-def test_the_history_of_an_actor_that_is_not_running_makes_way(boot):
+def test_the_expendable_events_of_a_stopped_actor_are_evicted_when_the_stream_is_full(
+    boot,
+):
     with boot() as m:
         m.wait(m.journal.write_messages(events(1, name="oldest")))
         count(m, "meter", 450)

@@ -27,7 +27,9 @@ BRIEF = {"timeout_ms": 500}
 
 
 @pytest.mark.parametrize("the_answer", [True, False])
-def test_a_write_is_stored_once_whichever_half_is_lost(nats_server, the_answer):
+def test_a_write_is_stored_once_whether_its_request_or_its_answer_is_lost(
+    nats_server, the_answer
+):
     with Relay(nats_server) as relay, Member(url=relay.url) as member:
         relay.lose(b"PDJ", the_answer)  # The claim.
         tally = member.system.spawn(Tally)
@@ -169,7 +171,7 @@ def test_a_stream_that_would_forget_events_is_refused(nats_server, config):
         ({"token": "s3cret"}, "NatsAuthError"),
     ],
 )
-def test_an_actor_hears_why_its_server_is_unfit(tmp_path, options, cause):
+def test_an_actors_error_says_why_its_server_is_unfit(tmp_path, options, cause):
     server, failures = NatsServer(tmp_path, **options or {}), []
     try:
         if options:

@@ -83,7 +83,9 @@ os._exit(0)
     wait_until(gone, lambda: "the server lives on")
 
 
-def test_a_given_configuration_keeps_its_settings_but_not_its_places(tmp_path):
+def test_a_given_server_configuration_keeps_its_settings_but_not_its_store_folder(
+    tmp_path,
+):
     given = tmp_path / "given.conf"
     store = tmp_path / "elsewhere"
     given.write_text(f'jetstream {{ store_dir: "{store}", sync_interval: always }}')

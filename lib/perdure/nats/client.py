@@ -60,7 +60,7 @@ class NatsClient(Connection):
 
     error: "NatsError | None" = None
     _serial = _backlog_bytes = 0
-    # What the server said of itself.
+    # From the server's INFO.
     _server_version = ""
     _has_jetstream = False
     # The data of the message being read.
@@ -186,8 +186,8 @@ class NatsClient(Connection):
     disconnect = close
 
     def _linger(self) -> None:
-        """Wait until the server has read all. It would drop the rest at its first
-        write to a closed socket."""
+        """Wait until the server has read everything, by a ping and its pong. The server
+        drops unread input as soon as a write to a closed socket fails."""
         self.send_ping()
         stream, heard = self.stream, b""
         for _ in range(_LINGER_MS):
@@ -271,7 +271,8 @@ class NatsClient(Connection):
                     yield -size - 2
                     continue
                 block = (yield header_size) if header_size else b""
-                # Not a variable or argument, which MicroPython's generator would keep.
+                # Kept in an attribute, since MicroPython's generator would keep a local
+                # alive.
                 self._payload = (
                     (yield size - header_size) if size > header_size else b""
                 )

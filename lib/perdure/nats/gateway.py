@@ -20,7 +20,7 @@ _MAX_OUTRANKED = 16
 
 
 class GatewaySession(Session):
-    """It also finds out whether another node has this client's name, and leaves if so.
+    """Finds a gateway, and leaves the cluster if another node has this client's name.
 
     Two nodes at one address would break each other's links as fast as they can make
     them. So a client probes its own address, where any other node answers with an offer.
@@ -54,12 +54,12 @@ class GatewaySession(Session):
     def find_gateway(self) -> None:
         """Called at the start, and when a request through the gateway is retried."""
         if not self._is_searching:
-            # Not at once, since a refusal's arrival has used half of a board's stack.
+            # Deferred, since receiving a refusal has used half of a board's stack.
             self.core.system.call_with_retry(self.spawn, self._search)
             self._is_searching = True
 
     def _search(self) -> "Steps[None]":
-        """The server gives the question to any one member, which spreads the clients."""
+        """Ask for a gateway. The server picks one member, which spreads the clients."""
         pause_ms = 25
         while self.running:
             try:
@@ -118,4 +118,4 @@ class GatewaySession(Session):
             transport.close()
             if not self.fail_start(why):
                 core.log("leaves, as " + why)
-                core.system.call_soon(core.shutdown, False)  # With the whole stack.
+                core.system.call_soon(core.shutdown, False)  # Deferred, to save stack.

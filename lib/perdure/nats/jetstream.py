@@ -44,8 +44,11 @@ _TEMPORARY = 10005, 10008, 10118
 
 
 class StoredMessage:
-    """A reader empties `data` once it is done with it. On MicroPython a generator that
-    has ended still holds what it handled, and a message can be large."""
+    """A message read from a stream.
+
+    A reader empties `data` once it is done with it: on MicroPython a finished generator
+    still holds its locals, and a message can be large.
+    """
 
     def __init__(self, seq: int, subject: str, data: bytes) -> None:
         self.seq = seq
@@ -61,9 +64,10 @@ class Stream:
     and raises `JetStreamError` if that will not do.
     """
 
-    # If so, `timeout_ms` counts only from the start of the system's shutdown.
+    # If true, calls retry for ever, until `timeout_ms` after the system's shutdown began.
     waits_out_outages = False
-    _replicas = 0  # As the server has them. 0 until the stream is known to exist.
+    # The stream's replicas on the server. 0 until the stream is known to exist.
+    _replicas = 0
     _opening: "Future[None] | None" = None
 
     def __init__(
@@ -94,8 +98,8 @@ class Stream:
         """Store `data` if the subject's last message is at `fence` (0: there is none).
         Returns its `seq`, or 0 if another write came first.
 
-        `data` has to be unique: that is how a write is known whose answer was lost.
-        Only `JetStreamError` and `MessageTooLarge` mean that nothing was stored.
+        `data` has to be unique: that is how a write is recognised after its answer was
+        lost. Only `JetStreamError` and `MessageTooLarge` mean that nothing was stored.
         With `may_reclaim`, expendable events are deleted if there is no room.
         """
         headers = None
@@ -138,7 +142,8 @@ class Stream:
         return self._get({"next_by_subj": subject, "seq": seq})
 
     def remove(self, seq: int) -> "Steps[None]":
-        """Not for a subject's last message: the server then overlooks earlier ones."""
+        """Delete a message, but never a subject's last: the server then overlooks earlier
+        ones."""
         try:
             yield from self.api("STREAM.MSG.DELETE", {"seq": seq, "no_erase": True})
         except JetStreamError as error:
@@ -160,8 +165,9 @@ class Stream:
         return False
 
     def _get(self, query: object) -> "Steps[StoredMessage | None]":
-        # Not a direct get, which a replica that is behind may answer.
-        # A server that is stopping may wrongly find nothing, but will not answer twice.
+        # Not a direct get, which a replica that is behind may answer. "Not found" is
+        # asked twice: a server that is stopping may say so wrongly, but will not answer
+        # again.
         for _ in range(2):
             try:
                 reply = yield from self.api("STREAM.MSG.GET", query)
@@ -189,7 +195,8 @@ class Stream:
             is_sent = False
             try:
                 if not self._replicas:
-                    # One for all who wait, since thousands of actors may start at once.
+                    # All callers share one future, since thousands of actors may start at
+                    # once.
                     self._opening = self._opening or Future(self._open())
                     yield from self._opening
                 # Each time, since the client may have moved to another server.

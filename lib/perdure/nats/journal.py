@@ -1,7 +1,8 @@
 """A journal in a JetStream stream, which all members of a cluster share.
 
 An id's subject has three kinds of message. A write holds events. A marker names a new
-owner, or deletes events. A bar names a new owner too, but is sent without a fence.
+owner, or deletes events. A bar names a new owner too, but is stored unconditionally, so
+that it stops a busy writer. `jetstream` explains `seq` and `fence`.
 """
 
 import struct
@@ -82,8 +83,9 @@ class NatsJournal(NatsStore, Journal):
         timeout_ms: "int | None" = None,
     ) -> None:
         super().__init__(client, namespace, replicas, timeout_ms)
-        # Both only save round trips. The fence catches an entry that is out of date,
-        # unless the server was wiped meanwhile and gives out the same `seq` again.
+        # These two caches only save round trips. The fence catches an entry that is out
+        # of date, unless the server was wiped meanwhile and gives out the same `seq`
+        # again.
         self._heads: dict[str, _Head] = {}
         # The number at which an id's last replay ended, and the `seq` to go on from.
         self._cursors: dict[str, tuple[int, int]] = {}
@@ -141,7 +143,8 @@ class NatsJournal(NatsStore, Journal):
     def _write_copies(
         self, messages: "list[PersistentRepr]", after: "int | None"
     ) -> "Future[None]":
-        """For an outbox. Each boot of its board is another writer, so any is taken."""
+        """Write for an outbox, with no check of the owner: each boot is another
+        writer."""
         return self._run(self._write(messages, after, check_owner=False))
 
     def _header(self, message: "StoredMessage | None") -> "_Header | None":
@@ -346,7 +349,8 @@ class NatsJournal(NatsStore, Journal):
         return found
 
     def _expendable(self, name: str) -> "Steps[int]":
-        """The id's mark, which is on a subject of its own: the id's, and a "="."""
+        """The last expendable event's number, stored on the id's subject followed by
+        "="."""
         message = yield from self._stream.last(self._subject(name) + "=")
         mark: int
         (mark,) = self._unpack(message, ">Q") or (0,)
@@ -365,14 +369,15 @@ class NatsJournal(NatsStore, Journal):
             if error.code not in FULL:
                 raise
             if number > before:
-                return  # The old mark is too low, which is safe. Else none is left.
+                # The old, lower mark stays, which is safe. A higher one is purged below.
+                return
         yield from self._stream.api("STREAM.PURGE", {"filter": subject, "keep": keep})
 
     def _reclaim(self, full_stream: "str | None") -> "Future[bool]":
         """Delete some expendable events, of any id. True if there were some."""
         if full_stream not in (None, self._stream.name):
             return ready(False)
-        # One for all who wait, or each would delete its share.
+        # All callers share one future, or each would delete more events.
         if self._reclaiming.done():
             self._reclaiming = self._run(self._delete_expendable())
         return self._reclaiming
@@ -417,7 +422,7 @@ def _cache(cache: "dict[str, Any]", name: str, value: object) -> None:
 
 
 def _pack_header(head: _Head, highest: int, events: int, writer: bytes) -> bytes:
-    """Of the message that follows `head`, with the two names after it."""
+    """The header of the message that follows `head`, then its owner and writer."""
     owner = head.owner
     numbers = head.highest, highest, head.deleted_to, events, len(owner), len(writer)
     return struct.pack(_LAYOUT, *numbers) + owner + writer

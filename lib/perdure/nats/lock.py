@@ -1,6 +1,8 @@
-"""One key for each activation, which counts for as long as its member's lease does.
+"""A placement lock on NATS: one key for each activation, valid while its member's lease
+is.
 
-The key's value, a claim, is the holder's beat, a space and a serial number.
+The key's value, a claim, is the holder's beat (its key and lease id), a space and a
+serial number.
 """
 
 from perdure.cluster.placement_lock import PlacementLock
@@ -21,7 +23,7 @@ _RETRY_MS = 1000
 
 
 class NatsPlacementLock(PlacementLock):
-    """Needs a `NatsProvider` on the same client, whose lease it rests on."""
+    """Needs a `NatsProvider` on the same client, whose lease keeps the locks valid."""
 
     def __init__(self, client: "NatsClient") -> None:
         self._client = client
@@ -109,7 +111,7 @@ class NatsPlacementLock(PlacementLock):
         if len(queue) > config.max_activations + config.max_requests:
             self._sweep_soon()
         elif queue:
-            # Next in turn, so that a wanted one does not wait behind a whole handover.
+            # Next in the queue, since another member may be waiting for this lock.
             queue.insert(1, key)
         else:
             # The queue is kept only once its task exists, in case the heap is full.

@@ -1,8 +1,9 @@
 """A member's session: its own lease, and the member table that all the leases make.
 
-A lease is a key that the server deletes unless it is renewed, and it tells nobody when
-it does. So each member publishes a short beat after each renewal, and the others read
-the lease of one whose beats change or stop. Only that read adds or removes a member.
+A lease is a key that the server deletes unless it is renewed, and it tells nobody when it
+does. So each member publishes a beat (its key and lease id) after each renewal, and the
+others read the lease of one whose beats change or stop. Only that read adds or removes a
+member.
 """
 
 from binascii import hexlify
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _MAX_MEMBERS = 128
 _TICK_MS = 500
 _RETRY_MS = 500
-# A start should soon hear what is wrong. Later, a slow answer is worth waiting for.
+# A short timeout at the start reports a fault soon. Later calls wait longer.
 _FIRST_CALL_MS = 3000
 _CALL_MS = 10_000
 
@@ -110,7 +111,8 @@ class Membership(Session):
         return stream, "$KV.%s.%s." % (name, token(self.core.config.cluster_name))
 
     def _on_beat(self, message: "NatsMessage") -> None:
-        """It is a key, a space, and a lease's id, "left", or "$" and a lock's key."""
+        """Handle a beat: a member's key, a space, and a lease's id, "left", or "$" and
+        the key of a lock that is wanted."""
         beat, lease = message.data, self.lease
         try:
             key, word = beat.decode().split(" ")
@@ -125,7 +127,8 @@ class Membership(Session):
             if wants_lock and self.lock:
                 self.lock._on_wanted(word[1:])
             elif beat != lease.beat:
-                lease.renew_now()  # Which shows whether another has taken the name.
+                # The renewal shows whether another member has taken the name.
+                lease.renew_now()
         elif peer and beat == peer.beat:
             peer.due_ms = self.now_ms() + self.provider._lease_ms
         elif not wants_lock and len(self._suspects) < _MAX_MEMBERS:
@@ -161,8 +164,9 @@ class Membership(Session):
                 yield self._pause
 
     def _read_all_leases(self) -> "Steps[None]":
-        """They come in the order of their renewals. Once one comes a second time, all
-        that are still unread have been renewed meanwhile, and their beats heard."""
+        """Read the leases, which come in the order of their renewals. Once one comes a
+        second time, all that are unread have been renewed meanwhile, and their beats
+        heard."""
         lease = self.lease
         if lease:
             self.leases.timeout_ms = _CALL_MS
@@ -222,9 +226,10 @@ class Membership(Session):
 
 
 class Lease:
-    """This member's own. Its locks count only for as long as it lasts."""
+    """This member's lease. Its locks are valid only for as long as it lasts."""
 
-    # By this member's clock, from before the last renewal was sent: never too late.
+    # By this member's clock. It counts from before the last renewal was sent, so it is
+    # never later than the server's expiry.
     expires_ms = 0
     _pause: "Future[None] | None" = None
     _record = b""
@@ -289,7 +294,7 @@ class Lease:
             self._session.lock.expires_ms = expires_ms
 
     def _renew(self) -> "Steps[bool]":
-        """False if it should be tried again at once."""
+        """Renew the lease once. False if that should be tried again at once."""
         session = self._session
         subject = session.prefix + self.key
         record = session.pack_lease(self.member, self.beat)
@@ -320,7 +325,7 @@ class Lease:
         core.log("leaves, as another member has the name %r" % self.member.name)
         core.remote.transport.close()  # The two have one address.
         while session.running:
-            core.system.call_soon(core.shutdown, False)  # With the whole stack.
+            core.system.call_soon(core.shutdown, False)  # Deferred, to save stack.
             yield session.pause(100)
 
     def _start_over(self) -> "Steps[None]":

@@ -62,7 +62,7 @@ class Session:
         system.when_done(Future(task()), ended)
 
     def pause(self, ms: int) -> "Future[None]":
-        """Completing it ends the pause early."""
+        """A future that completes after `ms`. Completing it sooner ends the pause."""
         return self.client._pause(ms)
 
     def fail_start(self, reason: str) -> bool:

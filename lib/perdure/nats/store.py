@@ -1,4 +1,4 @@
-"""What the journal and the snapshot store share: a stream that forgets nothing.
+"""What the journal and the snapshot store share: a stream with no expiry.
 
 Each persistence id has a subject. A message is a magic word, a version, 8 random bytes,
 a header of numbers, and a body; docs/nats-format.md has the details.

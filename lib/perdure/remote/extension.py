@@ -1,4 +1,4 @@
-"""The half of remoting that turns messages into envelopes, and delivers those."""
+"""`RemoteExtension`: turns messages into envelopes, and delivers those that arrive."""
 
 from perdure import codec
 from perdure.actor.system import ExtensionId
@@ -25,9 +25,10 @@ else:
 
 DEFAULT_MAX_PEERS = 72
 
-_MAX_MESSAGE = 4099  # So that 4,096 bytes fit, with the codec's 3.
-_MAX_FOR_ENDPOINTS = 4608  # Such a message, inside one of the cluster's.
-# What endpoints may queue for a peer that has missed a resend, unless it is one message.
+_MAX_MESSAGE = 4099  # 4,096 bytes and the codec's 3-byte header.
+_MAX_FOR_ENDPOINTS = 4608  # The largest message, wrapped in a request of the cluster.
+# The bytes that endpoints may queue for a peer that has missed a resend. One message is
+# always allowed.
 _MAX_FOR_SILENT_PEER = 2048
 
 
@@ -101,7 +102,8 @@ class RemoteExtension(Node):
     def withdraw(
         self, address: str, name: str, is_it: "Callable[[Any], object]"
     ) -> bool:
-        """Take back the first such message for an endpoint. False if none is unsent."""
+        """Remove the first unsent message for which `is_it` is true. False if there is
+        none."""
         key = ENDPOINT + name.encode()
 
         def holds_it(envelope: "Envelope") -> object:

@@ -66,7 +66,7 @@ class Signer:
 
     def sign(self, head: bytes, body: bytes = b"") -> bytes:
         """`head`, `body` and their tag."""
-        # Joined once: a fragmented heap may have only one hole of a frame's size.
+        # Joined once: a fragmented heap may have only one free block of a frame's size.
         return b"".join((head, body, hmac(self._pads[0], head, body)[:_TAG_BYTES]))
 
     def is_genuine(self, signed: bytes) -> bool:

@@ -28,19 +28,20 @@ _MAX_TRIES = 18
 # A peer that was heard this recently is taken to be the same boot still.
 _FRESH_MS = 1000
 _IDLE_MS = 60_000
-# How many counters are remembered: as many bits as stay a small int on a board.
+# The replay window: how many frame counters are remembered, as bits of a small int.
 _WINDOW = 29
 _SEQUENCE_MASK = 0xFFFF
 _NOT_STARTED = -1
 
 
 class Link:
-    """It has one fragment in flight, as a Pico W may queue only one datagram."""
+    """A link has one fragment in flight at a time, as a Pico W may queue only one
+    datagram."""
 
     # Defaults live on the class, so that a link stores only what it uses.
     peer_boot_id = b""  # Empty until the peer has answered.
     peer_token = NO_TOKEN
-    held_datagram = b""  # It waits for that answer.
+    held_datagram = b""  # A datagram that waits for the peer's first answer.
     watches: "Watches | None" = None
     # The counter of the last frame sent, the highest received, and a bit for each
     # counter in the window up to that one, which is set if that frame has come.
@@ -101,7 +102,7 @@ class Link:
         self.node.free_bytes += size
 
     def withdraw(self, is_it: "Callable[[Envelope], object]") -> bool:
-        """Remove the first such envelope of which nothing has been sent, if any."""
+        """Remove the first unsent envelope for which `is_it` is true, if there is one."""
         queue = self.queue
         for index in range(self.started_batches(), len(queue)):
             batch, start = queue[index], 0
@@ -147,7 +148,8 @@ class Link:
         node._check_links_by(self._due_ms)
         if self._offset == _NOT_STARTED:
             # A batch that went to an earlier boot may have been handled, and cannot be
-            # sent again. After a silence, the peer first shows that it is the same.
+            # sent again. So after a silence, a probe first checks that the peer has not
+            # rebooted.
             is_fresh = self.highest_counter and now_ms - self._heard_ms < _FRESH_MS
             if not (self.queue and is_fresh):
                 self._send(PROBE, b"")

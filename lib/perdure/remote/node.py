@@ -1,4 +1,4 @@
-"""The half of remoting that keeps the links: handshakes, timers, arriving frames."""
+"""`Node`, which keeps remoting's links: handshakes, timers and arriving frames."""
 
 from perdure.actor.dispatcher import Source
 from perdure.remote.frames import (
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from perdure.remote.transport import Transport
 
 _MAX_BLOCKED = 32
-# Few, so that a flood leaves the actors their share of the time.
+# Few, so that a flood of frames cannot starve the actors.
 _FRAMES_PER_POLL = 4
 # After this many polls in a row that left frames waiting, `run_until_idle` may return.
 _MAX_FULL_POLLS = 64
@@ -93,8 +93,8 @@ class Node(Source):
         self.max_peers = max_peers
         self._now_ms = system.toolbox.now_ms
         self._keys = keys
-        # The token that a link with this address would have. A frame must quote it
-        # before it can make one, so recorded frames can fill only this small table.
+        # By address, the token offered in a handshake. A link is made only by a frame
+        # that quotes it, so replayed frames can fill only this small table.
         self._offers: dict[str, bytes] = {}
         self._unflushed: list[Link] = []
         self._alarm: Alarm | None = None
@@ -141,8 +141,8 @@ class Node(Source):
         return bool(link and link.queued and (link.tries > 1 or not link.peer_boot_id))
 
     def is_own_address(self, address: "str | None") -> bool:
-        """Also true of one from which this node's own frames have come back, which is
-        how a node that listens on 0.0.0.0 can tell."""
+        """Whether `address` is this node's. A node that listens on 0.0.0.0 learns that
+        when its own frames come back from there."""
         return address == self.address or address == self._echoed_by
 
     def queued_bytes(self) -> int:
@@ -216,7 +216,8 @@ class Node(Source):
         return offered or self.system.toolbox.random_bytes(ID_BYTES)
 
     def _restart(self, link: Link) -> None:
-        """The peer has lost its end. Batches that are still unsent wait for the next."""
+        """The peer has lost its end of the link. Unsent batches stay queued for the new
+        one."""
         link.token = self._take_token(link.address)
         self._end(link, link.started_batches(), "restarted, or lost the link")
 
@@ -349,7 +350,8 @@ class Node(Source):
                 self._restart(link)
             link = self._link(address)
         else:
-            # A link's own token is offered, so two that dial at once get one link.
+            # A link's own token is offered, so two nodes that connect at once get one
+            # link.
             token = token or self._new_offer(address)
             self.send_frame(address, OFFER, token, header.sender_token)
             return quoted != NO_TOKEN and self._count("stale", address)
@@ -365,7 +367,8 @@ class Node(Source):
     def _new_offer(self, address: str) -> bytes:
         offers, token = self._offers, self._take_token(address)
         if len(offers) >= self.max_offers:
-            # A random one goes, so that each of many peers that dial has a chance.
+            # A random offer is evicted, so that each of many connecting peers can get
+            # through.
             del offers[sorted(offers)[int.from_bytes(token[:2], "big") % len(offers)]]
         offers[address] = token
         return token

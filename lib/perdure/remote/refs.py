@@ -1,5 +1,4 @@
-"""Refs to actors in other systems, which actors here a peer can reach, and death watch
-across a link."""
+"""Remote refs, the table of local actors that peers can reach, and remote death watch."""
 
 from binascii import hexlify
 
@@ -183,7 +182,8 @@ class Refs:
         elif kind in (WATCH, UNWATCH, TERMINATED):
             _watches_of(link).receive(kind, key, target)
         if key.startswith(ASKER) and target is not None and not target.is_alive():
-            self._targets.pop(key, None)  # Now, since it holds on to the reply.
+            # Removed now, since its future keeps the reply in the heap.
+            self._targets.pop(key, None)
 
     def refuse(
         self,
@@ -207,7 +207,7 @@ class Refs:
                 text = why[:_MAX_BOUNCE_TEXT]
                 self._remote._enqueue(sender._address, BOUNCE, sender._key, text)
             except RemoteError:
-                pass  # Its timeout remains.
+                pass  # The ask will time out instead.
 
     def _find(self, address: str, key: bytes) -> ActorRef:
         if not _is_id(key):
@@ -228,7 +228,7 @@ class Refs:
 class _Watch:
     """A watcher here, and the remote actor that it watches."""
 
-    batch: "bytearray | None" = None  # The one that tells the peer.
+    batch: "bytearray | None" = None  # The batch that holds its WATCH envelope.
 
     def __init__(self, watcher: Cell, ref: RemoteRef) -> None:
         self.watcher = watcher

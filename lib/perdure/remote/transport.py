@@ -37,7 +37,8 @@ class Transport:
         """Called when the system has shut down."""
 
     def resolve(self, address: str) -> "str | None":
-        """`address` as `receive` would spell it, or None if that is not known now."""
+        """`address` in the form that `receive` gives, or None if that is not known
+        now."""
         return address
 
     def send(self, address: str, frame: bytes) -> None:

@@ -113,7 +113,7 @@ class UartTransport(Transport):
                 return frame if is_intact else b"", "uart"
             if len(self._received) > _MAX_STUFFED:
                 self._received = b""
-                return b"", "uart"  # Which is counted as garbage.
+                return b"", "uart"  # An empty frame is counted as garbage.
             if not self._is_open or not self._exchange(True):
                 break
         if b"\0" in self._received:

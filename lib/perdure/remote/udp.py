@@ -28,7 +28,7 @@ _LONGEST_PAUSE_MS = 960_000
 
 # The unix port has C's structures where boards and CPython have (host, port).
 _RAW_ADDRESSES = hasattr(socket, "sockaddr")
-# What a name led to, or None; when to look it up again; how long to pause after that.
+# A cached DNS result or None, when to look it up again, and the pause after that.
 _Lookup = namedtuple("_Lookup", ("address", "due_ms", "pause_ms"))
 
 
@@ -96,7 +96,7 @@ class UdpTransport(Transport):
 
     def receive(self) -> "tuple[bytes, str] | None":
         if MICROPYTHON:
-            # Asked first, since a read that finds nothing still takes 1.2 KB of heap.
+            # Polled first, since a read that finds nothing still takes 1.2 KB of heap.
             for _ in self._poller.ipoll(0):
                 break
             else:
@@ -115,8 +115,9 @@ class UdpTransport(Transport):
         return frame, self._last_address
 
     def _look_up(self, name: str, host: str, port: int) -> "str | None":
-        """A look-up stalls the whole board. So an answer is kept for as long as a peer
-        is there, and otherwise the name is looked up at intervals that double."""
+        """A DNS look-up blocks the whole board. So an answer is kept for as long as the
+        peer is connected, and otherwise the name is looked up at intervals that
+        double."""
         toolbox, lookups = self._system.toolbox, self._lookups
         lookup = lookups.get(name) or _Lookup(None, 0, _FIRST_PAUSE_MS)
         address: str | None = lookup.address

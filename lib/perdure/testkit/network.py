@@ -128,7 +128,7 @@ class SimulatedNetwork:
 
 
 class SimulatedTransport(Transport):
-    """One node's place on a `SimulatedNetwork`. `close` pulls its plug."""
+    """One node's transport on a `SimulatedNetwork`. After `close` it carries no frame."""
 
     # How many frames wait for a system that is not running. More are lost.
     queue_size = 16
