@@ -22,6 +22,7 @@ _EXPORTS = (
     "*allocator Usage ",
     "*mount ",
     "*engine Engine ",
+    "*snapshots ",
     "*journal JournalNearlyFull ",
     "store FlashStore ",
 )

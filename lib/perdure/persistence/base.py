@@ -13,6 +13,7 @@ from perdure.persistence import protocol
 from perdure.persistence.errors import PersistenceError, SnapshotError, WriteRejected
 from perdure.persistence.extension import check_id, extension_of
 from perdure.persistence.recovery import Recoverer
+from perdure.persistence.retention import retainer_for
 from perdure.persistence.snapshot_schema import SnapshotSchema
 from perdure.persistence.state import PersistentActorState
 from perdure.persistence.values import Recovery, SnapshotMetadata
@@ -110,9 +111,7 @@ class PersistentActorBase:
         self._id = actor.persistence_id
         actor.last_sequence_nr = 0
         if actor.retention is not None or actor.snapshot_fields is not None:
-            from perdure.persistence import Retention
-
-            self._retainer = Retention._retainer_for(self)
+            self._retainer = retainer_for(self)
         self._recoverer = Recoverer(self)
 
     def flush_batch(self) -> None:

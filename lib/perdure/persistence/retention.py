@@ -55,23 +55,23 @@ class Retention:
         self.keep_snapshots = keep_snapshots
         self.delete_events = delete_events
 
-    @staticmethod
-    def _retainer_for(base: "PersistentActorBase") -> "Retainer | None":
-        """Check the settings of an actor with `retention` or `snapshot_fields`."""
-        retention, recovery = base._actor.retention, base._actor.recovery
-        if retention is not None and not isinstance(retention, Retention):
-            raise TypeError("retention must be a Retention, not %r" % (retention,))
-        base._schema.prepare()
-        caps = recovery.to_sequence_nr, recovery.replay_max
-        latest = recovery.from_snapshot == SnapshotSelectionCriteria.latest()
-        if caps == (0, 0) or latest and min(caps) == MAX_SEQUENCE_NR:
-            return Retainer(base, retention)
-        if retention is None:
-            return None  # It only looks at an earlier state, and takes no snapshots.
-        raise PersistenceError(
-            "%s recovers part of its history, and retention would delete the rest"
-            % base._cell.path
-        )
+
+def retainer_for(base: "PersistentActorBase") -> "Retainer | None":
+    """Check the settings of an actor with `retention` or `snapshot_fields`."""
+    retention, recovery = base._actor.retention, base._actor.recovery
+    if retention is not None and not isinstance(retention, Retention):
+        raise TypeError("retention must be a Retention, not %r" % (retention,))
+    base._schema.prepare()
+    caps = recovery.to_sequence_nr, recovery.replay_max
+    latest = recovery.from_snapshot == SnapshotSelectionCriteria.latest()
+    if caps == (0, 0) or latest and min(caps) == MAX_SEQUENCE_NR:
+        return Retainer(base, retention)
+    if retention is None:
+        return None  # It only looks at an earlier state, and takes no snapshots.
+    raise PersistenceError(
+        "%s recovers part of its history, and retention would delete the rest"
+        % base._cell.path
+    )
 
 
 class Retainer:
