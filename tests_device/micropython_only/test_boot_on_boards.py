@@ -1,5 +1,6 @@
 """`perdure.boot()` on simulated RP2, ESP32 and unknown boards, with real LittleFS."""
 
+import gc
 import os
 import sys
 import vfs
@@ -337,6 +338,22 @@ def test_the_code_that_sets_a_region_up_does_not_stay_loaded():
         ):
             assert "perdure." + name not in sys.modules
         assert "perdure.device.ports" not in sys.modules
+
+
+def test_boot_has_garbage_collected_early_only_if_little_heap_is_free():
+    before, little = gc.threshold(), startup._LITTLE_HEAP_BYTES
+    try:
+        with SimulatedBoard("rp2") as board:
+            board.make_journal()
+            gc.threshold(-1)
+            boot()
+            assert gc.threshold() == -1
+            startup._LITTLE_HEAP_BYTES = gc.mem_free() + gc.mem_alloc()
+            boot()
+            assert 0 < gc.threshold() < startup._LITTLE_HEAP_BYTES // 4
+    finally:
+        gc.threshold(before)
+        startup._LITTLE_HEAP_BYTES = little
 
 
 def test_cuts_beside_ordinary_file_traffic_lose_no_event_and_harm_no_file():

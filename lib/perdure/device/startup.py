@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     Homes = dict[str, Callable[[str], str]] | None
 
 _gc: "Any" = gc
+_LITTLE_HEAP_BYTES = 40 * 1024
 
 # What the latest boot() has made. A journal on JetStream has no region and no store.
 _settings: "Settings | None" = None
@@ -49,8 +50,7 @@ def boot(
         raise
     finally:
         _unload_start_up_modules()
-    if system.cluster:
-        _collect_garbage_early()
+    _collect_garbage_early(system)
     return system
 
 
@@ -230,13 +230,14 @@ def _unload_storage_set_up() -> None:
     unload("perdure.flash.regions", "block_map fat folder mounts")
 
 
-def _collect_garbage_early() -> None:
+def _collect_garbage_early(system: "ActorSystem") -> None:
     """Keep a board's heap from fragmenting, unless the app has a threshold of its own.
 
     MicroPython collects only when the heap is full. A cluster's frames fill it within
-    seconds, so whatever outlives them would be scattered all over it, leaving no gap
-    large enough for the next frame.
+    seconds, as any work does if little is free. Whatever outlives that garbage would be
+    scattered all over the heap, leaving no gap large enough for a frame or an open file.
     """
     if MICROPYTHON and _gc.threshold() < 0:
         gc.collect()
-        _gc.threshold(_gc.mem_free() // 4)
+        if system.cluster or _gc.mem_free() < _LITTLE_HEAP_BYTES:
+            _gc.threshold(_gc.mem_free() // 4)
