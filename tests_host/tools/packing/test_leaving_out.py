@@ -153,3 +153,20 @@ def test_the_code_that_only_boot_runs_leaves_the_heap_and_comes_back_for_another
         < 2000
         < max(len(files[n]) for n in files if "s.mpy" in n)
     )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "call + '_async'",
+        "'%s_async' % call",
+        "f'{call}_async'",
+        "'x defer_async'.split()[1]",
+    ],
+)
+def test_a_method_whose_name_the_app_puts_together_is_sent(both_ways, name):
+    sources = library("one Actor", one="class Actor:\n def defer_async(self): return 7")
+    app = (
+        f"from perdure import Actor\ncall = 'defer'\nprint(getattr(Actor(), {name})())"
+    )
+    assert both_ways(sources, app) == "7"

@@ -71,7 +71,7 @@ def test_a_constant_is_inlined_only_where_it_is_meant_and_never_changes(both_way
 def test_the_library_sees_a_constant_or_a_module_that_the_app_replaces(both_ways):
     sources = library(
         head="from perdure.limits import report\ndef answer(): return report()",
-        limits="import time\nLIMIT = 2\ndef report(): return LIMIT, time.__name__",
+        limits="import time\nLIMIT = 2\ndef report(): return LIMIT, time.__name__ + other('')\ndef other(time): return time",
     )
     app = """
         import gc, perdure.limits
@@ -128,9 +128,9 @@ def test_attributes_that_can_meet_stay_apart_and_others_share_a_name(both_ways, 
     app = """
         from perdure import Left, Right, mark, plain
         class Both(Left, Right):
-            acos = acosh = "the app's"
+            acosh = asinh = "the app's"
         both = Both()
-        print(mark(both), both.left(), both.right(), both.acos)
+        print(mark(both), both.left(), both.right(), both.acosh)
     """
     assert both_ways(sources, app) == "5 (1, 2) (3, 4) the app's"
     app += "    print(*[n for n in dir(both) + dir(plain()) if n[:2] != '__'])"
@@ -213,3 +213,27 @@ def test_source_that_the_packer_cannot_follow_is_refused_with_its_line(line, rea
     )
     with pytest.raises(CommandError, match=f"perdure/head.py, line 3, .*{reason}"):
         packed_for(library(head=head, one=""), "from perdure.head import f")
+
+
+def test_the_free_names_add_nothing_to_the_table_of_names(run):
+    code = f"""
+        import micropython
+        micropython.qstr_info()
+        for name in "{' '.join(FREE_NAMES)}".split():
+            hasattr(0, name)
+        micropython.qstr_info()
+    """
+    before, after = run({}, code).splitlines()
+    assert before == after
+
+
+def test_the_whole_library_has_no_attribute_that_an_unseen_app_may_have_too(run):
+    head = "class Actor:\n hidden_one = 1\n def stop(self): return self.hidden_one"
+    files = packed_for(library("head Actor", head=head), "", whole=True)
+    app = f"""
+        from perdure import Actor
+        actor = Actor()
+        for name in {FREE_NAMES}: setattr(actor, name, 2)
+        print(actor.stop(), hasattr(actor, "hidden_one"))
+    """
+    assert run(files, app) == "1 False"

@@ -130,7 +130,8 @@ class Attributes:
             n for n in self._places if n not in self._kept and not patterns.fullmatch(n)
         ]
         used = {*self._spelt, *self._uses, *self._places}
-        spare = short_names(used)
+        # An app that the packer has not seen could have any of those on its own objects.
+        spare = short_names(used.union(FREE_NAMES) if self._usage.whole else used)
         occupied: dict[str, set[str]] = {}
         spellings = {}
         # The commonest come first, so that few spellings make up most of the uses.

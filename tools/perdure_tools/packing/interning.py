@@ -11,7 +11,7 @@ from perdure_tools.packing.vocabulary import FREE_NAMES, firmware_names
 
 # The table grows by 4 KiB at the first, and by 9 KiB at the second.
 _STEPS = 620, 1260
-_LEFT_FOR_THE_APP = 260
+_LEFT_FOR_THE_APP = 360
 _LONGEST_NAME = 255
 
 

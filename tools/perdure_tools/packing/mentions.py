@@ -13,6 +13,9 @@ from perdure_tools.packing.symbols import (
     name_of,
 )
 
+# A string with one of these in it is a message, and no list of names.
+_PROSE = re.compile(r"(^| )(an?|the|is|was|has|of|not?|its?|for) | (to|in) |[:;] ")
+
 
 @dataclass
 class Mentions:
@@ -65,7 +68,8 @@ def _read(found: Mentions, node: ast.AST) -> list[ast.AST]:
                 found.words.add(name)
             return [owner]
         case ast.Constant(value):
-            found.words.update(re.findall(r"\w+", value) if type(value) is str else ())
+            if type(value) is str and not _PROSE.search(value):
+                found.words.update(re.findall(r"\w+", value))
             return []
         case ast.Call(ast.Name("isinstance"), [subject, kinds]):
             return [subject, *_untested(found, kinds)]

@@ -135,15 +135,19 @@ class Namespace:
         return sorted(last, key=lambda part: part.number)
 
     def _name_globals(self) -> None:
-        own = [
-            name
-            for unit in self.part.units
-            for name in unit.defines()
-            if name_of(name) in unit.module.classes | unit.module.patched
+        if module := self.part.module:
+            # A local of the same name does no harm, as it did none in the source.
+            self.globals |= {
+                symbol(module.name, name): name for name in sorted(module.patched)
+            }
+            self._taken |= module.patched
+        units = self.part.units
+        classes = [
+            n for u in units for n in u.defines() if name_of(n) in u.module.classes
         ]
-        for name in own:
+        for name in classes:
             self._choose(name, [name_of(name)])
-        self._taken |= set(map(name_of, own))
+        self._taken |= set(map(name_of, classes))
         borrowed: list[str] = []
         # An app sees the globals of a part that is also a module.
         if not self.part.module:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from perdure_tools.packing.library import origins
 from perdure_tools.packing.scopes import Function, all_nodes, bound_in, children
 from perdure_tools.packing.symbols import in_library
-from perdure_tools.packing.vocabulary import FREE_NAMES, firmware_names
+from perdure_tools.packing.vocabulary import FREE_NAMES, firmware_names, manual_names
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,10 @@ class _Findings:
                     self.names.add(name)
                 case ast.Name("setattr") | ast.keyword(None):
                     self.names.add("setattr")
-                case ast.Constant(str(text)) if text.isidentifier():
-                    self.names.add(text)
+                case ast.Constant(str(text)):
+                    self.names.update(_names_suggested_by(text))
+                case ast.Call(ast.Attribute(ast.Constant(str(text)), "split")):
+                    self.names.update(re.findall(r"\w+", text))
                 case ast.ClassDef(body=body):
                     self.names.update(bound_in(body))
         for path, is_certain in self._uses(module, True):
@@ -122,6 +124,17 @@ class _Findings:
             case ast.Attribute(owner, name):
                 return [f"{path}.{name}" for path in self._paths(owner)]
         return []
+
+
+def _names_suggested_by(text: str) -> Iterator[str]:
+    """A string may be given to `getattr`, perhaps as a part of a name such as "_async"."""
+    part = re.sub(r"%s|\{\w*\}", "", text)
+    if part.isidentifier() and part.strip("_"):
+        yield part
+        if part.startswith("_"):
+            yield from (name for name in manual_names() if name.endswith(part))
+        if part.endswith("_"):
+            yield from (name for name in manual_names() if name.startswith(part))
 
 
 def _dotted(origin: tuple[str, str]) -> str:

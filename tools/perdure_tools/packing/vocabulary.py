@@ -9,17 +9,21 @@ CALLED_BY_FIRMWARE = frozenset(
 )
 
 # Stock firmware holds these in ROM, so they take no heap, and no app is likely to give
-# one to an actor. They are from math, uctypes, framebuf and errno.
+# one to an actor's attribute. On firmware that lacks one, it only takes heap.
 FREE_NAMES = """
-acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc exp expm1 fabs
-factorial fmod frexp isclose isfinite isinf isnan ldexp lgamma log10 log2 modf sin sinh
-sqrt tan tanh trunc abs_tol rel_tol addressof bytearray_at bytes_at sizeof uctypes
-framebuf BFINT8 BFINT16 BFINT32 BFUINT8 BFUINT16 BFUINT32 BF_LEN BF_POS BIG_ENDIAN
-LITTLE_ENDIAN FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT UINT8 UINT16 UINT32 UINT64
-LONGLONG ULONG ULONGLONG USHORT VOID PTR GS2_HMSB GS4_HMSB GS8 MONO_HLSB MONO_HMSB
-MONO_VLSB MVLSB RGB565 FrameBuffer1 EACCES EADDRINUSE EALREADY EBADF ECONNABORTED
-ECONNREFUSED ECONNRESET EHOSTUNREACH EINPROGRESS EINVAL EISDIR ENOBUFS ENOTCONN
-EOPNOTSUPP EPERM errorcode
+acosh asinh atanh atan2 copysign erfc expm1 fabs fmod frexp isfinite isinf ldexp lgamma
+modf cosh sinh tanh addressof bytearray_at bytes_at uctypes framebuf fill_rect opt_level
+qstr_info stack_use kbd_intr heappop heappush heapify heapq a2b_base64 b2a_base64
+unhexlify getrandbits randrange ilistdir statvfs getcwd chdir rmdir ticks_cpu
+time_pulse_us mktime calcsize pack_into rpartition rindex rsplit lstrip isalpha islower
+isspace isupper splitlines isdisjoint issuperset issubset difference_update
+intersection_update symmetric_difference symmetric_difference_update appendleft
+cryptolib cmath BFINT8 BFINT16 BFINT32 BFUINT8 BFUINT16 BFUINT32 BF_LEN
+BF_POS BIG_ENDIAN LITTLE_ENDIAN FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16
+UINT32 UINT64 LONGLONG ULONG ULONGLONG USHORT GS2_HMSB GS4_HMSB GS8 MONO_HLSB MONO_HMSB
+MONO_VLSB MVLSB RGB565 FrameBuffer FrameBuffer1 DeflateIO OrderedDict BytesIO VfsFat
+EACCES EADDRINUSE EALREADY EBADF ECONNABORTED ECONNREFUSED ECONNRESET EHOSTUNREACH
+EINPROGRESS EINVAL EISDIR ENOBUFS ENOTCONN EOPNOTSUPP EPERM
 """.split()
 
 
