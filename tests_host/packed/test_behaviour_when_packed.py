@@ -24,6 +24,8 @@ NAMES = sorted(p.relative_to(TESTS).as_posix() for p in TESTS.rglob("test_*.py")
 EXAMPLES = {path.name: path for path in ROOT.glob("firmware/examples/*")}
 # It looks for modules by their names, which a packed library does not have.
 LEFT_OUT = "def test_the_code_that_sets_a_region_up_does_not_stay_loaded"
+# The packer cannot see what it imports.
+USES_EXEC = "test_star_imports.py"
 # The first file of each folder.
 ACROSS_THE_LAYERS = sorted({n.rpartition("/")[0]: n for n in NAMES[::-1]}.values())
 
@@ -71,7 +73,7 @@ def files_in(folder):
     )
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != USES_EXEC])
 def test_it_passes_with_the_library_packed_for_it(micropython32, tmp_path, name):
     usage = usage_of(with_imports(TESTS / name, {}).values())
     for path, data in packed_library(all_sources(), compiler_for(6), usage).items():
@@ -93,7 +95,7 @@ def whole_library(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ACROSS_THE_LAYERS)
+@pytest.mark.parametrize("name", [*ACROSS_THE_LAYERS, USES_EXEC])
 def test_it_passes_with_the_library_packed_whole(
     micropython32, whole_library, tmp_path, name
 ):

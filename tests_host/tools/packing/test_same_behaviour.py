@@ -237,3 +237,16 @@ def test_the_whole_library_has_no_attribute_that_an_unseen_app_may_have_too(run)
         print(actor.stop(), hasattr(actor, "hidden_one"))
     """
     assert run(files, app) == "1 False"
+
+
+def test_a_function_whose_name_the_library_reads_keeps_it(both_ways):
+    sources = library(head="""
+            def first_rule(): return 1 + len([])
+            RULES = [first_rule]
+            class Timer:
+                def _ring(self): return self.size
+            def answer():
+                return RULES[0].__name__, getattr(Timer._ring, "__name__") == "_ring"
+        """)
+    app = "from perdure.head import answer; print(*answer())"
+    assert both_ways(sources, app) == "first_rule True"

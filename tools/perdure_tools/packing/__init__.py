@@ -42,9 +42,7 @@ def pack(
     attributes = Attributes(program, usage, offers.expected)
     attributes.shorten_parameters()
     spellings = attributes.spellings()
-    functions = find_functions(
-        program.units, spellings, attributes.documented_functions()
-    )
+    functions = find_functions(program, spellings, attributes.documented_functions())
 
     outside = offers.expected | attributes.called_from_outside()
     set_start_up_apart(library, program, attributes.heirs, outside)

@@ -54,9 +54,10 @@ class Decoder:
     def _frame(self, found: re.Match[str]) -> str:
         packing, line, shown = found[1], int(found[2]), found[3]
         source_map = self._map(packing)
-        for path, source_line, function in _places(source_map, line, shown):
-            self._function = function
-            name = function.name if function else "<module>"
+        places = list(_places(source_map, line, shown))
+        if len({path for path, _, _ in places}) == 1:
+            path, source_line, self._function = places[0]
+            name = self._function.name if self._function else "<module>"
             return f'File "{path}", line {source_line}, in {name}'
         why = f"no map of {packing}" if source_map is None else f"in {packing}"
         if shown.endswith(".py"):
@@ -82,7 +83,7 @@ class Decoder:
 def _places(
     source_map: SourceMap | None, line: int, shown: str
 ) -> Iterator[tuple[str, int, Function | None]]:
-    """Any others are the same as the first."""
+    """The file, line and function of each place that a frame could stand for."""
     if source_map is None:
         return
     for at, path, was in source_map.top_levels.get(shown.removeprefix("perdure."), ()):

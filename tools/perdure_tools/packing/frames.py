@@ -2,6 +2,7 @@
 
 A frame gives the line in the library's source, and in place of the function's name the
 file. A function that the manual shows keeps its name, if the two then tell its file.
+So does one whose name the library may read.
 """
 
 import ast
@@ -10,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from perdure_tools.packing.bytecode import Lines
-from perdure_tools.packing.program import Unit
+from perdure_tools.packing.program import Program
 from perdure_tools.packing.scopes import Definition, all_nodes, statements_in
 from perdure_tools.packing.source_map import Function, innermost
 from perdure_tools.packing.symbols import name_of
@@ -18,35 +19,44 @@ from perdure_tools.packing.writing import Place
 
 
 def find_functions(
-    units: Iterable[Unit],
-    attributes: Mapping[str, str],
-    documented: Collection[ast.AST],
+    program: Program, attributes: Mapping[str, str], documented: Collection[ast.AST]
 ) -> dict[str, list[Function]]:
     """By their files, for code whose attributes have not been respelled yet."""
     found: dict[str, list[Function]] = defaultdict(list)
     by_name: dict[str, list[Function]] = defaultdict(list)
-    for unit in units:
+    observed = _names_observed(program)
+    for unit in program.units:
         for name, node in _definitions([unit.statement], ""):
-            respelled: dict[str, list[str]] = defaultdict(list)
+            own_name, respelled = name_of(node.name), defaultdict(list)
+            is_named = False
             if not isinstance(node, ast.ClassDef):
-                for each in sorted(
-                    {getattr(n, "attr", "") for n in all_nodes(node)}
-                    & attributes.keys()
-                ):
+                is_named = own_name in observed
+                used = {getattr(each, "attr", "") for each in all_nodes(node)}
+                for each in sorted(used & attributes.keys()):
                     respelled[attributes[each]].append(each)
-            function = Function(
-                name, node.lineno, node.end_lineno or node.lineno, False, respelled
-            )
+            last = node.end_lineno or node.lineno
+            function = Function(name, node.lineno, last, is_named, respelled)
             found[unit.module.path].append(function)
-            if node in documented:
-                by_name[name.rpartition(".")[2]].append(function)
-    for name in by_name:
-        for one in by_name[name]:
-            overlapping = [
-                f for f in by_name[name] if f.first <= one.last and one.first <= f.last
-            ]
-            one.is_named = len(overlapping) == 1 and not name.startswith("_")
+            if node in documented and not own_name.startswith("_"):
+                by_name[own_name].append(function)
+    for namesakes in by_name.values():
+        for one in namesakes:
+            overlaps = sum(
+                f.first <= one.last and one.first <= f.last for f in namesakes
+            )
+            one.is_named |= overlaps == 1
     return found
+
+
+def _names_observed(program: Program) -> set[str]:
+    """The functions whose `__name__` code may read: those in a list, or in a string."""
+    words = program.mentions.words
+    observed = set(words) if "__name__" in words else set()
+    for unit in program.units:
+        match unit.statement:
+            case ast.Assign(_, ast.List(items) | ast.Tuple(items)):
+                observed.update(name_of(n.id) for n in items if isinstance(n, ast.Name))
+    return observed
 
 
 def _definitions(

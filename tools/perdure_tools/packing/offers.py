@@ -24,7 +24,7 @@ class Offers:
 
 
 def find_offers(library: Library, usage: Usage) -> Offers:
-    offers = Offers()
+    offers = Offers({"perdure": {}})
     paths = {*usage.paths, *[_AT_THE_REPL] * uses_device(library, usage)}
     if usage.whole:
         paths |= {f"{name}.*" for name in public_modules(library)}
