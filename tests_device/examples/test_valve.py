@@ -10,7 +10,7 @@ def start(rig, moves):
     return moves
 
 
-def test_it_follows_its_schedule_round_and_round():
+def test_the_valve_repeats_its_schedule():
     rig = Rig()
     moves = start(rig, [])
     rig.system.run_for(8000)
@@ -41,7 +41,7 @@ def test_no_power_cut_sets_it_back_behind_what_it_did():
     assert sweep_power_cuts(scenario, check, seed=1) >= 20
 
 
-def test_it_shuts_even_if_its_journal_is_full_or_broken():
+def test_the_valve_shuts_even_if_its_journal_is_full_or_broken():
     for error in JournalFull("no room"), JournalError("broken"):
         rig = Rig(quiet=True)
         moves = start(rig, [])

@@ -21,7 +21,7 @@ def flow(rig, meter, litres, gap_ms=1000):
         rig.system.run_for(gap_ms)
 
 
-def test_it_counts_on_from_one_boot_to_the_next():
+def test_the_meter_counts_on_from_one_boot_to_the_next():
     rig, shown = Rig(), []
     flow(rig, start(rig, shown), 2)
     rig.reboot()
@@ -67,7 +67,7 @@ def test_the_alarm_outlives_a_power_cut_and_still_ends_at_a_pause():
     assert shown == [(510, True), (510, False)]
 
 
-def test_it_outlasts_its_flash_because_old_events_go():
+def test_the_meter_deletes_old_events_so_its_journal_never_fills():
     flash = SimulatedFlash(12)
     rig = Rig(flash=flash)
     flow(rig, start(rig, []), 3050)

@@ -30,7 +30,7 @@ def run_demo(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_it_shows_each_boot_and_ends_with_the_next_steps(run_demo):
+def test_the_demo_shows_each_boot_and_ends_with_the_next_steps(run_demo):
     status, printed = run_demo(cuts=3)
     assert status == 0, printed
     assert len(re.findall(r"cut .* \d+ +\d+ +\d+  ok", printed)) == 3
@@ -39,7 +39,7 @@ def test_it_shows_each_boot_and_ends_with_the_next_steps(run_demo):
     assert "Your own main.py" in ending and "On a real board" in ending
 
 
-def test_it_catches_a_meter_that_acknowledges_what_it_has_not_stored(run_demo):
+def test_the_demo_catches_a_meter_that_acknowledges_what_it_has_not_stored(run_demo):
     cheat = f"{PERSIST} if self.litres % 2 else self.on_litres_stored(litres)"
     status, printed = run_demo(cuts=2, new=cheat)
     assert status == 1
@@ -47,14 +47,14 @@ def test_it_catches_a_meter_that_acknowledges_what_it_has_not_stored(run_demo):
     assert "nothing acknowledged was lost" not in printed
 
 
-def test_it_catches_a_meter_that_recovers_more_than_it_was_sent(run_demo):
+def test_the_demo_catches_a_meter_that_recovers_more_than_it_was_sent(run_demo):
     hook = "def on_recovery_completed(self) -> None:"
     status, printed = run_demo(1, hook, hook + "\n        self.litres *= 2")
     assert status == 1
     assert re.search(r"INVENTED \d+", printed)
 
 
-def test_it_shows_the_traceback_of_a_meter_that_crashes(run_demo):
+def test_the_demo_shows_the_traceback_of_a_meter_that_crashes(run_demo):
     status, printed = run_demo(1, "system.run_forever()", "raise OSError('no\\x1b')")
     assert status == 1
     assert "\n  OSError: no\\x1b\n" in printed

@@ -42,7 +42,9 @@ def test_on_cpython_it_counts_on_after_each_kill(tmp_path):
                 app.kill()
 
 
-def test_it_counts_through_cuts_for_several_journals(micropython32, tmp_path):
+def test_the_first_meter_counts_through_cuts_for_several_journals(
+    micropython32, tmp_path
+):
     # The soak has a million events, on the default journal.
     assert_counts_through_cuts(micropython32, tmp_path, 9000, 24, journal_kib=64)
 
