@@ -79,6 +79,26 @@ def test_a_heap_that_stays_full_resets_the_board_and_a_short_shortage_does_not()
         assert whats(board)[0].startswith("the heap has been full for")
 
 
+def test_the_next_boot_learns_of_a_full_heap_unless_the_shortage_had_passed():
+    def starve(until_ms):
+        if board.uptime_ms < until_ms:
+            raise MemoryError
+
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=8000) as board:
+            system = perdure.boot()
+            system.call_with_retry(starve, 60 * MINUTE_MS)
+            board.until_reset(system.run_forever)
+            system = perdure.boot()
+            assert whats(board)[-1] == RESET + ", while the heap was full"
+            system.call_with_retry(starve, 6500)
+            system.run_for(MINUTE_MS)
+            obeying(system).tell(lambda _: board.pass_time(60 * MINUTE_MS))
+            board.until_reset(system.run_forever)
+            perdure.boot()
+            assert whats(board)[-1].startswith(RESET) and "heap" not in whats(board)[-1]
+
+
 def test_an_actor_that_only_keeps_itself_busy_resets_the_board_and_is_named():
     def spin(actor):
         board.pass_time(50)

@@ -23,6 +23,9 @@ _io: "Any" = io
 _sys: "Any" = sys
 
 FILE_NAME = "perdure-crashes.jsonl"
+# An empty folder, which exists while the heap has long been full. Making one needs a few
+# bytes of heap, whereas writing a file needs kilobytes.
+_FULL_HEAP_MARK = "perdure-heap-full"
 _VERSION = 1
 _MAX_CRASHES = 8
 _MAX_LINE_BYTES = 1536
@@ -118,6 +121,7 @@ class CrashLog:
 
     def __init__(self, folder: str) -> None:
         self._path = folder + FILE_NAME
+        self.full_heap_mark = folder + _FULL_HEAP_MARK
         self._writes_left = _MAX_WRITES_AT_ONCE
         self._hours = 0
         # By fingerprint: the repeats since it was last written, and the hour of that.

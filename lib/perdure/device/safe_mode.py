@@ -46,18 +46,21 @@ def _count_last_reset(folder: str) -> "str | None":
     timer, path = reset_timer(), folder + FILE_NAME
     culprit = None if timer.cause_was_read else timer.culprit()
     timer.cause_was_read = True
+    log = CrashLog(folder)
+    was_heap_full = _remove_mark(log.full_heap_mark)
     if culprit is None:
         _remove_count(path)
         return None
     earlier = _read_count(path)
     what = "the watchdog reset the board" + (culprit and " in a handler of " + culprit)
+    if was_heap_full:
+        what += ", while the heap was full"
     print("perdure:", what)
     is_safe_mode = earlier + 1 >= _FAILED_BOOTS
     try:
         if earlier < _FAILED_BOOTS:
             with open(path, "w") as file:
                 file.write(str(earlier + 1))
-        log = CrashLog(folder)
         log.add_now(what)
         if is_safe_mode:
             log.add_now("safe mode, after %d failed boots" % _FAILED_BOOTS)
@@ -89,6 +92,14 @@ def _read_count(path: str) -> int:
             return int(file.read(1).decode())
     except (OSError, ValueError):
         return 0
+
+
+def _remove_mark(path: str) -> bool:
+    try:
+        os.rmdir(path)
+    except OSError:
+        return False
+    return True
 
 
 def _remove_count(path: str) -> None:

@@ -26,6 +26,7 @@ _CHECK_MS = 1000
 _START_UP_MS = 60_000
 _HEALTHY_AFTER_MS = 300_000
 _MAX_LOST = 8
+_SPARE_WORDS = 64
 
 
 class WatchedSystem(ActorSystem):
@@ -44,6 +45,8 @@ class WatchedSystem(ActorSystem):
         self._reached: dict[str, int] = {}
         # Top-level actors that a failure has stopped, until others take their names.
         self._lost: list[Cell] = []
+        # Heap that is given up to mark a full heap, and None while that is marked.
+        self._spare: list[None] | None = [None] * _SPARE_WORDS
         self._timer = reset_timer()
         self._timer.running_actor = self._running_path
         self.on_shutdown(self._timer.pause)
@@ -121,7 +124,8 @@ class WatchedSystem(ActorSystem):
     def _check(self) -> None:
         if self.is_finished:
             return
-        # First, so that a MemoryError below cannot end the checks.
+        self._mark_full_heap()
+        # Now, so that a MemoryError below cannot end the checks.
         self.scheduler.after(_CHECK_MS, WatchedSystem._check, self)
         timer, now_ms = self._timer, self.toolbox.now_ms()
         if not (timer.timeout_ms and self._has_run):
@@ -138,6 +142,22 @@ class WatchedSystem(ActorSystem):
             timer.feed()
         elif not self._stalled:
             self._let_board_reset(now_ms)
+
+    def _mark_full_heap(self) -> None:
+        """Leave the next boot the cause of a reset that nothing else can record."""
+        shortage, mark = self.shortage, self.toolbox.crash_log.full_heap_mark
+        is_full = shortage.active and shortage.lasted_ms >= self._limit_ms >> 1
+        try:
+            if is_full and self._spare is not None:
+                # Emptied as well, since a stale word on the C stack may keep the list.
+                self._spare.clear()
+                os.mkdir(mark)
+                self._spare = None
+            elif not shortage.active and not self._spare:
+                self._spare = [None] * _SPARE_WORDS
+                os.rmdir(mark)
+        except (MemoryError, OSError):
+            pass
 
     def _has_progressed(self) -> bool:
         if self.shortage.active and self.shortage.lasted_ms >= _CHECK_MS:

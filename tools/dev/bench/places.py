@@ -3,6 +3,7 @@
 A workload is a function in a file of its own, whose result JSON can encode.
 """
 
+import ast
 import contextlib
 import functools
 import importlib
@@ -19,9 +20,13 @@ from typing import Any
 
 from dev import emulator
 from dev.environment import ROOT
-from dev.mip_package import compile_packages, find_compiler
+from dev.mip_package import find_compiler
 from perdure_tools import cli
+from perdure_tools.deploy.compiler import Compiler
+from perdure_tools.deploy.layers import all_sources
+from perdure_tools.deploy.packed import packed_library
 from perdure_tools.errors import CommandError
+from perdure_tools.packing.usage import usage_of
 from perdure_tools.toolchain.interpreters import find_builds
 
 CPYTHON = "CPython"
@@ -43,12 +48,15 @@ def _call(workloads: Path, function: str, arguments: tuple[object, ...]) -> str:
 
 @functools.cache
 def _compiled_library(workloads: Path) -> tempfile.TemporaryDirectory[str]:
+    """The library as `perdure deploy` would pack it for this program."""
+    program = find_compiler() or "mpy-cross"
+    usage = usage_of([ast.parse(workloads.read_bytes())])
+    files = packed_library(all_sources(), Compiler(program, program, (6, 0)), usage)
     folder = tempfile.TemporaryDirectory()
-    compile_packages(
-        find_compiler() or "mpy-cross",
-        Path(folder.name),
-        scripts=[workloads.read_bytes()],
-    )
+    for name, data in files.items():
+        path = Path(folder.name, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
     return folder
 
 
