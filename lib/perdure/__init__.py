@@ -2,7 +2,7 @@
 
 from perdure._lazy import load, refuse_star_import
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (

@@ -178,8 +178,8 @@ def test_an_app_without_a_cluster_loads_none_of_it(python, tmp_path):
     )
     with Process(tmp_path, python) as app:
         assert app.child.wait(PATIENCE_S) == 0
-    assert app.log.startswith("None ") and "perdure.flash" in app.log
-    assert "cluster" not in app.log and "perdure.remote" not in app.log
+    assert app.log.startswith("None ") and "flash" in app.log
+    assert "cluster" not in app.log and "remote" not in app.log
 
 
 def test_deploy_sends_the_cluster_layers_exactly_when_the_settings_name_one(tmp_path):
@@ -198,11 +198,9 @@ def test_deploy_sends_the_cluster_layers_exactly_when_the_settings_name_one(tmp_
 def test_a_board_without_the_cluster_layers_is_told_what_to_install(
     micropython32, library, tmp_path
 ):
-    base = shutil.copytree(
-        library.folder,
-        tmp_path / "lib",
-        ignore=shutil.ignore_patterns("cluster", "remote"),
-    )
+    base = shutil.copytree(library.folder, tmp_path / "lib")
+    for path, _ in json.loads((base / "package-cluster.json").read_text())["urls"]:
+        (base / path).unlink()
     write_app(tmp_path, FARM, "north", KEY, over_udp(*free_ports(1), []))
     board = MicroPython(micropython32, Library(base, library.image), 256)
     assert last_words(tmp_path, board).endswith("package-cluster.json.")
