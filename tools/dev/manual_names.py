@@ -15,7 +15,7 @@ _ABOUT_THE_INSIDE = "architecture.md", "development.md", "packing.md"
 
 
 def shown_names() -> set[str]:
-    shown = [_RELEASED.read_text("utf-8")] if _RELEASED.exists() else []
+    shown = re.findall(r"^[^#].*", _RELEASED.read_text("utf-8"), re.M)
     for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
         if page.name not in _ABOUT_THE_INSIDE and not page.name.endswith("-format.md"):
             prose, *blocks = re.split(r"^ *```", page.read_text("utf-8"), flags=re.M)
