@@ -5,7 +5,7 @@ make -C ports/rp2 BOARD=RPI_PICO_W FROZEN_MANIFEST=/path/to/firmware/manifest.py
 PERDURE_LEAVE_OUT in the environment names layers that the app does not use: "nats mqtt".
 """
 
-# This runs on CPython, though it is checked against the boards' stubs.
+# This file runs on CPython, but is type-checked against the boards' stubs.
 import atexit  # type: ignore[import-not-found]
 import os
 import shutil  # type: ignore[import-not-found]

@@ -38,7 +38,7 @@ class OnMicroPython(pytest.Item):
             encoding="utf-8",
             errors="replace",
         )
-        # The summary too, in case the interpreter ended early with status 0.
+        # Check the summary too, in case the interpreter ended early with status 0.
         if done.returncode or not re.search(r"\d passed, 0 failed\n", done.stdout):
             lines = [printable(line) for line in done.stdout.splitlines()]
             lines.append(f"{build} ended with status {done.returncode}")

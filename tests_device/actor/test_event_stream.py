@@ -104,7 +104,7 @@ def test_an_extension_that_needs_itself_is_refused_and_leaves_no_trace():
 
 
 class Relay(Actor):
-    """Passes a note on for whatever it gets, in one of three ways."""
+    """Tells `target` "note" for each message: once, twice, or after a delay."""
 
     def __init__(self, target, how):
         self.target, self.how = target, how

@@ -1,4 +1,4 @@
-"""A member keeps within its limits and its free heap, and idle actors make way."""
+"""A member keeps within its limits and its free heap by evicting idle actors."""
 
 import gc
 
@@ -63,7 +63,7 @@ def test_the_number_of_persistent_actors_follows_the_free_heap():
             assert ask(fleet, "a", identity, "event") == 1
             fleet.run_for(10)
         assert active(fleet) == "fghij"
-        spare[0] = 10_000  # The app has taken some. One actor always has room.
+        spare[0] = 10_000  # The app has used up heap. One activation is always allowed.
         assert ask(fleet, "a", "a", "more") == 2 and active(fleet) == "a"
 
 
@@ -98,7 +98,7 @@ def test_an_actor_that_would_lose_state_or_work_is_not_evicted():
         idle_timeout_ms = None
 
     for kind in Timed, Wired, Listening, Parent, Staying, lambda name: Tally(name, []):
-        limit = 2 if kind is Listening else 1  # Its topic takes a place.
+        limit = 2 if kind is Listening else 1  # Its topic is an activation too.
         fleet = ledgers(kind, max_activations=limit)
         ask(fleet, "a", "x", 1)
         fleet.run_for(100)

@@ -1,4 +1,5 @@
-"""Faults reported in other projects; the tests of locks and persistence have two more."""
+"""Faults that other projects have reported. Two more are among the cluster's tests of
+locks and of persistence."""
 
 import errno
 

@@ -7,7 +7,8 @@ from support.clusters import listen, new_fleet
 
 
 def datagrams_of(node):
-    """Fills with the address, digest size and items of what `node` gossips."""
+    """Returns a list that gets (address, digest entries, items, bytes) for each
+    datagram that `node` sends."""
     remote, sent = node.cluster.core.remote, []
     send = remote.send_datagram
 

@@ -7,7 +7,7 @@ LEASE_MS = 20_000
 
 
 class Server:
-    """Claims and leases in one place, on the fleet's clock."""
+    """A simulated lock server, which holds claims and leases on the fleet's clock."""
 
     def __init__(self):
         self.claims = {}
@@ -155,7 +155,9 @@ def test_orleans_7902_an_identity_whose_owner_died_holding_it_activates_elsewher
     ask(fleet, "a", identity, 1)
     fleet["c"].power_off()
     assert server.claims == {identity: "c"}
-    fleet.run_for(1000)  # After such a silence, nothing sets out unless "c" answers.
+    # After 1 s of silence, remoting probes "c" before it sends, so the request stays
+    # unsent and can be retried.
+    fleet.run_for(1000)
     assert ask(fleet, "a", identity, "where", timeout_ms=25_000, attempts=25) == "b"
     assert server.claims == {identity: "b"}
 

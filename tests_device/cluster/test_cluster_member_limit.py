@@ -1,4 +1,4 @@
-"""The limit is lowered to 8 here, as 64 members take seconds. The soak has all 64."""
+"""The member limit, lowered to 8 because 64 members take seconds. The soak uses 64."""
 
 from perdure.cluster import Gossiper, RequestFailed
 from support.checks import raises

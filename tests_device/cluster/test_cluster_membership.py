@@ -159,7 +159,8 @@ def test_ten_seconds_of_silence_remove_a_member_and_a_heartbeat_restores_it():
 def test_a_member_that_was_stalled_removes_no_peer():
     fleet = new_fleet()
     probe = listen(fleet["c"].system, Topology)
-    fleet["c"].transport.queue_size = 0  # Nor does it find heartbeats waiting.
+    # So no heartbeats are queued for it during the stall.
+    fleet["c"].transport.queue_size = 0
     fleet["c"].stall(60_000)
     fleet.run_for(60_500)
     fleet["c"].transport.queue_size = 16

@@ -17,13 +17,15 @@ def test_the_newer_member_of_a_name_stays_whichever_seed_it_asks():
 
 
 def test_of_two_members_with_one_name_that_start_together_exactly_one_stays():
-    # In the first two each blocks the other. In the others the older one joins late.
+    # With the first two seeds each member blocks the other. With the other two, the
+    # older member joins late.
     new_ids = [run(seed) for seed in (150, 165, 361, 4051)]
     assert new_ids == [1, 1, 0, 0]
 
 
 def test_of_many_members_with_one_name_one_stays_and_keeps_its_gossiped_state():
-    # In the first a new id is taken. In the others they block each other in a ring.
+    # With the first seed a member takes a new id. With the others, the members block
+    # each other in a ring.
     assert all([run_crowd(seed) for seed in (2, 111, 146)])
 
 

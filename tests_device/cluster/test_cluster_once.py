@@ -95,7 +95,8 @@ def test_a_request_that_a_relay_could_not_forward_goes_to_the_next_owner():
     identity = owned_by("c", then=("b", "ab"))
     laptop = fleet.add("laptop", client=True)
     fleet.settle()
-    laptop.cluster.core.identity_lookup.get = lambda key: "a"  # As on NATS.
+    # Send through "a", as a client on NATS would.
+    laptop.cluster.core.identity_lookup.get = lambda key: "a"
     fleet["c"].power_off()
     fleet.run_for(3000)
     assert fleet.wait(laptop.request("tally", identity, "once", 60_000)) == 1

@@ -111,7 +111,9 @@ def test_a_client_without_homes_tries_another_relay():
     laptop = fleet.add("laptop", client=True, kinds={}, homes={})
     fleet.settle()
     fleet["b"].power_off(), fleet["c"].power_off()
-    fleet.run_for(1000)  # After such a silence, nothing sets out unless they answer.
+    # After 1 s of silence, remoting probes a peer before it sends, so a request to a
+    # dead one stays unsent and can be retried.
+    fleet.run_for(1000)
     for relay in "bc":
         assert fleet.wait(laptop.request("tally", owned_by(relay), "where")) == "a"
 
@@ -174,7 +176,7 @@ def test_a_message_that_was_turned_away_is_published_at_the_next_attempt():
     fleet = new_fleet("ab")
     probe = Probe(fleet["b"].system)
     fleet.wait(fleet["b"].cluster.subscribe(TOPIC, probe.ref))
-    fleet["a"].cluster.shutdown()  # Its notice is still on the way.
+    fleet["a"].cluster.shutdown()  # "b" has not yet heard that "a" is leaving.
     fleet.wait(fleet["b"].cluster.publish(TOPIC, "toggle"))
     fleet.run_for(3000)
     assert probe.messages == ["toggle"]

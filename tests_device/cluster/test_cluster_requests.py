@@ -15,7 +15,7 @@ ON_A, ON_B = owned_by("a", "ab"), owned_by("b", "ab")
 
 
 def sends_of(fleet, name):
-    """Fills with the time and number of each request that `name` sends."""
+    """Returns a list that gets the time and number of each request sent by `name`."""
     core, sent = fleet[name].cluster.core, []
     send, start_ms = core.send, fleet.now_ms
 
@@ -89,7 +89,9 @@ def test_a_timeout_evicts_the_pid_and_the_retry_finds_the_new_owner():
 def test_a_request_with_a_long_timeout_moves_on_as_soon_as_its_owner_is_missed():
     fleet = new_fleet("ab")
     fleet["b"].power_off()
-    fleet.run_for(1000)  # After such a silence, nothing sets out unless "b" answers.
+    # After 1 s of silence, remoting probes "b" before it sends, so the request stays
+    # unsent and can be retried.
+    fleet.run_for(1000)
     assert ask(fleet, "a", ON_B, "where", timeout_ms=600_000) == "a"
     assert 11_000 < fleet.now_ms < 12_200
 

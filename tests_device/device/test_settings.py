@@ -26,7 +26,7 @@ def read(text, secrets=None):
 
 
 def refusal(text, secrets=None):
-    """The message, less the temporary folder and the advice."""
+    """The error's message, without the temporary folder's path and the advice."""
     with raises(SettingsError) as caught:
         read(text, secrets)
     message = str(caught.error)

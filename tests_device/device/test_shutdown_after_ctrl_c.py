@@ -1,4 +1,4 @@
-"""Ctrl-C can part any two steps of the library. A shutdown must end all the same."""
+"""A shutdown finishes even if Ctrl-C has interrupted the library between two steps."""
 
 from perdure.persistence.lanes import StoreActor
 from perdure.testkit import Rig

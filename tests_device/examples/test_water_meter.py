@@ -55,7 +55,8 @@ def test_heavy_use_with_pauses_is_no_leak():
     for total in (300, 600):
         flow(rig, meter, 300)
         rig.system.run_for(PAUSE_MS)
-        assert shown[-2:] == [(total, False), (total, False)]  # before it, and after
+        # The leak alarm is off both before and after the pause.
+        assert shown[-2:] == [(total, False), (total, False)]
 
 
 def test_the_alarm_outlives_a_power_cut_and_still_ends_at_a_pause():

@@ -68,7 +68,7 @@ def test_every_geometry_and_chip_holds_the_same_history():
 
 
 class LargeBlocks(WriteOnceFlash):
-    """Erases piecemeal: a fragmented heap has no 64 KiB to spare for the blanks."""
+    """Erases 4 KiB at a time, as a fragmented heap cannot allocate 64 KiB of 0xFF."""
 
     def _erase(self, block):
         self.erases += 1
@@ -206,7 +206,7 @@ def test_the_highest_and_deleted_numbers_outlive_compaction_and_reboots():
 
 def test_ids_whose_names_hash_alike_stay_apart():
     flash, store = fresh()
-    names = ["plumless", "buckeroo"]  # One CRC-32.
+    names = ["plumless", "buckeroo"]  # These two words have the same CRC-32.
     for name in names:
         write(store, name, name)
     churn(store, 80)

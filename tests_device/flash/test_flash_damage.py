@@ -188,7 +188,7 @@ def test_a_flip_anywhere_in_a_wrapped_log_fails_one_id_at_most():
     reported = 0
     for turn in range(100 if MICROPYTHON else 400):
         flash = copy_of(sound)
-        # Headers and footers get more than their share.
+        # Flip bits in a block's header and trailer more often than elsewhere.
         offset = dice.choice((dice.below(4096), dice.below(300), 4095 - dice.below(60)))
         flash.flip_bit(dice.below(10), offset, turn % 8)
         store, failed = FlashStore(flash), 0
@@ -208,7 +208,7 @@ def test_a_ruined_stretch_of_a_wrapped_log_never_gives_a_wrong_answer():
     traffic, dice = Traffic(6, 7000), Dice(6)
     while sound.erases < 30:
         traffic.run(store)
-    # Damage that reaches the log's very end would pass for a torn write.
+    # Damage at the very end of the log would be taken for a torn write.
     write(store, "newest", bytes(3000))
     write(store, "newest", bytes(3000))
     reported = 0
@@ -315,7 +315,8 @@ def test_damage_to_the_end_of_the_log_never_silently_drops_an_idle_id():
     write(store, "archive", bytes(10_000))
     reported = 0
     for _ in range(100):
-        # So full a region compacts just after it restates the idle id in the head.
+        # The region is so full that compaction comes just after the idle id's state is
+        # rewritten in the head block.
         churn(store, 1, 700)
         block, end = head_of(store)
         ruined = copy_of(flash)

@@ -138,7 +138,7 @@ def test_an_interrupted_garbage_collection_is_not_taken_for_a_full_region():
     flash, store = fresh(8)
     fill_up(store, "meter", 500)
     delete(store, "meter")
-    # What a cut leaves just after the horizon has moved: a mark comes last.
+    # End the log with a mark, as a cut just after the horizon has moved does.
     log = store.engine.queue.mounted()
     log.add(BEGIN | COMMIT, MARK, 0, 0, b"")
     log.head.flush()

@@ -88,7 +88,8 @@ def test_the_expendable_events_of_version_2_are_evicted_when_space_is_short():
 
 
 def cuts_of_the_migration(start):
-    """The chip after each cut, and after a second in the next try."""
+    """Yields the chip after each pair of cuts: one in the migration, and one in its
+    retry."""
     for operation in range(1, 1000):
         for at, tear in enumerate(ALL_TEARS):
             if (operation + at) % (4 if MICROPYTHON else 2):

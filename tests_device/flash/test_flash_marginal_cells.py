@@ -1,4 +1,5 @@
-"""Cells that a cut leaves half programmed or half erased read anew at each boot."""
+"""Cells that a cut leaves half programmed or half erased may read differently at each
+boot."""
 
 from perdure.flash import FlashStore
 from perdure.testkit import PowerCut
@@ -17,7 +18,7 @@ def is_cut(flash, when, tear, action):
 
 
 def assert_each_boot_agrees(start, payload):
-    """Cut every operation of a write. Whatever is read next must stay."""
+    """Cuts each flash operation of a write. Later boots must agree with the first."""
     before = replay(FlashStore(start), "meter")
     for operation in range(1, 1000):
         for tear in MARGINAL_TEARS:

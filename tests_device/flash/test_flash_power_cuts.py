@@ -1,4 +1,4 @@
-"""Power cuts. `make soak` runs the same sweep without thinning it out."""
+"""A sample of the power cuts of the sweep. `make soak` runs all of them."""
 
 from perdure.flash import FlashStore
 from perdure.testkit.nor_flash import TEARS, PowerCut

@@ -16,7 +16,7 @@ def add(store, first, count, size):
 def test_small_batches_are_stored_within_the_call():
     _, store = fresh(16)
     finish(add(store, 1, 1, 20))
-    # Also those with an event that bears the writer's id.
+    # This includes batches in which an event also stores the writer id.
     for first in range(2, 70, 5):
         written = add(store, first, 5, 20)
         assert not store.engine.queue.waiting and written.poll() is None
@@ -43,7 +43,8 @@ def test_successive_deletions_count_live_bytes_exactly_with_or_without_reboots()
 
 
 def test_a_block_of_deleted_events_stays_while_it_holds_the_writer_of_live_ones():
-    # Some of these deletions end just past a block, whose last bearer is still needed.
+    # Some of these deletions end just past a block that holds the writer id to which
+    # live events refer.
     for deleted_to in range(96, 136, 5):
         flash, store = fresh(12)
         for first in range(1, 141, 4):

@@ -65,8 +65,8 @@ def test_a_mailbox_takes_memory_as_it_fills_and_gives_it_back():
 
 
 def fill_heap(actor, smallest=0):
-    """Ends with MemoryError. The bulk is not chained to the crumbs, because a stale
-    word on the C stack often points at one of those and would keep it all."""
+    """Allocates until MemoryError. The large buffers are not linked to the small ones:
+    a stale pointer to a small one, left on the C stack, would keep them all alive."""
     actor.bulk, actor.crumbs = [], None
     for size in 100_000, 1000:
         try:
@@ -91,7 +91,7 @@ def test_an_actor_that_fills_the_heap_is_restarted_and_the_rest_go_on():
 def test_an_actor_that_has_filled_the_heap_can_shut_the_system_down():
     def give_up(actor):
         spare = [bytes(64) for _ in range(4)]
-        # A stale word on the C stack may keep the actor itself.
+        # A stale pointer on the C stack may keep the actor itself alive.
         actor.post_stop = lambda: actor.bulk.clear()
         try:
             fill_heap(actor)
@@ -106,7 +106,8 @@ def test_an_actor_that_has_filled_the_heap_can_shut_the_system_down():
 
 def test_messages_from_interrupt_handlers_are_neither_lost_nor_mixed_up():
     def interrupt(jumps_left):
-        # Scheduling itself, it runs at each jump of the code that it interrupts.
+        # It reschedules itself, so MicroPython runs it at each bytecode jump of the
+        # interrupted code.
         if not jumps_left:
             sent.append(len(sent))
             target.tell(sent[-1], target)

@@ -79,7 +79,8 @@ def test_littlefs_is_asked_twice_for_each_new_block_and_not_for_each_event():
             store_events(range(1, 40))
         finally:
             Probe.mount = mount
-        # Before its erase, and before the log marks the header of the block after it.
+        # Each new block takes up to two mounts: before its erase, and before the log
+        # marks the header of the block after it.
         assert 3 < board.chip.erases <= len(mounts) <= 2 * board.chip.erases + 1
 
 
@@ -249,7 +250,7 @@ def test_files_copied_off_restore_the_journal_on_another_kind_of_board():
         copy_back(backup)
         boot()
         store_events(range(30, 40))
-        # And back over the newer files, which moves every block again.
+        # Restore the backup again, over the newer files, which moves every block.
         copy_back(backup)
         board.restart()
         boot()

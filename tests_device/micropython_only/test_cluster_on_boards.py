@@ -26,9 +26,9 @@ class Echo(Actor):
 
 
 def boot(on_a_wire=False):
-    """UDP gives way to a simulated network, on which no seed answers."""
+    """Boots with a simulated network in place of UDP. No seed answers on it."""
     write_file("/perdure.secrets.json", '{"cluster": {"key": "%s"}}' % KEY)
-    from perdure.device import network  # Anew, since each boot unloads it.
+    from perdure.device import network  # Import it again, since each boot unloads it.
 
     real = network._udp_transport
     if not on_a_wire:

@@ -22,7 +22,7 @@ def append(rig, first, last, name="p"):
 
 
 def forgetful(rig):
-    """The test kit's memory of calls is not the library's."""
+    """Returns the heap in use, after clearing the test kit's records of calls."""
     del rig.journal.calls[:], rig.snapshots.calls[:], rig.toolbox.logged[:]
     return used()
 

@@ -9,7 +9,8 @@ def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
 
     def heap_after(boots):
         for _ in range(boots):
-            # Kept on purpose, since a stale word on the stack may keep it anyway.
+            # Always keep the last host alive, since a stale pointer on the stack may do
+            # so.
             b = lab.last_host = lab.boot("b")
             lab.run_for(1000)
             a.probe.watch(a.ref("b", "echo"))
@@ -31,12 +32,13 @@ def test_the_heap_is_flat_over_asks_watches_losses_and_reboots():
         return min([heap_after(1) for _ in range(boots)])
 
     heap_after(10)
-    # A leak shows in both spans. A word that looks like a pointer keeps one host, once.
+    # A leak grows the heap in both intervals. A stray word that the collector takes for
+    # a pointer keeps one host alive, which shows in only one.
     lows = [lowest_heap(12)]
     for _ in range(2):
         heap_after(70)
         lows.append(lowest_heap(36))
-    # One 16-byte block a boot would be more.
+    # A leak of one 16-byte block at each boot would exceed this.
     assert min(lows[1] - lows[0], lows[2] - lows[1]) < 1100
 
 

@@ -299,7 +299,7 @@ def test_a_cut_while_reserving_harms_no_file_and_the_next_boot_finishes():
 
 
 def test_a_cut_that_leaves_the_directory_marginal_cannot_take_the_files_later():
-    # Where the folder is made, where its last files are closed, and at the rename.
+    # Cut as the folder is made, as its last files are closed, and at the rename.
     for port, early, late in (("rp2", (3,), (111, 118)), ("esp32", (3, 4), (38, 563))):
         with SimulatedBoard(port, blocks=40) as board:
             write_file("/main.py", b"m" * 300)

@@ -273,7 +273,8 @@ def test_three_failed_boots_hold_the_app_back_for_ten_minutes_or_until_ctrl_c():
                 perdure.boot()
             assert [crash["count"] for crash in board.crashes()] == [4, 2]
             assert whats(board)[1] == "safe mode, after 3 failed boots"
-            board.pass_time(120 * MINUTE_MS)  # The REPL is not taken away.
+            # No reset interrupts the user at the REPL.
+            board.pass_time(120 * MINUTE_MS)
             board.restart("soft")
             assert add(perdure.boot(), 1) == 1
             assert "perdure-failed-boots" not in os.listdir("/")

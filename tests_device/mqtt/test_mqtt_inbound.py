@@ -70,7 +70,8 @@ def test_a_full_mailbox_holds_the_broker_back_and_loses_nothing():
     assert bench.say(b"".join([publish(b"a", b"%d" % n, n) for n in numbers])) == b""
     bench.system.run_for(4000)
     assert bench.take() == PINGREQ * 4 and len(bench.client.wire.incoming) > 700
-    assert bench.system.toolbox._streams == ()  # or else it could not sleep
+    # A socket that is still watched would keep waking the system.
+    assert bench.system.toolbox._streams == ()
     release()
     assert bench.say(b"") == b"".join([puback(n) for n in numbers])
     assert bench.rig.events("valve") == [b"%d" % n for n in numbers]

@@ -163,7 +163,7 @@ def test_a_subscription_remembers_64_topics_and_the_rest_come_again():
 
 
 def resumed(bench):
-    """Connects to a kept session. Returns the answer to "online", not yet said."""
+    """Reconnects to a kept session. Returns the PUBACK for "online", still unsent."""
     bench.hang_up()
     bench.await_connect()
     return b"\x40\x02" + bench.say(SESSION_PRESENT).split(b"online")[0][-2:]

@@ -6,7 +6,7 @@ from support.persistence import Clerk, clerk, new_rig, persisting
 
 
 def outcome(rig, ref, command):
-    """With no time passing."""
+    """Asks, and returns or raises the result without advancing the clock."""
     future = ref.ask(command)
     rig.system.run_until_idle()
     return future.poll()

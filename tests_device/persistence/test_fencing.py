@@ -54,14 +54,15 @@ class Member:
         self.system.run_until_idle()
 
     def tell(self, *commands):
-        """What the actor notes while it handles these."""
+        """Sends the commands, and returns what the actor noted while handling them."""
         self.seen.clear()
         tell_all(self.system, self.ref, *commands)
         return self.seen
 
 
 def two_members(journal):
-    """The first has stored "a". The second has not started its actor."""
+    """Two members, of which the first has stored "a" and the second has no actor
+    yet."""
     snapshots = InMemorySnapshotStore()
     old, new = Member(journal, snapshots, 1), Member(journal, snapshots, 2)
     old.start()

@@ -1,4 +1,4 @@
-"""What retention does when room runs out. No write is refused while events can go."""
+"""Retention in a full journal: no write is refused while events can be deleted."""
 
 import gc
 

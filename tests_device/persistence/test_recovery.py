@@ -379,7 +379,8 @@ def test_no_snapshot_is_saved_of_a_state_that_may_be_partial():
     clerk(rig, Tidy, persistence_id="still recovering")
     rig.system.shutdown()
     saves = calls(rig.snapshots, "save_snapshot")
-    assert [metadata.sequence_nr for metadata, _ in saves] == [4]  # The clean stop.
+    # Only the actor that stopped cleanly saved a snapshot.
+    assert [metadata.sequence_nr for metadata, _ in saves] == [4]
 
 
 def test_a_snapshot_after_a_rejection_hides_no_event_that_gets_its_number():

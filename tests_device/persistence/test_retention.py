@@ -33,7 +33,8 @@ def test_retention_keeps_k_snapshots_and_the_events_after_the_oldest():
     assert stored(rig) == ([3], [1, 2, 3, 4, 5])
     feed(rig, ref, 6, 10)
     assert stored(rig) == ([6, 9], [7, 8, 9, 10])
-    assert rig.ask(ref, "count") == 10  # None of its answers came as a command.
+    # The stores' replies to retention did not reach the actor as commands.
+    assert rig.ask(ref, "count") == 10
 
 
 def test_retention_with_delete_events_false_keeps_every_event():

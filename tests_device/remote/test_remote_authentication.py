@@ -242,7 +242,7 @@ def test_fuzzed_frames_with_a_good_tag_raise_nothing_and_leak_nothing():
     link, random = b.remote.links["a"], Random(7)
     for _ in range(1200):
         sample = samples[random.below(len(samples))]
-        # Past the checks of counter and sequence, so that the rest is read.
+        # A fresh counter and sequence number, so that the rest of the frame is parsed.
         head = sample[:26] + struct.pack(">QH", link.highest_counter + 1, link.expected)
         start = 36 if random.below(8) else 0
         frame = mutated(random, head + sample[36:], start)

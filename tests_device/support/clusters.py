@@ -72,7 +72,8 @@ def ask(fleet, name, identity, message, kind="tally", **options):
 
 
 def owned_by(name, names="abc", kind="tally", then=None):
-    """An identity of `name`. With `then` = (owner, names), one that moves there."""
+    """An identity that `name` owns among `names`. If `then` is (owner, other names),
+    the identity must also belong to that owner among those names."""
     for number in range(1000):
         identity = "id%d" % number
         if rendezvous(kind, identity, list(names)) == name:
@@ -121,7 +122,8 @@ class Part:
 
 
 class HandProvider(ClusterProvider):
-    """Membership with no gossip, as from a server. `cues` replace a method's end."""
+    """A provider without gossip, driven by the test. `cues` maps a method's name to a
+    function that is called last and gives the method's result."""
 
     def __init__(self, **cues):
         self.calls = []

@@ -107,7 +107,7 @@ class Fuzzer:
             overwrite(flash, dice.below(BLOCKS), offset, junk)
 
     def forge(self, flash):
-        """Nonsense under checksums that hold."""
+        """Corrupts some structures, and gives them valid checksums."""
         dice = self._dice
         for _ in range(dice.choice((1, 1, 2, 6))):
             block, start, end, seed = dice.choice(dice.choice(self._sums))

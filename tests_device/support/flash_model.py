@@ -16,7 +16,7 @@ LATEST = SnapshotSelectionCriteria.latest()
 
 
 class Dice:
-    """The same numbers on every interpreter."""
+    """A seeded random generator that gives the same numbers on every interpreter."""
 
     def __init__(self, seed):
         self._state = seed * 7919 % 65_536
@@ -43,7 +43,7 @@ def finish(future):
 
 
 class WriteOnceFlash(SimulatedFlash):
-    """Insists that a program lands on blank bytes, repeats them or zeroes them."""
+    """Asserts that no write needs a bit to go from 0 to 1, which only an erase does."""
 
     def writeblocks(self, block, data, offset):
         rest = bytes(data).lstrip(b"\xff")

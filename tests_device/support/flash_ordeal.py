@@ -1,7 +1,7 @@
-"""One chip that carries on through fault after fault, checked against the model.
+"""One chip that suffers fault after fault, checked against the model.
 
-The sweep shows that any one cut is survived. This shows that their traces do not add
-up to a loss, or to a store that can no longer write.
+flash_sweep.py shows that any single cut is survived. This shows that the leftovers of
+many faults do not add up to lost data, or to a store that can no longer write.
 """
 
 from perdure.flash import FlashStore

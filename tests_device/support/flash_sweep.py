@@ -22,7 +22,7 @@ ALL_TEARS = TEARS + MARGINAL_TEARS
 
 
 class Sweep:
-    """The block device under the run. `one_in` thins the cuts out, for quick tests."""
+    """The block device of the run. Quick tests make only one cut in `one_in`."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Sweep:
                 try:
                     self._recover(flash)
                 except Exception as error:
-                    # Raised from here, it would pass for a failure of the device.
+                    # Raised here, the store would take it for a failure of the device.
                     self._failure = self._failure or error
 
     def _is_cut(self, flash, operation, when, tear=None):

@@ -39,7 +39,8 @@ class Hog:
         self._wanted = False
 
     def take(self, spare):
-        # In small functions: a large one's frame is heap that is freed as it returns.
+        # Use small functions: a large one's frame is on the heap, and would be freed
+        # when it returns.
         self._set_aside(spare)
         self._take_blocks()
         self._take_crumbs()
@@ -68,7 +69,8 @@ class Hog:
             pass
 
     def take_after(self, jumps, spare):
-        """At any point of the code that runs next: callbacks run at each jump."""
+        """Takes the heap after `jumps` bytecode jumps of whatever code runs next.
+        MicroPython runs scheduled callbacks at each jump."""
 
         def count_down(left):
             if self._wanted and left:
@@ -82,7 +84,7 @@ class Hog:
     def give_back(self):
         self._wanted = False
         self._crumbs = None
-        # Link by link, since a stale word on the C stack may point at any of them.
+        # Unlink each one, since a stale pointer on the C stack may point at any.
         chain, self._chain = self._chain, None
         while chain:
             following = chain[0]
@@ -228,8 +230,8 @@ class Thief(Actor):
 
 
 def trial(seed, longest_ms=40_000):
-    """Returns whether the shortage was felt, and how many commands a failure of the
-    app's own handlers dropped."""
+    """Returns whether the shortage affected the app, and how many commands were dropped
+    because the app's own handlers failed."""
     random = Random(seed)
     app, hog = App(random), Hog()
     app.boot()
@@ -291,7 +293,7 @@ def _check(app):
 
 
 def run(first, last, longest_ms=40_000):
-    """Returns in how many trials the shortage was felt, and the commands dropped."""
+    """Returns how many trials the shortage affected, and the commands dropped."""
     felt = missing = 0
     for seed in range(first, last):
         gc.collect()

@@ -23,14 +23,14 @@ class Overfull(Fleet):
         super().__init__(names, seed, kinds={"echo": Echo}, flash_blocks=0)
 
     def join(self, count, seeds):
-        """Each asks another of `seeds`."""
+        """Adds `count` nodes, which are given the names in `seeds` in turn."""
         return [
             self.add("x%02d" % number, seeds=[seeds[number % len(seeds)]])
             for number in range(count)
         ]
 
     def join_apart(self, count):
-        """They make a cluster of their own, until the network heals."""
+        """Adds `count` nodes behind a partition, where they form their own cluster."""
         apart = ["x%02d" % number for number in range(count)]
         self.network.partition([node.name for node in self.nodes], apart)
         return [self.add(name, seeds=["n00", "x00"]) for name in apart]

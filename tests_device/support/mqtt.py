@@ -73,7 +73,7 @@ class ScriptedClient(MqttClient):
 
 
 class Bench:
-    """The test plays the broker."""
+    """An MQTT client on a scripted socket. The test acts as its broker."""
 
     def __init__(self, rig=None, **options):
         self.rig = rig or Rig()
@@ -90,7 +90,7 @@ class Bench:
         return sent
 
     def say(self, data):
-        """Returns the client's answer."""
+        """Sends `data` as the broker, and returns the client's answer."""
         wire = self.client.wire
         wire.incoming += data
         left = None
@@ -106,7 +106,8 @@ class Bench:
         return self.take()
 
     def accept(self):
-        """Acknowledges "online". Returns what follows it."""
+        """Accepts the connection and acknowledges the client's "online" message.
+        Returns what the client sends after that message."""
         self.await_connect()
         online, rest = self.say(CONNACK).split(b"online", 1)
         return rest + self.say(b"\x40\x02" + online[-2:])

@@ -135,7 +135,8 @@ def was_logged(rig, *parts):
 
 
 class Tally(PersistentActor):
-    """Persists what it is told, and counts it. Answers "count", or each event's fate."""
+    """Persists and counts its commands. Replies with the count to "count", and with the
+    write's outcome to each command that it persists."""
 
     def __init__(self, retention=None, persistence_id="p"):
         self.retention = retention

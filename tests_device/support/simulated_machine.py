@@ -1,7 +1,7 @@
-"""Adds a clock, `machine` and `network` to a simulated board. Time jumps, not passes.
+"""Adds a simulated clock, `machine` and `network` to a simulated board.
 
-They follow machine_wdt.c, machine_timer.c and modmachine.c in ports/rp2 and ports/esp32,
-and the Pico SDK's watchdog.c.
+They follow machine_wdt.c, machine_timer.c and modmachine.c in ports/rp2 and
+ports/esp32, and the Pico SDK's watchdog.c.
 """
 
 import json
@@ -27,7 +27,8 @@ class _Time:
         self.set_to_ms = 0
 
     def ticks_ms(self):
-        return self._board.uptime_ms - 5000 & _TICKS_MASK  # Every test sees a wrap.
+        # The ticks wrap 5 s after boot, so that tests meet a wrap.
+        return self._board.uptime_ms - 5000 & _TICKS_MASK
 
     def ticks_diff(self, later, earlier):
         return (later - earlier + (1 << 29) & _TICKS_MASK) - (1 << 29)
@@ -139,7 +140,7 @@ class _Rp2Machine(_Machine):
     def lightsleep(self, ms):
         if ms >= (1 << 32) // 1000:
             raise ValueError("sleep too long")
-        # Any interrupt ends it, and the first one comes early.
+        # An interrupt ends a light sleep, so end the first one early.
         ms = ms if self._board.slept_ms else ms // 3
         self._board.slept_ms.append(ms)
         self._board.pass_time(ms)

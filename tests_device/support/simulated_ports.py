@@ -253,7 +253,8 @@ class SimulatedBoard:
         self.life += 1
         while self._latest_files:
             try:
-                self._latest_files.pop().close()  # Else its finaliser prints the error.
+                # Or else its finaliser prints the error.
+                self._latest_files.pop().close()
             except OSError:
                 pass
         for name in PORTS:

@@ -84,7 +84,7 @@ def test_a_fault_in_the_cluster_is_caught(complaint, monkeypatch):
 
 @pytest.mark.parametrize("complaint", ["to .* ran twice", "an event is stored twice"])
 def test_a_payload_that_is_sent_again_after_silence_is_caught(complaint, monkeypatch):
-    """Release 0.2.0 did that."""
+    """Release 0.2.0 resent the payload of a request that got no answer."""
     send = core.ClusterCore.send
 
     def send_with_payload(self, address, message, left_ms):

@@ -1,4 +1,5 @@
-"""Ctrl-C strikes on each line that a running system executes, and boot() follows."""
+"""Raises Ctrl-C on each line that a running system executes, then calls boot()
+again."""
 
 import linecache
 import sys
@@ -39,7 +40,7 @@ class Counter(PersistentActor):
 
 
 class Striker:
-    """Raises KeyboardInterrupt at the first line, by caller, that is not in `struck`."""
+    """Raises KeyboardInterrupt at the first (file, line, caller) not in `struck`."""
 
     place = None
 
@@ -49,7 +50,7 @@ class Striker:
     def __call__(self, frame, event, argument):
         path, line = frame.f_code.co_filename, frame.f_lineno
         if not path.startswith(LIBRARY) or "/flash/" in path or "codec" in path:
-            return None  # tests_host/flash strikes inside the log.
+            return None  # tests_host/flash interrupts the flash log's own lines.
         place = path, line, frame.f_back.f_code.co_name
         if event == "line" and place not in self.struck:
             if linecache.getline(path, line).strip() not in SAFE:

@@ -25,7 +25,7 @@ def assert_counts_through_cuts(
     replayed, read = zip(*boots)
     # What one boot replays depends on how long ago the last snapshot was taken.
     assert max(replayed) <= 250, boots
-    # What it reads depends on what the cut tore, so no single boot is the yardstick.
+    # The bytes read depend on what the cut tore, so compare the maxima of many boots.
     assert max(read[10:]) <= 2 * max(read[:10]), boots
     assert mean(read[-10:]) <= 1.25 * mean(read[9:19]), boots
     return (

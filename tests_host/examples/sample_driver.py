@@ -72,7 +72,7 @@ class Board:
         perdure.device.deep_sleep = stay_awake
 
     def boot(self, broker=False):
-        """After a power cut. Returns the events replayed and the bytes read."""
+        """Boots after a power cut. Returns the events replayed and the bytes read."""
         bytes_before = self.flash.bytes_read
         if self.rig:
             self.rig.reboot()
@@ -175,7 +175,7 @@ def events_that_fit(block_count):
 
 
 def live(board, journals, broker=False):
-    """Stores that many times what the journal holds, with three boots for each."""
+    """Stores `journals` times the journal's capacity, with three boots for each."""
     holds = events_that_fit(board.flash.block_count)
     boots = []
     while board.steps < journals * holds:

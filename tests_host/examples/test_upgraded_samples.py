@@ -20,7 +20,7 @@ RECORDINGS = [
 def successor(name):
     if name != "persistence:Meter":
         return name, SAMPLES[name]
-    # That page now uses the tutorial's meter. Its reader keeps the id that they had.
+    # That page now uses the tutorial's meter. A user who upgrades keeps the old id.
     meter = SAMPLES["tutorial:Meter"]
     source = meter.source.replace('"meter-" + name', '"meter"')
     return "tutorial:Meter", dataclasses.replace(meter, source=source)

@@ -1,4 +1,5 @@
-"""Ctrl-C and MemoryError can strike on any line of the log, not only in the device."""
+"""Ctrl-C and MemoryError can be raised on any line of the log, not only in the
+device."""
 
 import linecache
 import sys

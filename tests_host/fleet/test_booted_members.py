@@ -36,7 +36,7 @@ def python(request):
 
 
 def ask(client, *request):
-    """With little patience, as a request to a member that was killed is never answered."""
+    """Uses a short timeout, as a request to a killed member is never answered."""
     return client.wait(client.cluster.request(*request, timeout_ms=1000))
 
 

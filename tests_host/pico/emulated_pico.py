@@ -43,7 +43,7 @@ class EmulatedPico:
         self._closing = False
         self._printed = bytearray()
         self._read_to = 0
-        # As it was when the board last printed, and so before any write that followed.
+        # The flash when the board last printed, before any write that followed.
         self.flash_at_last_line = None
         self.resets = self.reset_at_s = 0
         self._power_on(flash)
@@ -134,14 +134,15 @@ class EmulatedPico:
         self.skip_output()
         self._attach_usb(chip)
         self._unplug_pio(chip)
-        # An idle chip jumps to its next alarm. This one keeps it to the wall clock,
-        # or a watchdog would bite between two keystrokes.
+        # An idle emulated chip skips to its next alarm. This alarm holds it to the wall
+        # clock, or else the watchdog would reset it between two keystrokes.
         self._tick = chip.clock.create_alarm(self._end_batch)
         self._tick.schedule(_TICK_NS)
         self._ticked_at = time.monotonic()
 
     def _unplug_pio(self, chip):
-        """No test uses PIO, and asking it after each instruction is slow."""
+        """Disables PIO: no test uses it, and polling it after each instruction is
+        slow."""
         blocks, chip.pio = chip.pio, ()
         reset = chip.watchdog.on_watchdog_trigger
 
@@ -159,8 +160,9 @@ class EmulatedPico:
         answer, forget = chip.usb_ctrl.on_endpoint_read, chip.usb_ctrl.on_reset
 
         def hold_until_there_is_input(endpoint, size):
-            # As a real host does. rp2040py answers at once with an empty packet, and
-            # the chip then spends its time, and its stack, on USB interrupts.
+            # Delay the read until there is input, as a real USB host does. rp2040py
+            # answers at once with an empty packet, and the chip then spends its time
+            # and its stack on USB interrupts.
             if endpoint == 0:
                 answer(endpoint, size)
             else:

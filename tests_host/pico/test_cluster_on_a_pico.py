@@ -23,7 +23,7 @@ FIRMWARE = ["frozen", "stock"] if os.environ.get("PERDURE_SOAK") else ["frozen"]
 
 
 def client_at(pico, port, app):
-    """On the chip's clock, since a busy emulator is too slow for any timeout."""
+    """A client timed by the chip's clock, as a busy emulator misses real timeouts."""
     toolbox = Toolbox(lambda: int(1000 * pico.seconds_since_power_on()))
     system, settings = ActorSystem(toolbox), Settings()
     settings.cluster = client_settings(app, None, [], port.port)

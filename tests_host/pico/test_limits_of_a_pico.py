@@ -63,7 +63,7 @@ def test_the_watchdog_spares_an_idle_app_and_names_a_stuck_actor(
 ):
     with EmulatedPico(image_of(APPS / "stuck", frozen)) as pico:
         pico.wait_for("ready")
-        pico.wait_seconds(10)  # The hardware alone counts to 8.3.
+        pico.wait_seconds(10)  # Longer than the hardware watchdog's maximum, 8.3 s.
         assert pico.resets == 0
         for _ in range(2):
             pico.pulse(15)

@@ -14,7 +14,7 @@ from support.remote_nodes import Laptop
 def test_a_pico_answers_a_laptop_over_its_uart(stock, image_of, report):
     app = Path(__file__).with_name("apps") / "remote"
     with EmulatedPico(image_of(app, stock)) as pico:
-        # The low rate only makes the laptop as patient as the emulator is slow.
+        # The low baud rate only lengthens the laptop's timeouts, for the slow emulator.
         with serial_line(pico) as port, Laptop(UartTransport(port, 2400)) as laptop:
             pico.wait_for("ready")
             echo, probe = laptop.remote.ref("uart", "echo"), Probe(laptop.system)

@@ -36,8 +36,8 @@ PURE_MODULES = set(
     "array binascii builtins collections errno gc hashlib heapq json math micropython"
     " perdure struct sys typing".split()
 )
-# These only look private. The manual tells the authors of transports to call the first,
-# and Python documents the second.
+# These names are public despite the underscore. The manual tells the authors of
+# transports to call `_wake_for`, and Python documents `_fields`.
 DOCUMENTED = {"_wake_for", "_fields"}
 
 
@@ -190,7 +190,7 @@ def test_importing_a_whole_layer_loads_nothing_above_it(interpreter):
         modules = [
             name
             for name in LIBRARY
-            # Some regions need a board's modules.
+            # Some of flash.regions imports modules that only MicroPython has.
             if layer_of(name) == layer
             and (interpreter.is_micropython or ".regions." not in name)
         ]

@@ -84,7 +84,7 @@ def parameters(function, skip=0):
 
 
 def methods(cls, public):
-    """Those that it has from no public base class."""
+    """Yields the signatures of the methods that `cls` inherits from no public class."""
     inherited = {
         name for base in cls.__mro__[1:] if base in public for name in dir(base)
     }

@@ -62,7 +62,7 @@ def test_a_server_outlives_a_client_that_is_killed(micropython32, laptop):
         address = node.address
         assert laptop.ask(address, "echo", 1) == 1
         laptop.system.run_for(5)
-        laptop.remote.transport.close()  # Without a word, as in a power cut.
+        laptop.remote.transport.close()  # It tells no peer, as in a power cut.
         port = int(laptop.remote.address.partition(":")[2])
         with Laptop(UdpTransport("127.0.0.1", port)) as reborn:
             assert reborn.ask(address, "echo", 2) == 2
@@ -93,7 +93,8 @@ def test_a_flood_of_bad_frames_costs_no_heap_and_starves_no_actor(
     assert set(after["dropped"]) >= {"garbage", "stale", "wrong key or cluster name"}
     assert sum(after["dropped"].values()) > 200
     assert after["numbers"] == [1] and after["ticks"] > before["ticks"]
-    assert after["heap"] - before["heap"] < 4096  # The 32 offers, and nothing else.
+    # Only the table of at most 32 offered link tokens may have grown.
+    assert after["heap"] - before["heap"] < 4096
 
 
 def test_a_port_in_use_is_named(interpreter, laptop):

@@ -14,7 +14,8 @@ class Relay:
         self.url = "nats://127.0.0.1:%d" % self._listener.getsockname()[1]
         self._text = self._deaf = None
         self.losses = 0
-        self.open = threading.Event()  # While it is clear, nobody gets through.
+        # While it is clear, new connections are closed at once.
+        self.open = threading.Event()
         self.open.set()
 
     def __enter__(self):
@@ -26,7 +27,7 @@ class Relay:
         self._listener.close()
 
     def lose(self, text, the_answer, then_close=False):
-        """Lose the answer, or else the request itself."""
+        """Drops the next request with `text`, or its answer if `the_answer` is true."""
         self._the_answer, self._then_close, self._text = the_answer, then_close, text
 
     def _accept(self):

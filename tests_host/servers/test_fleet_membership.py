@@ -69,7 +69,7 @@ def stored(server, stream):
 
 
 def ask(crowd, node, *request):
-    """As an app would, which knows that a view can be a moment behind."""
+    """Retries a request, as an app would, since a member's view can lag briefly."""
     for _ in range(30):
         try:
             return crowd.result(node.cluster.request(*request))
@@ -235,7 +235,8 @@ def test_a_lock_that_its_holder_has_forgotten_is_freed_when_it_is_wanted(crowd):
     (identity,) = owned_by("a", ["a", "b"], "where")
     lock = b.cluster.core.config.placement_lock
     assert crowd.result(lock.acquire("where", identity)) is None
-    lock._held.clear()  # As when a claim is stored after it was given up.
+    # As if the server stored the claim after "b" had given up on it.
+    lock._held.clear()
     assert ask(crowd, a, "where", identity, 0) == ["a", identity, 1]
 
 
@@ -283,7 +284,7 @@ def test_of_too_many_members_that_start_at_once_only_the_surplus_fails(
     names = [node.name for node in joined]
     crowd.run_until(lambda: all(n.cluster.members() == names for n in joined))
     crowd.kill(joined[0])
-    crowd.members(names[0])  # A restart needs no further place.
+    crowd.members(names[0])  # A restarted member does not count twice.
 
 
 @pytest.mark.parametrize("first", [Crowd.members, Crowd.clients])
@@ -346,7 +347,8 @@ def test_a_client_knows_one_member_and_hosts_only_its_homed_kinds(crowd):
     assert a.cluster.members() == list("abc")
 
     crowd.kill(north)
-    crowd.run_for(1)  # After such a silence, nothing is sent unless it answers.
+    # After 1 s of silence, remoting probes a peer before it sends to it.
+    crowd.run_for(1)
     for name in "north", "nobody":
         for asker in south, laptop:  # The laptop hears it from a member.
             with pytest.raises(AttemptsExhausted, match=f"its home '{name}' is away"):

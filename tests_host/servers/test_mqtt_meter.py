@@ -1,4 +1,4 @@
-"""The water meter, with mosquitto_sub as its audience."""
+"""The water meter example, observed by mosquitto_sub."""
 
 import json
 import shutil
@@ -47,7 +47,7 @@ def assert_all_arrive_in_order(observer, count, *logs):
     readings = [json.loads(payload) for payload in observer.payloads()]
     totals = [reading["litres"] for reading in readings]
     assert list(dict.fromkeys(totals)) == list(range(1, count + 1))
-    # Each cut may repeat those since the offset was last saved.
+    # Each cut may repeat the readings sent since the outbox last saved its offset.
     assert len(totals) <= count + 3 * 32
     assert all(each["leak"] == (each["litres"] >= 500) for each in readings)
     assert {seen.qos for seen in observer.messages()} == {1}
@@ -81,7 +81,7 @@ def test_3000_readings_outlast_the_broker_and_two_torn_writes_on_a_board(
     write_settings(app, mosquitto)
     observer = mosquitto.observe(READING)
     mosquitto.stop()
-    # The least in which this app runs with the library on the heap.
+    # The smallest heap in which this app runs when the library is not frozen.
     with VirtualBoard(
         tmp_path / "flash", interpreter=micropython32, heap_kib=208
     ) as board:
@@ -94,7 +94,7 @@ def test_3000_readings_outlast_the_broker_and_two_torn_writes_on_a_board(
         board.power_on()
         count_to(3000)
 
-        board.cut_power_in_flash(20, "random")  # as it saves how far it has got
+        board.cut_power_in_flash(20, "random")  # as the outbox saves its offset
         mosquitto.start()
         assert board.wait_until_off(120)
         assert 0 < mosquitto.log.count(f"'{READING}'") < 3000

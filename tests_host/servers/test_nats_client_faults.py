@@ -82,7 +82,8 @@ def test_an_authentication_timeout_is_not_reported_as_wrong_credentials(tmp_path
     extra = "authorization {token: s3cret, timeout: 0.3}"
     with NatsServer(tmp_path, extra=extra) as server:
         with Member(url=server.url, token="s3cret") as member:
-            member.client.poll()  # It dials, and then an actor takes its time.
+            # It starts to connect, and then a slow actor delays it.
+            member.client.poll()
             closed = lambda: server.monitor("connz?state=closed")  # noqa: E731
             wait_until(lambda: closed()["connections"], closed)
             assert type(refusal(member)) is NatsUnavailable

@@ -1,4 +1,5 @@
-"""An actor with `snapshot_fields` outlives the room that JetStream has for it."""
+"""An actor with `snapshot_fields` can store more events than its stream has room
+for."""
 
 import pytest
 from on_nats.nats_support import MAX, Member, events

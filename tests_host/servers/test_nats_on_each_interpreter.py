@@ -138,5 +138,5 @@ def test_a_board_replays_large_events_one_at_a_time(micropython32, nats_server):
             laptop.wait(laptop.journal.write_messages([event]))
     found = run(micropython32, nats_server.url, "-c", LARGE_EVENTS)
     count, held = map(int, found.split())
-    # Its bytes and its value, and no copy from the way there.
+    # One event's bytes and decoded value are held, but no copy made in transit.
     assert count == 20 and held < 3 * 11_500

@@ -53,7 +53,7 @@ def test_a_writer_whose_answer_was_lost_learns_the_outcome_after_a_takeover(
         writing = old.journal.write_messages(events(2))
         old.until(lambda: relay.losses)
         with Member(old.namespace, nats_server.url) as new:
-            if not the_answer:  # The very same event, but a rival's.
+            if not the_answer:  # A rival stores an identical event.
                 new.wait(new.journal.write_messages(events(2)))
             new.wait(new.journal.claim_writer("p", "new"))
             new.wait(new.journal.delete_messages_to("p", deleted))

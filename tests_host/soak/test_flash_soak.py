@@ -61,7 +61,8 @@ def first_seed(interpreter):
 
 @pytest.mark.parametrize("part", range(4))
 def test_no_cut_in_any_operation_loses_anything(interpreter, part):
-    # CPython alone reaches the promised number, in case it is the only interpreter.
+    # CPython must reach the total of 300,000 by itself, as it may be the only
+    # interpreter.
     wanted = 4000 if interpreter.is_micropython else 75_000
     cuts, marginal, seed = 0, 0, first_seed(interpreter) + 21 * part
     while cuts < wanted:

@@ -1,4 +1,4 @@
-"""Passing shortages of heap, with many more seeds than the behaviour tests have."""
+"""Temporary shortages of heap, with many more seeds than the behaviour tests have."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""What the tests of the virtual board do again and again."""
+"""Helpers that the tests of the virtual board share."""
 
 import json
 from pathlib import Path

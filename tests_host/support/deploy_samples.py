@@ -32,7 +32,7 @@ def board_with(path, interpreter, files=None, journal=JOURNAL, **options):
 
 
 def files_on(board):
-    """All but the journal, which must be as `board_with` left it."""
+    """The board's files, except the journal, which must be as `board_with` left it."""
     files = all_files_on(board)
     for name, block in reserved_files(JOURNAL).items():
         assert files.pop("perdure-journal/" + name) == block

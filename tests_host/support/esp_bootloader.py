@@ -47,7 +47,7 @@ class EspBootloader:
                 self._wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._registers = {}
                 for packet in self._packets():
-                    # The short ones acknowledge data that was read.
+                    # Shorter packets are not commands: they acknowledge data read.
                     if len(packet) >= 8:
                         if _COMMANDS[packet[1]] == self.unplug_at:
                             break

@@ -65,7 +65,7 @@ class FaultRun:
 
     @contextlib.contextmanager
     def resending_payloads(self):
-        """The client meets silence with the whole request, as release 0.2.0 did."""
+        """Makes the client resend the payload when it gets no answer, as 0.2.0 did."""
         core = self._client.cluster.core
 
         def send(address, message, left_ms):
@@ -147,7 +147,8 @@ class FaultRun:
         with pytest.raises(ClusterError) as failure:
             self._crowd.result(request)
         assert failure.value.may_have_run
-        self._asked.clear()  # Their replies may be the last boot's.
+        # Their replies may have come from the member's previous boot.
+        self._asked.clear()
         self.recover()
         return entry
 

@@ -15,7 +15,8 @@ def client_of(folder, serial=None):
 
 
 def eventually(attempt):
-    """Its first true result. A loaded machine can make any member seem gone."""
+    """Calls `attempt` until its result is true, and returns that. Retries are needed
+    because on a loaded machine any member can briefly seem to be gone."""
     deadline, error = time.monotonic() + PATIENCE_S, None
     while time.monotonic() < deadline:
         try:

@@ -29,7 +29,7 @@ class Ledger(PersistentActor):
 
     def on_stored(self, entry):
         self.receive_recover(entry)
-        # By its own count, so that an event that it failed to recover shows too.
+        # The receipt has the actor's own count, so an event lost in recovery shows too.
         receipt = [self.persistence_id, self.count, entry, self.activation]
         acknowledged.write(json.dumps(receipt) + "\n")
         acknowledged.flush()

@@ -8,7 +8,7 @@ import tty
 
 
 class Wire:
-    # Done to each piece on its way, while the list lasts.
+    # The faults to apply, one to each chunk that crosses the wire, until none is left.
     faults = ()
 
     def __init__(self):
@@ -30,7 +30,7 @@ class Wire:
                 try:
                     os.write(other if source == one else one, piece)
                 except BlockingIOError:
-                    pass  # A UART overruns too.
+                    pass  # The bytes are lost, as when a real UART overruns.
 
     def cut(self):
         self._is_cut = True

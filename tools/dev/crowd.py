@@ -59,7 +59,7 @@ class Node:
 
 
 class Crowd:
-    """Its nodes run only while one of its methods waits."""
+    """A set of nodes, which run only while one of its methods is waiting."""
 
     def __init__(self, servers: list[str], **defaults: Any) -> None:
         self._servers, self._defaults = servers, defaults
@@ -95,7 +95,7 @@ class Crowd:
         return nodes
 
     def pause(self, node: Node) -> None:
-        """Its connection stays open, as a board's does when its power is cut."""
+        """Stops running a node but leaves its connection open, as a power cut does."""
         if task := self._tasks.pop(node, None):
             task.cancel()
             self._loop.run_until_complete(asyncio.wait([task]))

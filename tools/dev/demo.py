@@ -58,7 +58,8 @@ class Tally:
         if line is None:
             return False
         if line.startswith("perdure: little space is free"):
-            return self.read(board, timeout_s)  # The library's source takes much flash.
+            # This warning is expected, since the library's source takes much flash.
+            return self.read(board, timeout_s)
         reading = _READING.fullmatch(line)
         if reading is None:
             rest = iter(lambda: board.read_line(0.5), None)

@@ -17,7 +17,7 @@ _BUSIEST = "_bit _cortex_m0_core _rp2040 _simulation_clock _simulator".split()
 
 
 def folder() -> Path:
-    """What to put before the installed packages. It may not exist."""
+    """The folder of the fast copy, to go first on the import path. It may not exist."""
     version = metadata.version("rp2040py")
     return VENV / "emulator" / f"{version}-{sys.implementation.cache_tag}"
 

@@ -49,10 +49,10 @@ Members = Mapping[str, loopback.Process]
 def perform(
     play: Callable[[Client, Members], None], members: Members, key: str
 ) -> None:
-    """Plays as a client. A failure shows the members' logs, and ends the program."""
+    """Runs `play` with a client. A failure prints the members' logs, and exits."""
     try:
         own = client_settings(members[NAMES[-1]].folder, None, [], None)
-        own.key = key  # Whatever the environment holds.
+        own.key = key  # Overrides any key from the environment.
         with connect(own, timeout_s=20) as client:
             play(client, members)
     except CommandError as error:

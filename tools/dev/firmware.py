@@ -52,7 +52,7 @@ def _fetch() -> None:
     target = _PACKAGES / "usr/lib/arm-none-eabi"
     (target / "lib").symlink_to("newlib")
     (target / "include").symlink_to("../../include/newlib")
-    # g++ links, so it wants this library. Nothing is used of the real one's 1.5 GB.
+    # g++ does the linking, so libstdc++ must exist. An empty one saves 1.5 GB.
     (target / "newlib/libstdc++.a").write_bytes(b"!<arch>\n")
     # Debian has no micropython-lib, from which the port takes four sensor drivers.
     (SOURCE / "lib/micropython-lib/README.md").touch()
@@ -96,7 +96,7 @@ def _compile(manifest: Path) -> None:
     }
     defines = [f"-D{name}={value}" for name, value in settings.items()]
     _run("cmake", "-S", SOURCE / "ports/rp2", "-B", _OBJECTS, *defines)
-    # Only newer modules would renew it, not a shorter list of them.
+    # The build regenerates these when a module changes, but not when one is removed.
     (_OBJECTS / "frozen_content.c").unlink(missing_ok=True)
     shutil.rmtree(_OBJECTS / "frozen_mpy", ignore_errors=True)
     _run("cmake", "--build", _OBJECTS, jobs)

@@ -21,7 +21,7 @@ from perdure_tools.toolchain.interpreters import Interpreter
 
 FARM = ROOT / "firmware/examples/farm/main.py"
 
-# Bytecode in a ROMFS runs where it lies, and memory from malloc is no part of the heap.
+# Bytecode in a ROMFS runs in place, and memory from malloc is outside the GC heap.
 _MOUNT_ROM = """
 import ffi, os, uctypes, vfs
 size = os.stat(%(image)r)[6]
@@ -90,7 +90,8 @@ class MicroPython:
 
 
 def free_ports(count: int) -> list[int]:
-    """From the system, since MicroPython cannot tell which one port 0 has given it."""
+    """Asks the OS for free ports, since MicroPython cannot tell which port it was given
+    after binding port 0."""
     sockets = [socket.socket(socket.AF_INET, socket.SOCK_DGRAM) for _ in range(count)]
     try:
         for each in sockets:
@@ -159,7 +160,7 @@ class Process:
             )
 
     def kill(self) -> None:
-        """As `kill -9` does, and a power cut."""
+        """Kills the process as `kill -9` does, to simulate a power cut."""
         self.child.kill()
         self.child.wait()
 

@@ -19,7 +19,8 @@ from perdure_tools.deploy.packed import packed_library
 from perdure_tools.packing.usage import usage_of
 from perdure_tools.toolchain.interpreters import find_builds
 
-# Each file takes whole 4 KiB blocks, and all of them would not fit a Pico W.
+# These layers are separate packages: each file takes whole 4 KiB blocks, so the whole
+# library would not fit a Pico W.
 _APART = {
     "remote": "package-cluster.json",
     "cluster": "package-cluster.json",

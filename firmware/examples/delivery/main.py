@@ -43,7 +43,7 @@ class Controller(AtLeastOnceDelivery):
 
 
 class Pump(Actor):
-    """At the end of a bad cable. A real one must also expect an order twice."""
+    """Loses the first two orders. A real pump must also cope with a repeated order."""
 
     orders_to_lose = 2
 

@@ -14,7 +14,7 @@ MOST_LITRES = 1_000_000_000  # in one command
 
 
 class Meter(PersistentActor):
-    """Its identity is the name of the board that it is wired to, and is stored on."""
+    """Its identity names its home: the board that runs it and stores its events."""
 
     snapshot_fields = ("litres",)
     snapshot_version = 2  # Version 1 was a bare number.
@@ -46,7 +46,7 @@ class Meter(PersistentActor):
 
 
 class Tank(Meter):
-    """Has no home, so it runs on any member. That takes a journal on JetStream."""
+    """Has no home board, so it runs on any member. That needs a JetStream journal."""
 
     def __init__(self, name: str) -> None:
         self.board = name

@@ -1,4 +1,4 @@
-"""A journal of your own that never has to wait, so its futures are born complete."""
+"""A journal of your own that never has to wait, so it returns completed futures."""
 
 from perdure import ActorSystem, Future, codec, failed, ready
 from perdure.persistence import (

@@ -48,7 +48,7 @@ class ByHand(PersistentActor):
         if type(command) is int and command > 0:
             self.persist(command, self.add)
         elif isinstance(command, SaveSnapshotSuccess):
-            # Not before now: until the snapshot is durable, the events are all there is.
+            # Delete only now: until the snapshot is durable, recovery needs the events.
             covered = command.metadata.sequence_nr
             self.delete_messages(covered)
             self.delete_snapshots(SnapshotSelectionCriteria(covered - 1))

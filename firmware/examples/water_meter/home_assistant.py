@@ -22,7 +22,7 @@ def report(system: "ActorSystem", persistence_id: str, leak_litres: int) -> None
 
     def to_message(event: "Forwarded") -> "tuple[str, str, bool] | None":
         if not isinstance(event.payload, tuple):
-            return None  # It is from before there was a broker, and has no totals.
+            return None  # Stored before a broker was configured, so it has no totals.
         litres, since_pause = event.payload
         last.update(litres=litres, leak=since_pause >= leak_litres)
         return topic, json.dumps(last), True
@@ -48,7 +48,8 @@ class Announcer(Actor):
         if message == "announce" or isinstance(message, MqttConnected):
             self.announce()
         elif message.payload == b"online":
-            # Within a second or so, lest every device answer at once.
+            # A random delay of up to a second, so that devices do not all answer at
+            # once.
             delay_ms = 4 * self.system.toolbox.random_bytes(1)[0]
             self.start_timer("announce", "announce", delay_ms)
 
@@ -57,7 +58,8 @@ class Announcer(Actor):
             "sensor",
             "litres",
             device_class="water",
-            # To "total_increasing", a reading repeated after a power cut is a new meter.
+            # Not "total_increasing": Home Assistant would take an older reading,
+            # repeated after a power cut, for a reset of the meter.
             state_class="total",
             unit_of_measurement="L",
             value_template="{{ value_json.litres }}",
@@ -70,7 +72,8 @@ class Announcer(Actor):
             value_template="{{ 'ON' if value_json.leak else 'OFF' }}",
         )
         if self.last:
-            # The broker may have lost it. It is the outbox's latest, so order is kept.
+            # The broker may have lost the retained reading. This is the last one that
+            # the outbox sent, so repeating it keeps the readings in order.
             self.system.mqtt.publish(self.state_topic, json.dumps(self.last), True)
 
     def describe(self, component: str, key: str, **config: object) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 PULSE_PIN = 15  # one clean pulse a litre: a Hall sensor, or a reed switch and RC filter
 ALARM_PIN = 14  # high while there is a leak
 
-# Taps get turned off. This much water without one such pause is a leak.
+# It is a leak if LEAK_LITRES flow without the water ever stopping for PAUSE_MS.
 LEAK_LITRES = 500
 PAUSE_MS = 15 * 60 * 1000
 
@@ -73,7 +73,8 @@ class WaterMeter(PersistentActor):
     def announce(self) -> None:
         self.show(self.litres, self.since_pause >= LEAK_LITRES)
         if self.since_pause:
-            self.start_timer("pause", "pause", PAUSE_MS)  # each litre puts it off
+            # Each litre restarts the timer.
+            self.start_timer("pause", "pause", PAUSE_MS)
 
 
 def main() -> None:
@@ -88,7 +89,7 @@ def main() -> None:
     system = perdure.boot()
     # A persistent actor stops if its storage fails. This starts it again.
     supervised = perdure.backoff_on_stop(lambda: WaterMeter(show), 1000, 60_000)
-    # Once this short mailbox is full, the pulses that wait reach it as one number.
+    # While this short mailbox is full, pulses are added up and sent as one count.
     meter = system.spawn(supervised, "meter", mailbox_size=4)
     # Imported only now, as boot() needs the most heap.
     from perdure.device import InterruptCounter

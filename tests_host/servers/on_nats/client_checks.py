@@ -154,7 +154,8 @@ def test_what_is_published_just_before_a_shutdown_arrives():
         watcher.wait(watcher.client.request(round_trip, timeout_ms=60_000))
         for _ in range(20):
             with Member() as leaver:
-                # The server then has something to write to one who has gone.
+                # So that the server has messages to deliver to a client that has
+                # closed.
                 leaver.client.subscribe(subject, id)
                 leaver.until(lambda: leaver.client.connected)
                 for number in range(200):

@@ -72,7 +72,8 @@ def test_a_claim_stops_a_writer_that_wins_every_race():
         new.wait(new.journal.claim_writer("p", "new"))
         assert new.payloads() == written == ["e1", "e2"]
         new.wait(new.journal.write_messages(events(3, writer="new")))
-        assert new.stored(new.journal) == 5  # Three writes and two claims; no bar.
+        # Three writes and two claims, and no "bar" message (see docs/nats-format.md).
+        assert new.stored(new.journal) == 5
 
 
 def test_a_deletion_by_the_old_owner_cannot_leave_a_hole_in_a_recovery():

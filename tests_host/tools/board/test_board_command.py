@@ -26,7 +26,8 @@ time.sleep(1000)
 
 @contextlib.contextmanager
 def console(tmp_path, *options):
-    """Gives a function that types a line and returns the next to start as expected."""
+    """Yields `exchange(typed, expected)`, which types a line and returns the next line
+    of output that starts with `expected`."""
     flash = tmp_path / "my board.flash"
     with VirtualBoard(flash) as board:
         put(board, main=COUNTER)

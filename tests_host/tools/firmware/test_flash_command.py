@@ -167,7 +167,8 @@ def test_a_journal_of_version_1_is_found_in_its_partition_and_kept(
     )
     expected = flashed(image)[: -len(journal)] + journal
     esp32.flash[:] = expected
-    esp32.flash[0x8000:0x8C00] = b"\xff" * 0xC00  # So only its headers can show it.
+    # Erase the partition table, so that only the journal's headers can reveal it.
+    esp32.flash[0x8000:0x8C00] = b"\xff" * 0xC00
     done = perdure(capsys, "flash", image, "--port", esp32.port)
     assert "the board keeps its journal" in done.out
     assert esp32.flash == expected

@@ -28,7 +28,8 @@ def bare_machine(tmp_path, monkeypatch):
 
 @pytest.fixture
 def sources(monkeypatch):
-    """Says which word sizes each source has, and returns the list of its downloads."""
+    """Returns `offer(conda, apt)`, which sets the word sizes that each source has and
+    returns a list that records the downloads."""
 
     def offer(conda=(), apt=()):
         asked = []

@@ -69,7 +69,8 @@ def traffic(size: int, seconds: int = 30) -> tuple[float, float]:
 
 
 def moved(size: int) -> float:
-    """The share of 10,000 identities that the last of `size` members moves, times N."""
+    """The share of 10,000 identities that move to the last of `size` members when it
+    joins, as a multiple of the ideal share, 1 / `size`."""
     names = _names(size)
     owners = [rendezvous("tally", str(number), names) for number in range(10_000)]
     return owners.count(names[-1]) / 10_000 * size

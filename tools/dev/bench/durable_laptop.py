@@ -30,7 +30,7 @@ EVENTSOURCING = "eventsourcing on SQLite"
 _SYNCHRONOUS_FULL = 2
 # SQLite starts its log over after 1,000 pages, and an event takes two or more.
 _WARM_UP = 500
-# A disk's latency drifts by more than the two differ, so they take short turns.
+# Disk latency drifts by more than the two libraries differ, so they take short turns.
 _EVENTS_PER_TURN = 25
 
 Reading = dict[str, Any]
@@ -132,7 +132,7 @@ Meter = Perdure | Eventsourcing
 def _seconds_to_store(meters: dict[str, Meter], readings: list[Reading]) -> Figures:
     took = dict.fromkeys(meters, 0.0)
     for meter in meters.values():
-        meter.total()  # Until it has started.
+        meter.total()  # Waits until the meter has started.
     gc.collect()
     for first in range(0, len(readings), _EVENTS_PER_TURN):
         for name, meter in meters.items():

@@ -32,11 +32,12 @@ _FLASH_US = {0x02: 400, 0x20: 45_000}
 
 
 def _journal(snapshot_every: int, since_snapshot: int, full: bool) -> tuple[bytes, int]:
-    """A wrapped log, at the moment when a mount has most to read, and its count."""
+    """Returns a wrapped log at the moment when a mount has most to read, and its count
+    of events."""
     flash = SimulatedFlash(DEFAULT_BLOCKS)
     store, system = FlashStore(flash), ActorSystem()
     system.register_extension(PersistenceExtensionId(store.journal, store.snapshots))
-    # What two snapshots' worth of the meter's events take stays free.
+    # Leave room for the events of two snapshot intervals, and five blocks.
     spare = 2 * snapshot_every * (len(app.EVENT) + 18) + 5 * BLOCK_SIZE
     number = 0
     while (

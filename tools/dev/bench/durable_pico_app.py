@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 EVENT = bytes(range(32))
-# A LittleFS append copies the file's last block, so its cost repeats after these.
+# A LittleFS append copies the file's last block, so measure one whole block of appends.
 APPENDS = 4096 // len(EVENT)
 BURST = 50
 BLOCKS = 64

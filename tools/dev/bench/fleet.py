@@ -97,7 +97,7 @@ class _Site:
             raise Failed(self.board.log.strip().rpartition("\n")[2])
 
     def insist(self, ask: Callable[[], Future[Any]]) -> Any:
-        """For requests that change nothing."""
+        """Retries for up to a minute. Use it only for requests that change nothing."""
         deadline = time.monotonic() + 60
         while True:
             try:
@@ -187,12 +187,13 @@ def _scale(board: loopback.MicroPython, count: int, tank_count: int) -> bool:
         lost = [t for t in tanks if rendezvous("tank", t, names) == victim.name]
         lease = victim.provider._session.lease  # type: ignore[attr-defined]
         expires_ms = lease.expires_ms
-        crowd.run_until(lambda: lease.expires_ms != expires_ms)  # The worst moment.
+        # Pause it just after a renewal, when its lease takes longest to expire.
+        crowd.run_until(lambda: lease.expires_ms != expires_ms)
         crowd.pause(victim)
         began, request = time.monotonic(), members[0].cluster.request
         site.insist(lambda: request("tank", lost[0], 0, 500, 1))
-        # The default timeout. One that a member with an older view passes on to the dead
-        # one is sent again only after a third of it.
+        # Use the default timeout: a request that a member with an outdated view
+        # forwards to the dead member is retried only after a third of the timeout.
         replies = site.ask_all(members, [("tank", name, 0) for name in lost], None)
         seconds = time.monotonic() - began
         _expect("recovered actors", replies, [tanks[name] + 1 for name in lost])
@@ -202,7 +203,8 @@ def _scale(board: loopback.MicroPython, count: int, tank_count: int) -> bool:
 
 
 def _bytes_moved(process: loopback.Process) -> int:
-    """Through all of its files, which while it is idle is only its socket."""
+    """The bytes that the process has read and written. Idle, it uses only its
+    socket."""
     lines = Path(f"/proc/{process.child.pid}/io").read_text().splitlines()
     return sum(int(line.split()[1]) for line in lines[:2])
 
@@ -232,7 +234,7 @@ def _among_clients(board: loopback.MicroPython, count: int) -> tuple[int, float]
 def _clients(board: loopback.MicroPython, count: int) -> bool:
     print("Clients of three members")
     few, many = _among_clients(board, 10), _among_clients(board, count)
-    # A few blocks of heap, and one ping, are chance.
+    # A difference of a few heap blocks, or of one ping, is noise.
     return abs(many[0] - few[0]) <= 512 and abs(many[1] - few[1]) <= 1
 
 

@@ -17,7 +17,8 @@ from perdure_tools.toolchain.interpreters import Interpreter
 _PATIENCE_S = 60
 _LINES_SHOWN = 12
 _FREE_KIB = "import os; s = os.statvfs('/'); print(s[0] * s[3] // 1024)"
-# Deploy ends by starting the app. A boot.py that raises keeps the first boot for later.
+# Deploy ends by starting the app. A boot.py that raises prevents that, so that the
+# app's first boot can be measured later.
 _HOLD_BACK_MAIN = "f = open('boot.py', 'w'); f.write('raise OSError'); f.close()"
 _OUT_OF_HEAP = re.compile(r"MemoryError|heap (was|is) full|out of memory")
 _EXCEPTION = re.compile(r"[A-Z]\w*(Error|Timeout|Full|Failed|Exception)(:|$)")

@@ -26,7 +26,8 @@ _JOURNAL_KIB = 64
 
 
 class Life(ABC):
-    """Making one writes the app into `folder`. Servers are left to `cleanup`."""
+    """One app's scenario. The constructor writes the app into `folder`, and registers
+    any servers with `cleanup`."""
 
     @abstractmethod
     def __init__(self, folder: Path, cleanup: contextlib.ExitStack) -> None: ...

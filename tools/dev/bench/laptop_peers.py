@@ -16,7 +16,7 @@ Queue = asyncio.Queue[Any]  # For annotations: calling it is slower than the cla
 
 
 class Asyncio:
-    """A task for each actor, with an unbounded queue that is never waited on to put."""
+    """A task for each actor, with an unbounded queue that is filled by `put_nowait`."""
 
     @staticmethod
     async def _pass_on(size: int, hops: int) -> float:

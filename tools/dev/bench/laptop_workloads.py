@@ -85,7 +85,7 @@ def ring(hops: int) -> float:
 
 
 def spawn(actors: int) -> float:
-    """Until each has handled a first message."""
+    """Times spawning, until each actor has handled its first message."""
     system, greeted = ActorSystem(), list[int]()
 
     class Newcomer(Actor):

@@ -20,7 +20,7 @@ from perdure.persistence import PersistentRepr
 _PAIRS = 7
 _WRITER = "0123456789abcdef"
 _EVENT = bytes(32)
-# What the journal makes of that: its header, the writer, and the event with its sizes.
+# As long as the journal's message for _EVENT: header, writer, and event with its sizes.
 _MESSAGE = bytes(44 + len(_WRITER) + 8 + 34)
 
 

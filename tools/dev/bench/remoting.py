@@ -35,7 +35,7 @@ def main() -> int:
     if build is None or compiler is None:
         sys.exit("This benchmark needs 32-bit MicroPython and mpy-cross.")
     print(f"{build}; 160 KiB of heap; UDP on loopback", flush=True)
-    # From source, since it reads names that packing respells.
+    # Run this workload from source, since it reads names that the packer renames.
     source = {**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{ROOT / 'lib'}"}
     subprocess.run([build.path, _WORKLOADS, "heap"], env=source, check=True)
     first, *others = sorted(os.sched_getaffinity(0))

@@ -46,7 +46,8 @@ class Mosquitto(Server):
 
     def _configure(self) -> list[str]:
         lines = [
-            # Root would become another user, and then outlive its parent.
+            # Started as root, Mosquitto would switch user, and then not die with its
+            # parent.
             "user root" if os.geteuid() == 0 else "",
             "persistence true",
             "max_queued_messages 0",
@@ -94,7 +95,8 @@ class Mosquitto(Server):
         subprocess.run([*command, "-c", "-E"], check=True, timeout=PATIENCE_S)
 
     def observe(self, topics: str = "#") -> "MosquittoSub":
-        """Subscribed on return. It misses nothing over `stop()` and `start()`."""
+        """Returns an observer that is already subscribed, and that misses no message
+        across `stop()` and `start()`."""
         name = f"observer{len(self._observers)}"
         command = self._client("mosquitto_sub", topics, 1)
         command += ["-i", name, "-c", "-F", "%q %r %x %t"]

@@ -121,7 +121,8 @@ class NatsCluster(Service):
         if self.servers[0].jetstream:
             if is_new:
                 self._retry_until_all_are_peers()
-            # After a restart, a leader can for good call a working peer not current.
+            # After a restart, a leader may report a working peer as not current for
+            # ever.
             is_ready = self._is_whole if is_new else self._all_name_one_leader
             wait_until(is_ready, lambda: "the cluster has not formed")
 

@@ -119,7 +119,7 @@ class Server(Service):
             self._child.send_signal(number)
 
     def stop(self) -> None:
-        """In good order, so that it saves its state."""
+        """Stops the server gracefully, so that it saves its state."""
         self._signal(signal.SIGTERM)
         self.resume()
         wait_until(lambda: not self.running, lambda: "the server has not stopped")
@@ -130,7 +130,7 @@ class Server(Service):
             self._child.wait()
 
     def pause(self) -> None:
-        """Its connections stay open and go unanswered, as behind a cut cable."""
+        """Suspends the server. Its connections stay open and go unanswered."""
         self._signal(signal.SIGSTOP)
         # A signal is not at once seen by every thread.
         threads = Path(f"/proc/{self.pid}/task")
