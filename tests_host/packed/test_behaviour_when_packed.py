@@ -74,7 +74,9 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != USES_EXEC])
-def test_it_passes_with_the_library_packed_for_it(micropython32, tmp_path, name):
+def test_a_test_file_passes_with_the_library_packed_for_it(
+    micropython32, tmp_path, name
+):
     usage = usage_of(with_imports(TESTS / name, {}).values())
     for path, data in packed_library(all_sources(), compiler_for(6), usage).items():
         (tmp_path / "lib" / path).parent.mkdir(parents=True, exist_ok=True)
@@ -96,7 +98,7 @@ def whole_library(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [*ACROSS_THE_LAYERS, USES_EXEC])
-def test_it_passes_with_the_library_packed_whole(
+def test_a_test_file_passes_with_the_library_packed_whole(
     micropython32, whole_library, tmp_path, name
 ):
     (tmp_path / "lib").symlink_to(whole_library)

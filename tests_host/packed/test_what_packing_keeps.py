@@ -39,7 +39,7 @@ def test_every_released_name_is_there_under_its_own_name(printed):
     assert printed(code) == "all there"
 
 
-def test_work_that_goes_well_reads_no_messages(printed):
+def test_the_message_file_is_not_read_unless_something_fails(printed):
     code = """
         import builtins
         from perdure.persistence import PersistentActor, Retention

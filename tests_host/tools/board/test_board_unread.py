@@ -16,7 +16,7 @@ time.sleep(600)
 """
 
 
-def test_it_waits_once_and_its_watchdog_still_bites_only_when_unfed(
+def test_a_board_that_nobody_reads_stalls_once_and_resets_only_if_unfed(
     blank_board, monkeypatch
 ):
     monkeypatch.setattr(serial_port, "_STALL_S", 3)
@@ -26,7 +26,9 @@ def test_it_waits_once_and_its_watchdog_still_bites_only_when_unfed(
     blank_board.wait_for("started by 3")
 
 
-def test_a_write_that_fits_is_not_taken_for_a_reader(monkeypatch):
+def test_a_stalled_port_waits_again_after_input_but_not_after_a_buffered_write(
+    monkeypatch,
+):
     port, waits, fits = serial_port.LoopbackSocket(), [], [0, 1, 0, 1]
     monkeypatch.setattr(
         port, "_write_some", lambda _, wait_s: waits.append(wait_s > 0) or fits.pop(0)

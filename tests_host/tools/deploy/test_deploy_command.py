@@ -132,7 +132,9 @@ def test_the_boards_own_data_is_neither_replaced_nor_removed_unasked(
     assert files_on(board)["own.csv"] == b"newer"
 
 
-def test_an_inventory_of_another_version_entitles_to_nothing(plug_in, deploy):
+def test_files_listed_by_an_inventory_of_another_version_are_not_removed(
+    plug_in, deploy
+):
     later = listing({"a.txt": b"a"}).replace(b"deployed 1", b"deployed 2")
     board = plug_in({INVENTORY: later, "a.txt": "a"})
     assert deploy(board).status == 0

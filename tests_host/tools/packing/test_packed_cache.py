@@ -43,6 +43,6 @@ def test_a_result_is_reused_until_its_inputs_change_or_it_is_damaged(
     assert len(packings) == 6
 
 
-def test_it_packs_where_no_cache_can_be_written(cache):
+def test_packing_works_where_no_cache_can_be_written(cache):
     cache.write_text("a file is in the way")
     assert "perdure/__init__.mpy" in packed_for(SOURCES, APP)

@@ -104,7 +104,7 @@ def test_a_feature_loads_when_it_is_switched_on_and_shares_variables(both_ways):
     assert both_ways(sources, app) == "first\nloaded\n('termios', 1) ('termios', 2)"
 
 
-def test_attributes_that_can_meet_stay_apart_and_others_share_a_name(both_ways, run):
+def test_attributes_share_a_short_name_only_if_never_on_one_object(both_ways, run):
     sources = library(
         "head Left Right mark plain",
         head="""

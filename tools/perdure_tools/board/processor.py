@@ -69,7 +69,7 @@ class Processor:
         self._marker = secrets.token_hex(8).encode()
         self.ready = threading.Event()
         self.healthy = threading.Event()
-        self.interrupted = self.bitten = False
+        self.interrupted = self.reset_by_watchdog = False
         if interpreter.is_micropython:
             scaled_kib = heap_kib * interpreter.bits // 32
             scaled_kib += _FIRMWARE_KIB[interpreter.bits]
@@ -114,7 +114,7 @@ class Processor:
                     data = data[1:]
 
     def interrupt(self) -> None:
-        """Raises KeyboardInterrupt on the board, and gives it time to land."""
+        """Raises KeyboardInterrupt on the board, and waits until it is handled."""
         if not self.ready.wait(_READY_TIMEOUT_S):
             return
         # MicroPython raises straight from its signal handler, which is safe only

@@ -30,7 +30,8 @@ class SerialPort(ABC):
     def _write_some(self, data: bytes, timeout_s: float) -> int: ...
 
     def expect_reader(self) -> None:
-        """Input shows that somebody is there. A write that fits does not."""
+        """Call it on input, which proves that a reader is there. A buffered write does
+        not."""
         self._stalled = False
 
     def write(self, data: bytes) -> None:

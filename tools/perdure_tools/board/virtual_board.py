@@ -229,7 +229,7 @@ class VirtualBoard:
                     if last_event in _CUTS or self._processor is None:
                         why_off = _CUTS.get(last_event, "cut")
                         return
-                    if processor.bitten:
+                    if processor.reset_by_watchdog:
                         processor = self._start("main", wire.BY_WATCHDOG)
                     elif last_event in _RESETS:
                         stays_raw = last_event == wire.SOFT_RESET and self._raw_repl
@@ -241,9 +241,9 @@ class VirtualBoard:
                         why_off = f"the interpreter crashed (status {status})"
                         return
         finally:
-            self._go_dark(why_off)
+            self._switch_off(why_off)
 
-    def _go_dark(self, why_off: str) -> None:
+    def _switch_off(self, why_off: str) -> None:
         if self._raw_repl:
             # A real port would vanish. Ours stays, and mpremote would wait for ever.
             self._serial.write(b"\x04The virtual board lost power.\r\n\x04")
@@ -301,7 +301,7 @@ class VirtualBoard:
         self._serial.write(
             data if self._ctrl_c_is_data else data.replace(b"\n", b"\r\n")
         )
-        # Feeding is reported in line with the output, so it has had to wait too.
+        # Watchdog feeds share the output pipe, so a slow write delayed them too.
         if (waited_s := time.monotonic() - started) > _SLOW_WRITE_S:
             self._watchdog_due += waited_s
         self._printing = False
@@ -311,7 +311,7 @@ class VirtualBoard:
             now = time.monotonic()
             if self._processor and not self._printing and now > self._watchdog_due:
                 self._watchdog_due = math.inf
-                self._processor.bitten = True
+                self._processor.reset_by_watchdog = True
                 self._processor.kill()
 
     def _relay_input(self) -> None:

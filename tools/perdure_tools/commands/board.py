@@ -85,7 +85,7 @@ def _read_keyboard(typed: queue.Queue[str]) -> None:
             typed.put(line.decode(errors="replace"))
 
 
-def _obey(board: VirtualBoard, line: str) -> None:
+def _run_typed_command(board: VirtualBoard, line: str) -> None:
     verb, *words = line.split() or [""]
     numbers = [int(word) for word in words if word.isdecimal()]
     match verb, numbers if len(numbers) == len(words) else None:
@@ -122,7 +122,7 @@ def _show_output(board: VirtualBoard) -> None:
         board.power_on()
 
 
-def _attend(board: VirtualBoard, streams: list[tuple[int, float]]) -> None:
+def _run_console(board: VirtualBoard, streams: list[tuple[int, float]]) -> None:
     typed: queue.Queue[str] = queue.Queue(maxsize=16)
     threading.Thread(target=_read_keyboard, args=[typed], daemon=True).start()
     before = time.monotonic()
@@ -136,7 +136,7 @@ def _attend(board: VirtualBoard, streams: list[tuple[int, float]]) -> None:
         before = now
         if not typed.empty():
             try:
-                _obey(board, typed.get())
+                _run_typed_command(board, typed.get())
             except CommandError as error:
                 _say(f"-- {error}")
 
@@ -162,5 +162,5 @@ def run(args: argparse.Namespace) -> int:
             )
         _say(f"-- connect with: mpremote connect {board.port}")
         _say("-- type pulse PIN [COUNT], cut, tear [N] or quit")
-        _attend(board, args.pulse)
+        _run_console(board, args.pulse)
     return 0

@@ -1,4 +1,4 @@
-"""Files in the user's cache folder. One that is missing or damaged is only a delay."""
+"""Files in the user's cache folder. A missing or damaged one is made again."""
 
 import contextlib
 import hashlib
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
-# Of each suffix. The newest stay.
+# How many of the newest files with each suffix are kept.
 _FILES_KEPT = 256
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 

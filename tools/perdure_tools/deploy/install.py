@@ -110,7 +110,7 @@ def _kept_settings(link: BoardLink, app: App) -> set[str]:
 
 
 def _keep_crashes_readable(link: BoardLink, plan: Plan) -> None:
-    """Before the board's map goes, what it says of the stored crashes is written down."""
+    """Decode the stored crashes before the deploy replaces the map that they need."""
     if any(
         path in plan.seen and path in (*plan.send, *plan.remove) for path in MAP_PATHS
     ):

@@ -26,7 +26,7 @@ def layers() -> set[str]:
 
 
 def layers_used(usage: Usage) -> set[str]:
-    """Of a package that it imports, it may come to use any name."""
+    """The layers that the app needs if it uses every name of the packages it imports."""
     library = Library(all_sources())
     packages = (path + ".*" for path in usage.paths if path != "perdure")
     usage = replace(usage, paths=usage.paths.union(packages))

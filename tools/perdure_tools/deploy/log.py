@@ -20,7 +20,8 @@ class Log:
         self._decoder = decoder_for(lambda path, _: files.get(path, b""))
 
     def hide(self, secrets: list[str]) -> None:
-        """Adds to the secrets: the old app may still be running."""
+        """Hide these as well. The old ones stay hidden, since the old app may still
+        run."""
         self._secrets = sorted({*self._secrets, *secrets}, key=len, reverse=True)
 
     def add(self, data: bytes) -> None:

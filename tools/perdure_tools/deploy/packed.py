@@ -21,7 +21,7 @@ def packed_library(
     sources: Mapping[str, bytes], compiler: Compiler, usage: Usage = _EVERYTHING
 ) -> dict[str, bytes]:
     """Takes files such as "perdure/codec.py", and gives such as "perdure/_flash3.mpy"."""
-    # So that most changes to an app do not change its packing.
+    # Ignore names that the library lacks, so that most edits of an app hit the cache.
     words = set(re.findall(rb"\w+", b" ".join(sources.values())))
     usage = usage.within({word.decode() for word in words})
     name = f"{_digest(sources, compiler, usage)}.zip"

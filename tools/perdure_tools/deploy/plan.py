@@ -1,7 +1,7 @@
 """Compares the files that an app needs with those that a board has.
 
-A file is the board's own if no deploy sent it, or if it has changed since. Such code
-and settings make way for the app's, and a copy is kept. Such data stays as it is.
+A file is the board's own if no deploy sent it, or if it has changed since. Such code and
+settings are replaced by the app's, and a copy is kept. Such data stays as it is.
 """
 
 import posixpath
@@ -71,7 +71,7 @@ def make_plan(
     left = [name for name in in_the_way if name not in kept and name not in overwrite]
     send = {name: data for name, data in send.items() if name not in left}
     stale = [name for name in stale if name not in left]
-    # A file of the board's own stays that, even if it happens to equal the app's.
+    # Leave the board's own files out of the inventory, even those equal to the app's.
     ours = inventory(
         {n: data for n, data in files.items() if n in send or n not in own}
     )
@@ -122,13 +122,14 @@ def _stale(
 ) -> Iterator[str]:
     for name in present - set(files):
         stem, suffix = posixpath.splitext(name)
-        # A fresh clone lacks the secrets, and the rest is the journal and its like.
+        # Never stale: the secrets, which a fresh clone lacks, and Perdure's data files.
         if name == SECRETS_FILE_NAME or name.lower().startswith("perdure-"):
             continue
         if name.isprintable() and (
             name in deployed
             or (name.startswith(LIBRARY_FOLDERS) and name.endswith(_LIBRARY_FILES))
-            or (suffix == ".py" and stem + ".mpy" in files)  # It would be preferred.
+            # MicroPython would import the .py instead.
+            or (suffix == ".py" and stem + ".mpy" in files)
         ):
             yield name
 

@@ -140,7 +140,11 @@ def _require_room(
 
 
 def _blocks_when_inlined(files: dict[str, bytes], at_most: int) -> int:
-    """Found by staging them here. Half of the packed library's files are that small."""
+    """The blocks that the files take, measured by writing them to a littlefs image.
+
+    littlefs stores a small file in its folder's block, and half of the packed files are
+    that small.
+    """
     staged = {f"{_STAGING}/{name}": data for name, data in files.items()}
     volume = make_volume(staged, 2 * at_most * BLOCK_SIZE, PAGE_SIZE)
     # A folder may grow by a file that is moved into it before another shrinks.

@@ -128,7 +128,8 @@ class BoardLink:
         return bytes(output)
 
     def feed_if_idle(self) -> None:
-        """For another thread. A command that is under way feeds the watchdog itself."""
+        """Feed the watchdog from another thread, unless a command is running and feeds
+        it."""
         if self._turn.acquire(blocking=False):
             try:
                 self.run("")

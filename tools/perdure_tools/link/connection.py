@@ -1,4 +1,4 @@
-"""An open serial port to a board: stops its app, restarts it, and hears what it prints."""
+"""An open serial port to a board: stops its app, restarts it, and reads its output."""
 
 import contextlib
 import io
@@ -70,7 +70,8 @@ class Connection:
 
     @contextlib.contextmanager
     def stopped(self, restart: bool = True) -> Iterator[BoardLink]:
-        """A board fresh from a soft reset, on which main.py has not run."""
+        """Stop the app, and yield a link to the board after a soft reset without
+        main.py."""
         finished = hard_reset = False
         try:
             self._stop(watchdog.HOLD if restart else watchdog.SILENCE)

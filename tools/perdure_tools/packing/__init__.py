@@ -23,10 +23,10 @@ from perdure_tools.packing.trimming import trim_classes
 from perdure_tools.packing.usage import Usage
 from perdure_tools.packing.writing import Place, write
 
-# Takes the name for tracebacks and source, and gives bytecode.
+# Called with the file name for tracebacks and the source. Returns bytecode.
 Compile = Callable[[str, bytes], bytes]
 
-# Stands for the packing's name until all that the name depends on has been written.
+# A placeholder for the packing's name, which is a hash of the output.
 _UNNAMED = "perdure@????????"
 _LOADER = "perdure_tools/packing/onboard.py"
 
@@ -34,7 +34,7 @@ _LOADER = "perdure_tools/packing/onboard.py"
 def pack(
     sources: Mapping[str, bytes], usage: Usage, compile: Compile
 ) -> dict[str, bytes]:
-    """Takes files such as "perdure/codec.py". Those that it gives work only together."""
+    """Pack sources such as "perdure/codec.py" into files that work only as a set."""
     library = Library(sources, usage.assigned)
     offers = find_offers(library, usage)
     program = shake(library, usage, offers)
@@ -67,7 +67,7 @@ def _files(
     messages: texts.Texts,
     compile: Compile,
 ) -> dict[str, bytes]:
-    """Names the packing after all that it holds, and compiles it."""
+    """Name the packing by a hash of its contents, and compile it."""
     contents = repr((list(written.values()), facades, functions, messages.offsets))
     name = "perdure@" + hashlib.sha256(contents.encode()).hexdigest()[:8]
 

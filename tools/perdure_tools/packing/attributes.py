@@ -1,4 +1,4 @@
-"""Gives short names to the attributes and parameters that no app can meet.
+"""Gives short names to the attributes and parameters that the app cannot use.
 
 MicroPython keeps each distinct name on the heap, so two attributes that are never on
 one object get the same one.
@@ -24,7 +24,7 @@ from perdure_tools.packing.vocabulary import (
 
 # Where an attribute is set through something other than `self`, on whatever object.
 _ANYWHERE = "any object"
-# It may extend any two of the classes that the app is offered.
+# Stands for a class of the app's, which may inherit from any of the offered classes.
 _APPS_CLASS = "an app's class"
 
 
@@ -130,7 +130,7 @@ class Attributes:
             n for n in self._places if n not in self._kept and not patterns.fullmatch(n)
         ]
         used = {*self._spelt, *self._uses, *self._places}
-        # An app that the packer has not seen could have any of those on its own objects.
+        # The whole library serves unknown apps, which may use any of FREE_NAMES.
         spare = short_names(used.union(FREE_NAMES) if self._usage.whole else used)
         occupied: dict[str, set[str]] = {}
         spellings = {}
@@ -149,7 +149,7 @@ class Attributes:
         return spellings
 
     def documented_functions(self) -> set[ast.AST]:
-        """Those that a user may call by the manual, whatever the app does."""
+        """The functions that the manual shows, which a user may call at the REPL."""
         found: set[ast.AST] = set()
         for unit in self._program.units:
             node = unit.statement
@@ -167,7 +167,7 @@ class Attributes:
         return found
 
     def shorten_parameters(self) -> None:
-        """A parameter needs its name only if a call may give it by name."""
+        """Shorten the parameters that no call can pass by keyword."""
         documented = self.documented_functions()
         for function, parameters in self._program.parameters.items():
             for each in parameters:

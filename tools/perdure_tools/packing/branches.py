@@ -1,4 +1,6 @@
-"""Takes out the branches that cannot run in one app, until something shows that they can.
+"""Takes out the branches that cannot run in one app.
+
+Shaking puts a branch back once it reaches code that lets the branch run.
 
 A branch cannot run if it needs an instance of a class that nothing makes, an attribute
 that nothing sets, or a setting that the app does not have.
@@ -22,7 +24,7 @@ from perdure_tools.packing.symbols import is_symbol, runtime_call
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a test is sure to come to."""
+    """The value that a condition always has in this app."""
 
     value: bool
     # The setting or attribute that decides it, if a user could still set that.
@@ -32,20 +34,20 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Facts:
-    """Each gives a verdict of False, or None if it may be otherwise."""
+    """Questions about the app. Each returns a false Verdict, or None for "perhaps"."""
 
     is_made: Callable[[str], Verdict | None]
     is_true: Callable[[ast.Attribute], Verdict | None]
     is_not_none: Callable[[ast.Attribute], Verdict | None]
 
 
-# What each local stands for that its function assigns only once.
+# The value of each local variable that is assigned only once.
 Locals = Mapping[str, ast.expr]
 
 
 @dataclass(eq=False)
 class Branch:
-    """While it is out, `stand_in` has its place in `block`."""
+    """A branch that was taken out. Until it is put back, `stand_in` replaces it."""
 
     owner: ast.If | ast.While | ast.For | ast.ExceptHandler
     block: list[ast.stmt]
@@ -113,7 +115,11 @@ def _leaves(statement: ast.stmt) -> bool:
 
 
 def _imports(statements: list[ast.stmt]) -> bool:
-    """Only a feature is cut for a missing setting. Any other may change on the board."""
+    """Whether they import a module of the library.
+
+    Only such a branch is cut for a missing setting, since a user may add any other
+    setting on the board.
+    """
     values = (getattr(each, "value", None) for each in statements_in(statements))
     return any(isinstance(each, ast.Name) and each.id.endswith(":") for each in values)
 

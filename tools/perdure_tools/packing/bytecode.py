@@ -7,7 +7,7 @@ import io
 from collections.abc import Callable
 
 VERSION = 6
-# A name with this in it only holds a place early in the table, for a new name.
+# Marks a dummy name, which reserves a low index in the table for a new name.
 SPARE_NAME = "spare__"
 # Pairs of an offset in a function's bytecode, and the line that begins there.
 Lines = list[tuple[int, int]]
@@ -66,12 +66,12 @@ class Mpy:
         )
 
     def spelt_names(self) -> list[bytes]:
-        """All but those that every MicroPython knows by number."""
+        """The names that the file spells out, which are all but the built-in ones."""
         entries = map(_Reader, self._names)
         return [entry.read()[:-1] for entry in entries if not entry.number() & 1]
 
     def index_of(self, name: bytes) -> int:
-        """Adds it to the names, if it is not there."""
+        """The index of `name` in the table of names. It is added if it is missing."""
         entry = _number(len(name) << 1) + name + b"\0"
         if entry not in self._names:
             at = self._spare.pop() if self._spare else len(self._names)

@@ -11,7 +11,7 @@ _ONLY_FOR_CPYTHON = "__await__", "__class_getitem__"
 
 
 def has_effect(library: Library, module: Module, statement: ast.stmt) -> bool:
-    """For a top-level statement. To make an object counts as none."""
+    """Whether a top-level statement has a side effect. Making an object is not one."""
     if isinstance(statement, Definition):
         called = statement.decorator_list
     elif isinstance(statement, ast.Assign | ast.Try) and bound_in([statement]):
@@ -51,7 +51,7 @@ def optional_name(member: ast.stmt) -> str | None:
         case _:
             return None
     name = name_of(name)
-    # Only a method can be replaced by something that says where it has gone.
+    # A documented member that is not a method stays, since no stub can replace it.
     stays = name in manual_names() and not is_method
     stays |= name.startswith("__") and name not in _ONLY_FOR_CPYTHON
     return None if stays else name

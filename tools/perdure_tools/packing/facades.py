@@ -33,7 +33,7 @@ class Facades:
         self._names, self._texts = names, texts
 
     def sources(self, packing: str) -> dict[str, str]:
-        """By path. A package that the app does not use gets one that says so."""
+        """Each facade's source, by path. That of an unused package raises ImportError."""
         top = [name for name in public_modules(self._library) if name.count(".") == 1]
         modules = sorted({*self._offers.modules, *top} - {"perdure"})
         found = {"perdure/__init__.py": self._root(packing)}
@@ -62,7 +62,7 @@ class Facades:
         return "\n".join([*lines, *self._lines("perdure", "", True), ""])
 
     def _lines(self, module: str, runtime: str, is_folder: bool) -> Iterator[str]:
-        """`runtime` goes before the names of `onboard.py`."""
+        """A facade's source. `runtime` is the prefix for the names of `onboard.py`."""
         if own := self._parts.holding([module]):
             yield f"{runtime}_load({_characters(own)!r})"
         entries = {}
@@ -97,7 +97,7 @@ class Facades:
         source = self._library[module]
         others = set(source.public_names()).difference(self._offers.modules[module])
         if source.is_package and not is_folder and module not in self._offers.complete:
-            others.add("__path__")  # Which an import of one of its modules asks for.
+            others.add("__path__")  # Importing a submodule looks this up.
         return self._texts.offset(" ".join(sorted(others))) if others else 0
 
 

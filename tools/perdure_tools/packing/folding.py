@@ -51,7 +51,8 @@ class Folder(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match node:
-            # The compiler would replace its name everywhere, and names are shared.
+            # Drop const(): the compiler would substitute the value wherever the name
+            # occurs, and short names are reused.
             case ast.Call(ast.Name("const"), [value]):
                 folded: ast.AST = self.visit(value)
                 return folded

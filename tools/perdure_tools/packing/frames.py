@@ -1,8 +1,8 @@
 """Decides what each function of a part shows in a traceback, and notes it for the map.
 
 A frame gives the line in the library's source, and in place of the function's name the
-file. A function that the manual shows keeps its name, if the two then tell its file.
-So does one whose name the library may read.
+file. A function that the manual shows keeps its name, if its name and line identify the
+file. So does one whose name the library may read.
 """
 
 import ast
@@ -21,7 +21,7 @@ from perdure_tools.packing.writing import Place
 def find_functions(
     program: Program, attributes: Mapping[str, str], documented: Collection[ast.AST]
 ) -> dict[str, list[Function]]:
-    """By their files, for code whose attributes have not been respelled yet."""
+    """The functions of each source file. Call it before attributes are respelled."""
     found: dict[str, list[Function]] = defaultdict(list)
     by_name: dict[str, list[Function]] = defaultdict(list)
     observed = _names_observed(program)

@@ -1,4 +1,4 @@
-"""Makes strings into names, where a board's table of names has room that is paid for.
+"""Interns strings as names (qstrs), while the board's table has unused room.
 
 A string takes about 20 bytes more than a name does. But the table doubles when it is full.
 """
@@ -9,7 +9,7 @@ from collections.abc import Collection
 from perdure_tools.packing.bytecode import Mpy
 from perdure_tools.packing.vocabulary import FREE_NAMES, firmware_names
 
-# The table grows by 4 KiB at the first, and by 9 KiB at the second.
+# The numbers of names at which the table grows, by 4 KiB and then by 9 KiB.
 _STEPS = 620, 1260
 _LEFT_FOR_THE_APP = 360
 _LONGEST_NAME = 255

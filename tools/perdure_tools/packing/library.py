@@ -19,7 +19,7 @@ Origin = tuple[str, str]
 class Module:
     name: str
     path: str
-    # Its top level, without what the fields below say.
+    # Its top-level statements, except those that became the fields below.
     statements: list[ast.stmt] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     classes: set[str] = field(default_factory=set)
@@ -180,7 +180,7 @@ class _Reader(Folder):
         return origin and self._library.constant(origin) or super().visit_Name(node)
 
     def _value(self, node: ast.expr) -> ast.expr | None:
-        """Leaves `node` as it is."""
+        """The literal that `node` folds to, or None. `node` is not changed."""
         if any(
             isinstance(n, ast.Lambda | ast.Dict | ast.Tuple) for n in all_nodes(node)
         ):

@@ -24,7 +24,8 @@ class Mentions:
     tested: set[str] = field(default_factory=set)
     # The attributes that it reads.
     attributes: set[str] = field(default_factory=set)
-    # Those that it sets: at all, to something other than None, and perhaps to a truth.
+    # The attributes that it sets: to anything, to something other than None, and to
+    # something that may be true.
     set_at_all: set[str] = field(default_factory=set)
     set_to_value: set[str] = field(default_factory=set)
     set_to_truth: set[str] = field(default_factory=set)
@@ -57,11 +58,11 @@ def _read(found: Mentions, node: ast.AST) -> list[ast.AST]:
             elif name.startswith(MEMBER) and isinstance(node.ctx, ast.Load):
                 found.attributes.add(name_of(name))
             elif name.startswith(MEMBER):
-                _note_setting(found, name_of(name), True)
+                _note_assignment(found, name_of(name), True)
             return []
         case ast.Attribute(owner, name, context):
             if isinstance(context, ast.Store):
-                _note_setting(found, name, True)
+                _note_assignment(found, name, True)
             else:
                 found.attributes.add(name)
             if _is_foreign(owner):
@@ -101,11 +102,11 @@ def _read(found: Mentions, node: ast.AST) -> list[ast.AST]:
         case ast.Raise(ast.Call(kind, [ast.Constant(str(text))], [])) if " " in text:
             return [kind]
         case _ if isinstance(node, Definition) and node.name.startswith(MEMBER):
-            _note_setting(found, name_of(node.name), True)
+            _note_assignment(found, name_of(node.name), True)
     return children(node)
 
 
-def _note_setting(found: Mentions, name: str, value: object) -> None:
+def _note_assignment(found: Mentions, name: str, value: object) -> None:
     found.set_at_all.add(name)
     found.set_to_value.update([name] * (value is not None))
     found.set_to_truth.update([name] * bool(value))
@@ -114,10 +115,10 @@ def _note_setting(found: Mentions, name: str, value: object) -> None:
 def _set_to_false(found: Mentions, target: ast.expr, value: object) -> list[ast.AST]:
     match target:
         case ast.Attribute(owner, name) if not _is_foreign(owner):
-            _note_setting(found, name, value)
+            _note_assignment(found, name, value)
             return [owner]
         case ast.Name(name) if name.startswith(MEMBER):
-            _note_setting(found, name_of(name), value)
+            _note_assignment(found, name_of(name), value)
             return []
     return [target]
 

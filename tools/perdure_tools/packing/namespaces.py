@@ -37,7 +37,11 @@ _ROOT = symbol(RUNTIME)
 
 
 class Namespace:
-    """`others` has, or will have, that of each part. Those that it needs come first."""
+    """The global names of one part.
+
+    `others` maps each part to its namespace. Make those of the parts that this one needs
+    first.
+    """
 
     def __init__(
         self,
@@ -77,7 +81,7 @@ class Namespace:
         return f"{self.globals[_ROOT]}.{home.name}.{self._others[home].globals[name]}"
 
     def imports(self) -> Iterable[tuple[str, str, str]]:
-        """For each global from elsewhere: the module, the name there or "", and here."""
+        """Each import as (module, name there or "", name here)."""
         for name, spelling in self.globals.items():
             home = self._parts.of_symbol.get(name)
             if home is None:
@@ -108,7 +112,7 @@ class Namespace:
             self._wanted[_ROOT] += 1
 
     def _note_hidden_names(self, node: ast.ClassDef) -> None:
-        """A class's body looks among its own names first."""
+        """Note the members that would shadow a global in the class's body."""
         members = {self.attribute(name_of(name)) for name in bound_in(node.body)}
         self._hidden[_ROOT] |= members
         for statement in node.body:
@@ -119,7 +123,7 @@ class Namespace:
                     self._hidden[each.id] |= members
 
     def _is_global(self, name: str, node: ast.AST) -> bool:
-        """If not, it is reached through its part at each use."""
+        """Whether it is a global here. If not, each use looks it up in its own part."""
         if not in_library(module_of(name)):
             return True
         if not name_of(name) or isinstance(getattr(node, "ctx", None), ThroughModule):

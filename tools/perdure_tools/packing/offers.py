@@ -7,7 +7,7 @@ from perdure_tools.packing.symbols import in_library, symbol
 from perdure_tools.packing.usage import Usage
 from perdure_tools.packing.vocabulary import manual_names
 
-# The manual has the user type this, whatever the app.
+# Always offered, since the manual tells users to type it at the REPL.
 _AT_THE_REPL = "perdure.device.pause_watchdog"
 
 

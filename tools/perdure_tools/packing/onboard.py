@@ -1,7 +1,7 @@
 """The top of the packed library. It loads the parts, and reads texts from flash.
 
-The packer assigns again to the names in capitals. A string of `parts` has one character
-for each: "#" for the first in `_PARTS`, "$" for the next, and so on.
+The packer fills in the names in capitals. A string of `parts` has one character for each:
+"#" for the first in `_PARTS`, "$" for the next, and so on.
 """
 
 import gc
@@ -18,7 +18,7 @@ _PARTS = ""
 # The offset of a text.
 _LEFT_OUT = 0
 
-# A full mailbox or link gives one message over and over.
+# The last text read, and its offset. A full mailbox or link repeats one message.
 _latest = -1, ""
 _no_members: "dict[str, Any]" = {}
 # MicroPython 1.25's `import *` calls no hook, but names the class of a key that is no text.
@@ -46,7 +46,7 @@ def _text(offset: int, *values: "Any") -> str:
             _latest = offset, _line(offset)
         return _latest[1] % values[0] if values else _latest[1]
     except Exception:
-        # The fault that is being told of may be a full heap, or failing flash.
+        # The text may be about a full heap or failing flash, so reading it may fail.
         text = "[%s text %d" % (_PACKING, offset)
         for value in values[0] if values and type(values[0]) is tuple else values:
             text += " | " + repr(value)
@@ -74,7 +74,10 @@ def _entry(part: str) -> "list[str]":
 
 
 def _load(parts: str) -> "Any":
-    """Returns the last. None nests in another, since a board's stack is small."""
+    """Import `parts` and what they need, and return the last.
+
+    It is a loop, since nested imports could overflow a board's stack.
+    """
     module = None
     for part in parts:
         for each in _entry(part)[1] + part:
@@ -85,7 +88,7 @@ def _load(parts: str) -> "Any":
 
 
 def _import(part: str) -> "Any":
-    """With frequent collections, so that what stays fills the gaps in the heap."""
+    """Collect often while importing, so that the heap does not fragment."""
     if part[-1] != "s":
         _release()
     gc.collect()

@@ -36,5 +36,5 @@ class Program:
     units: list[Unit] = field(default_factory=list)
     mentions: Mentions = field(default_factory=Mentions)
     parameters: dict[ast.AST, list[Parameter]] = field(default_factory=dict)
-    # Those that the source would load, even if nothing of them is left.
+    # The modules that the unpacked library would load, even those shaken to nothing.
     modules: list[str] = field(default_factory=list)

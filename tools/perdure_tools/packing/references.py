@@ -97,7 +97,7 @@ def _children(node: ast.AST, use: Use) -> Iterator[tuple[ast.AST, Use]]:
 
 
 def _use_of_arguments(called: ast.expr) -> Use:
-    """Objects keep what they are given more often than plain functions do."""
+    """Guess when a callee uses its arguments: a function now, a method or class later."""
     match called:
         case ast.Name(
             "getattr" | "hasattr" | "isinstance" | "issubclass" | "len" | "super"

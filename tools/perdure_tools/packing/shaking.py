@@ -61,7 +61,7 @@ class _Shaker:
         self._statements: dict[str, dict[int, list[str]]] = {}
         self._members: dict[str, list[tuple[Unit, ast.stmt]]] = defaultdict(list)
         self._branches: dict[Branch, Unit] = {}
-        # Each must stay one, even if all of its yields are left out.
+        # Each must remain a generator, even if all of its yields are left out.
         self._generators: list[ast.FunctionDef] = []
         self._tests: dict[Unit, set[str]] = defaultdict(set)
 
@@ -209,7 +209,7 @@ class _Shaker:
         return Verdict(False, name * is_shown)
 
     def _leave_out(self, unit: Unit, member: ast.stmt, name: str) -> None:
-        """A method that the manual shows gives way to one that says where it has gone."""
+        """Remove a member. A documented method becomes a stub that raises ImportError."""
         assert isinstance(unit.statement, ast.ClassDef)
         body = unit.statement.body
         replacement: list[ast.stmt] = [ast.Pass()] * (len(body) == 1)

@@ -16,7 +16,7 @@ _FORMAT = 1
 
 @dataclass
 class Function:
-    """Or a class. `first` and `last` are lines."""
+    """A function or a class, with its first and last line in the source."""
 
     name: str
     first: int

@@ -11,7 +11,8 @@ from perdure_tools.packing.program import Program, Unit
 from perdure_tools.packing.scopes import all_nodes
 from perdure_tools.packing.symbols import RUNTIME, in_library, module_of, name_of
 
-# Every port has these. Code that imports any other module must not load unasked.
+# Every port has these. Code that imports any other module is not merged into another
+# part, which would then fail to load on some ports.
 _EVERYWHERE = {
     RUNTIME,
     *"""
@@ -19,7 +20,7 @@ array binascii builtins collections errno gc hashlib heapq io json math micropyt
 re select struct sys time vfs
 """.split(),
 }
-# In nodes of the tree, of about three bytes. A part itself takes 300 bytes of heap.
+# Sizes are in AST nodes, of about three bytes each. An empty part takes 300 bytes.
 _SMALL = 160
 _SMALL_FOR_START_UP = 300
 _LEAST_BULK = 1500
@@ -164,7 +165,10 @@ class Parts:
         return frozenset(each for each in modules - _EVERYWHERE if not in_library(each))
 
     def _absorb_small_parts(self) -> None:
-        """One joins the last part that it needs, or the first small one for start-up."""
+        """Merge each small part into the last part that it needs.
+
+        Small start-up parts are merged with one another instead.
+        """
         small_for_start_up: dict[str, Part] = {}
         for part in list(self.all):
             limit = _SMALL_FOR_START_UP if part.is_start_up else _SMALL

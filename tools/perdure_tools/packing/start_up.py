@@ -59,13 +59,13 @@ def set_start_up_apart(
 def _mark_unloaded_modules(
     library: Library, program: Program, outside: Collection[str]
 ) -> None:
-    """All of one that the source unloads, but for what would keep it in the heap there."""
+    """Mark the modules that `boot()` unloads as start-up code, except what others use."""
     units = [unit for unit in program.units if unit.module.name in library.unloaded]
     homes = {name: unit for unit in units for name in unit.defines()}
     staying = [*outside, *library.variables]
     for unit in program.units:
         name, found = unit.module.name, mentions_in(unit.statement)
-        # Loaded again, it would be another class.
+        # A class that is tested for must stay: a reload would make another class.
         staying += [each for each in found.tested if module_of(each) != name]
         if name not in library.unloaded or not unit.defines():
             closure = library.closure(name)
@@ -80,7 +80,7 @@ def _mark_unloaded_modules(
 def _pieces(
     program: Program, heirs: Mapping[str, set[str]], variables: Collection[str]
 ) -> tuple[list[_Piece], set[str]]:
-    """Also the names that the rest of the code uses."""
+    """The pieces that could be start-up code, and the names that other code uses."""
     pieces, rest = [], list[ast.AST]()
     for unit in program.units:
         match node := unit.statement:

@@ -33,7 +33,7 @@ def module_of(symbol: str) -> str:
 
 
 def name_of(symbol: str) -> str:
-    """Also for a member, or a plain name."""
+    """The bare name of a symbol or a class member. A plain name is returned as it is."""
     return symbol.rpartition(":")[2].removeprefix(MEMBER)
 
 

@@ -32,8 +32,8 @@ class Texts:
     def move_from(self, statement: ast.stmt) -> None:
         self._move(statement, False)
 
-    def _move(self, node: ast.AST, is_told: bool) -> None:
-        """Takes only what is raised, logged or formatted. Work that goes well does none."""
+    def _move(self, node: ast.AST, in_message: bool) -> None:
+        """Move texts that are raised, logged or formatted, which only a fault reads."""
         match node:
             case (
                 ast.ExceptHandler(ast.Name("MemoryError"))
@@ -42,7 +42,7 @@ class Texts:
             ):
                 return
             case ast.Raise() | ast.Call(ast.Attribute(_, "log")):
-                is_told = True
+                in_message = True
         for child in children(node):
             match child:
                 case ast.Name():
@@ -53,13 +53,13 @@ class Texts:
                     call = runtime_call(
                         "_text", ast.Constant(self.offset(text)), values
                     )
-                case ast.Constant(str(text)) if is_told and _can_move(text):
+                case ast.Constant(str(text)) if in_message and _can_move(text):
                     call = runtime_call("_text", ast.Constant(self.offset(text)))
                 case _:
-                    self._move(child, is_told)
+                    self._move(child, in_message)
                     continue
             _replace(node, child, call)
-            self._move(call, is_told)
+            self._move(call, in_message)
 
 
 def _can_move(text: str) -> bool:

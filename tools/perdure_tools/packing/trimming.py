@@ -26,7 +26,7 @@ def trim_classes(
 
 
 def _drop_class_labels(program: Program, kept: Collection[str]) -> None:
-    """Every class has two entries that say where it was defined, which is in a part."""
+    """Delete `__module__` and `__qualname__`, which would only name a part."""
     for unit in program.units:
         if isinstance(node := unit.statement, ast.ClassDef) and node.name not in kept:
             names = [
@@ -36,7 +36,7 @@ def _drop_class_labels(program: Program, kept: Collection[str]) -> None:
 
 
 def _share_empty_classes(program: Program, kept: Collection[str]) -> None:
-    """Those with no members get one dict between them, unless code could add to it."""
+    """Let classes with no members share one dict, unless code could add to it."""
     changed = set(kept)
     for node in (n for unit in program.units for n in all_nodes(unit.statement)):
         match node:

@@ -19,8 +19,8 @@ class Usage:
     certain: frozenset[str] = frozenset()
     # Those that it assigns to.
     assigned: frozenset[str] = frozenset()
-    # Its attributes, methods and keywords, and its strings that could be one. It has
-    # "setattr" if it may set an attribute whose name it works out.
+    # The attribute, method and keyword names in the app, and its strings that could be
+    # one. "setattr" is included if it may set an attribute with a computed name.
     names: frozenset[str] = frozenset()
     # The settings, such as "mqtt", that it does not have.
     absent_settings: frozenset[str] = frozenset()
@@ -37,7 +37,7 @@ class Usage:
         return replace(self, paths=self.paths | paths, names=self.names | names)
 
     def within(self, words: Collection[str]) -> "Usage":
-        """Without the names that are none of `words`, nor like a respelled one."""
+        """Keep only the names that are in `words` or could clash with a short name."""
         kept = (
             n
             for n in self.names

@@ -69,7 +69,7 @@ def _with_its_name(statement: ast.stmt, names: Namespace) -> ast.stmt:
 
 
 def _respell(node: ast.AST, names: Namespace) -> None:
-    """Its children have been respelled already."""
+    """Respell one node. Call it after its children have been respelled."""
     match node:
         case ast.Name(name, AsString()):
             node.id = repr(names.spelling(name, node))
@@ -81,7 +81,7 @@ def _respell(node: ast.AST, names: Namespace) -> None:
             # `a, b = b, a` builds no tuple, but `a, b = (b, a)` does.
             node.value = ast.Name(ast.unparse(node.value)[1:-1])
         case ast.Global(declared):
-            # One in another part is assigned through that part.
+            # A global of another part is assigned as an attribute of that part.
             node.names = [names.globals.get(name, "unused__") for name in declared]
         case ast.alias(asname=str(name)):
             node.asname = names.spelling(name, node)
@@ -119,7 +119,7 @@ def _imports(names: Namespace, packing: str) -> Iterator[str]:
 
 
 def _can_raise(statement: ast.AST) -> bool:
-    """A line that cannot is in no traceback, and so needs no number."""
+    """A statement that cannot raise is in no traceback, so it needs no line number."""
     match statement:
         case (
             ast.Pass()

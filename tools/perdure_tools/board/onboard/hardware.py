@@ -78,7 +78,7 @@ class Pin:
 
 
 class WDT:
-    """An ESP32's: it cannot be stopped, takes a new timeout and outlives a soft reset."""
+    """As on an ESP32: it cannot be stopped, can be retimed and outlives a soft reset."""
 
     def __init__(self, id: int = 0, timeout: int = 5000) -> None:
         if id or timeout <= 0:

@@ -107,7 +107,7 @@ def install(flash: Flash, flash_path: str) -> None:
 
 
 def wait_for_input() -> None:
-    """Reading waits well enough: pin interrupts run on a thread of their own."""
+    """Nothing to do: a blocking read does not hold up the pin interrupts' thread."""
 
 
 def run_file(path: str, scope: dict[str, Any]) -> None:
