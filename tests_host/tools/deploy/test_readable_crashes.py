@@ -80,3 +80,14 @@ def test_the_log_that_deploy_follows_is_decoded(
     )
     shown = perdure(capsys, "deploy", app, "--port", plug_in().port, "--seconds", "2")
     assert re.search(r'File "perdure/codec.py", line \d+, in encode\n', shown.out)
+
+
+def test_doctor_fails_for_a_setting_that_the_app_was_not_packed_for(
+    plug_in, tmp_path, capsys
+):
+    board, app = plug_in(), write_app(tmp_path / "app", {"main.py": APP})
+    perdure(capsys, "deploy", app, "--port", board.port, "--no-follow")
+    (tmp_path / "perdure.json").write_text('{"watchdog_ms": 8000}')
+    board.mpremote("cp", tmp_path / "perdure.json", ":")
+    shown = perdure(capsys, "doctor", "--port", board.port)
+    assert shown.status == 1 and 'settings have "watchdog_ms"' in shown.err

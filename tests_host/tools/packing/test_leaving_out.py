@@ -74,7 +74,7 @@ def test_only_the_methods_and_branches_that_the_app_can_reach_are_sent(
 @pytest.mark.parametrize(
     "typed, what",
     [
-        ("a.stash()", "this method"),
+        ("a.stash()", "this method of Actor"),
         ("from perdure import Kill", "perdure.Kill"),
         ("a.retention = 1; a.receive(int)", "retention"),
     ],
@@ -95,9 +95,11 @@ def test_a_package_that_the_app_does_not_use_names_the_cause(run):
         assert f"perdure.mqtt {LEFT_OUT}" in run(packed_for(sources, PLAIN), typed)
 
 
-def test_a_star_import_gives_every_name_or_fails_as_it_does_from_source(both_ways, run):
+def test_a_star_import_of_the_app_gives_every_name_and_any_other_fails(both_ways, run):
     app = "from perdure.shapes import *\nprint(Kill.__name__, Failure.__name__)"
     assert both_ways(SHAPES, app) == "Kill Failure"
+    lazy = app.replace(".shapes", "")
+    assert run(packed_for(SHAPES, lazy), lazy) == "Kill Failure"
     said = run(packed_for(SHAPES, PLAIN), "from perdure import *")
     assert "TypeError" in said and "import * is not possible here" in said
 
@@ -170,3 +172,14 @@ def test_a_method_whose_name_the_app_puts_together_is_sent(both_ways, name):
         f"from perdure import Actor\ncall = 'defer'\nprint(getattr(Actor(), {name})())"
     )
     assert both_ways(sources, app) == "7"
+
+
+def test_an_app_that_takes_names_from_messages_gets_its_classes_methods(both_ways):
+    one = "class Base:\n def stash(self): return 7\nclass Actor(Base): pass"
+    app = "from perdure import Actor\nname = b'stash'.decode()\nprint(getattr(Actor(), name)())"
+    assert both_ways(library("one Actor", one=one), app) == "7"
+
+
+def test_help_on_a_package_is_short_and_dir_says_why_it_is_refused(run):
+    said = run(packed_for(SHAPES, PLAIN), "import perdure; help(perdure); dir(perdure)")
+    assert len(said) < 4000 and "TypeError: dir() would load all of" in said

@@ -11,7 +11,7 @@ from importlib import metadata
 import perdure
 from perdure_tools.deploy.compiler import compiler_for, installed_compilers
 from perdure_tools.deploy.install import frozen_version
-from perdure_tools.deploy.maps import files_of
+from perdure_tools.deploy.maps import MAP_PATHS, files_of
 from perdure_tools.deploy.preflight import require_room_for_journal, settings_on
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import crash_lines, decoded_log
@@ -22,6 +22,7 @@ from perdure_tools.journal.wear import held_bytes
 from perdure_tools.link.board_link import BoardLink
 from perdure_tools.link.connection import connect
 from perdure_tools.link.ports import add_port_option
+from perdure_tools.packing.source_map import MAX_BYTES, read_map
 from perdure_tools.terminal import printable
 from perdure_tools.toolchain.interpreters import find_builds
 
@@ -55,12 +56,23 @@ def run(args: argparse.Namespace) -> int:
         if image is not None:
             _show_journal(image)
         settings = settings_on(link, {})
+        _require_code_for(link, settings)
         if settings.nats and settings.nats.journal == "jetstream":
             _row("Journal", "boot() keeps it on JetStream")
         elif image is None:
             require_room_for_journal(link, settings.journal_kib)
             _row("Journal", "none yet; perdure.boot() makes one")
     return 0
+
+
+def _require_code_for(link: BoardLink, settings: object) -> None:
+    maps = (read_map(files_of(link)(path, MAX_BYTES)) for path in MAP_PATHS)
+    for name in (name for found in maps if found for name in found.settings_left_out):
+        if getattr(settings, name, None):
+            raise CommandError(
+                f'the app cannot boot: the board\'s settings have "{name}", and the '
+                "app was deployed without it. Add it to the app's, and deploy again."
+            )
 
 
 def _show_journal(image: Image) -> None:

@@ -57,7 +57,8 @@ def pack(
         names[part] = Namespace(part, parts, names, spellings, library.variables)
     written = {part: write(names[part], _UNNAMED) for part in parts.all}
     facades = Facades(library, offers, parts, names, messages).sources(_UNNAMED)
-    return _files(written, facades, functions, messages, compile)
+    settings = sorted(program.settings_left_out)
+    return _files(written, facades, functions, messages, settings, compile)
 
 
 def _files(
@@ -65,6 +66,7 @@ def _files(
     facades: dict[str, str],
     functions: Mapping[str, list[Function]],
     messages: texts.Texts,
+    settings_left_out: list[str],
     compile: Compile,
 ) -> dict[str, bytes]:
     """Name the packing by a hash of its contents, and compile it."""
@@ -92,6 +94,8 @@ def _files(
     wording = {at: text for text, at in messages.offsets.items() if "\t" not in text}
     return {
         **{path[:-2] + "mpy": mpy.to_bytes() for path, mpy in mpys.items()},
-        source_map.FILE: SourceMap(name, functions, top_levels, wording).to_bytes(),
+        source_map.FILE: SourceMap(
+            name, functions, top_levels, wording, settings_left_out
+        ).to_bytes(),
         texts.FILE: messages.file(name),
     }

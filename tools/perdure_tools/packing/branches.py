@@ -62,8 +62,11 @@ class Branch:
         at = self.block.index(self.stand_in)
         self.block[at : at + 1] = self.statements
 
-    def leave_out(self, facts: Facts) -> None:
-        """If a user could still switch it on, the test stays, and leads to a clear error."""
+    def leave_out(self, facts: Facts) -> str | None:
+        """If a user could still switch it on, the test stays, and leads to a clear error.
+
+        Returns the setting that would switch it on, if one would.
+        """
         verdict = _verdict_on(self.owner, facts, self.locals)
         assert verdict
         if verdict.switch:
@@ -76,6 +79,7 @@ class Branch:
                 and self.block is not self.owner.orelse
             ):
                 self.block.remove(self.stand_in)
+        return verdict.switch.strip('"') if verdict.is_setting else None
 
 
 def take_out(

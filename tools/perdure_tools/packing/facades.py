@@ -13,8 +13,9 @@ from perdure_tools.packing.texts import Texts
 
 _LEFT_OUT = (
     "%s was left out when Perdure was packed for this app, which did not use it then. "
-    "Deploy again, or deploy with --whole"
+    "Deploy with --whole, or deploy again if the app or its settings have changed"
 )
+_NO_DIR = "dir() would load all of a packed package. The manual's reference lists it"
 # A longer table is read from flash at each first use of a name.
 _LONGEST_TABLE_IN_HEAP = 200
 _FIRST_PART = ord("#")
@@ -53,6 +54,7 @@ class Facades:
         values = {
             "_PACKING": packing,
             "_PARTS": f" {' '.join(entries)} ",
+            "_NO_DIR": self._texts.offset(_NO_DIR),
             "_LEFT_OUT": self._texts.offset(_LEFT_OUT),
         }
         if version := self._library.constant(("perdure", "__version__")):
@@ -79,8 +81,9 @@ class Facades:
         is_short = len(table) <= _LONGEST_TABLE_IN_HEAP
         given = repr(table) if is_short else self._texts.offset(table)
         yield f"{runtime}_serve(globals(), {given}, {self._others(module, is_folder)})"
-        if module in self._offers.complete and not self._library[module].exports:
-            # As in its source, `import *` finds every name.
+        is_plain = module in self._offers.complete and not self._library[module].exports
+        if is_plain or module in self._offers.starred:
+            # So that `import *` finds every name.
             yield from (f"__getattr__({name!r})" for name in entries)
             yield f"del globals()[{runtime}_no_star]"
 

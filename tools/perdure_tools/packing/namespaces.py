@@ -76,6 +76,8 @@ class Namespace:
             return self.globals[name]
         if not name_of(name):
             loads = [f"{self.globals[_ROOT]}.{part.name}" for part in self._loads(name)]
+            if self._parts.may_be_missing(module_of(name), self.part):
+                loads.insert(0, f"__import__({module_of(name)!r})")
             return " and ".join(loads) or "pass"
         home = self._parts.of_symbol[name]
         return f"{self.globals[_ROOT]}.{home.name}.{self._others[home].globals[name]}"

@@ -19,12 +19,14 @@ class Offers:
     expected: set[str] = field(default_factory=set)
     # The modules that offer every public name.
     complete: set[str] = field(default_factory=set)
+    # Those of them that load every name at once, for `import *`.
+    starred: frozenset[str] = frozenset()
     # The modules that the app is certain to load as it starts.
     certain: set[str] = field(default_factory=set)
 
 
 def find_offers(library: Library, usage: Usage) -> Offers:
-    offers = Offers({"perdure": {}})
+    offers = Offers({"perdure": {}}, starred=usage.starred)
     paths = {*usage.paths, *[_AT_THE_REPL] * uses_device(library, usage)}
     if usage.whole:
         paths |= {f"{name}.*" for name in public_modules(library)}

@@ -15,8 +15,8 @@ _PACKING = ""
 # For each part its name, a tab and the parts that it needs, with spaces around.
 # A name that ends in "s" is that of code which only `boot()` runs.
 _PARTS = ""
-# The offset of a text.
-_LEFT_OUT = 0
+# The offsets of texts.
+_LEFT_OUT = _NO_DIR = 0
 
 # The last text read, and its offset. A full mailbox or link repeats one message.
 _latest = -1, ""
@@ -58,7 +58,9 @@ def _left_out(name: str) -> ImportError:
 
 
 def _refuse(*args: object, **values: object) -> None:
-    raise _left_out("this method")
+    raise _left_out(
+        "this method of " + type(args[0]).__name__ if args else "this method"
+    )
 
 
 def _check(name: str) -> None:
@@ -111,15 +113,18 @@ def _release() -> None:
 
 def _serve(values: "dict[Any, Any]", table: "Any", others: int) -> None:
     """Have the module with these globals give its names when they are first used."""
-    values["__getattr__"] = lambda name: _find(values, name, table, others)
+    module = values["__name__"]  # `help` would print a closure of `values` without end.
+    values["__getattr__"] = lambda name: _find(module, name, table, others)
     values[_no_star] = None
 
 
-def _find(values: "dict[Any, Any]", name: str, table: "Any", others: int) -> "Any":
+def _find(module: str, name: str, table: "Any", others: int) -> "Any":
     """`table` is a text or its offset. Each entry is a name, its spelling in the last of
     its parts, and those parts. The text at `others` lists the names that were left out.
     """
-    module = values["__name__"]
+    values = sys.modules[module].__dict__
+    if name == "__dir__":  # MicroPython would go on to ask for every name it knows.
+        raise TypeError(_text(_NO_DIR))
     at = _PARTS.find(" " + name + "\t")
     if at >= 0 and module == "perdure":
         return _load(chr(35 + _PARTS[:at].count(" ")))

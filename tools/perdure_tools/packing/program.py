@@ -38,3 +38,5 @@ class Program:
     parameters: dict[ast.AST, list[Parameter]] = field(default_factory=dict)
     # The modules that the unpacked library would load, even those shaken to nothing.
     modules: list[str] = field(default_factory=list)
+    # The settings, such as "mqtt", whose features were cut.
+    settings_left_out: set[str] = field(default_factory=set)

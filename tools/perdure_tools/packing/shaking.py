@@ -49,6 +49,7 @@ def shake(library: Library, usage: Usage, offers: Offers) -> Program:
 class _Shaker:
     def __init__(self, library: Library, usage: Usage, wanted: list[str]) -> None:
         self._library, self._usage, self._waiting = library, usage, wanted
+        self._offered = list(wanted)
         self._program = Program()
         self._facts = Facts(self._is_made, self._is_true, self._is_not_none)
         self._reached: set[str] = set()
@@ -69,7 +70,8 @@ class _Shaker:
         while self._advance():
             pass
         for branch in self._branches:
-            branch.leave_out(self._facts)
+            if setting := branch.leave_out(self._facts):
+                self._program.settings_left_out.add(setting)
         for name, members in self._members.items():
             for unit, member in members:
                 self._leave_out(unit, member, name)
@@ -88,6 +90,8 @@ class _Shaker:
         while self._waiting:
             self._reach(self._waiting.pop())
         members = [name for name in self._members if self._is_put_together(name)]
+        if "getattr" in self._usage.names:
+            members += self._documented_members_of_offered_classes()
         self._name(members)
         branches = [each for each in self._branches if each.can_run(self._facts)]
         for branch in branches:
@@ -99,6 +103,22 @@ class _Shaker:
                 if each.block is branch.statements:
                     each.block = branch.block
         return bool(members or branches)
+
+    def _documented_members_of_offered_classes(self) -> list[str]:
+        """Those not reached so far, including the members of their base classes."""
+        statements = (unit.statement for unit in self._program.units)
+        classes = {
+            each.name: each for each in statements if isinstance(each, ast.ClassDef)
+        }
+        line = [name for name in self._offered if name in classes]
+        for name in line:
+            bases = {ast.unparse(base) for base in classes[name].bases}
+            line += bases.intersection(classes).difference(line)
+        return [
+            name
+            for name in manual_names() & self._members.keys()
+            if any(unit.defines()[0] in line for unit, _ in self._members[name])
+        ]
 
     def _reach(self, wanted: str) -> None:
         name = module_of(wanted)

@@ -42,6 +42,8 @@ class SourceMap:
     top_levels: Mapping[str, list[tuple[int, str, int]]]
     # By their offsets in messages.txt.
     texts: Mapping[int, str]
+    # The settings, such as "mqtt", that need code which was left out.
+    settings_left_out: list[str]
 
     def to_bytes(self) -> bytes:
         functions = {
@@ -79,6 +81,7 @@ def read_map(data: bytes) -> SourceMap | None:
                 for part, lines in fields["top_levels"].items()
             },
             {int(offset): str(text) for offset, text in fields["texts"].items()},
+            [str(name) for name in fields["settings_left_out"]],
         )
     except (
         zlib.error,

@@ -94,6 +94,12 @@ class Parts:
         )
         return {self._of_unit[unit] for unit in units if not unit.is_start_up}
 
+    def may_be_missing(self, module: str, asker: Part) -> bool:
+        """Whether it is a layer that mip installs apart, so that its import can fail."""
+        layer = self._library.layer_of(module)
+        is_other = module == f"perdure.{layer}" and asker.layer not in ("", layer)
+        return is_other and not any(each.layer == layer for each in asker.needs)
+
     def _entries(self, offers: Offers) -> list[str]:
         """The modules that the app, or a function of the library, asks to be loaded."""
         entries = set()

@@ -19,8 +19,11 @@ class Usage:
     certain: frozenset[str] = frozenset()
     # Those that it assigns to.
     assigned: frozenset[str] = frozenset()
+    # The modules from which it imports *.
+    starred: frozenset[str] = frozenset()
     # The attribute, method and keyword names in the app, and its strings that could be
-    # one. "setattr" is included if it may set an attribute with a computed name.
+    # one. "setattr" is included if it may set an attribute with a computed name, and
+    # "getattr" if it may get one whose name has no part in its source.
     names: frozenset[str] = frozenset()
     # The settings, such as "mqtt", that it does not have.
     absent_settings: frozenset[str] = frozenset()
@@ -54,6 +57,7 @@ def usage_of(modules: Iterable[ast.Module]) -> Usage:
         frozenset(found.paths),
         frozenset(found.certain),
         frozenset(found.assigned),
+        frozenset(found.starred),
         frozenset(found.names),
     )
 
@@ -63,6 +67,7 @@ class _Findings:
     paths: set[str] = field(default_factory=set)
     certain: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
+    starred: set[str] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
     _aliases: dict[str, set[str]] = field(default_factory=dict)
 
@@ -70,6 +75,12 @@ class _Findings:
         self._aliases = {"perdure": {"perdure"}}
         for node in all_nodes(module):
             match node:
+                case ast.ImportFrom(str(source), [ast.alias("*")], 0):
+                    self.starred.update([source] * in_library(source))
+                case ast.Call(ast.Name("getattr"), [_, given, *_]):
+                    values = (getattr(each, "value", None) for each in all_nodes(given))
+                    if not any(isinstance(value, str) for value in values):
+                        self.names.add("getattr")
                 case ast.Import() | ast.ImportFrom(level=0):
                     for name, origin, _ in origins(node):
                         if in_library(origin[0]):
