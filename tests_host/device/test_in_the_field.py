@@ -43,7 +43,9 @@ def flash_with_app(path):
     return path
 
 
-def test_a_hanging_app_ends_in_safe_mode_where_mpremote_can_fix_it(micropython32, tmp_path):
+def test_a_hanging_app_ends_in_safe_mode_where_mpremote_can_fix_it(
+    micropython32, tmp_path
+):
     flash = flash_with_app(tmp_path / "field.flash")
     with VirtualBoard(flash, interpreter=micropython32, heap_kib=256) as board:
         causes = [board.wait_for(r"started by (\d)", 60)[1] for _ in range(3)]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.deploy_samples import assert_refused, all_files_on, write_app
+from support.deploy_samples import all_files_on, assert_refused, write_app
 from support.journal_samples import perdure
 
 SETTINGS = '{\r\n"node_name": "Küche \\ud83c\\udf27"\r\n}'
