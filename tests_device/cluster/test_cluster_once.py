@@ -46,6 +46,15 @@ def test_an_event_is_stored_once_if_its_owner_reboots_before_the_reply():
         assert ask(fleet, caller, identity, None) == ["once"]
 
 
+def test_a_timeout_says_that_it_may_have_run_whatever_the_owner_is_called():
+    name = "north range"
+    fleet = new_fleet([name, "b"])
+    fleet.wait(fleet["b"].request("tally", owned_by(name, [name, "b"]), 1))
+    fleet.network.cut(name, "b")
+    future = fleet["b"].request("tally", owned_by(name, [name, "b"]), 1)
+    assert error_of(fleet, future).reason.endswith("it may have run")
+
+
 def test_an_event_is_stored_once_if_its_actor_moves_before_the_reply():
     identity = owned_by("c", then=("b", "ab"))
     for depart in lambda node: node.power_off(), lambda node: node.cluster.shutdown():

@@ -5,6 +5,8 @@ from perdure.cluster.config import has_room
 from perdure.cluster.membership import name_of
 from perdure.cluster.protocol import (
     MAY_HAVE_RUN,
+    RAN_AND_FAILED,
+    REPLY_LOST,
     RETRY,
     SLOT_MASK,
     Refusal,
@@ -79,7 +81,7 @@ class Caller(ActorRef):
 
     def fail_request(self, error: Exception) -> None:
         if self.is_alive():
-            why = "ran it, and met %s: %s" % (type(error).__name__, error)
+            why = "%s %s: %s" % (RAN_AND_FAILED, type(error).__name__, error)
             self.refuse(why, MAY_HAVE_RUN)
 
     def is_alive(self) -> bool:
@@ -154,7 +156,7 @@ class DeduplicationCache:
             answer = caller.answer
             if excess > 0 and answer and len(body_of(answer)) > _SHORT_BYTES:
                 excess -= len(body_of(answer)) - _SHORT_BYTES
-                outcome, why = MAY_HAVE_RUN, "it ran, but its reply was lost"
+                outcome, why = MAY_HAVE_RUN, REPLY_LOST
                 if type(answer) is Refusal:
                     outcome, why = answer.outcome, "the reason was lost"
                 caller.answer = Refusal(caller.origin, caller.number, outcome, why)

@@ -65,6 +65,9 @@ NO_DEADLINE = 4  # Its time starts when the actor takes it. Used only within a n
 RETRY = True  # The request has not run, and may be sent again.
 REJECTED = None  # It has not run, and a retry would be refused too.
 MAY_HAVE_RUN = False
+# A reason with one of these in it says for certain that the request has run.
+RAN_AND_FAILED = "ran it, and met"
+REPLY_LOST = "it ran, but its reply was lost"
 
 # Topics. A request to one is `[PUBLISH, message]`, `[FAILED, text]` or a `Subscription`.
 

@@ -11,7 +11,9 @@ from perdure.cluster.identity_lookup import STATUS_KIND, TOPIC_KIND, check_key
 from perdure.cluster.protocol import (
     ENDPOINT,
     NO_DEADLINE,
+    RAN_AND_FAILED,
     REJECTED,
+    REPLY_LOST,
     SLOT_BITS,
     SLOT_MASK,
     Request,
@@ -346,8 +348,7 @@ class Requests:
         text = "%s %s: %s" % (what, how, why)
         if request.owner:
             self._withdraw(request)
-        # Some of an owner's reasons say for certain that it ran.
-        if request.owner and " ran" not in why:
+        if request.owner and RAN_AND_FAILED not in why and REPLY_LOST not in why:
             text += "; it may have run"
         self._core.warn(text)
         error = error_class(text)
