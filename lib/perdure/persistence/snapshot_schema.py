@@ -185,7 +185,7 @@ def _has_plain_values(data: object) -> bool:
 
 
 def _has_keys(data: object, names: "tuple[str, ...]") -> bool:
-    return type(data) is dict and set(data) == set(names)
+    return type(data) is dict and dict.fromkeys(data) == dict.fromkeys(names)
 
 
 def _listed(names: "Iterable[object]") -> str:
