@@ -11,6 +11,7 @@ import types
 
 import pytest
 
+from dev.loopback import free_ports
 from perdure import ActorSystem, Future
 from perdure.remote import RemoteError, RemoteExtensionId, UdpTransport, udp
 from perdure.testkit import Probe, VirtualToolbox
@@ -274,3 +275,31 @@ pieces = None
 print(outcomes)
 """
     assert run(micropython32, code) == "['lost', 100]\n"
+
+
+FRAGMENTED = """
+from perdure import ActorSystem
+from perdure.remote import UdpTransport
+system = ActorSystem()
+system.shortage.restock()
+transport = UdpTransport("127.0.0.1", %d)
+transport.open(system)
+def receive(size):
+    transport.send(transport.address, bytes(size))
+    small_holes, chain = [bytes(700) for _ in range(20)], None
+    try:
+        while True:
+            chain = chain, bytearray(200)
+    except MemoryError:
+        for at in range(0, 20, 2):
+            small_holes[at] = None
+    return len(transport.receive()[0])
+print(receive(500))
+"""
+
+
+def test_a_frame_is_read_although_only_the_reserve_is_a_large_enough_block(
+    micropython32,
+):
+    (port,) = free_ports(1)
+    assert run(micropython32, FRAGMENTED % port).strip() == "500"

@@ -73,7 +73,7 @@ class Signer:
         """Whether `signed`, which is longer than a tag, ends with the right one."""
         tag_at = len(signed) - _TAG_BYTES
         for pads in self._pads:
-            tag = hmac(pads, signed[:tag_at])
+            tag = hmac(pads, memoryview(signed)[:tag_at])
             # Every byte is compared, so the time taken does not tell how many matched.
             difference = 0
             for at in range(_TAG_BYTES):
@@ -99,7 +99,9 @@ def hmac_pads(key: bytes) -> "tuple[bytes, bytes]":
     return bytes(inner), bytes(outer)
 
 
-def hmac(pads: "tuple[bytes, bytes]", data: bytes, more: bytes = b"") -> bytes:
+def hmac(
+    pads: "tuple[bytes, bytes]", data: "bytes | memoryview", more: bytes = b""
+) -> bytes:
     inner_pad, outer_pad = pads
     inner = sha256(inner_pad)
     inner.update(data)

@@ -106,13 +106,24 @@ class UdpTransport(Transport):
         except OSError:
             return None
         except MemoryError:
-            # A fragmented heap still has room for a small frame. A large one is lost.
-            frame, native = self._socket.recvfrom(_SMALL_READ_BYTES)
-            if len(frame) == _SMALL_READ_BYTES:
-                raise
+            frame, native = self._read_in_fragmented_heap()
         if native != self._last_native:
             self._last_address, self._last_native = _as_text(native), native
         return frame, self._last_address
+
+    def _read_in_fragmented_heap(self) -> "tuple[bytes, Any]":
+        """Raises `MemoryError` if the frame is lost."""
+        # The reserve is one block, and larger than any frame.
+        self._system.shortage.spend_reserve()
+        for size in _READ_BYTES, _SMALL_READ_BYTES:
+            try:
+                frame, native = self._socket.recvfrom(size)
+            except (MemoryError, OSError):  # A read that failed may have taken it.
+                continue
+            if len(frame) != size:
+                return frame, native
+            break
+        raise MemoryError("the heap was full")
 
     def _look_up(self, name: str, host: str, port: int) -> "str | None":
         """A DNS look-up blocks the whole board. So an answer is kept for as long as the
