@@ -92,15 +92,15 @@ class ClusterExtension(Extension):
 
     def set_state(self, key: str, value: object) -> None:
         """Gossip a small value under one of this member's own keys."""
-        self._gossiper().set_state(key, value)
+        self._running_gossiper().set_state(key, value)
 
     def get_state(self, key: str) -> "dict[str, Any]":
         """Each live member's value for `key`, by name."""
-        return self._gossiper().get_state(key)
+        return self._running_gossiper().get_state(key)
 
     def consensus(self) -> "int | None":
         """The topology's hash if every live member reports the same one."""
-        self._gossiper()  # Raises if there is none.
+        self._running_gossiper()  # Raises if there is none.
         return self.core.member_list.consensus()
 
     def metrics(self) -> "ClusterMetrics":
@@ -108,7 +108,7 @@ class ClusterExtension(Extension):
             raise MetricsDisabled("set metrics_enabled=True to collect metrics")
         return self.core.metrics
 
-    def _gossiper(self) -> "Gossiper":
+    def _running_gossiper(self) -> "Gossiper":
         if self.core.gossiper is None:
             raise ClusterError(
                 "only a running member whose provider gossips shares state"

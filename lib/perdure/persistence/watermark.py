@@ -124,11 +124,11 @@ class Watermark:
         data = {name: tuple(offset) for name, offset in offsets.items()}
         request = SaveSnapshot(metadata, data, Reply())
         saving = ask_store(self._extension.snapshot_actor, request)
-        task = self._once_saved(saving, offsets)
+        task = self._once_offsets_saved(saving, offsets)
         self._users.append(saving)
         return task
 
-    def _once_saved(
+    def _once_offsets_saved(
         self, saving: "Future[Any]", offsets: "dict[str, OutboxOffset]"
     ) -> "Task":
         failure = None
