@@ -183,3 +183,75 @@ def test_an_app_that_takes_names_from_messages_gets_its_classes_methods(both_way
 def test_help_on_a_package_is_short_and_dir_says_why_it_is_refused(run):
     said = run(packed_for(SHAPES, PLAIN), "import perdure; help(perdure); dir(perdure)")
     assert len(said) < 4000 and "TypeError: dir() would load all of" in said
+
+
+def test_a_function_that_boot_hands_on_does_not_keep_boot_s_code_in_the_heap(run):
+    sources = library(
+        "start boot",
+        start=f"""
+            kept = []
+            def _status(): return "well"
+            def _keep(function):
+                kept.clear()
+                kept.append(function)
+            def _first(size):
+                status = _status if size else None
+                _keep(status)
+                return sum(({'size, ' * 8000}))
+            def boot():
+                _first(1)
+                return kept
+        """,
+    )
+    app = """
+        import gc, perdure
+        gc.collect()
+        before = gc.mem_alloc()
+        (status,) = perdure.boot()
+        gc.collect()
+        print(status(), gc.mem_alloc() - before < 6000)
+    """
+    assert run(packed_for(sources, app), app) == "well True"
+
+
+STORES = library(
+    "stores Store make",
+    stores="""
+        class Store:
+            def read(self): return b"<base read>"
+            def size(self): return b"<base size>"
+            def close(self): return b"<base close>"
+        class Flash(Store):
+            def read(self): return b"read"
+            def close(self): return super().close()
+        def make(): return Flash()
+    """,
+)
+
+
+def test_a_method_that_every_instance_overrides_is_not_sent(both_ways):
+    app = "import perdure\ns = perdure.make()\nprint(s.read(), s.size(), s.close())\n"
+    assert both_ways(STORES, app) == "b'read' b'<base size>' b'<base close>'"
+    assert not any(b"<base read>" in data for data in packed_for(STORES, app).values())
+    app += "print(perdure.Store().read())"
+    assert both_ways(STORES, app).endswith("b'<base read>'")
+
+
+def test_an_attribute_that_is_only_copied_switches_no_branch_on(both_ways):
+    sources = library(
+        "jobs Job",
+        jobs="""
+            class Job:
+                _claim = ""
+                def claim(self): self._claim = "mine"
+                def follow(self, other):
+                    self._claim = other._claim
+                    if self._claim:
+                        return b"<claimed>"
+        """,
+    )
+    app = "from perdure import Job\na = Job()\nprint(Job().follow(a))\n"
+    assert both_ways(sources, app) == "None"
+    assert not any(b"<claimed>" in data for data in packed_for(sources, app).values())
+    app += "a.claim()\nprint(Job().follow(a))"
+    assert both_ways(sources, app) == "None\nb'<claimed>'"

@@ -11,10 +11,12 @@ from perdure_tools.packing.attributes import Attributes
 from perdure_tools.packing.bytecode import Mpy
 from perdure_tools.packing.facades import Facades
 from perdure_tools.packing.frames import Frames, find_functions
+from perdure_tools.packing.inlining import inline_small_functions
 from perdure_tools.packing.interning import intern_strings
 from perdure_tools.packing.library import Library, module_name
 from perdure_tools.packing.namespaces import Namespace
 from perdure_tools.packing.offers import find_offers
+from perdure_tools.packing.overridden import drop_overridden_methods
 from perdure_tools.packing.shaking import shake
 from perdure_tools.packing.source_map import Function, SourceMap
 from perdure_tools.packing.splitting import Part, Parts
@@ -38,10 +40,12 @@ def pack(
     library = Library(sources, usage.assigned)
     offers = find_offers(library, usage)
     program = shake(library, usage, offers)
+    drop_overridden_methods(program, offers.symbols())
 
     attributes = Attributes(program, usage, offers.expected)
     attributes.shorten_parameters()
     spellings = attributes.spellings()
+    inline_small_functions(library, program, spellings, offers.symbols())
     functions = find_functions(program, spellings, attributes.documented_functions())
 
     outside = offers.expected | attributes.called_from_outside()

@@ -82,6 +82,11 @@ def _read(found: Mentions, node: ast.AST) -> list[ast.AST]:
             return [
                 rest for each in targets for rest in _set_to_false(found, each, value)
             ]
+        case ast.Assign(
+            [ast.Attribute(owner, name)], ast.Attribute(_, same) as source
+        ) if name == same and not _is_foreign(owner):
+            # To copy it from another object gives it no value that it did not have.
+            return [owner, source]
         case ast.AugAssign(ast.Attribute(attr=name)):
             found.attributes.add(name)
         case ast.keyword(str(name)):

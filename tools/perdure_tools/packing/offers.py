@@ -24,6 +24,11 @@ class Offers:
     # The modules that the app is certain to load as it starts.
     certain: set[str] = field(default_factory=set)
 
+    def symbols(self) -> set[str]:
+        """All that can be imported, whether expected or not."""
+        tables = self.modules.values()
+        return {symbol(*origin) for names in tables for origin in names.values()}
+
 
 def find_offers(library: Library, usage: Usage) -> Offers:
     offers = Offers({"perdure": {}}, starred=usage.starred)

@@ -22,6 +22,8 @@ class Use(enum.Enum):
     NOW = enum.auto()
     # It is only looked at, as by `isinstance`.
     LOOK = enum.auto()
+    # It is assigned to a local, which may be handed to what keeps it.
+    HELD = enum.auto()
     # It is kept or changed, or used by a function that is kept.
     LATER = enum.auto()
 
@@ -81,7 +83,7 @@ def _children(node: ast.AST, use: Use) -> Iterator[tuple[ast.AST, Use]]:
         case ast.Assign(targets, value):
             yield from ((each, Use.NOW) for each in targets)
             is_local = all(isinstance(each, ast.Name | ast.Tuple) for each in targets)
-            yield value, Use.NOW if is_local else Use.LATER
+            yield value, Use.HELD if is_local else Use.LATER
         case ast.Return(value) if value:
             yield value, Use.LATER
         case ast.ExceptHandler(kind, _, body) if kind:

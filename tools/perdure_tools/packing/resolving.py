@@ -154,7 +154,8 @@ class Resolver(Folder):
                 names = re.findall(
                     r"\w+", given if type(given) is str else " ".join(given)
                 )
-                node.args[1] = ast.Tuple(
+                # A tuple would be a constant of the file, and so stay in the heap.
+                node.args[1] = ast.List(
                     [ast.Name(MEMBER + n, AsString()) for n in names], ast.Load()
                 )
                 return node

@@ -22,6 +22,14 @@ def children(node: ast.AST) -> list[ast.AST]:
     return found
 
 
+def replace_child(parent: ast.AST, old: ast.AST, new: ast.AST) -> None:
+    for field, value in ast.iter_fields(parent):
+        if value is old:
+            setattr(parent, field, new)
+        elif isinstance(value, list):
+            value[:] = [new if each is old else each for each in value]
+
+
 def all_nodes(node: ast.AST) -> list[ast.AST]:
     """Parents come before their children."""
     nodes = [node]

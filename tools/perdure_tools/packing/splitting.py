@@ -173,7 +173,7 @@ class Parts:
     def _absorb_small_parts(self) -> None:
         """Merge each small part into the last part that it needs.
 
-        Small start-up parts are merged with one another instead.
+        Small start-up parts are merged with those of the same layer instead.
         """
         small_for_start_up: dict[str, Part] = {}
         for part in list(self.all):
@@ -188,7 +188,9 @@ class Parts:
             elif all(
                 unit.is_function() or len(self._uses[unit]) == 1 for unit in part.units
             ):
-                hosts = [small_for_start_up.setdefault(part.layer, part)]
+                # Apart, so that the last to load, when the heap is fullest, is small.
+                layer = self._library.layer_of(part.units[0].module.name)
+                hosts = [small_for_start_up.setdefault(layer, part)]
             else:
                 continue
             for host in hosts:

@@ -175,6 +175,9 @@ def _only_reached_from(
 
     later = [piece for piece in pieces if not piece.names.isdisjoint(outside)]
     later += [other for piece in pieces for other in used_by(piece, [Use.LATER])]
+    # A function that is kept would keep all of its part in the heap.
+    held = [other for piece in pieces for other in used_by(piece, [Use.HELD])]
+    later += [each for each in held if each.unit.is_function()]
     early = closure(used_by(root) + [each for each in pieces if each.unit.is_start_up])
     early -= closure(later + [piece for piece in pieces if piece not in early])
     return [piece for piece in pieces if piece in early]

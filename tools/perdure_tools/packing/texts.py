@@ -3,7 +3,7 @@
 import ast
 import re
 
-from perdure_tools.packing.scopes import children
+from perdure_tools.packing.scopes import children, replace_child
 from perdure_tools.packing.symbols import runtime_call
 
 FILE = "perdure/messages.txt"
@@ -58,7 +58,7 @@ class Texts:
                 case _:
                     self._move(child, in_message)
                     continue
-            _replace(node, child, call)
+            replace_child(node, child, call)
             self._move(call, in_message)
 
 
@@ -66,11 +66,3 @@ def _can_move(text: str) -> bool:
     words = re.findall(r"(?<!%)\b[A-Za-z]+", text)
     is_prose = len(words) >= _FEWEST_WORDS and text.count(" ") >= 2
     return is_prose and text.isprintable() and not _URGENT.search(text)
-
-
-def _replace(parent: ast.AST, old: ast.AST, new: ast.AST) -> None:
-    for field, value in ast.iter_fields(parent):
-        if value is old:
-            setattr(parent, field, new)
-        elif isinstance(value, list):
-            value[:] = [new if each is old else each for each in value]
