@@ -20,9 +20,9 @@ from perdure_tools.toolchain.interpreters import Interpreter, find_builds
 
 # The tests run each life in its budget, and the search starts from it. Timing moves the
 # smallest heap by a step of 4 KiB, so a budget is two steps above it.
-HEAP_BUDGET_KIB = {"meter": 152, "mqtt": 204, "member": 204}
+HEAP_BUDGET_KIB = {"meter": 144, "mqtt": 184, "member": 208}
 # What `perdure deploy` may put on a Pico's filesystem for the meter.
-FILES_BUDGET_KIB = 516
+FILES_BUDGET_KIB = 256
 
 _LIVES: dict[str, type[heap_lives.Life]] = {
     "meter": heap_lives.Meter,
