@@ -1,0 +1,54 @@
+"""Looks names up on a laptop: by the system's own rules, in a thread, as that blocks."""
+
+from perdure._io.datagram import from_native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from perdure._io.link import Lookup
+
+    # Each set of type stubs knows only one interpreter's modules.
+    _thread: Any
+    socket: Any
+else:
+    import _thread
+    import socket
+
+_CHECK_MS = 5
+# The system does not say how long its answer holds, and has a cache of its own.
+_TTL_MS = 10_000
+# The unix port's default is too little for the C library's resolver.
+_STACK_BYTES = 1 << 19
+
+
+class SystemResolver:
+    def __init__(self, system: "Any") -> None:
+        self._system = system
+
+    def start(self, lookup: "Lookup") -> None:
+        outcome: list[Any] = []
+        usual_bytes = _thread.stack_size(_STACK_BYTES)
+        try:
+            _thread.start_new_thread(_ask_system, (lookup.host, outcome))
+        finally:
+            _thread.stack_size(usual_bytes)
+        self._system.scheduler.after(_CHECK_MS, self._check, (lookup, outcome))
+
+    def _check(self, job: "tuple[Lookup, list[Any]]") -> None:
+        lookup, outcome = job
+        if not outcome and not self._system.is_finished:
+            self._system.scheduler.after(_CHECK_MS, self._check, job)
+        elif outcome and type(outcome[0]) is list:
+            lookup.succeed(outcome[0], _TTL_MS)
+        else:
+            lookup.fail(outcome[0] if outcome else "the system has shut down")
+
+
+def _ask_system(host: str, outcome: "list[Any]") -> None:
+    """Append the addresses, or the error. It touches nothing else that is shared."""
+    try:
+        found = socket.getaddrinfo(host, 0, 0, socket.SOCK_STREAM)
+        outcome.append([from_native(each[-1])[0] for each in found])
+    except Exception as error:
+        outcome.append(error)
