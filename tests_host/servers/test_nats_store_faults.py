@@ -9,6 +9,7 @@ from on_nats.nats_support import MAX, Member, Tally, events
 from relay import Relay
 
 from dev.servers import NatsCluster, NatsServer
+from dev.servers.programs import OLD
 from perdure import PENDING
 from perdure.nats import NatsOutbox
 from perdure.nats.jetstream import Stream
@@ -186,7 +187,7 @@ def test_an_actors_error_says_why_its_server_is_unfit(tmp_path, options, cause):
 
 
 def test_an_old_server_may_have_one_replica_but_not_three(tmp_path):
-    with NatsCluster(tmp_path, old=True) as cluster:
+    with NatsCluster(tmp_path, suite=OLD) as cluster:
         with Member(url=cluster.urls, stores={"replicas": 3}) as member:
             with pytest.raises(JournalError, match="2.9.10 .* needs 2.10 or later"):
                 member.payloads()

@@ -12,6 +12,7 @@ import pytest
 
 from dev.servers import NatsServer
 from dev.servers.process import wait_until
+from dev.servers.programs import OLD, STABLE
 
 
 def test_a_server_keeps_its_port_and_refuses_connections_while_down(nats_server):
@@ -29,15 +30,15 @@ def test_a_server_keeps_its_port_and_refuses_connections_while_down(nats_server)
         assert client.recv(4) == b"INFO"
 
 
-@pytest.mark.parametrize("old, version", [(False, "2.10."), (True, "2.9.")])
-def test_a_server_takes_a_token_over_tls(tmp_path, certificates, old, version):
+@pytest.mark.parametrize("suite, version", [(STABLE, "2.10."), (OLD, "2.9.")])
+def test_a_server_takes_a_token_over_tls(tmp_path, certificates, suite, version):
     async def connect(url):
         context = ssl.create_default_context(cafile=certificates.ca)
         client = await nats.connect(url, token='a "b', tls=context)
         await client.close()
 
     with NatsServer(
-        tmp_path / "a b", token='a "b', tls=certificates, old=old
+        tmp_path / "a b", token='a "b', tls=certificates, suite=suite
     ) as server:
         asyncio.run(connect(server.url))
         state = server.monitor("varz")

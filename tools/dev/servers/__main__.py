@@ -4,7 +4,7 @@ from dev.servers import programs
 from perdure_tools.errors import CommandError
 
 try:
-    programs.unpacked()
-    programs.unpacked(old=True)
+    for suite in programs.STABLE, programs.OLD, programs.NEWEST:
+        programs.unpacked(suite)
 except CommandError as error:
     sys.exit(f"The servers could not be unpacked: {error}")

@@ -27,8 +27,9 @@ class Mosquitto(Server):
         password: str = "",
         tls: Certificates | None = None,
         extra: str = "",
+        host: str = HOST,
     ) -> None:
-        super().__init__(folder)
+        super().__init__(folder, host)
         self.user = user
         self.password = password
         self.tls = tls
@@ -38,7 +39,7 @@ class Mosquitto(Server):
 
     @property
     def url(self) -> str:
-        return f"{'mqtts' if self.tls else 'mqtt'}://{HOST}:{self.port}"
+        return f"{'mqtts' if self.tls else 'mqtt'}://{self.host}:{self.port}"
 
     @staticmethod
     def security_plugin() -> Path:
@@ -54,8 +55,8 @@ class Mosquitto(Server):
             "set_tcp_nodelay true",
             "log_dest stderr",
             "log_type all",
-            f"listener {self._observer_port} {HOST}",
-            f"listener {self.port} {HOST}",
+            f"listener {self._observer_port} {self.host}",
+            f"listener {self.port} {self.host}",
             f"allow_anonymous {'true' if self.user is None else 'false'}",
         ]
         if self.user is not None:
@@ -70,7 +71,7 @@ class Mosquitto(Server):
         return [*programs.command("mosquitto"), "-c", "mosquitto.conf"]
 
     def _client(self, program: str, topic: str, qos: int) -> list[str]:
-        address = ["-h", HOST, "-p", str(self._observer_port)]
+        address = ["-h", self.host, "-p", str(self._observer_port)]
         if self.user is not None:
             address += ["-u", "observer", "-P", "observer"]
         return [*programs.command(program), *address, "-t", topic, "-q", str(qos)]

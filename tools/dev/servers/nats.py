@@ -15,6 +15,7 @@ from dev.servers.certificates import Certificates
 from dev.servers.process import HOST, Server, Service, wait_until
 
 _STORE_DIR = re.compile(r"""store_dir\s*[:=]?\s*("[^"]*"|[^\s,}]+),?""")
+_SUITE = os.environ.get("PERDURE_NATS_SUITE") or programs.STABLE
 
 
 def _quoted(text: str | Path) -> str:
@@ -22,10 +23,11 @@ def _quoted(text: str | Path) -> str:
 
 
 class NatsServer(Server):
-    """2.10.27, or 2.9.10 if `old`. A changed attribute applies from the next start.
+    """The server of a Debian `suite`. A changed attribute applies from the next start.
 
-    `config` is a configuration file to start from, and `extra` more lines for it. The
-    addresses, the name and the store's folder are always set here.
+    `config` is a configuration file to start from, and `extra` more lines for it, as
+    `tls_options` is for its `tls` block. The addresses, the name and the store's folder
+    are always set here.
     """
 
     _READY = "Server is ready"
@@ -39,27 +41,30 @@ class NatsServer(Server):
         user: str | None = None,
         password: str = "",
         tls: Certificates | None = None,
+        tls_options: str = "",
         config: Path | None = None,
         extra: str = "",
-        old: bool = False,
+        suite: str = _SUITE,
+        host: str = HOST,
         name: str = "nats",
     ) -> None:
-        super().__init__(folder)
+        super().__init__(folder, host)
         self.jetstream = jetstream
         self.token = token
         self.user = user
         self.password = password
         self.tls = tls
+        self.tls_options = tls_options
         self.config = config
         self.extra = extra
-        self.old = old
+        self.suite = suite
         self.name = name
         self._monitor_port = self._reserve_port()
         self._cluster = ""
 
     @property
     def url(self) -> str:
-        return f"{'tls' if self.tls else 'nats'}://{HOST}:{self.port}"
+        return f"{'tls' if self.tls else 'nats'}://{self.host}:{self.port}"
 
     def _configure(self) -> list[str]:
         given = self.config.read_text() if self.config else ""
@@ -67,8 +72,8 @@ class NatsServer(Server):
         lines = [
             _STORE_DIR.sub("", given),
             f"server_name: {_quoted(self.name)}",
-            f'listen: "{HOST}:{self.port}"',
-            f'http: "{HOST}:{self._monitor_port}"',
+            f'listen: "{self.host}:{self.port}"',
+            f'http: "{self.host}:{self._monitor_port}"',
             self._cluster,
         ]
         if self.token is not None:
@@ -78,17 +83,22 @@ class NatsServer(Server):
             lines.append(f"authorization {{ user: {user}, password: {password} }}")
         if self.tls:
             certificate, key = _quoted(self.tls.certificate), _quoted(self.tls.key)
-            lines.append(f"tls {{ cert_file: {certificate}, key_file: {key} }}")
+            files = f"cert_file: {certificate}, key_file: {key}"
+            lines.append(f"tls {{ {files}\n{self.tls_options} }}")
         (self.folder / "nats.conf").write_text("\n".join([*lines, self.extra, ""]))
-        command = [*programs.command("nats-server", self.old), "--config", "nats.conf"]
-        command += ["--addr", HOST, "--port", str(self.port)]
+        command = [
+            *programs.command("nats-server", self.suite),
+            "--config",
+            "nats.conf",
+        ]
+        command += ["--addr", self.host, "--port", str(self.port)]
         if self.jetstream:
             command += ["--jetstream", "--store_dir", os.fspath(self.folder)]
         return command
 
     def monitor(self, page: str) -> Any:
         """A monitoring page, such as "varz", "connz" or "jsz?streams=1"."""
-        connection = HTTPConnection(HOST, self._monitor_port, timeout=5)
+        connection = HTTPConnection(self.host, self._monitor_port, timeout=5)
         try:
             connection.request("GET", "/" + page)
             return json.load(connection.getresponse())
@@ -103,10 +113,11 @@ class NatsCluster(Service):
         names = [f"nats{number}" for number in range(size)]
         self.servers = [NatsServer(folder / n, name=n, **options) for n in names]
         ports = [server._reserve_port() for server in self.servers]
-        routes = json.dumps([f"nats://{HOST}:{port}" for port in ports])
+        host = self.servers[0].host
+        routes = json.dumps([f"nats://{host}:{port}" for port in ports])
         for server, port in zip(self.servers, ports):
             server._cluster = (
-                f'cluster {{ name: fleet, listen: "{HOST}:{port}", routes: {routes} }}'
+                f'cluster {{ name: fleet, listen: "{host}:{port}", routes: {routes} }}'
             )
 
     @property

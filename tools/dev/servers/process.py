@@ -62,11 +62,15 @@ class Service:
 
 
 class Server(Service):
-    """One process. Its ports and data survive a restart."""
+    """One process. Its ports and data survive a restart.
+
+    Give a `host` other than loopback only inside a network namespace with no route out.
+    """
 
     _READY: str  # in the log, once it serves
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, host: str = HOST) -> None:
+        self.host = host
         self.folder = folder.resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
         self._log = self.folder / "server.log"
@@ -80,7 +84,7 @@ class Server(Service):
         # nobody else, and while the server is down a connection is refused.
         holder = socket.socket()
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind((HOST, 0))
+        holder.bind((self.host, 0))
         self._reserved.append(holder)
         return int(holder.getsockname()[1])
 

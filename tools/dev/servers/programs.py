@@ -7,17 +7,19 @@ from pathlib import Path
 from dev.environment import VENV
 from perdure_tools.toolchain import debian
 
+# Debian's suites. "sid" has whichever nats-server is the newest when it is unpacked.
+OLD, STABLE, NEWEST = "bookworm", "trixie", "sid"
 _PACKAGES = {
-    "trixie": """nats-server mosquitto mosquitto-clients libc6 libcap2 libcjson1 libdlt2
+    STABLE: """nats-server mosquitto mosquitto-clients libc6 libcap2 libcjson1 libdlt2
         libgcc-s1 libmosquitto1 libssl3t64 libsystemd0 libwebsockets19t64 libwrap0
         libzstd1 zlib1g""",
-    "bookworm": "nats-server libc6",
+    OLD: "nats-server libc6",
+    NEWEST: "nats-server libc6",
 }
 
 
-def unpacked(old: bool = False) -> Path:
-    """The folder with Debian 13's packages, or with Debian 12's if `old`."""
-    suite = "bookworm" if old else "trixie"
+def unpacked(suite: str = STABLE) -> Path:
+    """The folder with the packages of `suite`."""
     folder = VENV / "servers" / suite
     folder.parent.mkdir(exist_ok=True)
     with (folder.parent / f"{suite}.lock").open("w") as lock:
@@ -33,9 +35,9 @@ def unpacked(old: bool = False) -> Path:
     return folder
 
 
-def command(name: str, old: bool = False) -> list[str]:
+def command(name: str, suite: str = STABLE) -> list[str]:
     """What starts the program `name`, through its own loader and C library."""
-    folder = unpacked(old)
-    loader = next(folder.glob(f"{'' if old else 'usr/'}lib/*/ld-linux*.so.*"))
+    folder = unpacked(suite)
+    loader = next(folder.glob(f"{'' if suite == OLD else 'usr/'}lib/*/ld-linux*.so.*"))
     program = next(folder.glob(f"usr/*bin/{name}"))
     return [str(loader), "--library-path", str(loader.parent), str(program)]
