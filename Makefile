@@ -39,7 +39,6 @@ soak: toolchain
 .PHONY: bench
 bench: toolchain firmware
 	@$(RUN) dev.firmware --stock build/micropython-pico.uf2
-	@$(RUN) dev.emulator
 	@$(RUN) dev.bench $(ARGS)
 
 .PHONY: bench-member bench-idle-pico
@@ -47,7 +46,6 @@ bench-member: toolchain
 	@$(RUN) dev.bench.member $(ARGS)
 
 bench-idle-pico: firmware
-	@$(RUN) dev.emulator
 	@$(RUN) dev.bench.idle_pico $(FROZEN_UF2)
 
 .PHONY: bench-flash
@@ -110,7 +108,6 @@ flash: environment
 test-pico: export PERDURE_PICO = 1
 test-pico: firmware
 	@$(RUN) dev.firmware --stock build/micropython-pico.uf2
-	@$(RUN) dev.emulator
 	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 1200 tests_host/pico $(ARGS)
 
 # These tests mostly wait, so there are more workers than cores.

@@ -1,15 +1,11 @@
 """Fixtures for tests on real RP2040 firmware, which `make test-pico` builds first."""
 
 import shutil
-import sys
 
 import pytest
 
-from dev import emulator
 from support.board_scripts import ROOT
 from support.journal_samples import perdure
-
-sys.path.insert(0, str(emulator.folder()))
 
 
 @pytest.fixture

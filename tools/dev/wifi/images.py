@@ -1,0 +1,52 @@
+"""Apps for the lab's boards, and flash images of them."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from dev.environment import ROOT
+from dev.wifi.radio import PASSWORD, SSID
+from perdure_tools.errors import CommandError
+
+FROZEN = ROOT / "build/perdure-wifi.uf2"
+STOCK = ROOT / "build/micropython-wifi.uf2"
+
+
+def write_app(
+    folder: Path,
+    source: Path | str,
+    settings: dict[str, Any],
+    secrets: dict[str, Any] | None = None,
+    probe: bool = True,
+) -> Path:
+    """An app with the watchdog on, which joins the lab's network.
+
+    `source` is an app's folder, its main.py, or that file's text.
+    """
+    if isinstance(source, Path) and source.is_dir():
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns("__pycache__"))
+        source = source / "main.py"
+    folder.mkdir(parents=True, exist_ok=True)
+    text = source.read_text() if isinstance(source, Path) else source
+    if probe:
+        shutil.copy(Path(__file__).with_name("on_board") / "probe.py", folder)
+        text = "import probe\n" + text
+    (folder / "main.py").write_text(text)
+    settings = {"board": "pico_w", "journal_kib": 64, "watchdog_ms": 8000, **settings}
+    settings["wifi"] = {"ssid": SSID, **settings.get("wifi", {})}
+    (folder / "perdure.json").write_text(json.dumps(settings))
+    secrets = {"wifi": {"password": PASSWORD}, **(secrets or {})}
+    (folder / "perdure.secrets.json").write_text(json.dumps(secrets))
+    return folder
+
+
+def make_image(app: Path, firmware: Path = FROZEN, checkout: Path = ROOT) -> Path:
+    """With `STOCK` firmware, the library is .mpy files made from `checkout`."""
+    image = app.with_name(f"{app.name}-{firmware.name}")
+    command = [checkout / ".venv/bin/perdure", "image", app, "--firmware", firmware]
+    done = subprocess.run([*command, "-o", image], capture_output=True, text=True)
+    if done.returncode:
+        raise CommandError(done.stderr)
+    return image

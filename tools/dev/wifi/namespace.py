@@ -1,0 +1,75 @@
+"""A network namespace that nothing can leave, and a tap device in it."""
+
+import ctypes
+import fcntl
+import functools
+import os
+import socket
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+from dev.servers.process import spawn
+from perdure_tools.errors import CommandError
+
+SUBNET = "10.77.0"
+ROUTER = f"{SUBNET}.1"
+TAP = "wifi0"
+
+_CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
+_TUNSETIFF, _IFF_TAP, _IFF_NO_PI = 0x400454CA, 0x0002, 0x1000
+# Linux puts these tunnels, switched off, into every namespace if their modules are loaded.
+_ALWAYS_THERE = "lo sit0 tunl0 gre0 gretap0 erspan0 ip6tnl0 ip6gre0 ip_vti0 ip6_vti0"
+
+
+def ip(arguments: str) -> None:
+    subprocess.run(["ip", *arguments.split()], check=True)
+
+
+def _current() -> str:
+    return os.readlink("/proc/thread-self/ns/net")
+
+
+@functools.cache
+def _enter() -> str:
+    """Moves this thread, and all that it starts, into a new namespace for good."""
+    user, group = os.geteuid(), os.getegid()
+    flags = _CLONE_NEWNET | (_CLONE_NEWUSER if user else 0)
+    if ctypes.CDLL(None, use_errno=True).unshare(flags):
+        raise CommandError(
+            f"no network namespace could be made ({os.strerror(ctypes.get_errno())})."
+            " A program with threads must be started by `unshare --map-root-user`."
+        )
+    if user:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"0 {user} 1")
+        Path("/proc/self/gid_map").write_text(f"0 {group} 1")
+    ip("link set lo up")
+    return _current()
+
+
+def _of_servers() -> str:
+    """Servers are started by a thread that may be older than the namespace."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        spawn(["readlink", "/proc/self/ns/net"], log).wait()
+        return log.read_text().strip()
+
+
+def open_tap() -> int:
+    """The router's end of the network. Closing it removes the device."""
+    if not _enter() == _current() == _of_servers():
+        raise CommandError("make every lab on one thread, and before any other server")
+    present = {name for _, name in socket.if_nameindex()}
+    if others := present - set(_ALWAYS_THERE.split()):
+        raise CommandError(f"the lab's namespace already has {', '.join(others)}")
+    tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
+    request = struct.pack("16sH22x", TAP.encode(), _IFF_TAP | _IFF_NO_PI)
+    fcntl.ioctl(tap, _TUNSETIFF, request)
+    ip(f"link set {TAP} address 02:00:00:00:00:01 addrgenmode none")
+    ip(f"address add {ROUTER}/24 broadcast + dev {TAP} noprefixroute")
+    ip(f"link set {TAP} up")
+    # A delayed acknowledgement would be timed by the wall clock.
+    ip(f"route add {SUBNET}.0/24 dev {TAP} quickack 1")
+    return tap
