@@ -110,6 +110,24 @@ test-pico: firmware
 	@$(RUN) dev.firmware --stock build/micropython-pico.uf2
 	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 1200 tests_host/pico $(ARGS)
 
+# See "The Wi-Fi lab" in docs/development.md.
+.PHONY: wifi-lab test-wifi soak-wifi bench-wifi
+wifi-lab: environment
+	@$(RUN) dev.firmware --wifi build/perdure-wifi.uf2
+	@$(RUN) dev.firmware --wifi --stock build/micropython-wifi.uf2
+
+# Each worker makes a network namespace, which without root needs a user namespace.
+test-wifi: export PERDURE_WIFI = 1
+test-wifi: wifi-lab
+	@$(RUN) dev.wifi
+	unshare --map-root-user $(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 600 tests_host/wifi $(ARGS)
+
+soak-wifi: wifi-lab
+	@$(RUN) dev.bench.wifi_soak $(ARGS)
+
+bench-wifi: wifi-lab
+	@$(RUN) dev.bench.wifi $(ARGS)
+
 # These tests mostly wait, so there are more workers than cores.
 .PHONY: test-servers
 test-servers: export PERDURE_SERVERS = 1

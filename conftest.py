@@ -11,6 +11,7 @@ _ON_REQUEST = {
     "tests_host/packed": "PERDURE_PACKED",
     "tests_host/pico": "PERDURE_PICO",
     "tests_host/servers": "PERDURE_SERVERS",
+    "tests_host/wifi": "PERDURE_WIFI",
 }
 collect_ignore = [
     folder for folder, switch in _ON_REQUEST.items() if os.environ.get(switch) != "1"

@@ -29,12 +29,16 @@ _PAINT = b"\xa5"
 _CYCLE_NS = 8
 _RING_OSCILLATOR = 0x40060000
 _RANDOM_BIT = 0x1C
+_ROM_FUNCTIONS = 0x14
+_BKPT, _RETURN = 0xBE00, 0x4770
+_PAGE_BYTES, _PAGE_NS = 256, 400_000
 
 
 class _State(ctypes.Structure):
     _fields_ = [
         *[(name, ctypes.c_void_p) for name in ("registers", "rom", "flash", "ram")],
-        *[(name, ctypes.c_uint32) for name in ("apsr", "primask", "spinlocks")],
+        *[(name, ctypes.c_uint32) for name in ("apsr", "primask", "has_sent_event")],
+        ("spinlocks", ctypes.c_uint32),
         ("divider", ctypes.c_uint32 * 5),
     ]
 
@@ -91,6 +95,7 @@ class Chip:
         memories = chip.core.registers, chip.bootrom, chip.flash, chip.sram
         self._state = _State(*map(_address, memories))
         self._timer_zero_ns = 0.0
+        self._wanted = 0, 0  # the endpoint that the chip is reading, and how much
         self._end_of_run = chip.clock.create_alarm(lambda: None)
         self._attach_usb(on_output, on_reset)
         # rp2040py lacks the ring oscillator, from which all randomness comes.
@@ -107,6 +112,32 @@ class Chip:
         registers = _Registers(self.rp2040, hex(address))
         registers.read_uint32, registers.write_uint32 = read, write
         self.rp2040.peripherals[address >> 12] = registers
+
+    def shortcut_flash_writes(self) -> None:
+        """Erases and programs in one step, where the ROM would send each byte by SPI.
+
+        A page then takes its usual 0.4 ms, and an erase no time.
+        """
+        chip, rom = self.rp2040, self.rp2040.bootrom.cast("B").cast("H")
+        at = rom[_ROM_FUNCTIONS // 2] // 2
+        while rom[at]:
+            name, entry = rom[at].to_bytes(2, "little"), rom[at + 1] // 2
+            if name in (b"RE", b"RP"):
+                rom[entry], rom[entry + 1] = _BKPT | name[1], _RETURN
+            at += 2
+
+        def erase_or_program(letter: int) -> None:
+            offset, second, size = chip.core.registers[:3]
+            if letter == ord("E"):
+                chip.flash[offset : offset + second] = b"\xff" * second
+            elif letter == ord("P"):
+                size += -size % _PAGE_BYTES  # The ROM programs whole pages.
+                data = chip.sram[second - RAM_ADDRESS :][:size]
+                cells = chip.flash[offset : offset + size]
+                cells[:] = (int.from_bytes(cells) & int.from_bytes(data)).to_bytes(size)
+                chip.clock.tick(size // _PAGE_BYTES * _PAGE_NS)
+
+        chip.on_break = erase_or_program
 
     @property
     def seconds(self) -> float:
@@ -138,6 +169,8 @@ class Chip:
             state.apsr, state.primask = core.apsr, core.pm
             ran_ns = run(address, budget_ns, now_ns - self._timer_zero_ns, is_pending)
             core.apsr, core.pm = state.apsr, state.primask
+            if state.has_sent_event:
+                core.event_registered, state.has_sent_event = True, 0
             clock.tick(ran_ns)
             if ran_ns < budget_ns:
                 clock.tick(core.execute_instruction() * _CYCLE_NS)
@@ -168,7 +201,6 @@ class Chip:
     ) -> None:
         usb = self.rp2040.usb_ctrl
         USBCDC(usb).on_serial_data = lambda data: on_output(bytes(data))
-        self._wanted = 0, 0
         answer, forget = usb.on_endpoint_read, usb.on_reset
 
         def hold_until_there_is_input(endpoint: int, size: int) -> None:

@@ -7,11 +7,15 @@
 #include <stdint.h>
 #include <string.h>
 
+typedef struct {
+    uint8_t *rom, *flash, *ram;
+} memory_t;
+
 // The same fields as _State in chip.py.
 typedef struct {
     uint32_t *registers;
-    uint8_t *rom, *flash, *ram;
-    uint32_t apsr, primask;
+    memory_t memory;
+    uint32_t apsr, primask, has_sent_event;
     uint32_t spinlocks, dividend, divisor, quotient, remainder, divider_status;
 } state_t;
 
@@ -22,16 +26,17 @@ enum { ROM_BYTES = 16 << 10, FLASH_BYTES = 16 << 20, RAM_BYTES = 264 << 10 };
 #define TIMERAWH 0x40054024u
 #define TIMERAWL 0x40054028u
 #define SIO 0xD0000000u
+#define CPUID SIO
 #define CYCLE_NS 8
 
-static inline uint8_t *in_ram(const state_t *s, uint32_t at, uint32_t size) {
-    return at - RAM <= RAM_BYTES - size ? s->ram + (at - RAM) : NULL;
+static inline uint8_t *in_ram(memory_t m, uint32_t at, uint32_t size) {
+    return at - RAM <= RAM_BYTES - size ? m.ram + (at - RAM) : NULL;
 }
 
-static inline const uint8_t *in_memory(const state_t *s, uint32_t at, uint32_t size) {
-    if (at - RAM <= RAM_BYTES - size) return s->ram + (at - RAM);
-    if (at - FLASH <= FLASH_BYTES - size) return s->flash + (at - FLASH);
-    return at <= ROM_BYTES - size ? s->rom + at : NULL;
+static inline const uint8_t *in_memory(memory_t m, uint32_t at, uint32_t size) {
+    if (at - RAM <= RAM_BYTES - size) return m.ram + (at - RAM);
+    if (at - FLASH <= FLASH_BYTES - size) return m.flash + (at - FLASH);
+    return at <= ROM_BYTES - size ? m.rom + at : NULL;
 }
 
 static void divide(state_t *s, bool is_signed) {
@@ -51,7 +56,6 @@ static bool read_sio(state_t *s, uint32_t offset, uint32_t *value) {
         return true;
     }
     switch (offset) {
-    case 0x00: *value = 0; return true; // CPUID
     case 0x5C: *value = s->spinlocks; return true;
     case 0x60: case 0x68: *value = s->dividend; return true;
     case 0x64: case 0x6C: *value = s->divisor; return true;
@@ -98,7 +102,7 @@ static bool write_sio(state_t *s, uint32_t offset, uint32_t value) {
 #define LOAD(type, target, address) { \
     type value; \
     at = (address); \
-    const uint8_t *from = in_memory(s, at, sizeof value); \
+    const uint8_t *from = in_memory(m, at, sizeof value); \
     if (at % sizeof value) goto stop; \
     if (from) { \
         memcpy(&value, from, sizeof value); \
@@ -108,12 +112,14 @@ static bool write_sio(state_t *s, uint32_t offset, uint32_t value) {
         uint64_t us = (timer_ns + cycles * CYCLE_NS) / 1000; \
         target = at == TIMERAWL ? us : us >> 32; \
         cycles += 3; \
+    } else if (at == CPUID) { \
+        target = 0; \
     } else if (sizeof value != 4 || !read_sio(s, at - SIO, &target)) goto stop; \
     break; }
 #define STORE(type, source, address) { \
     type value = source; \
     at = (address); \
-    uint8_t *to = in_ram(s, at, sizeof value); \
+    uint8_t *to = in_ram(m, at, sizeof value); \
     if (at % sizeof value) goto stop; \
     if (to) { \
         memcpy(to, &value, sizeof value); \
@@ -122,8 +128,14 @@ static bool write_sio(state_t *s, uint32_t offset, uint32_t value) {
     break; }
 #define EACH_LISTED(i) \
     for (uint32_t left = op & 255, i; left && (i = __builtin_ctz(left), 1); left &= left - 1)
-#define JUMP(address, extra_cycles) { next = (address) & ~1u; cycles += extra_cycles; break; }
-#define BRANCH_IF(condition) { if (condition) JUMP(pc + 4 + (int8_t)op * 2, 1) break; }
+// Code is taken not to run or branch off the end of its memory, so only jumps are checked.
+#define FOLLOW(address) { \
+    const uint8_t *target = in_memory(m, address, 4); \
+    if (!target) { pc = address; goto stop; } \
+    origin = (uintptr_t)target - (address); }
+#define JUMP(address, extra) { next = (address) & ~1u; cycles += extra; FOLLOW(next) break; }
+#define BRANCH(offset) { next = pc + 4 + (offset); cycles++; break; }
+#define BRANCH_IF(condition) { if (condition) BRANCH((int8_t)op * 2) break; }
 #define IS_EXCEPTION_RETURN(address) ((address) >> 28 == 15)
 
 // The fields of an instruction.
@@ -151,6 +163,7 @@ static inline uint32_t count_bits(uint32_t list) {
 // Runs for `budget_ns`, and returns how long it ran, which is less if it had to stop.
 // `timer_ns` is the timer's count, and `is_pending` says that an interrupt waits.
 double run(state_t *s, double budget_ns, double timer_ns, bool is_pending) {
+    const memory_t m = s->memory;
     uint32_t r[16], pc, next, at, op;
     memcpy(r, s->registers, sizeof r);
     int32_t negative = s->apsr;
@@ -159,9 +172,12 @@ double run(state_t *s, double budget_ns, double timer_ns, bool is_pending) {
     int64_t cycles = 0, budget = budget_ns / CYCLE_NS;
     budget += budget * CYCLE_NS < budget_ns;
 
-    for (pc = r[PC] & ~1u; cycles < budget; pc = next, cycles++) {
-        const uint16_t *code = (const uint16_t *)in_memory(s, pc, 4);
-        if (!code) goto stop;
+    // The address in this process of the chip's address 0, as seen from the running code.
+    uintptr_t origin;
+    pc = r[PC] & ~1u;
+    FOLLOW(pc)
+    for (; cycles < budget; pc = next, cycles++) {
+        const uint16_t *code = (const uint16_t *)(origin + pc);
         op = code[0];
         next = pc + 2;
         switch (op >> 6) {
@@ -236,7 +252,7 @@ double run(state_t *s, double budget_ns, double timer_ns, bool is_pending) {
         case 0x2E9: R0 = (R3 & 0xFF00FF00) >> 8 | (R3 & 0x00FF00FF) << 8; break;
         OP7(0x5A): { // PUSH
             uint32_t size = 4 * count_bits(op & 511);
-            uint32_t *to = (uint32_t *)in_ram(s, r[SP] - size, size);
+            uint32_t *to = (uint32_t *)in_ram(m, r[SP] - size, size);
             if (!to) goto stop;
             EACH_LISTED(i) *to++ = r[i], cycles++;
             if (op & 256) *to = r[LR];
@@ -245,7 +261,7 @@ double run(state_t *s, double budget_ns, double timer_ns, bool is_pending) {
         }
         OP7(0x5E): { // POP
             uint32_t size = 4 * count_bits(op & 511);
-            const uint32_t *from = (uint32_t *)in_ram(s, r[SP], size);
+            const uint32_t *from = (uint32_t *)in_ram(m, r[SP], size);
             if (!from || (op & 256 && IS_EXCEPTION_RETURN(from[size / 4 - 1]))) goto stop;
             EACH_LISTED(i) r[i] = *from++, cycles++;
             r[SP] += size;
@@ -254,7 +270,7 @@ double run(state_t *s, double budget_ns, double timer_ns, bool is_pending) {
         }
         OP5(0x18): { // STMIA
             uint32_t size = 4 * count_bits(IMM8);
-            uint32_t *to = (uint32_t *)in_ram(s, R8, size);
+            uint32_t *to = (uint32_t *)in_ram(m, R8, size);
             if (!to || R8 % 4) goto stop;
             EACH_LISTED(i) *to++ = r[i], cycles++;
             R8 += size;
@@ -262,7 +278,7 @@ double run(state_t *s, double budget_ns, double timer_ns, bool is_pending) {
         }
         OP5(0x19): { // LDMIA
             uint32_t size = 4 * count_bits(IMM8);
-            const uint32_t *from = (const uint32_t *)in_memory(s, R8, size);
+            const uint32_t *from = (const uint32_t *)in_memory(m, R8, size);
             if (!from || R8 % 4) goto stop;
             R8 += size;
             EACH_LISTED(i) r[i] = *from++, cycles++;
@@ -286,14 +302,17 @@ double run(state_t *s, double budget_ns, double timer_ns, bool is_pending) {
         OP8(0xDB): BRANCH_IF((negative < 0) != overflow)
         OP8(0xDC): BRANCH_IF(nonzero && (negative < 0) == overflow)
         OP8(0xDD): BRANCH_IF(!nonzero || (negative < 0) != overflow)
-        OP8(0xBF): if (op != 0xBF00) goto stop; break; // NOP
-        OP5(0x1C): JUMP(pc + 4 + ((int32_t)(op << 21) >> 20), 1)
+        OP8(0xBF): // NOP and SEV
+            if (op == 0xBF40) s->has_sent_event = 1;
+            else if (op != 0xBF00) goto stop;
+            break;
+        OP5(0x1C): BRANCH((int32_t)(op << 21) >> 20)
         OP5(0x1E): { // The instructions of 32 bits.
             uint32_t low = code[1];
             next += 2;
             if ((low & 0xF800) == 0xF800) { // BL, to within 4 MiB
                 r[LR] = next | 1;
-                next += ((int32_t)(op << 21) >> 9) + (low & 0x7FF) * 2;
+                JUMP(next + ((int32_t)(op << 21) >> 9) + (low & 0x7FF) * 2, 2)
             } else if (op == 0xF3EF && (low & 0xF0FF) == 0x8010) { // MRS
                 r[low >> 8 & 15] = s->primask;
             } else if (op >> 4 == 0xF38 && low == 0x8810 && !is_pending) { // MSR

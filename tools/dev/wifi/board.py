@@ -9,6 +9,8 @@ from dev.emulator.chip import Chip
 from dev.wifi import services
 from dev.wifi.radio import Radio
 
+METER_PIN = 15
+
 # on_board/probe.py reads this at each tick, and the next word after measuring the heap.
 _PROBE_ADDRESS = 0x40074000
 _BANNER = "MicroPython v.* on "
@@ -31,6 +33,7 @@ class Board:
         number: int,
         heap_bytes: int,
         seed: object,
+        seconds: float,
         run_until: Callable[[Callable[[], object], float, str], None],
     ) -> None:
         self.address = services.address_of(number)
@@ -39,6 +42,7 @@ class Board:
         self.radio = Radio(self.chip_id, heap_bytes)
         # Watchdog resets, `machine.reset()` and wakes from deep sleep; not power cuts.
         self.resets = 0
+        self.pulses = 0
         # The probe's period. Each tick takes the chip 2.5 ms.
         self.tick_ms = 50
         self._seed = f"{seed} {number}"
@@ -46,13 +50,16 @@ class Board:
         self._printed = bytearray()
         self._read_to = 0
         self._typed = b""
-        self._seconds = self._longest_pause_s = 0.0
+        self._seconds = seconds
+        # The lab's time at each of the probe's ticks, and the time until the next.
+        self._gaps: list[tuple[float, float]] = []
         self._wants_heap = False
         self._power_on(flash)
 
     def _power_on(self, flash: Path | bytes) -> None:
         seed = f"{self._seed} {self._seconds}"
         self.chip = Chip(flash, self._printed.extend, self._on_reset, seed)
+        self.chip.shortcut_flash_writes()
         self.chip.attach(_PROBE_ADDRESS, self._on_tick)
         self.radio.plug_into(self.chip)
         self._powered_at_s = self._seconds
@@ -72,7 +79,8 @@ class Board:
             self._typed = self._typed[size:]
         self.chip.run_until(self._seconds - self._powered_at_s)
 
-    def pulse(self, pin: int = 15) -> None:
+    def pulse(self, pin: int = METER_PIN) -> None:
+        self.pulses += pin == METER_PIN
         self.chip.pulse(pin)
 
     def type(self, text: str) -> None:
@@ -108,21 +116,25 @@ class Board:
         self._read_to = read_to
         return Heap(int(found[1]), int(found[2]), 16 * int(found[3]))
 
-    def longest_pause_ms(self) -> float:
+    def longest_pause_ms(
+        self, excused: Callable[[float], bool] = lambda seconds: False
+    ) -> float:
         """The longest time between two of the probe's ticks since the last call.
 
-        It is up to one tick more than actors were held up, and never less.
+        It is up to one tick more than actors were held up, and never less. A pause is
+        left out if the lab's time at its start is `excused`.
         """
         assert self._ticked_at_s is not None, "the probe has not ticked"
-        longest_s = max(self._longest_pause_s, self.chip.seconds - self._ticked_at_s)
-        self._longest_pause_s = 0
-        return longest_s * 1000
+        gaps, self._gaps = [*self._gaps, self._open_gap(self._ticked_at_s)], []
+        return 1000 * max([0, *(gap for start, gap in gaps if not excused(start))])
+
+    def _open_gap(self, since_s: float) -> tuple[float, float]:
+        return self._powered_at_s + since_s, self.chip.seconds - since_s
 
     def _on_tick(self, register: int) -> int:
         """The time until the next tick, or 0 to have the heap measured first."""
         if register == 0 and self._ticked_at_s is not None:
-            pause_s = self.chip.seconds - self._ticked_at_s
-            self._longest_pause_s = max(self._longest_pause_s, pause_s)
+            self._gaps.append(self._open_gap(self._ticked_at_s))
         self._ticked_at_s = self.chip.seconds
         wants_heap, self._wants_heap = self._wants_heap, False
         return 0 if wants_heap else self.tick_ms

@@ -36,3 +36,32 @@ class Frame:
         assert len(payload) == len(self.payload)
         self.data = self.data[: self._start + 6] + bytes(2) + payload
         self.payload = payload
+
+
+class Handshakes:
+    """When boards were in TLS handshakes: from their hello to their first data."""
+
+    _HANDSHAKE, _DATA = b"\x16\x03", b"\x17\x03"
+    # From the probe's last tick to a frame, or from a frame to its next tick.
+    _MARGIN_S = 0.3
+
+    def __init__(self) -> None:
+        self._spans: list[list[float]] = []
+        self._open: dict[int, list[float]] = {}
+
+    def watch(self, frame: Frame, is_from_board: bool) -> None:
+        if frame.protocol != TCP or not frame.payload:
+            return
+        port = frame.source_port if is_from_board else frame.port
+        if port in self._open:
+            self._open[port][1] = frame.seconds
+            if is_from_board and frame.payload.startswith(self._DATA):
+                del self._open[port]
+        elif is_from_board and frame.payload.startswith(self._HANDSHAKE):
+            self._spans.append(self._open.setdefault(port, [frame.seconds] * 2))
+
+    def cover(self, seconds: float) -> bool:
+        margin = self._MARGIN_S
+        return any(
+            start - margin < seconds < end + margin for start, end in self._spans
+        )

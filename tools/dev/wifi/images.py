@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from perdure_tools.errors import CommandError
 
 FROZEN = ROOT / "build/perdure-wifi.uf2"
 STOCK = ROOT / "build/micropython-wifi.uf2"
+ON_BOARD = Path(__file__).with_name("on_board")
 
 
 def write_app(
@@ -20,19 +22,21 @@ def write_app(
     settings: dict[str, Any],
     secrets: dict[str, Any] | None = None,
     probe: bool = True,
+    modules: Sequence[Path] = (),
 ) -> Path:
     """An app with the watchdog on, which joins the lab's network.
 
-    `source` is an app's folder, its main.py, or that file's text.
+    `source` is an app's folder, its main.py, or that file's text. It first imports
+    `modules` and the probe.
     """
     if isinstance(source, Path) and source.is_dir():
         shutil.copytree(source, folder, ignore=shutil.ignore_patterns("__pycache__"))
         source = source / "main.py"
     folder.mkdir(parents=True, exist_ok=True)
     text = source.read_text() if isinstance(source, Path) else source
-    if probe:
-        shutil.copy(Path(__file__).with_name("on_board") / "probe.py", folder)
-        text = "import probe\n" + text
+    for module in [*modules, *[ON_BOARD / "probe.py"] * probe]:
+        shutil.copy(module, folder)
+        text = f"import {module.stem}\n{text}"
     (folder / "main.py").write_text(text)
     settings = {"board": "pico_w", "journal_kib": 64, "watchdog_ms": 8000, **settings}
     settings["wifi"] = {"ssid": SSID, **settings.get("wifi", {})}
@@ -46,7 +50,9 @@ def make_image(app: Path, firmware: Path = FROZEN, checkout: Path = ROOT) -> Pat
     """With `STOCK` firmware, the library is .mpy files made from `checkout`."""
     image = app.with_name(f"{app.name}-{firmware.name}")
     command = [checkout / ".venv/bin/perdure", "image", app, "--firmware", firmware]
-    done = subprocess.run([*command, "-o", image], capture_output=True, text=True)
+    done = subprocess.run(
+        [*map(str, command), "-o", str(image)], capture_output=True, text=True
+    )
     if done.returncode:
         raise CommandError(done.stderr)
     return image

@@ -19,7 +19,7 @@ from dev.servers import Certificates
 from dev.servers.process import PATIENCE_S, Server
 from dev.wifi import namespace, services
 from dev.wifi.board import Board
-from dev.wifi.frames import FIN, RST, TCP, UDP, Frame
+from dev.wifi.frames import FIN, RST, TCP, UDP, Frame, Handshakes
 
 _S = TypeVar("_S", bound=Server)
 
@@ -49,6 +49,7 @@ class Lab:
         self._seed = seed
         self._random = random.Random(str(seed))
         self._servers: list[Server] = []
+        self._handshakes = Handshakes()
         # For each connection with a lost segment, where it ends and when it was lost.
         self._owed: dict[tuple[bytes, int], tuple[int, float]] = {}
 
@@ -87,16 +88,24 @@ class Lab:
         """Powers a board on. Without `heap_bytes` its heap is all the spare RAM."""
         number = len(self.boards)
         assert number < services.Dnsmasq.MOST_BOARDS
-        board = Board(flash, number, heap_bytes, self._seed, self.run_until)
+        board = Board(
+            flash, number, heap_bytes, self._seed, self.seconds, self.run_until
+        )
         self.boards.append(board)
         # Linux would repeat a lost ARP request by the wall clock.
         mac = board.mac.hex(":")
-        namespace.ip(f"neighbour add {board.address} lladdr {mac} dev {namespace.TAP}")
+        namespace.ip(
+            f"neighbour replace {board.address} lladdr {mac} dev {namespace.TAP}"
+        )
         return board
 
     def time(self) -> float:
         """The true time in the lab, in seconds since 1970. Its time server says so."""
         return self._began_at + self.seconds
+
+    def is_in_handshake(self, seconds: float) -> bool:
+        """Whether a board was in a TLS handshake at this time."""
+        return self._handshakes.cover(seconds)
 
     def run(self, seconds: float) -> None:
         self._wait_for_servers()
@@ -139,6 +148,7 @@ class Lab:
         """Delivers a frame, or loses it. True if the router got it."""
         frame = Frame(data, self.seconds)
         self.frames.append(frame)
+        self._handshakes.watch(frame, bool(sender))
         if frame.protocol == UDP and frame.source_port == _NTP_PORT and not sender:
             self._move_to_lab_time(frame)
         if self.drop(frame) or (self.dns_is_silent and frame.port == _DNS_PORT):

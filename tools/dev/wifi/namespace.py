@@ -2,15 +2,13 @@
 
 import ctypes
 import fcntl
-import functools
 import os
 import socket
 import struct
 import subprocess
-import tempfile
 from pathlib import Path
 
-from dev.servers.process import spawn
+from dev.servers.process import _starter
 from perdure_tools.errors import CommandError
 
 SUBNET = "10.77.0"
@@ -27,46 +25,36 @@ def ip(arguments: str) -> None:
     subprocess.run(["ip", *arguments.split()], check=True)
 
 
-def _current() -> str:
-    return os.readlink("/proc/thread-self/ns/net")
-
-
-@functools.cache
-def _enter() -> str:
-    """Moves this thread, and all that it starts, into a new namespace for good."""
-    user, group = os.geteuid(), os.getegid()
-    flags = _CLONE_NEWNET | (_CLONE_NEWUSER if user else 0)
-    if ctypes.CDLL(None, use_errno=True).unshare(flags):
+def _call_libc(function: str, *arguments: int) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
         raise CommandError(
             f"no network namespace could be made ({os.strerror(ctypes.get_errno())})."
-            " A program with threads must be started by `unshare --map-root-user`."
+            " Without root, start a program with threads by `unshare --map-root-user`."
         )
+
+
+def _enter_new_namespace() -> None:
+    """Moves this thread, and the one that starts servers. There is no way back."""
+    user, group = os.geteuid(), os.getegid()
+    _call_libc("unshare", _CLONE_NEWNET | (_CLONE_NEWUSER if user else 0))
     if user:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"0 {user} 1")
         Path("/proc/self/gid_map").write_text(f"0 {group} 1")
-    ip("link set lo up")
-    return _current()
-
-
-def _of_servers() -> str:
-    """Servers are started by a thread that may be older than the namespace."""
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "log")
-        spawn(["readlink", "/proc/self/ns/net"], log).wait()
-        return log.read_text().strip()
+    with open("/proc/thread-self/ns/net", "rb") as ours:
+        _starter.submit(_call_libc, "setns", ours.fileno(), _CLONE_NEWNET).result()
 
 
 def open_tap() -> int:
-    """The router's end of the network. Closing it removes the device."""
-    if not _enter() == _current() == _of_servers():
-        raise CommandError("make every lab on one thread, and before any other server")
+    """The router's end of a new network. Closing it removes the device."""
+    _enter_new_namespace()
     present = {name for _, name in socket.if_nameindex()}
     if others := present - set(_ALWAYS_THERE.split()):
         raise CommandError(f"the lab's namespace already has {', '.join(others)}")
     tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
     request = struct.pack("16sH22x", TAP.encode(), _IFF_TAP | _IFF_NO_PI)
     fcntl.ioctl(tap, _TUNSETIFF, request)
+    ip("link set lo up")
     ip(f"link set {TAP} address 02:00:00:00:00:01 addrgenmode none")
     ip(f"address add {ROUTER}/24 broadcast + dev {TAP} noprefixroute")
     ip(f"link set {TAP} up")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dev.environment import VENV
 from dev.servers import Certificates, Mosquitto, NatsServer, programs
-from dev.servers.process import Server
+from dev.servers.process import Server, wait_until
 from dev.wifi.namespace import ROUTER, SUBNET, TAP
 from perdure_tools.toolchain import debian
 
@@ -121,6 +121,15 @@ class Broker(Mosquitto):
         lines = f"listener 1883 {ROUTER}", f"listener 8883 {ROUTER}"
         keys = f"certfile {tls.certificate}", f"keyfile {tls.key}"
         super().__init__(folder, extra="\n".join(lines + keys))
+
+    def start(self) -> None:
+        """Also waits for its observers, which come back by the wall clock."""
+        earlier = len(self.log)
+        super().start()
+        wait_until(
+            lambda: self.log[earlier:].count("SUBACK to obs") >= len(self._observers),
+            lambda: "an observer has not come back",
+        )
 
     @property
     def observer_pids(self) -> list[int]:

@@ -1,9 +1,9 @@
 """Imported before an app, it adds an actor whose ticks show the lab that actors run."""
 
 import gc
-import micropython
+import micropython  # type: ignore[import-not-found]
 
-import machine
+import machine  # type: ignore[import-not-found]
 
 import perdure
 
