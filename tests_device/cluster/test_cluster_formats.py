@@ -175,6 +175,52 @@ def test_a_request_of_version_1_is_answered_also_with_fields_added():
         a.expect(REPLY % "0b")
 
 
+def test_a_forwarded_request_keeps_the_fields_and_flags_of_a_later_release():
+    head = "00 0b 190400 6574616c6c79 6178 4105 191388 "
+    for array, added in ("8a", ""), ("8b", "80"), ("8d", "f6 a1 6174 4107 07"):
+        a = Wired(kinds={})
+        a.provider.show(member("c", 12))
+        a.message(array + head + "1840 f6 190400" + added)
+        a.expect(array + head + "1841 6162 190400" + added)
+
+
+def test_a_forwarded_delivery_keeps_the_fields_of_a_later_release():
+    a = Wired()
+    a.cluster.shutdown()
+    rest = "6174 45646c65616b 81 d9f470 82 6574616c6c79 6178"
+    a.message("88 03 0a" + rest + "f6 f6 07")
+    a.expect("88 03 00" + rest + "f5 f6 07")
+
+
+def test_answers_and_topic_requests_are_understood_with_fields_added():
+    a = Wired(kinds={})
+    a.provider.show(member("b", 11))
+    future = a.cluster.request("tally", "x", 5)
+    a.message("85" + REPLY[2:] % "0a" + "07")
+    assert future.poll() == 5
+    future = a.cluster.request("tally", "x", 5)
+    number = codec.decode(a.sent[-1])[2]
+    a.message(hexlify(codec.encode([2, 10, number, False, "x", 7])).decode())
+    with raises(RequestFailed, "failed: x"):
+        future.poll()
+
+    a = Wired()
+    subscribe, publish = "86" + SUBSCRIBE[2:] + "f6 07", "83" + PUBLISH[2:] + "07"
+    for number, payload in (1024, subscribe), (2048, publish):
+        request = [0, 11, number, "perdure.topic", "t", raw(payload), 5000, 0, None, 0]
+        a.message(hexlify(codec.encode(request)).decode())
+    a.expect("84 01 0b 190400 41f6", "84 01 0b 190800 41f6", DELIVERY % "0b")
+
+
+def test_a_state_key_of_a_later_release_is_passed_on_unread():
+    a = Wired(SeedProvider([]))
+    new_key = "86 02 0b 00 01 64246e6577 41ff"
+    a.gossip("01 01 0000000b 01 0c" + B_DIGEST + "9802" + B_RECORD + new_key)
+    a.sent = []
+    a.gossip("01 01 00000000 00 0c")
+    assert raw(new_key) in a.sent[0] and a.toolbox.logged == []
+
+
 def test_a_retry_that_outlives_its_caller_s_boot_is_not_run_again():
     a = Wired()
     a.message(REQUEST % "0b")

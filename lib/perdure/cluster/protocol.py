@@ -2,6 +2,7 @@
 
 On the wire most are a list: their type's number, then their fields in order. A reader
 ignores types and further fields that it does not know, so that a release can add them.
+A node that forwards a message passes those fields on.
 """
 
 from collections import namedtuple
@@ -33,6 +34,7 @@ Request = namedtuple(
         "flags",
         "reply_to",  # The origin's address if the request was forwarded, else None.
         "oldest",  # The lowest number that the origin still waits for.
+        "unknown",  # A list of the fields that a later release has added, or None.
     ),
 )
 Reply = namedtuple("Reply", ("origin", "number", "payload"))
@@ -47,10 +49,12 @@ Delivery = namedtuple(
         "identities",
         "is_forwarded",  # By a node that is leaving. It is not forwarded again.
         "replication",  # The fields of a `Replication`, in a delivery to nobody.
+        "unknown",  # As in a request.
     ),
 )
 # In the order of their numbers, and how many fields each has.
-_MESSAGES, _MESSAGE_SIZES = (Request, Reply, Refusal, Delivery), (9, 3, 4, 6)
+_MESSAGES, _MESSAGE_SIZES = (Request, Reply, Refusal, Delivery), (10, 3, 4, 7)
+_FORWARDABLE = Request, Delivery
 
 # No two pending requests of one origin have the same slot.
 SLOT_BITS = 10
@@ -124,6 +128,8 @@ def to_wire(message: "Any", types: "Any" = _MESSAGES) -> "list[Any]":
     """The list to encode. Fields at the end that are None are left out."""
     fields = [types.index(type(message))] if type(message) in types else []
     fields += message
+    if type(message) in _FORWARDABLE:
+        fields += fields.pop() or ()
     while fields[-1] is None:
         fields.pop()
     return fields
@@ -136,7 +142,10 @@ def from_wire(
     number = fields.pop(0)
     if number not in (0, 1, 2, 3):
         return None
-    return parse(types[number], sizes[number], fields)
+    cls, size = types[number], sizes[number]
+    if len(fields) >= size and cls in _FORWARDABLE:
+        fields.insert(size - 1, fields[size - 1 :])
+    return parse(cls, size, fields)
 
 
 def parse(cls: "Any", size: int, fields: "list[Any]") -> "Any":
@@ -151,9 +160,11 @@ def parse(cls: "Any", size: int, fields: "list[Any]") -> "Any":
 
 def forwarded(request: Request, payload: bytes, via: "str | None") -> Request:
     """`request` for its next hop. The reply goes to the address `via`."""
-    origin, number, kind, identity, _, left_ms, flags, _, oldest = request
+    origin, number, kind, identity, _, left_ms, flags, _, oldest, unknown = request
     flags |= FORWARDED
-    return Request(origin, number, kind, identity, payload, left_ms, flags, via, oldest)
+    return Request(
+        origin, number, kind, identity, payload, left_ms, flags, via, oldest, unknown
+    )
 
 
 def body_of(message: "Any") -> "bytes | str":

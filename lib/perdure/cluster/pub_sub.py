@@ -286,8 +286,8 @@ class PubSubCore:
         others = [members[name].address for name in sorted(members)]
         others = [sender] if sender else [x for x in others if x != core.remote.address]
         if others:
-            _, topic, payload, identities, _, _ = delivery
-            delivery = Delivery(0, topic, payload, identities, True, None)
+            _, topic, payload, identities, _, _, unknown = delivery
+            delivery = Delivery(0, topic, payload, identities, True, None, unknown)
             core.send(others[0], delivery, core.config.subscriber_timeout_ms)
 
     def _deliver_to_identity(self, topic: str, key: "Key", message: object) -> None:

@@ -260,6 +260,7 @@ class Requests:
                 request.flags,
                 None,
                 min(self.pending),
+                None,
             )
             core.send(request.address, message, left_ms)
         except MemoryError:

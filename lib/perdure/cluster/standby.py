@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Five minutes of reviews. By then the topic must have another standby, so the copy is
 # dropped.
 _MAX_UNRENEWED_REVIEWS = 60
-# A standby that has crashed, or is of an older release, never sends a receipt.
+# A standby that has crashed never sends a receipt.
 _RECEIPT_MS = 1000
 
 
@@ -156,8 +156,8 @@ class Standby:
             start = end
 
     def _tell(self, address: "str | None", topic: str, message: Replication) -> None:
-        # A delivery to nobody, which a release without standbys ignores.
-        delivery = Delivery(0, topic, b"", [], False, to_wire(message))
+        # A delivery to nobody.
+        delivery = Delivery(0, topic, b"", [], False, to_wire(message), None)
         self._core.send(address, delivery, self._core.config.subscriber_timeout_ms)
 
     def _hand_over_some(self) -> None:

@@ -205,6 +205,6 @@ class Topic(Actor):
         for address in sorted(batches, key=lambda address: address or ""):
             token, identities = batches[address]
             for part in split_identities(identities, room):
-                delivery = Delivery(token, self._name, payload, part, None, None)
+                delivery = Delivery(token, self._name, payload, part, None, None, None)
                 core.send(address, delivery, core.config.subscriber_timeout_ms)
                 token = 0
