@@ -24,10 +24,12 @@ else:
 # A frame, its checksum, and what stuffing adds.
 _MAX_STUFFED = MAX_FRAME + 4 + 5
 _MAX_UNSENT = 2 * (_MAX_STUFFED + 2)
-# A UART's write waits for room in its buffer. This much fits once it polls writable.
+# What a write can take without waiting, where the size of the buffer is not known.
 _CHUNK = 32
 # How often a port is read that cannot wake the system.
 _POLL_MS = 10
+# How often a UART is asked whether it has sent all, while more is waiting.
+_DRAIN_MS = 2
 
 
 def stuff(data: bytes) -> bytes:
@@ -70,7 +72,7 @@ class UartTransport(Transport):
         self._uart = uart
         self._received = self._unsent = b""
         self._events = 0
-        self._is_open = False
+        self._is_open = self._is_draining = False
 
     def open(self, system: "ActorSystem") -> None:
         self.system = system
@@ -140,10 +142,21 @@ class UartTransport(Transport):
         return bool(data)
 
     def _watch_port(self) -> None:
-        events = READ | (WRITE if self._unsent else 0) if self._is_open else 0
+        events = READ if self._is_open else 0
+        if events and self._unsent:
+            if self._port.polls_for_room:
+                events |= WRITE
+            elif not self._is_draining:
+                self.system.scheduler.after(_DRAIN_MS, UartTransport._drain, self)
+                self._is_draining = True
         if events != self._events and self._port.can_be_polled:
             self._events = events
             self.system.toolbox._wake_for(self._uart, events)
+
+    def _drain(self) -> None:
+        self._is_draining = False
+        if self._is_open:
+            self._exchange(False)
 
     def _wake_regularly(self) -> None:
         if self._is_open and not self.system.is_finished:
@@ -151,7 +164,12 @@ class UartTransport(Transport):
 
 
 class _BoardPort:
-    """A `machine.UART`, or on the unix port a terminal opened with "r+b"."""
+    """A `machine.UART`, or on the unix port a terminal opened with "r+b".
+
+    A UART's write waits until all of it is in the buffer, and polling does not say that
+    it fits: an ESP32 always polls as writable, and an RP2 if there is room for a byte.
+    So only an idle UART is written to, and with no more than its buffer takes.
+    """
 
     can_be_polled = True
 
@@ -159,6 +177,11 @@ class _BoardPort:
         self._uart = uart
         self._poller = select.poll()
         self._poller.register(uart, READ | WRITE)
+        self.polls_for_room = not hasattr(uart, "txdone")
+        # Only its text has the buffer's size. An ESP32 keeps its own records in there too.
+        _, _, size = repr(uart).partition("txbuf=")
+        size = size.split(",")[0]
+        self._chunk = max(int(size) // 2 if size.isdigit() else 0, _CHUNK)
 
     def read(self) -> bytes:
         if hasattr(self._uart, "any"):
@@ -174,7 +197,9 @@ class _BoardPort:
         return bytes(data)
 
     def write(self, data: bytes) -> int:
-        return self._is_ready(WRITE) and self._uart.write(data[:_CHUNK]) or 0
+        uart = self._uart
+        has_room = self._is_ready(WRITE) if self.polls_for_room else uart.txdone()
+        return has_room and uart.write(memoryview(data)[: self._chunk]) or 0
 
     def _is_ready(self, event: int) -> int:
         ready: int = 0
@@ -184,6 +209,8 @@ class _BoardPort:
 
 
 class _LaptopPort:
+    polls_for_room = True
+
     def __init__(self, port: "Any") -> None:
         self._port = port
         try:
