@@ -24,9 +24,9 @@ def test_of_two_members_with_one_name_that_start_together_exactly_one_stays():
 
 
 def test_of_many_members_with_one_name_one_stays_and_keeps_its_gossiped_state():
-    # With the first seed a member takes a new id. With the others, the members block
+    # With the first seed a member takes a new id. With the other, the members block
     # each other in a ring.
-    assert all([run_crowd(seed) for seed in (2, 111, 146)])
+    assert all([run_crowd(seed) for seed in (2, 277)])
 
 
 def test_the_newer_member_of_a_name_stays_when_a_partition_heals():

@@ -6,7 +6,9 @@ from perdure.cluster import (
     PubSubError,
     RequestFailed,
 )
+from perdure.crypto import Keyring
 from perdure.testkit import Probe
+from perdure.testkit.node import _KEY
 from support.checks import raises
 from support.clusters import Solo, hosts, logged, new_fleet, owned_by
 
@@ -137,9 +139,15 @@ def test_a_message_travels_once_to_each_member_with_subscribers():
         fleet["b"].cluster.subscribe(ON_A, ClusterIdentity("tally", owned_by("c")))
     )
     carried = []
-    fleet.network.tap = lambda *frame: b"the leak" in frame[2] and carried.append(
-        frame[:2]
-    )
+    unseal = Keyring(
+        [_KEY], "frames", fleet["a"].cluster.core.config.cluster_name, 1200
+    ).unseal
+
+    def tap(source, destination, frame):
+        if b"the leak" in bytes(unseal(frame)):
+            carried.append((source, destination))
+
+    fleet.network.tap = tap
     publish(fleet, "the leak", name="a")
     assert carried == [("a", "c")] and fleet.seen[-1] == ("c", "the leak")
     assert [probe.messages for probe in probes] == [["the leak"]] * 3

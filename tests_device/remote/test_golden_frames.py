@@ -1,4 +1,7 @@
-"""Version 1 on the wire. Fleets upgrade a board at a time, so these never change."""
+"""Version 2 on the wire. Fleets upgrade a board at a time, so these never change.
+
+The frames were sealed with `hmac` and `cryptography` alone.
+"""
 
 from binascii import hexlify, unhexlify
 
@@ -7,67 +10,90 @@ from perdure.remote import RemoteExtensionId, Transport
 from perdure.testkit import Probe, VirtualToolbox
 
 KEY = bytes(range(16))
-# Who sent it, and the frame. "a" does what `first_steps` says, and "b" answers.
+# Who sent it, the frame, and its body in plain. "a" does what `first_steps` says, and
+# "b" answers.
 CONVERSATION = (
     (
         "a",
-        "01 01 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 0000000000000000 0000000000000001 "
-        "273178502f863225e0a43ae154feb848",
+        "02 01 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 0000000000000000 000000000001 "
+        "aaa3bc18e1c02369e5b89990eebc4fee "
+        "07d357ea5bdbb436e366705c5cfbfabf",
+        "",
     ),
     (
         "a",
-        "01 01 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 0000000000000000 0000000000000002 "
-        "4394e5701f5c53ea03103d80bcf42ea4",
+        "02 01 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 0000000000000000 000000000002 "
+        "2b0e020dd4762cde62f29b06048f6dab "
+        "2531f12dde4e257a7e96f175c715600c",
+        "",
     ),
     (
         "b",
-        "01 00 b1b1b1b1b1b1b1b1 b2b2b2b2b2b2b2b2 a2a2a2a2a2a2a2a2 0000000000000000 "
-        "d13de524938d7488cd81cc8e7af5fcf1",
+        "02 00 b1b1b1b1b1b1b1b1 b2b2b2b2b2b2b2b2 a2a2a2a2a2a2a2a2 000000000000 "
+        "d6cc9c16c44017eebbf80cd07c814c63 "
+        "ae9c1cc73fcd75c049ef30402f67adb6",
+        "",
     ),
     (
         "b",
-        "01 00 b1b1b1b1b1b1b1b1 b2b2b2b2b2b2b2b2 a2a2a2a2a2a2a2a2 0000000000000000 "
-        "d13de524938d7488cd81cc8e7af5fcf1",
+        "02 00 b1b1b1b1b1b1b1b1 b2b2b2b2b2b2b2b2 a2a2a2a2a2a2a2a2 000000000000 "
+        "d6cc9c16c44017eebbf80cd07c814c63 "
+        "ae9c1cc73fcd75c049ef30402f67adb6",
+        "",
     ),
     (
         "a",
-        "01 03 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 b2b2b2b2b2b2b2b2 0000000000000003 "
-        "62656174 "
-        "d68b6c628ff560b6f7c189f51eaacdf7",
+        "02 03 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 b2b2b2b2b2b2b2b2 000000000003 "
+        "33706035661fdb4906547ca80dd08225 "
+        "20d619e5c92fd8cdd216a27504cfcdc7",
+        "62656174",
     ),
     (
         "a",
-        "01 01 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 b2b2b2b2b2b2b2b2 0000000000000004 "
-        "07bf35cc9b36224d918d99e1ed1354b4",
+        "02 01 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 b2b2b2b2b2b2b2b2 000000000004 "
+        "065d5f0e758c7d03790c11dfd7167d51 "
+        "ed8680a11631b21c362963893ff68d6f",
+        "",
     ),
     (
         "b",
-        "01 02 b1b1b1b1b1b1b1b1 b2b2b2b2b2b2b2b2 a2a2a2a2a2a2a2a2 0000000000000001 "
-        "000000000000 "
-        "cfd2edaa879e400190c0002fc8d36392",
+        "02 02 b1b1b1b1b1b1b1b1 b2b2b2b2b2b2b2b2 a2a2a2a2a2a2a2a2 000000000001 "
+        "ee78437eba76a30f5b1a04bdb2a62ce7 "
+        "36c008b1cae3014fc62f16e0be0b49fc",
+        "000000000000",
     ),
     (
         "a",
-        "01 02 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 b2b2b2b2b2b2b2b2 0000000000000005 "
-        "00000000000002060000012f76616c7665f600060a00052f76616c7665003fa3a3a3a3a3 "
-        "a3a3a3646f70656e00020a00012f78003fa4a4a4a4a4a4a4a4f600060000182f76616c76 "
-        "65d81b836001a1667369676e616c6a506f69736f6e50696c6c "
-        "6006473c53465466f00ee85cc78d6825",
+        "02 02 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 b2b2b2b2b2b2b2b2 000000000005 "
+        "a5f111252b40be3820e5db2b7794b0ddf896317f6d9a0d65a955c716614f452d "
+        "f10d8371a32c0dd53b108291b17bf7a2388cc419226d4ba957adbf24a0892c37 "
+        "31111a266e165383f2c490a825b58eb7a2bc8e1468f636ca64c3ed79affe224e "
+        "40d940fc726347a0ee3d564d9d9f726d "
+        "30cd74670b3c6b59c9a69c74b05b017e",
+        "00000000000002060000012f76616c7665f600060a00052f76616c7665003fa3 "
+        "a3a3a3a3a3a3a3646f70656e00020a00012f78003fa4a4a4a4a4a4a4a4f60006 "
+        "0000182f76616c7665d81b836001a1667369676e616c6a506f69736f6e50696c "
+        "6c",
     ),
     (
         "b",
-        "01 02 b1b1b1b1b1b1b1b1 b2b2b2b2b2b2b2b2 a2a2a2a2a2a2a2a2 0000000000000002 "
-        "00000001000001090000203fa4a4a4a4a4a4a4a4781e6861732073746f707065642c206f "
-        "72206973206e6f74206578706f73656400090a001e3fa3a3a3a3a3a3a3a30023b3b3b3b3 "
-        "b3b3b3b3d9f47082646f70656ed81b836001a1637265664a0023b3b3b3b3b3b3b3b30406 "
-        "0000012f76616c7665f6 "
-        "42d4a8f105d1d8ce2128c2a5fca5aa0c",
+        "02 02 b1b1b1b1b1b1b1b1 b2b2b2b2b2b2b2b2 a2a2a2a2a2a2a2a2 000000000002 "
+        "6310eff1793fcb2b2440bcc8081179d95d391da6b70f0e7c1237cb79bbf881b6 "
+        "b070f2ea52e7cb5fc4bc99d947de7045732860b59ed131162fe73ce1275f4142 "
+        "fafdf036b2fd4e327ef427a668a3e327fa9134f11c306d76ace6e124b5af6866 "
+        "1cac1bd1ea935d670d2ed5a8ed0bbbcc768fa030f513e6a2fb858e27ac7dd09a "
+        "13075a25be43e1fd1d749157ba7ea6fb",
+        "00000001000001090000203fa4a4a4a4a4a4a4a4781e6861732073746f707065 "
+        "642c206f72206973206e6f74206578706f73656400090a001e3fa3a3a3a3a3a3 "
+        "a3a30023b3b3b3b3b3b3b3b3d9f47082646f70656ed81b836001a1637265664a "
+        "0023b3b3b3b3b3b3b3b304060000012f76616c7665f6",
     ),
     (
         "a",
-        "01 02 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 b2b2b2b2b2b2b2b2 0000000000000006 "
-        "000100010000 "
-        "19fe07bb870b50483efc1ec78f657679",
+        "02 02 a1a1a1a1a1a1a1a1 a2a2a2a2a2a2a2a2 b2b2b2b2b2b2b2b2 000000000006 "
+        "1d5ed187c0eb0681723ba62a1544c17f "
+        "b719482e332df915da58914b2026b7d0",
+        "000100010000",
     ),
 )
 
@@ -101,7 +127,7 @@ class End(Transport):
         return self.inbox.pop(0) if self.inbox else None
 
     def play(self, conversation):
-        for sender, text in conversation:
+        for sender, text, _ in conversation:
             self.system.run_until_idle()
             frame = unhexlify(text.replace(" ", ""))
             if sender == self.address:
@@ -137,7 +163,7 @@ def answering():
     return b
 
 
-def test_the_connecting_end_of_a_link_sends_and_understands_version_1():
+def test_the_connecting_end_of_a_link_sends_and_understands_version_2():
     a = first_steps()
     a.play(CONVERSATION)
     said, valve = a.asked[0].poll()
@@ -147,7 +173,7 @@ def test_the_connecting_end_of_a_link_sends_and_understands_version_1():
     assert a.remote.dropped == {"replayed": 1}  # The answer to its second hello.
 
 
-def test_the_end_that_answers_sends_and_understands_version_1():
+def test_the_end_that_answers_sends_and_understands_version_2():
     b = answering()
     b.play(CONVERSATION)
     b.probe.expect((b"beat", "a", b"\xa1" * 8))

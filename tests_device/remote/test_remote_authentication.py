@@ -2,7 +2,8 @@
 
 import struct
 
-from perdure.remote import RemoteExtensionId, frames
+from perdure.crypto import Keyring
+from perdure.remote import RemoteExtensionId
 from perdure.testkit.virtual_toolbox import Random
 from support.checks import raises
 from support.remoting import KEY, Lab
@@ -10,8 +11,19 @@ from support.remoting import KEY, Lab
 NEW_KEY = b"a newer key, and a longer one"
 
 
-def signed(content):
-    return frames.Signer([KEY], "").sign(content)
+KEYRING = Keyring([KEY], "frames", "", 1300)
+
+
+def sealed(content):
+    return KEYRING.seal(content[:32], content[32:])
+
+
+def content_of(frame):
+    return frame[:32] + bytes(KEYRING.unseal(frame))
+
+
+def counter(number):
+    return number.to_bytes(6, "big")
 
 
 def opened_valve():
@@ -53,7 +65,9 @@ def test_a_wrong_key_or_cluster_name_is_counted_logged_and_not_answered():
         a.ref("b", "probe").tell("open")
         lab.run_for(11_000)
         assert_untouched(b)
-        assert b.remote.dropped == {"wrong key or cluster name": 18}
+        assert b.remote.dropped == {
+            "wrong key or cluster name": 19
+        }  # One is a version probe.
         assert b.transport.frames_sent == 0
         assert b.toolbox.logged == [
             "dropped a frame (a; %d so far): wrong key or cluster name" % count
@@ -173,7 +187,7 @@ def test_a_frame_with_any_byte_or_its_length_changed_is_rejected():
     spoilt = [frame[:size] for size in range(len(frame))] + [frame + b"\0"]
     for at in range(len(frame)):
         spoilt.append(frame[:at] + bytes([frame[at] ^ 1 << at % 8]) + frame[at + 1 :])
-    spoilt.append(signed(frame[:-16] + bytes(1200)))
+    spoilt.append(sealed(frame[:32] + bytes(1152)))
     lab.replay([("a", "b", each) for each in spoilt])
     assert_untouched(b)
     assert b.remote.dropped == {
@@ -186,17 +200,75 @@ def test_a_frame_with_any_byte_or_its_length_changed_is_rejected():
 
 def test_what_a_later_release_may_add_is_skipped():
     lab, a, b, _ = opened_valve()
-    frame = unseen_frame(lab, a)[:-16]
-    later = frame[:26] + struct.pack(">Q", 20)
-    new_message = b"\x09\x01\x00\x00\x01#\xf6"
+    frame = content_of(unseen_frame(lab, a))
+    # Its value is one that this release cannot decode.
+    new_message = b"\x09\x01\x00\x00\x01$\xff"
     additions = (
-        b"\x02" + frame[1:],
-        frame[:1] + b"\x77" + later[2:] + b"a new kind of frame",
-        frame[:40] + new_message + frame[40:],
+        b"\x03" + frame[1:],
+        b"\x02\x77" + frame[2:26] + counter(20) + b"a new kind of frame",
+        b"\x02\x01" + frame[2:26] + counter(21) + b"a probe with a body",
+        frame[:38] + new_message + frame[38:],
     )
-    lab.replay([("a", "b", signed(each)) for each in additions])
+    lab.replay([("a", "b", sealed(each)) for each in additions])
     b.probe.expect("open")
     assert b.remote.dropped == {"unknown version": 1, "unknown kind": 1}
+
+
+def test_a_link_is_made_although_its_probe_and_offer_have_bodies():
+    lab = Lab()
+    a, b = lab.pair()
+    extended = []
+
+    def extend(send):
+        def send_with_body(address, frame):
+            if frame[1] < 2:
+                extended.append(frame[1])
+                frame = sealed(frame[:32] + b"what else it supports")
+            send(address, frame)
+
+        return send_with_body
+
+    for host in a, b:
+        host.transport.send = extend(host.transport.send)
+    assert lab.wait(a.ref("b", "echo").ask(1)) == 1
+    assert extended == [1, 0, 1] and a.remote.dropped == b.remote.dropped == {}
+
+
+def test_what_a_later_release_may_put_in_place_of_the_padding_is_skipped():
+    lab, a, b, _ = opened_valve()
+    content = content_of(unseen_frame(lab, a))
+    size = 48 - len(content) % 16
+    trailer = b"\0" + b"?" * (size - 2) + bytes([size])
+    # Without the tag, and the block of padding that sealing adds.
+    frame = KEYRING.sign(sealed(content + trailer)[:-32])
+    lab.replay([("a", "b", frame)])
+    b.probe.expect("open")
+    assert b.remote.dropped == {}
+
+
+def test_no_frame_shows_a_message_a_name_or_that_a_message_is_repeated():
+    lab = Lab()
+    recording = lab.record()
+    for _ in range(3):
+        a, b = lab.pair()
+        for _ in range(3):
+            for message in "secret", "secret" * 600:
+                assert lab.wait(a.ref("b", "echo").ask(message)) == message
+            a.remote.send_datagram("b", b"secret" * 8)
+    blocks = []
+    for _, _, frame in recording:
+        assert b"secret" not in frame and b"echo" not in frame
+        if frame[1] != 0:  # An offer may be repeated, whole.
+            blocks += [frame[at : at + 16] for at in range(32, len(frame) - 16, 16)]
+    assert len(set(blocks)) == len(blocks) > 4000
+
+
+def test_a_genuine_frame_whose_body_is_not_whole_blocks_is_counted():
+    lab, a, b, _ = opened_valve()
+    frame = unseen_frame(lab, a)
+    lab.replay([("a", "b", KEYRING.sign(frame[:size])) for size in (34, 47, 49)])
+    assert_untouched(b)
+    assert b.remote.dropped == {"unreadable": 3}
 
 
 def test_hellos_replayed_from_many_addresses_make_no_link_and_fill_no_table():
@@ -237,27 +309,30 @@ def test_fuzzed_frames_with_a_good_tag_raise_nothing_and_leak_nothing():
     for message in ([a.echo, a.ref("c", "x"), {"k": (1.5, -1)}], bytes(1300)):
         lab.wait(a.ref("b", "echo").ask(message))
     lab.tap = None
-    samples = [frame[:-16] for _, to, frame in recording if to == "b"]
+    samples = [content_of(frame) for _, to, frame in recording if to == "b"]
     a.transport.close()
+    lab.cut("b", "a")  # No time passes, so its answers would pile up on their way.
     link, random = b.remote.links["a"], Random(7)
     for _ in range(1200):
         sample = samples[random.below(len(samples))]
         # A fresh counter and sequence number, so that the rest of the frame is parsed.
-        head = sample[:26] + struct.pack(">QH", link.highest_counter + 1, link.expected)
-        start = 36 if random.below(8) else 0
-        frame = mutated(random, head + sample[36:], start)
-        if frame[26:34] == head[26:34]:
-            lab.inject("a", "b", signed(frame))
+        head = sample[:26] + counter(link.highest_counter + 1)
+        head += struct.pack(">H", link.expected)
+        start = 34 if random.below(8) else 0
+        frame = mutated(random, head + sample[34:], start)
+        if frame[26:32] == head[26:32]:
+            lab.inject("a", "b", sealed(frame))
             lab.run_for(0)
         while link.fragments and random.below(4):
             size = min(link.to_come, 1144)
-            numbers = link.highest_counter + 1, link.expected, 0, link.to_come - size
-            rest = struct.pack(">QHHH", *numbers) + bytes(size)
-            lab.inject("a", "b", signed(head[:26] + rest))
+            rest = struct.pack(">HHH", link.expected, 0, link.to_come - size)
+            rest = counter(link.highest_counter + 1) + rest + bytes(size)
+            lab.inject("a", "b", sealed(head[:26] + rest))
             lab.run_for(0)
         assert 0 <= b.remote.free_bytes <= 16384
     assert b.remote.dropped["unreadable"] > 300 and link.expected > 300
     assert all(line.count("\n") == line.count("\x1b") == 0 for line in b.toolbox.logged)
+    lab.heal()
     lab.run_for(75_000)
     assert b.remote.free_bytes == 16384 and b.remote.links == {}
     assert lab.wait(lab.boot("a").ref("b", "echo").ask("alive")) == "alive"

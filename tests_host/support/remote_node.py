@@ -141,6 +141,9 @@ system = CountingSystem()
 remote = listen(sys.argv[1])
 remote.expose("echo", system.spawn(Echo))
 remote.expose("clerk", system.spawn(Clerk))
+if MICROPYTHON:  # As the manual says to, where there is no boot() to do it.
+    gc.collect()
+    gc.threshold(gc.mem_free() // 4)
 say(remote.address)
 driver = sys.argv[2]
 if driver in ("client", "survivor"):

@@ -1,4 +1,4 @@
-"""Actors on other boards and laptops, reached over authenticated links."""
+"""Actors on other boards and laptops, reached over encrypted links."""
 
 from perdure._lazy import load, refuse_star_import
 

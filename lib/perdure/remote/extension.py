@@ -2,7 +2,13 @@
 
 from perdure import codec
 from perdure.actor.system import ExtensionId
-from perdure.remote.frames import ENDPOINT, TELL, pack_envelope, unpack_envelope
+from perdure.remote.frames import (
+    ENDPOINT,
+    TELL,
+    TERMINATED,
+    pack_envelope,
+    unpack_envelope,
+)
 from perdure.remote.node import Node
 from perdure.remote.transport import RemoteError, transient_error
 
@@ -26,14 +32,17 @@ else:
 DEFAULT_MAX_PEERS = 72
 
 _MAX_MESSAGE = 4099  # 4,096 bytes and the codec's 3-byte header.
-_MAX_FOR_ENDPOINTS = 4608  # The largest message, wrapped in a request of the cluster.
+# The largest message, wrapped in a request of the cluster, and 256 bytes of fields that
+# a later release may add to a request that this node forwards.
+_MAX_FOR_ENDPOINTS = 4864
 # The bytes that endpoints may queue for a peer that has missed a resend. One message is
 # always allowed.
 _MAX_FOR_SILENT_PEER = 2048
 
 
 class RemoteExtensionId(_Id):
-    """Frames are signed with `key`. Those signed with `second_key` are accepted too."""
+    """Frames are encrypted and signed with `key`. Those made with `second_key` are
+    accepted too."""
 
     def __init__(
         self,
@@ -172,6 +181,8 @@ class RemoteExtension(Node):
         address, end = link.address, 0
         while end < len(batch):
             kind, key, packed, payload, end = unpack_envelope(batch, end)
+            if kind > TERMINATED:
+                continue  # A later release's, which may hold anything.
             self._writer, self._reader = address, self.address
             sender = None
             try:
@@ -217,5 +228,5 @@ class RemoteExtension(Node):
     def _bounce(self, sender: "ActorRef | None", why: str) -> None:
         """Tell a sender that awaits a reply why none will come."""
         if sender:
-            # Frames are not encrypted, and an error's text may quote a secret.
+            # An error's text may quote a secret, which the peer would log.
             self._ref_table().bounce(sender, self.system.toolbox.redact(why))

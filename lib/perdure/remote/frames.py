@@ -1,23 +1,25 @@
-"""Packs, parses and signs all that remoting sends; see docs/wire-format.md.
+"""Packs and parses all that remoting sends; see docs/wire-format.md.
 
-A frame is a header, a body and a tag. The body of an ordered frame is a segment, whose
-fragments join into a batch. A batch is a series of envelopes, one for each message.
+A frame is a header, an encrypted body and a tag. The body of an ordered frame is a
+segment, whose fragments join into a batch. A batch is a series of envelopes, one for
+each message.
 """
 
 import struct
 from collections import namedtuple
-from hashlib import sha256
 
-_HEADER = ">BB8s8s8sQ"
-_HEADER_BYTES = 34
+from perdure.crypto import TAG_BYTES
+
+_HEADER = ">BB8s8s8s6s"  # The 32 bytes that a keyring takes.
 _SEGMENT = ">HHH"
 _SEGMENT_BYTES = 6
 _ENVELOPE = ">BBBH"
 _ENVELOPE_BYTES = 5
-_TAG_BYTES = 16
 
-VERSION = 1
-MIN_FRAME = 50  # A header and a tag.
+VERSION = 2
+# Version 1 was not encrypted. Every version has its number first, and the same tag.
+OLD_VERSION = 1
+MIN_FRAME = 50  # Of any version.
 MAX_FRAME = 1200
 MAX_DATAGRAM = 1150
 MAX_FRAGMENT = 1144
@@ -56,75 +58,33 @@ Segment = namedtuple("Segment", ("sequence", "acknowledged", "to_come", "fragmen
 Envelope = namedtuple("Envelope", ("kind", "key", "sender", "payload", "end"))
 
 
-class Signer:
-    """Signs with the first of `keys`, and accepts what any of them has signed."""
-
-    def __init__(self, keys: "list[bytes]", cluster_name: str) -> None:
-        # Clusters that share a key still do not accept each other's tags.
-        purpose = b"perdure frames:" + cluster_name.encode()
-        self._pads = [hmac_pads(hmac(hmac_pads(key), purpose)) for key in keys]
-
-    def sign(self, head: bytes, body: bytes = b"") -> bytes:
-        """`head`, `body` and their tag."""
-        # Joined once: a fragmented heap may have only one free block of a frame's size.
-        return b"".join((head, body, hmac(self._pads[0], head, body)[:_TAG_BYTES]))
-
-    def is_genuine(self, signed: bytes) -> bool:
-        """Whether `signed`, which is longer than a tag, ends with the right one."""
-        tag_at = len(signed) - _TAG_BYTES
-        for pads in self._pads:
-            tag = hmac(pads, memoryview(signed)[:tag_at])
-            # Every byte is compared, so the time taken does not tell how many matched.
-            difference = 0
-            for at in range(_TAG_BYTES):
-                difference |= tag[at] ^ signed[tag_at + at]
-            if not difference:
-                return True
-        return False
-
-
 def without_tag(signed: bytes) -> bytes:
-    return signed[:-_TAG_BYTES]
-
-
-def hmac_pads(key: bytes) -> "tuple[bytes, bytes]":
-    """The part of HMAC-SHA256 (RFC 2104) that depends only on the key."""
-    if len(key) > 64:
-        key = sha256(key).digest()
-    key += bytes(64 - len(key))
-    inner, outer = bytearray(key), bytearray(key)
-    for at in range(64):
-        inner[at] ^= 0x36
-        outer[at] ^= 0x5C
-    return bytes(inner), bytes(outer)
-
-
-def hmac(
-    pads: "tuple[bytes, bytes]", data: "bytes | memoryview", more: bytes = b""
-) -> bytes:
-    inner_pad, outer_pad = pads
-    inner = sha256(inner_pad)
-    inner.update(data)
-    if more:
-        inner.update(more)
-    digest: bytes = sha256(outer_pad + inner.digest()).digest()
-    return digest
+    return signed[:-TAG_BYTES]
 
 
 def pack_header(
     kind: int, boot_id: bytes, sender_token: bytes, receiver_token: bytes, counter: int
 ) -> bytes:
+    count = counter.to_bytes(6, "big")
     return struct.pack(
-        _HEADER, VERSION, kind, boot_id, sender_token, receiver_token, counter
+        _HEADER, VERSION, kind, boot_id, sender_token, receiver_token, count
     )
 
 
 def unpack_header(frame: bytes) -> Header:
-    return Header(*struct.unpack_from(_HEADER, frame))
+    version, kind, boot_id, sender, receiver, count = struct.unpack_from(_HEADER, frame)
+    counter = int.from_bytes(count, "big")
+    return Header(version, kind, boot_id, sender, receiver, counter)
 
 
-def unpack_datagram(frame: bytes) -> bytes:
-    return frame[_HEADER_BYTES:-_TAG_BYTES]
+def pack_version_probe(boot_id: bytes, token: bytes) -> bytes:
+    """A probe of version 1, but for its tag. Its body is the version that we speak."""
+    return struct.pack(">BB8s8s16sB", OLD_VERSION, PROBE, boot_id, token, b"", VERSION)
+
+
+def is_version_probe(frame: bytes) -> bool:
+    """Whether a frame of version 1 is such a probe. Its own probes have no body."""
+    return frame[1] == PROBE and len(frame) > MIN_FRAME
 
 
 def pack_segment(
@@ -133,12 +93,11 @@ def pack_segment(
     return struct.pack(_SEGMENT, sequence, acknowledged, to_come) + fragment
 
 
-def unpack_segment(frame: bytes) -> Segment:
-    if len(frame) < MIN_FRAME + _SEGMENT_BYTES:
+def unpack_segment(body: memoryview) -> Segment:
+    if len(body) < _SEGMENT_BYTES:
         raise ValueError("an ordered frame is cut short")
-    sequence, acknowledged, to_come = struct.unpack_from(_SEGMENT, frame, _HEADER_BYTES)
-    fragment = frame[_HEADER_BYTES + _SEGMENT_BYTES : -_TAG_BYTES]
-    return Segment(sequence, acknowledged, to_come, fragment)
+    sequence, acknowledged, to_come = struct.unpack_from(_SEGMENT, body)
+    return Segment(sequence, acknowledged, to_come, bytes(body[_SEGMENT_BYTES:]))
 
 
 def pack_envelope(

@@ -17,7 +17,7 @@ from perdure.remote.frames import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable
+    from typing import Any, Callable
 
     from perdure.remote.frames import Envelope, Header, Segment
     from perdure.remote.node import Node
@@ -89,7 +89,9 @@ class Link:
         ):
             queue[-1].extend(envelope)
         else:
-            self.queue = queue + (bytearray(envelope),)
+            # A large one is never extended, and the heap may have no room for a copy.
+            batch: Any = bytearray(envelope) if size < MAX_FRAGMENT else envelope
+            self.queue = queue + (batch,)
         self.queued += size
         node.free_bytes -= size
         return True

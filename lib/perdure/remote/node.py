@@ -1,6 +1,7 @@
 """`Node`, which keeps remoting's links: handshakes, timers and arriving frames."""
 
 from perdure.actor.dispatcher import Source
+from perdure.crypto import Keyring
 from perdure.remote.frames import (
     DATAGRAM,
     ID_BYTES,
@@ -9,12 +10,13 @@ from perdure.remote.frames import (
     MIN_FRAME,
     NO_TOKEN,
     OFFER,
+    OLD_VERSION,
     ORDERED,
     PROBE,
     VERSION,
-    Signer,
+    is_version_probe,
     pack_header,
-    unpack_datagram,
+    pack_version_probe,
     unpack_header,
     unpack_segment,
 )
@@ -23,7 +25,7 @@ from perdure.remote.transport import RemoteError, transient_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable
+    from typing import Any, Callable
 
     from perdure.actor.scheduler import Alarm
     from perdure.actor.system import ActorSystem
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from perdure.remote.transport import Transport
 
 _MAX_BLOCKED = 32
+_MAX_NAMED_AS_OLD = 64
 # Few, so that a flood of frames cannot starve the actors.
 _FRAMES_PER_POLL = 4
 # After this many polls in a row that left frames waiting, `run_until_idle` may return.
@@ -72,6 +75,7 @@ class Node(Source):
     # How many peers can be in the middle of a handshake.
     max_offers = 32
     _echoed_by = ""  # Where this node's own frames last came from.
+    _named_as_old: "tuple[str, ...]" = ()  # The old nodes that the log has named.
     _full_polls = 0
     _is_closed = False
 
@@ -121,7 +125,13 @@ class Node(Source):
         for address in sorted(self.links):
             self.drop(address)
         self._offers.clear()
-        self.signer = Signer(self._keys, cluster_name)
+        try:
+            self.signer = Keyring(self._keys, "frames", cluster_name, MAX_FRAME)
+        except ImportError as error:
+            raise RemoteError(
+                "remoting always encrypts, and needs AES: firmware with cryptolib, or "
+                "on CPython `pip install cryptography` (%s)" % error
+            )
         self.boot_id = self.system.toolbox.random_bytes(ID_BYTES)
 
     def drop(self, address: str, why: str = "is lost") -> None:
@@ -168,10 +178,14 @@ class Node(Source):
         counter: int = 0,
         body: bytes = b"",
     ) -> None:
-        """Sign one frame and give it to the transport. A failure counts as its loss."""
+        """Seal one frame and give it to the transport. A failure counts as its loss."""
         try:
             header = pack_header(kind, self.boot_id, token, peer_token, counter)
-            self.transport.send(address, self.signer.sign(header, body))
+            self.transport.send(address, self.signer.seal(header, body))
+            # A node of version 1 ignores those, so now and then it is asked in its own.
+            if peer_token == NO_TOKEN and counter % 16 == 4:
+                probe = pack_version_probe(self.boot_id, token)
+                self.transport.send(address, self.signer.sign(probe))
         except (OSError, MemoryError) as error:
             self._count("unsent", address, error)
 
@@ -291,12 +305,15 @@ class Node(Source):
         """Act on a frame. False if it was dropped, or only answered with an offer."""
         if not MIN_FRAME <= len(frame) <= MAX_FRAME:
             return self._count("garbage", address)
-        if not self.signer.is_genuine(frame):
+        if frame[0] != VERSION and self.signer.is_genuine(frame):
+            return self._refuse_version(frame, address)
+        body: Any = self.signer.unseal(frame)
+        if body is None:
             return self._count("wrong key or cluster name", address)
         header = unpack_header(frame)
-        if header.version != VERSION:
-            return self._count("unknown version", address)
         kind, link = header.kind, self.links.get(address)
+        # Copied now, since a frame that the handshake sends would overwrite it.
+        body = unpack_segment(body) if kind == ORDERED else bytes(body)
         if (
             kind == OFFER
             or link is None
@@ -311,17 +328,36 @@ class Node(Source):
         if not link.admit(header.counter):
             return self._count("replayed", address)
         if kind == ORDERED:
-            batch = link.receive_segment(unpack_segment(frame))
+            batch = link.receive_segment(body)
             if batch:
                 self._deliver(batch, link)
         elif kind == DATAGRAM:
-            self._notify(self.on_datagram, unpack_datagram(frame), link.address)
+            self._notify(self.on_datagram, body, link.address)
         elif kind == PROBE:
             link.owes_ack = True
             self._flush_soon(link)
         else:
             return self._count("unknown kind", address)
         return True
+
+    def _refuse_version(self, frame: bytes, address: str) -> bool:
+        """Drop a genuine frame of another version. Returns False."""
+        if frame[0] != OLD_VERSION:
+            return self._count("unknown version", address)
+        if is_version_probe(frame):
+            return False
+        why = (
+            "runs a release that does not encrypt, such as 0.2.0 or 0.3.0 (wire "
+            "version 1), and is refused: update all members together"
+        )
+        named = self._named_as_old
+        if address not in named and len(named) < _MAX_NAMED_AS_OLD:
+            self.system.toolbox.log("%s %s" % (address, why))
+            self._named_as_old = named + (address,)
+        # Only a link that has no peer, so that a recorded frame cannot end a live one.
+        if not self.is_connected(address):
+            self.drop(address, why)
+        return self._count("old release", address)
 
     def _shake_hands(self, header: "Header", address: str) -> bool:
         """Handle an offer, or a frame that fits no link. True if a link advanced.

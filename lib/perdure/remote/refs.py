@@ -168,7 +168,7 @@ class Refs:
         sender: "ActorRef | None",
         link: "Link",
     ) -> None:
-        """Act on an envelope from a peer. One of an unknown kind is skipped."""
+        """Act on an envelope from a peer."""
         target = self._targets.get(key)
         if kind == TELL:
             if target is None:
@@ -179,7 +179,7 @@ class Refs:
                 self.bounce(sender, why)
         elif kind == BOUNCE:
             self.bounce(target, "".join(x if x >= " " else "?" for x in message))
-        elif kind in (WATCH, UNWATCH, TERMINATED):
+        else:
             _watches_of(link).receive(kind, key, target)
         if key.startswith(ASKER) and target is not None and not target.is_alive():
             # Removed now, since its future keeps the reply in the heap.

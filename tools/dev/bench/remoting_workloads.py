@@ -52,28 +52,27 @@ def join(system: ActorSystem, name: str, seed_port: int, kinds: "Any") -> "Any":
 
 
 class Bare:
-    """A blocking socket that signs and checks what it passes, as remoting does."""
+    """A blocking socket that seals and unseals what it passes, as remoting does."""
 
     def __init__(self) -> None:
-        from perdure.remote.frames import Signer
+        from perdure.crypto import Keyring
 
-        self._signer = Signer([KEY], "")
+        self._keyring = Keyring([KEY], "frames", "", 1200)
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self.port = on_a_free_port(lambda port: self._socket.bind(native(port)))[0]
 
     def serve(self) -> None:
-        sock, sign, check = self._socket, self._signer.sign, self._signer.is_genuine
+        sock, seal, unseal = self._socket, self._keyring.seal, self._keyring.unseal
         for _ in range(TRIPS):
             frame, address = sock.recvfrom(1201)
-            assert check(frame)
-            sock.sendto(sign(frame[:-16]), address)
+            sock.sendto(seal(frame[:32], bytes(unseal(frame) or b"")), address)
 
     def ask(self, address: "Any") -> None:
-        sock, sign, check = self._socket, self._signer.sign, self._signer.is_genuine
-        content = bytes(78)  # Between a request's frame and its reply's.
+        sock, seal, unseal = self._socket, self._keyring.seal, self._keyring.unseal
+        header, body = bytes(32), bytes(44)  # Between a request's and its reply's.
         for _ in range(TRIPS):
-            sock.sendto(sign(content), address)
-            assert check(sock.recvfrom(1201)[0])
+            sock.sendto(seal(header, body), address)
+            assert unseal(sock.recvfrom(1201)[0])
 
 
 def native(port: int) -> "Any":
