@@ -211,9 +211,9 @@ def going_to_sleep(events):
 def test_deep_sleep_waits_for_the_network_and_then_for_the_whole_backlog():
     bench = going_to_sleep([("a", b"1"), ("a", b"2")])
     bench.client.link_up = lambda: False
-    for _ in range(5):
-        bench.hang_up()
-        bench.await_connect()
+    bench.hang_up()
+    bench.system.run_for(3000)
+    assert "the network is down" in str(bench.client.error)
     bench.client.link_up = lambda: True
     assert bench.accept() == publish(b"a", b"1", 2)
     bench.system.run_for(500)

@@ -65,10 +65,13 @@ class ScriptedSocket:
 
 class ScriptedClient(MqttClient):
     def _connect(self):
+        self.set_alarm(0)
+        if not self._may_connect():
+            return
         self.wire = self._socket = self.stream = ScriptedSocket()
-        self._set_alarm(5000)
+        self.set_alarm(5000)
 
-    def _is_connect_done(self):
+    def _is_ready(self, event):
         return True
 
 

@@ -5,14 +5,13 @@ import os
 import random
 import socket
 import subprocess
-import sys
 import threading
-import types
 
 import pytest
 
 from dev.loopback import free_ports
 from perdure import ActorSystem, Future
+from perdure._io.link import link_of
 from perdure.remote import RemoteError, RemoteExtensionId, UdpTransport, udp
 from perdure.testkit import Probe, VirtualToolbox
 from perdure_tools.toolchain.interpreters import CPYTHON
@@ -151,64 +150,104 @@ def test_a_peer_can_be_named_by_its_host(interpreter):
 
 
 class NameServer:
-    """Stands in for getaddrinfo, so that no question leaves the machine."""
+    """Stands in for the resolver, so that no question leaves the machine."""
 
-    questions = 0
-    knows = True
+    knows = answers = True
 
-    def getaddrinfo(self, host, port, family):
-        if host != "127.0.0.1":
-            self.questions += 1
-            if not self.knows:
-                raise OSError("no such host")
-        return [(("127.0.0.1", port),)]
+    def __init__(self, system):
+        self.questions = []
+        link_of(system).resolver = self
+
+    def start(self, lookup):
+        self.questions.append(lookup)
+
+    def poll(self):
+        for lookup in self.questions if self.answers else ():
+            if self.knows:
+                lookup.succeed(["::1", "127.0.0.1"], 0)
+            else:
+                lookup.fail("no such host")
 
 
-@pytest.fixture
-def name_server(monkeypatch):
-    server = NameServer()
-    monkeypatch.setattr(udp.socket, "getaddrinfo", server.getaddrinfo)
-    return server
-
-
-def test_a_name_is_looked_up_only_while_the_link_is_up_and_then_kept(
-    name_server, laptop
-):
+def test_a_name_is_looked_up_only_while_the_link_is_up_and_then_kept(laptop):
     link, toolbox = [], VirtualToolbox(quiet=True)
     probe = Probe(laptop.system)
     laptop.remote.expose("probe", probe.ref)
     with Laptop(UdpTransport("127.0.0.1", 0, lambda: link), toolbox) as board:
+        name_server = NameServer(board.system)
         ref = board.remote.ref("pump.test:" + laptop.remote.address[10:], "probe")
         with pytest.raises(RemoteError, match="has not been looked up") as caught:
             ref.ask(1).poll()
-        assert caught.value.transient and name_server.questions == 0
+        assert caught.value.transient and not name_server.questions
         link.append("up")
         assert ref.tell(2)
         laptop.run_until(lambda: board.system.run_until_idle() or probe.messages)
         toolbox.advance(50_000)
-        assert ref.tell(3) and name_server.questions == 1
+        assert ref.tell(3) and len(name_server.questions) == 1
 
 
-def test_a_failed_look_up_is_logged_and_repeated_ever_more_rarely(name_server):
-    name_server.knows, toolbox = False, VirtualToolbox(quiet=True)
+def test_a_failed_look_up_is_logged_once_and_repeated_ever_more_rarely():
+    toolbox = VirtualToolbox(quiet=True)
     with Laptop(UdpTransport("127.0.0.1", 0), toolbox) as board:
-        for _ in range(3600):
+        name_server, asked_s = NameServer(board.system), {}
+        name_server.knows = False
+        for second in range(300):
             assert board.remote.transport.resolve("pump.test:4001") is None
+            asked_s.setdefault(len(name_server.questions), second)
+            name_server.poll()
             toolbox.advance(1000)
-    assert name_server.questions == 9
-    assert "cannot look up the host 'pump.test'" in toolbox.logged[0]
+    assert list(asked_s.values()) == [0, 2, 7, 16, 33, 66, 131, 196, 261]
+    assert toolbox.logged == ["cannot look up 'pump.test': no such host"]
 
 
-def test_by_default_a_radio_that_is_not_connected_stops_look_ups(
-    name_server, laptop, monkeypatch
-):
-    radio = types.SimpleNamespace(isconnected=lambda: False)
-    network = types.SimpleNamespace(STA_IF=0, WLAN=lambda interface: radio)
-    monkeypatch.setitem(sys.modules, "network", network)
+def test_no_name_is_looked_up_while_the_network_is_down(laptop):
+    name_server, link = NameServer(laptop.system), link_of(laptop.system)
+    link.report_down()
     assert laptop.remote.transport.resolve("pump.test:1") is None
-    radio.isconnected = lambda: True
+    link.report_up("127.0.0.1")
     assert laptop.remote.transport.resolve("pump.test:1") == "127.0.0.1:1"
-    assert name_server.questions == 1
+    assert len(name_server.questions) == 1
+
+
+def test_silent_dns_is_waited_for_only_briefly_however_many_names_there_are(
+    monkeypatch,
+):
+    slept_s = []
+    monkeypatch.setattr(udp.time, "sleep", slept_s.append)
+    with Laptop(UdpTransport("127.0.0.1", 0), VirtualToolbox(quiet=True)) as board:
+        name_server, transport = NameServer(board.system), board.remote.transport
+        name_server.answers = False
+        assert not any(transport.resolve(f"pump{n}.test:1") for n in range(16))
+        assert sum(slept_s) == pytest.approx(0.08)
+        name_server.answers = True
+        name_server.poll()
+        assert transport.resolve("pump15.test:1") == "127.0.0.1:1"
+
+
+def test_a_stack_without_loopback_still_learns_its_own_address(monkeypatch):
+    monkeypatch.setattr(udp, "_HAS_LOOPBACK", False)
+    toolbox = VirtualToolbox(quiet=True)
+    with Laptop(UdpTransport("127.0.0.1", 0), toolbox) as board:
+        link_of(board.system).report_up("127.0.0.9")
+        own = board.remote.address.replace("127.0.0.1", "127.0.0.9")
+        board.remote.transport._socket.send = pytest.fail
+        assert not board.remote.is_own_address(own)
+        board.remote.send_datagram(own, b"hello")
+        board.system.run_until_idle()
+        assert board.remote.is_own_address(own) and toolbox.logged == []
+
+
+def test_sending_without_hearing_counts_as_silence_until_a_datagram_comes(laptop):
+    with Laptop(UdpTransport("127.0.0.1", 0), VirtualToolbox(quiet=True)) as board:
+        link = link_of(board.system)
+        for _ in range(2):
+            board.remote.transport.send(laptop.remote.address, b"?")
+            board.system.run_for(5000)
+        board.system.run_for(20_000)
+        assert link.silences == 2
+        for datagram in b"", b"!":
+            laptop.remote.transport.send(board.remote.address, datagram)
+        laptop.run_until(lambda: board.system.run_until_idle() or not link.silences)
 
 
 def test_another_thread_can_wake_a_system_that_sleeps_on_a_socket():
@@ -259,7 +298,7 @@ transport = UdpTransport("127.0.0.1", 30_000 + int.from_bytes(os.urandom(1), "bi
 transport.open(ActorSystem())
 for size in 1000, 100:
     transport.send(transport.address, bytes(size))
-assert transport._poller.poll(60_000)
+assert transport._socket._poller.poll(60_000)
 pieces, outcomes = [None] * 8000, [None, None]
 try:
     for at in range(8000):

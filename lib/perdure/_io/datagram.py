@@ -1,6 +1,8 @@
 """A UDP socket that never blocks, and whose datagrams end the system's sleep."""
 
 from perdure._io import MICROPYTHON, READ
+from perdure._io.address import from_native as from_native
+from perdure._io.address import to_native as to_native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,9 +14,6 @@ if TYPE_CHECKING:
 else:
     import select
     import socket
-
-# The unix port has C's structures where boards and CPython have (host, port).
-_RAW_ADDRESSES = hasattr(socket, "sockaddr")
 
 
 class DatagramSocket:
@@ -62,17 +61,3 @@ class DatagramSocket:
         except OSError:
             pass
         return None
-
-
-def to_native(address: str, port: int) -> "Any":
-    """In the form that this interpreter's sockets take. `address` is never a name."""
-    if _RAW_ADDRESSES:
-        return socket.getaddrinfo(address, port)[0][-1]
-    return address, port
-
-
-def from_native(native: "Any") -> "tuple[str, int]":
-    if _RAW_ADDRESSES:
-        family, octets, port = socket.sockaddr(native)[:3]
-        return socket.inet_ntop(family, octets), port
-    return native[0], native[1]

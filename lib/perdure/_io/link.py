@@ -27,7 +27,7 @@ class Link:
     dns_servers: "tuple[str, ...]" = ()
     # Attempts in a row that met silence, since anything was last heard.
     silences = 0
-    # Its `start(lookup)` begins a look-up. It is loaded for the first name.
+    # Its `start(lookup)` begins a look-up, and its `poll()` takes in any answer.
     resolver: "Any" = None
 
     def __init__(self, system: "Any") -> None:
@@ -59,6 +59,19 @@ class Link:
     def note_silence(self) -> None:
         self.silences += 1
 
+    def prepare_for(self, host: str) -> None:
+        """Load the resolver, if `host` is a name."""
+        if self.resolver or ":" in host or ipv4_address(host):
+            pass
+        elif HAS_INTERRUPTS:
+            from perdure._io.resolver import Resolver
+
+            self.resolver = Resolver(self)
+        else:
+            from perdure._io.system_resolver import SystemResolver
+
+            self.resolver = SystemResolver(self.system)
+
     def look_up(self, host: str) -> "Future[list[str]]":
         """The addresses of `host`, or an `OSError` that says why there are none.
 
@@ -76,16 +89,7 @@ class Link:
             if not ended:
                 return failed(OSError("too many names are being looked up"))
             del lookups[ended[0]]
-        if self.resolver:
-            pass
-        elif HAS_INTERRUPTS:
-            from perdure._io.resolver import Resolver
-
-            self.resolver = Resolver(self)
-        else:
-            from perdure._io.system_resolver import SystemResolver
-
-            self.resolver = SystemResolver(self.system)
+        self.prepare_for(host)
         lookup = Lookup(self.system, host, old.addresses if old else [])
         self.resolver.start(lookup)
         lookups[host] = lookup

@@ -1,7 +1,8 @@
 """Looks names up on a board, whose own `getaddrinfo` blocks for 7 s on a silent server."""
 
 from perdure._io import dns
-from perdure._io.datagram import DatagramSocket, from_native, to_native
+from perdure._io.address import from_native, to_native
+from perdure._io.datagram import DatagramSocket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,13 +52,17 @@ class Resolver:
         return []
 
     def start(self, lookup: "Lookup") -> None:
-        is_local = lookup.host.rstrip(".").lower().endswith(".local")
+        name, link = lookup.host.rstrip(".").lower(), self._link
+        is_local = name.endswith(".local")
+        # A board does not hear its own question.
+        if is_local and link.address and name[:-6] == _network().hostname().lower():
+            return lookup.succeed([link.address], 1000 * _SHORTEST_TTL_S)
         try:
             query_id = self._system.toolbox.random_bytes(2)
             query = dns.query(query_id, lookup.host)
         except ValueError:
             return lookup.fail("not a name")
-        servers = self._link.dns_servers or _stacks_servers()
+        servers = link.dns_servers or (_network().ipconfig("dns"),)
         targets = [(each, self.dns_port) for each in servers if each != "0.0.0.0"]
         # Some offices have .local names in their DNS, so that is asked last.
         targets = [self.mdns_group] * (3 * is_local) + targets * _TRIES
@@ -68,6 +73,8 @@ class Resolver:
         delay_ms = 50 * len(self._questions)
         question.alarm = self._system.scheduler.after(delay_ms, self._ask, question)
         self._questions.append(question)
+        if not delay_ms:
+            self._ask(question)
 
     def _ask(self, question: _Question) -> None:
         # If this side was stalled, the answer may be waiting.
@@ -80,7 +87,9 @@ class Resolver:
                 self._link.note_silence()
             question.lookup.fail(question.problem)
             return self._end(question)
+        due = question.alarm
         question.alarm = system.scheduler.after(_TRY_MS, self._ask, question)
+        system.scheduler.cancel(due)
         question.tries += 1
         try:
             if not self._socket:
@@ -127,9 +136,7 @@ class Resolver:
             self._socket = None
 
 
-def _stacks_servers() -> "tuple[str, ...]":
-    """The DNS server of a network that the app has joined by itself."""
+def _network() -> "Any":
     import network  # type: ignore[import-not-found,unused-ignore]
 
-    stack: Any = network
-    return (stack.ipconfig("dns"),)
+    return network

@@ -1,6 +1,6 @@
 """Looks names up on a laptop: by the system's own rules, in a thread, as that blocks."""
 
-from perdure._io.datagram import from_native
+from perdure._io.address import from_native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ _STACK_BYTES = 1 << 19
 class SystemResolver:
     def __init__(self, system: "Any") -> None:
         self._system = system
+        # Each look-up under way, and the list that gets its outcome.
+        self._jobs: list[tuple[Lookup, list[Any]]] = []
 
     def start(self, lookup: "Lookup") -> None:
         outcome: list[Any] = []
@@ -33,16 +35,25 @@ class SystemResolver:
             _thread.start_new_thread(_ask_system, (lookup.host, outcome))
         finally:
             _thread.stack_size(usual_bytes)
-        self._system.scheduler.after(_CHECK_MS, self._check, (lookup, outcome))
+        self._jobs.append((lookup, outcome))
+        self._system.scheduler.after(_CHECK_MS, self._check, lookup)
 
-    def _check(self, job: "tuple[Lookup, list[Any]]") -> None:
-        lookup, outcome = job
-        if not outcome and not self._system.is_finished:
-            self._system.scheduler.after(_CHECK_MS, self._check, job)
-        elif outcome and type(outcome[0]) is list:
-            lookup.succeed(outcome[0], _TTL_MS)
-        else:
-            lookup.fail(outcome[0] if outcome else "the system has shut down")
+    def poll(self) -> None:
+        for job in self._jobs[:]:
+            lookup, outcome = job
+            if outcome:
+                self._jobs.remove(job)
+                if type(outcome[0]) is list:
+                    lookup.succeed(outcome[0], _TTL_MS)
+                else:
+                    lookup.fail(outcome[0])
+
+    def _check(self, lookup: "Lookup") -> None:
+        self.poll()
+        if self._system.is_finished:
+            lookup.fail("the system has shut down")
+        elif not lookup.done():
+            self._system.scheduler.after(_CHECK_MS, self._check, lookup)
 
 
 def _ask_system(host: str, outcome: "list[Any]") -> None:

@@ -4,9 +4,13 @@ import builtins
 import errno
 import select
 import socket
+import sys
 from binascii import unhexlify
 
 from perdure._io import MICROPYTHON, READ, WRITE
+from perdure._io.address import to_native
+from perdure._io.link import link_of
+from perdure._io.sleep import HAS_INTERRUPTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +24,14 @@ _CONNECT_MS = 5000
 _HANDSHAKE_MS = 20_000
 _LONGEST_BACKOFF_MS = 4000
 _LONGEST_LINE = 4096
+# Writes are joined up to this size. On an RP2 that is one segment, with TLS too.
+_BATCH_BYTES = 700 if MICROPYTHON else 1 << 20
+# A healthy boot has set the clock this long after the link came up.
+_CLOCK_PATIENCE_MS = 3000
+_RECHECK_MS = 250
+_HEAP_RETRY_MS = 50
+
+_NO_ANSWER = "the server does not answer"
 
 # Each set of type stubs knows only one interpreter's modules.
 _builtins: "Any" = builtins
@@ -28,10 +40,11 @@ _socket: "Any" = socket
 
 
 class Connection:
-    """A protocol subclasses it, and supplies `converse`, `send_ping` and `on_lost`.
+    """A protocol subclasses it, and supplies `converse`, `ping_packet` and `on_lost`.
 
     It is a source of an actor system, which polls it. `outgoing` holds the writes that
-    have not begun, and `has_heard` says that the server has spoken since the last ping.
+    have not begun, `pings` counts the unanswered pings, and `has_heard` says that the
+    server has spoken since the last one that checked on it.
     """
 
     connected = is_interrupt = False
@@ -39,14 +52,21 @@ class Connection:
     stream: "Any" = None  # The socket, or TLS on top of it.
     _conversation: "Any" = None
     _alarm: "Any" = None
+    _lookup: "Any" = None
+    _window: "Any" = None
+    _write_timeout: "Any" = None
     tls: "Any" = None
+    # What the server answers once it has read all before it; see `note_pong`.
+    ping_packet = b""
     # If set, no connection is attempted while `link_up()` is false.
     link_up: "Any" = None
     # What CPython raises where MicroPython returns None.
     would_block: "Any" = () if MICROPYTHON else _builtins.BlockingIOError
     _due = True
     has_heard = _in_handshake = is_closed = False
-    _failures = _attempts = _events = unsent_bytes = _busy_polls = 0
+    # The latest attempt was put off, for want of the network or the time.
+    is_put_off = False
+    _failures = _attempts = _events = unsent_bytes = _busy_polls = _clock_waited_ms = 0
     server_name = _logged_errors = ""
 
     def __init__(
@@ -57,16 +77,24 @@ class Connection:
         tls: object,
         ping_ms: int,
     ) -> None:
+        # What the connection will need is loaded now, while the heap is in one piece.
         if tls:
             from perdure._io.tls import Tls
 
-            self.tls = Tls(tls)
+            self.tls = Tls(tls, system)
+        if sys.platform == "rp2":
+            from perdure._io.lwip import SendWindow, WriteTimeout
+
+            self._window, self._write_timeout = SendWindow(), WriteTimeout()
+        self.link = link_of(system)
+        for host, _ in servers:
+            self.link.prepare_for(host)
+        self._listener = self._try_now
+        self.link.listeners.append(self._listener)
         self.system = system
         self._label = label
         self._servers = servers
         self._ping_ms = ping_ms
-        # For each server, its addresses and when it may be looked up again.
-        self._addresses: dict[tuple[str, int], tuple[Any, int]] = {}
         self._buffer = memoryview(bytearray(320 if MICROPYTHON else 16384))
         self._reset()
         system.add_source(self)
@@ -79,10 +107,6 @@ class Connection:
             """Run the protocol on one connection. An exception closes the connection."""
             raise NotImplementedError
 
-        def send_ping(self) -> None:
-            """Write something that the server answers."""
-            raise NotImplementedError
-
         def on_lost(self, error: Exception) -> None:
             """An attempt failed or a connection ended. Unsent writes were discarded."""
             raise NotImplementedError
@@ -93,16 +117,37 @@ class Connection:
     def subscribers(self) -> "list[Any]":
         return []
 
+    def is_reached(self) -> object:
+        """Whether TCP has connected, even if the server has yet to accept this client."""
+        return self._conversation
+
     def is_behind(self) -> bool:
         """Whether to apply backpressure. While true, input does not wake the system."""
         return False
 
+    def send_ping(self) -> None:
+        """Called once a ping interval."""
+        self.write(self.ping_packet)
+
+    def note_pong(self) -> None:
+        """The server has answered the oldest `ping_packet`."""
+        if self.pings:
+            self.pings -= 1
+            if self._window:
+                self._window.confirm()
+
+    def on_silence(self) -> None:
+        """The alarm has rung, and the server has not said what it should have."""
+        if self.lacks_heap:
+            raise MemoryError("the heap has no block for %d bytes" % self._need)
+        raise OSError(_NO_ANSWER)
+
     def start_tls(self) -> None:
-        """Wrap the socket in TLS. The next reads and writes perform the handshake."""
+        """Wrap the socket in TLS. The handshake begins with the next write."""
         self._watch(0)
         self._in_handshake = True
-        self._set_alarm(_HANDSHAKE_MS)
-        self.stream = self.tls.wrap(self._socket, self._host)
+        self.set_alarm(_HANDSHAKE_MS)
+        self.stream = self.tls.wrap(self.stream, self._host)
         if not MICROPYTHON:
             # CPython's wrapper takes the socket over. MicroPython's has no file number,
             # so a sleep watches the socket beneath it.
@@ -113,29 +158,44 @@ class Connection:
     def mark_established(self) -> None:
         """The server has accepted this client."""
         self.connected = True
-        self._set_alarm(self._ping_ms)
+        if self.tls:
+            self.tls.on_established()
+        self.set_alarm(self._ping_ms)
         if self._logged_errors:
             self._logged_errors = ""
             self.system.toolbox.log(
                 "%s at %s is back" % (self._label, self.server_name)
             )
 
-    def write(self, data: bytes) -> None:
-        """Queue `data`. The caller must limit `unsent_bytes`."""
+    def write(self, data: bytes, payload: bytes = b"") -> None:
+        """Queue one packet: `data`, then `payload`, which is not copied if it is large.
+        The caller must limit `unsent_bytes`."""
         if not self.outgoing:
             # The next poll sends it, together with all else that this slice writes.
             self.system.poll_again()
         self.outgoing.append(data)
         self.unsent_bytes += len(data)
+        if payload:
+            self.outgoing.append(payload)
+            self.unsent_bytes += len(payload)
+        if data is self.ping_packet:
+            self.pings += 1
+        elif self._window and self.connected:
+            if self._window.needs_ping(len(data) + len(payload)):
+                self.write(self.ping_packet)
 
     def reconnect(self, error: Exception) -> None:
         """Give up this connection, and try the next server after a backoff."""
         self._reset()
+        if is_silence(error):
+            self.link.note_silence()
+        elif error.args and error.args[0] == errno.ECONNRESET:
+            self.link.note_heard()  # This is how lwIP reports a refusal, too.
         toolbox = self.system.toolbox
         rounds = self._failures // len(self._servers)
         backoff_ms = min(100 << min(rounds, 8), _LONGEST_BACKOFF_MS)
         # With jitter, or a fleet would come back all at once.
-        self._set_alarm(backoff_ms - backoff_ms * toolbox.random_bytes(1)[0] // 512)
+        self.set_alarm(backoff_ms - backoff_ms * toolbox.random_bytes(1)[0] // 512)
         self._failures += 1
         self._attempts += 1
         self.on_lost(error)
@@ -155,31 +215,39 @@ class Connection:
             except OSError:
                 pass
             self._reset()
-            self._set_alarm(0)
+            if self.tls:
+                self.tls.close()
+            self.link.listeners.remove(self._listener)
+            self.set_alarm(0)
             self.on_lost(OSError("the client is closed"))
 
     def _reset(self) -> None:
         if self._socket:
             self._watch(0)
-            self.stream.close()
+            if self.tls and not HAS_INTERRUPTS:
+                self.tls.close()
             self._socket.close()
-        self._socket = self.stream = self._conversation = None
-        self.connected = self._in_handshake = False
+        self._socket = self.stream = self._conversation = self._lookup = None
+        if self._in_handshake and not self.is_closed:
+            self.tls.on_handshake_failed()
+        self.connected = self._in_handshake = self.lacks_heap = False
         self.outgoing: list[bytes] = []
         self._sending: Any = b""
-        # What has arrived of the next part. If its size is known it is allocated whole,
-        # since growing it would fragment a board's heap.
-        self._partial: Any = b""
-        self.unsent_bytes = self._missing = self._need = 0
+        # What has arrived of the next line, or of the next part of a known size.
+        self._partial = b""
+        self._pieces: list[bytes] = []
+        self.unsent_bytes = self.pings = self._missing = self._need = 0
+        if self._window:
+            self._window.clear()
 
     def _watch(self, events: int) -> None:
-        if events & READ and self.is_behind():
+        if events & READ and (self.lacks_heap or self.is_behind()):
             events &= ~READ
         if events != self._events:
             self._events = events
             self.system.toolbox._wake_for(self._socket, events)
 
-    def _set_alarm(self, ms: int) -> None:
+    def set_alarm(self, ms: int) -> None:
         scheduler = self.system.scheduler
         scheduler.cancel(self._alarm)
         self._due = False
@@ -190,18 +258,31 @@ class Connection:
         # answer may be waiting in the socket.
         self._due = True
 
+    def _try_now(self) -> None:
+        """The link, the clock or a look-up has news, so cut any backoff short."""
+        if not self._socket:
+            self._due = True
+            self.system.notify()
+
     def poll(self) -> object:
         """Called once a slice. True if the system should not sleep yet."""
         busy = self._due
         try:
-            if self._socket and not self._conversation and self._is_connect_done():
+            if self._socket and not self._conversation and self._is_ready(WRITE):
                 self._conversation = self.converse()
                 self._need = next(self._conversation)
                 busy = True
-            if self._conversation and self.read_some():
+            if self._conversation and not self._in_handshake and self.read_some():
                 busy = self.has_heard = True
-            if self._conversation:
-                self.flush_writes()
+                self.link.note_heard()
+            if not self._in_handshake:
+                if self._conversation:
+                    self.flush_writes()
+            elif not self._sending or self._is_ready(READ):
+                busy = True
+                # The time that this side computes is not held against the server.
+                if self.tls.shake_hands(self) > _RECHECK_MS:
+                    self.set_alarm(_HANDSHAKE_MS)
             if self._due:
                 self._on_deadline()
         except Exception as error:
@@ -225,98 +306,146 @@ class Connection:
             # grows for a server that accepts and then hangs up.
             self._failures = 0
             self.has_heard = False
-            self._set_alarm(self._ping_ms)
+            self.set_alarm(self._ping_ms)
             self.send_ping()
         else:
-            raise OSError("the server does not answer")
+            self.on_silence()
 
     def _connect(self) -> None:
         rounds, at = divmod(self._attempts, len(self._servers))
         server = self._servers[at]
         self._host, port = server
         self.server_name = "%s:%d" % server
-        if self.link_up and not self.link_up():
-            # This keeps the backoff short, since `link_up` is cheap to call.
-            self._failures = 2 * len(self._servers)
-            raise OSError("the network is down")
-        now_ms = self.system.toolbox.now_ms
-        started_ms = now_ms()
-        found, due_ms = self._addresses.get(server, ((), 0))
-        if started_ms >= due_ms:
-            try:
-                found = _socket.getaddrinfo(self._host, port, 0, _socket.SOCK_STREAM)
-            except OSError:
-                pass
-            # A DNS look-up blocks every actor, so it gets a twentieth of the time at
-            # most.
-            self._addresses[server] = found, started_ms + 20 * (now_ms() - started_ms)
-        if not found:
-            raise OSError("the host's name cannot be looked up")
-        family, _, _, _, address = found[rounds % len(found)]
+        self.set_alarm(0)
+        if not self._may_connect():
+            return
+        lookup = self._lookup or self.link.look_up(self._host)
+        if not lookup.done():
+            if not self._lookup:
+                self._lookup = lookup
+                lookup.listen(self._listener)
+            return
+        found = lookup.poll()
+        host = found[rounds % len(found)]
+        family = _socket.AF_INET6 if ":" in host else _socket.AF_INET
         sock = _socket.socket(family, _socket.SOCK_STREAM)
         self._socket = self.stream = sock
+        if self._window:
+            self.stream = self._write_timeout.around(sock)
         sock.setblocking(False)
         self._watch(WRITE)
-        self._set_alarm(_CONNECT_MS)
+        self.set_alarm(_CONNECT_MS)
         # The unix port lacks the names IPPROTO_TCP and TCP_NODELAY.
         sock.setsockopt(6, getattr(socket, "TCP_NODELAY", 1), 1)
         try:
-            sock.connect(address)
+            sock.connect(to_native(host, port))
         except self.would_block:
             pass
         except OSError as error:
             if error.errno != errno.EINPROGRESS:
                 raise
 
-    def _is_connect_done(self) -> object:
-        """True once connecting has ended. If it failed, the first read says why."""
+    def _may_connect(self) -> bool:
+        """False during a wait that is part of a healthy boot. Any other raises."""
+        self.is_put_off = True
+        if self.link.is_joining:
+            return False
+        if not self.link.is_up or self.link_up and not self.link_up():
+            why = "the network is down"
+        elif not self.tls or self.tls.knows_the_time():
+            self.is_put_off = False
+            return True
+        elif self._clock_waited_ms < _CLOCK_PATIENCE_MS:
+            self._clock_waited_ms += _RECHECK_MS
+            self.set_alarm(_RECHECK_MS)
+            return False
+        else:
+            why = "TLS waits for the clock to be set, to check the certificate's dates"
+        # This keeps the backoff short, since these checks are cheap.
+        self._failures = 2 * len(self._servers)
+        raise OSError(why)
+
+    def _is_ready(self, event: int) -> object:
+        """Also true if the connection has failed. The next read or write says why."""
+        sock = self._socket
         if not MICROPYTHON and not hasattr(_select, "poll"):  # Windows
-            return any(_select.select((), [self._socket], [self._socket], 0))
+            readers, writers = ([sock], []) if event == READ else ([], [sock])
+            return any(_select.select(readers, writers, [sock], 0))
         poller = _select.poll()
-        poller.register(self._socket, WRITE)
+        poller.register(sock, event)
         return poller.poll(0)
 
     def flush_writes(self) -> None:
         """Send as much as the socket takes now."""
-        while self.unsent_bytes:
-            # TLS needs a write that would have blocked to be repeated with the same
-            # bytes.
-            if not self._sending:
-                queue = self.outgoing
-                self._sending = memoryview(b"".join(queue) if queue[1:] else queue[0])
-                self.outgoing = []
+        # TLS needs a write that would have blocked to be repeated with the same bytes.
+        while self._sending or self.outgoing and self._begin_batch():
+            stream, data = self.stream, self._sending
             try:
-                stream = self.stream
-                count = (stream.write if MICROPYTHON else stream.send)(self._sending)
+                if self._window:
+                    count = stream.write(data, _BATCH_BYTES)
+                else:
+                    count = (stream.write if MICROPYTHON else stream.send)(data)
             except self.would_block:
                 break
             if not count:
                 break
             self._in_handshake = False
             self.unsent_bytes -= count
-            self._sending = self._sending[count:] or b""
+            self._sending = data[count:] or b""
+            if self._window and self._write_timeout.has_waited:
+                self.system.notify()  # The rest follows once the actors have run.
+                break
         # During a handshake the socket is writable, but TLS is waiting to read.
-        blocked = self.unsent_bytes and not self._in_handshake
+        blocked = self._sending and not self._in_handshake
         self._watch(READ | WRITE if blocked else READ)
+
+    def _begin_batch(self) -> int:
+        """Join the first of `outgoing` into `_sending`. Returns how many."""
+        queue, window = self.outgoing, self._window
+        # A side that does not read sees no pongs, so its window would never open.
+        is_deaf = window and (
+            self.lacks_heap or self.is_behind() or self.system.is_finished
+        )
+        count = size = 0
+        for data in queue:
+            size += len(data)
+            if count and size > _BATCH_BYTES:
+                break
+            if window and not window.admit(
+                len(data), data is self.ping_packet, is_deaf
+            ):
+                break
+            count += 1
+        if count:
+            self._sending = memoryview(
+                b"".join(queue[:count]) if count > 1 else queue[0]
+            )
+            del queue[:count]
+        return count
 
     def read_some(self) -> bool:
         """Give the conversation what has arrived. False if nothing has."""
         stream, conversation, missing = self.stream, self._conversation, self._missing
-        into: Any = memoryview(self._partial)[-missing:] if missing else self._buffer
-        try:
-            count = (stream.readinto if MICROPYTHON else stream.recv_into)(into)
-        except self.would_block:
-            return False
-        if count is None:
-            return False
-        if not count:
-            raise OSError("the server closed the connection")
-        if missing:
-            self._missing -= count
-            if count < missing:
-                return True
-        data = bytes(self._partial) if missing else self._partial + into[:count]
-        self._partial = into = b""
+        if not self.lacks_heap:
+            into = self._buffer[:missing] if missing else self._buffer
+            try:
+                count = (stream.readinto if MICROPYTHON else stream.recv_into)(into)
+            except self.would_block:
+                return False
+            if count is None:
+                return False
+            if not count:
+                raise OSError("the server closed the connection")
+            data, self._partial = self._partial + into[:count], b""
+            if missing:
+                self._pieces.append(data)
+                self._missing -= count
+                if count < missing:
+                    return True
+        if self._pieces:
+            data = self._join_pieces()
+            if not data:
+                return False
         need, at = self._need, 0
         # The conversation may end the connection, or move it to TLS.
         while self.stream is stream:
@@ -325,10 +454,9 @@ class Connection:
                 if left < need:
                     if left:
                         self._missing = need - left
-                        self._partial = bytearray(need)
-                        self._partial[:left] = data[at:]
+                        self._pieces.append(data[at:])
                     break
-                part = data if missing else data[at : at + need]
+                part = data if len(data) == need else data[at : at + need]
                 at += need
             elif need:
                 if left < -need:
@@ -348,6 +476,39 @@ class Connection:
             need = conversation.send(part)
         self._need = need
         return True
+
+    def _join_pieces(self) -> bytes:
+        """The part that has arrived, or nothing while the heap has no block for it.
+
+        Small pieces fit the gaps of a fragmented heap, so only the whole needs a block.
+        """
+        scheduler = self.system.scheduler
+        if self.lacks_heap and self._heap_alarm in scheduler.alarms:
+            return b""  # Each failure costs a collection.
+        for _ in range(2):
+            try:
+                whole = b"".join(self._pieces)
+            except MemoryError:
+                # The reserve is one block, and holds an MQTT message of the usual limit.
+                self.system.shortage.spend_reserve()
+                continue
+            self._pieces.clear()
+            self.lacks_heap = False
+            return whole
+        self._heap_alarm: Any = scheduler.after(_HEAP_RETRY_MS, bool, None)
+        self.lacks_heap = True
+        self.system.notify()  # The dispatcher has to work out anew how long to sleep.
+        return b""
+
+
+def is_silence(error: Exception) -> bool:
+    """Whether a connection ended since nothing got through, not by the server's will."""
+    cause = error.args[0] if isinstance(error, OSError) and error.args else None
+    if type(cause) is int:
+        cause = abs(cause)  # MicroPython's TLS negates the socket's errors.
+    # lwIP aborts where others time out. On Windows that error can be the server's doing.
+    is_abort = MICROPYTHON and cause == errno.ECONNABORTED
+    return is_abort or cause in (_NO_ANSWER, errno.ETIMEDOUT, errno.EHOSTUNREACH)
 
 
 def unescape(text: str, prefix: bytes) -> str:

@@ -21,8 +21,8 @@ _PROBE_MS = 250
 class SeedProvider(ClusterProvider):
     """Finds the cluster through any of `seeds`, a list of addresses.
 
-    While `is_link_pending()` is true, as when Wi-Fi is connecting, the join's time does
-    not run.
+    The join's time does not run while `boot()`'s Wi-Fi is on its first attempt, nor while
+    `is_link_pending()` is true.
     """
 
     gossiper: Gossiper
@@ -65,7 +65,8 @@ class SeedProvider(ClusterProvider):
         core, remote = self.core, self.core.remote
         if not gossiper.is_running:
             return
-        if self.is_link_pending and self.is_link_pending():
+        link = getattr(remote.transport, "link", None)
+        if link and link.is_joining or self.is_link_pending and self.is_link_pending():
             core.system.scheduler.after(_PROBE_MS, self.probe_seeds, join)
             return
         others, unheard = [], []

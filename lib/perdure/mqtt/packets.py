@@ -76,8 +76,9 @@ def connect_packet(
     return packet(CONNECT, header + client_id + will + user + password)
 
 
-def packet(kind: int, body: bytes) -> bytes:
-    header, size = [kind], len(body)
+def packet(kind: int, body: bytes, more: int = 0) -> bytes:
+    """A whole packet or, if `more` bytes of its body are to follow, its start."""
+    header, size = [kind], len(body) + more
     while size > 127:
         header.append(size & 127 | 128)
         size >>= 7

@@ -5,7 +5,7 @@ connection left unanswered are resent one at a time, to find any that makes the 
 disconnect.
 """
 
-from perdure._io.tcp import Connection
+from perdure._io.tcp import Connection, is_silence
 from perdure.future import PENDING, Future
 from perdure.mqtt.packets import (
     CONNACK,
@@ -36,8 +36,10 @@ if TYPE_CHECKING:
 
 _MAX_HANG_UPS = 5
 _MAX_FAILED_ATTEMPTS = 3
-# An RP2's `write` blocks for up to 10 s once 32 segments are unacknowledged. But the
-# limit must be above Mosquitto's 20 messages in flight, so that an app can answer each.
+# So many connections in a row, each ended by the broker this soon, suggest a takeover.
+_TAKEOVERS = 3
+_TAKEOVER_MS = 15_000
+# Above Mosquitto's 20 messages in flight, so that an app can answer each.
 _MAX_IN_FLIGHT = 24
 _MAX_UNSENT_PACKETS = 64
 _ENOUGH_UNSENT_BYTES = 512
@@ -88,12 +90,17 @@ class _Inbound:
         self.acknowledgement = acknowledgement
 
 
+def _is_hang_up(error: Exception) -> bool:
+    return isinstance(error, OSError) and not is_silence(error)
+
+
 class Session(Connection):
     # Why it is not connected; None while it is, and before the first attempt ends.
     error: "MqttError | None" = None
     # Messages given up on, in either direction.
     dropped = 0
 
+    client_id: str
     _connect_packet: bytes
     _status_topic: bytes
     _max_bytes: int
@@ -113,7 +120,9 @@ class Session(Connection):
     # probe, and the queue has ended if the answer comes before another message.
     _backlog = 0
     _is_probing = False
-    _pings = 0  # Unanswered pings.
+    _payload = b""  # Of the message being read.
+    _accepted_ms = _takeovers = 0
+    ping_packet = bytes([PINGREQ, 0])
 
     def converse(self) -> "Conversation":
         if self.tls:
@@ -137,29 +146,17 @@ class Session(Connection):
                 fits = length + size <= self._max_bytes
                 topic = yield length if fits else -length
                 packet_id = (yield 2) if qos else b""
-                payload = (yield size if fits else -size) if size else b""
+                # Not a local, which MicroPython's generator would keep alive.
+                self._payload = (yield size if fits else -size) if size else b""
                 try:
                     name = topic.decode()
                 except UnicodeError:
                     break
                 if packet_id == b"\0\0" or "\0" in name or "+" in name or "#" in name:
                     break
-                message = None
-                retained = bool(kind & RETAIN)
-                queued = bool(self._backlog) and not retained
-                if self._backlog:
-                    self._backlog, self._is_probing = self._backlog - 1, False
-                if fits:
-                    message = MqttMessage(name, payload, retained, queued)
-                else:
-                    self._note_dropped("a message is over max_message_bytes")
-                # QoS 2 is never asked for, but an earlier firmware's session may have it.
-                answer = PUBACK if qos == QOS_1 else PUBREC
-                acknowledgement = packet_id and packet(answer, packet_id)
-                self._inbox.append(_Inbound(message, acknowledgement))
-                del message, payload
+                self._take_message(kind, name, packet_id, fits)
             elif kind == PINGRESP and not size:
-                self._pings = max(self._pings - 1, 0)
+                self.note_pong()
                 self._end_backlog_if_probed()
             else:
                 if size != (3 if kind == SUBACK else 2):
@@ -167,6 +164,23 @@ class Session(Connection):
                 if not self._accept(kind, (yield size)):
                     break
         raise MqttError("the broker sent a malformed packet (type 0x%02x)" % kind)
+
+    def _take_message(
+        self, kind: int, topic: str, packet_id: bytes, fits: bool
+    ) -> None:
+        payload, self._payload = self._payload, b""
+        message = None
+        retained = bool(kind & RETAIN)
+        queued = bool(self._backlog) and not retained
+        if self._backlog:
+            self._backlog, self._is_probing = self._backlog - 1, False
+        if fits:
+            message = MqttMessage(topic, payload, retained, queued)
+        else:
+            self._note_dropped("a message is over max_message_bytes")
+        # QoS 2 is never asked for, but an earlier firmware's session may have it.
+        answer = PUBACK if kind & QOS_MASK == QOS_1 else PUBREC
+        self._inbox.append(_Inbound(message, packet_id and packet(answer, packet_id)))
 
     def _accept(self, kind: int, body: bytes) -> bool:
         """Act on a packet other than a PUBLISH. False if it breaks the protocol."""
@@ -178,7 +192,7 @@ class Session(Connection):
                 raise MqttRefused("the broker refuses %s (code %d)" % (why, code))
             self._backlog = _LONGEST_BACKLOG if body[0] else 0  # "Session present"
             # Publishing "online" is the first probe.
-            self._is_probing, self._pings = True, 0
+            self._is_probing = True
             self._begin()
             return True
         if kind == PUBREL:
@@ -199,7 +213,7 @@ class Session(Connection):
         return False
 
     def _end_backlog_if_probed(self) -> None:
-        if self._is_probing and not self._pings:
+        if self._is_probing and not self.pings:
             self._backlog = 0
 
     def _subscribe_payload(self, pattern: str) -> bytes:
@@ -225,6 +239,7 @@ class Session(Connection):
             request.is_per_connection = True
         self._requests = renewed + self._requests
         self.error, self._failed_attempts = None, 0
+        self._accepted_ms = self.system.toolbox.now_ms()
         self.mark_established()
         self.system.event_stream.publish(MqttConnected())
 
@@ -241,30 +256,48 @@ class Session(Connection):
                 request.packet_id = self._last_id.to_bytes(2, "big")
             elif kind < SUBSCRIBE:
                 kind |= DUPLICATE
-            self.write(packet(kind, request.head + request.packet_id + request.tail))
+            head, tail = request.head + request.packet_id, request.tail
+            self.write(packet(kind, head, len(tail)), tail)
             self._in_flight += 1
 
     def send_ping(self) -> None:
         request = self._requests[0] if self._in_flight else None
         if request:
             request.hang_ups = 0  # The connection survived this request.
-        if len(self._inbox) > 1:
+        if len(self._inbox) + self.lacks_heap > 1:
             # This side has stopped reading, so the broker's silence means nothing.
             self.has_heard, request = True, None
         if request and request is self._overdue:
             raise MqttError("the broker does not acknowledge")
         self._overdue = request
-        self._write_ping()
+        self.write(self.ping_packet)
 
-    def _write_ping(self) -> None:
-        self._pings += 1
-        self.write(packet(PINGREQ, b""))
+    def reconnect(self, error: Exception) -> None:
+        """Name the likely cause if the broker keeps hanging up for no visible reason.
+
+        That is all that MQTT 3.1.1 shows of another client's taking the session over.
+        """
+        oldest = self._requests[0] if self._in_flight else None
+        is_takeover = (
+            self.connected
+            and _is_hang_up(error)
+            and not (oldest and (oldest.hang_ups or oldest.is_per_connection))
+            and self.system.toolbox.now_ms() - self._accepted_ms < _TAKEOVER_MS
+        )
+        self._takeovers = self._takeovers + 1 if is_takeover else 0
+        if self._takeovers >= _TAKEOVERS:
+            error = OSError(
+                "the broker keeps hanging up, as it does if another client has the same "
+                "client id, %r. Give each its own" % self.client_id
+            )
+        super().reconnect(error)
 
     def on_lost(self, error: Exception) -> None:
-        if self._in_flight and isinstance(error, OSError):
+        if self._in_flight and _is_hang_up(error):
             self._requests[0].hang_ups += 1
-        if not self.link_up or self.link_up():
+        if not self.is_put_off:
             self._failed_attempts += 1
+        self._payload = b""
         self._in_flight, self._overdue, inbox = 0, None, self._inbox
         # The broker resends unacknowledged QoS 1 messages, and packet ids are valid only
         # on their connection.
@@ -332,7 +365,7 @@ class Session(Connection):
                 self.write(acknowledgement)
         if self._backlog and self.connected and not self._is_probing:
             self._is_probing = True
-            self._write_ping()
+            self.write(self.ping_packet)
 
     def _tell_subscribers(self, message: MqttMessage) -> "list[Future[bool]]":
         # An actor gets a message through only one subscription. Those with `retained`

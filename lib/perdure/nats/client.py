@@ -59,6 +59,7 @@ class NatsClient(Connection):
     """
 
     error: "NatsError | None" = None
+    ping_packet = b"PING\r\n"
     _serial = _backlog_bytes = 0
     # From the server's INFO.
     _server_version = ""
@@ -200,7 +201,8 @@ class NatsClient(Connection):
                 time.sleep(0.001)
                 continue
             heard = heard[-5:] + data
-            if not data or b"PONG\r\n" in heard:
+            self.pings -= heard.count(b"PONG\r\n")
+            if not data or self.pings <= 0:
                 return
 
     def _send(
@@ -282,6 +284,8 @@ class NatsClient(Connection):
                 self.write(b"PONG\r\n")
             elif verb == b"PONG" and not self.connected:
                 self._on_accepted()
+            elif verb == b"PONG":
+                self.note_pong()
             elif verb == b"-ERR":
                 text = repr(line[5:200].strip(b"'"))[1:]
                 if "Permissions" in text or "Subject" in text or "Subscr" in text:
@@ -358,9 +362,6 @@ class NatsClient(Connection):
         # A copy, since an error's traceback grows each time it is raised.
         error = self.error or NatsUnavailable(otherwise)
         return type(error)(*error.args)
-
-    def send_ping(self) -> None:
-        self.write(b"PING\r\n")
 
     def on_lost(self, error: Exception) -> None:
         if not isinstance(error, NatsError):
