@@ -8,6 +8,7 @@ from emulated_pico import EmulatedPico
 
 from dev import mip_package
 from perdure_tools.deploy.compiler import installed_compilers
+from perdure_tools.packing import source_map
 from support.firmware_samples import app_with
 from support.journal_samples import events_in, perdure
 
@@ -35,6 +36,16 @@ def deploy(capsys, app, pico):
     return deployed.out
 
 
+def source_files(packed, modules):
+    """The files from which the packer took the code of these modules."""
+    parts = source_map.read_map((packed / source_map.FILE).read_bytes()).top_levels
+    return {
+        file
+        for module in modules
+        for _, file, _ in parts.get(module.removeprefix("perdure."), ())
+    }
+
+
 def test_plain_mpremote_installs_a_meter_that_outlives_a_reset(
     stock, meter, tmp_path, report
 ):
@@ -46,7 +57,9 @@ def test_plain_mpremote_installs_a_meter_that_outlives_a_reset(
         assert litres(pico) == 0
         assert let_flow(pico, 3) == [1, 2, 3]
         loaded = pico.mpremote("resume", "exec", "import sys; print(*sys.modules)")
-        assert re.findall(r"perdure\.flash\.regions\.(\w+)", loaded) == ["reserved"]
+        files = source_files(tmp_path / "mpy", loaded.split())
+        assert "perdure/flash/regions/reserved.py" in files
+        assert "perdure/flash/regions/plain_files.py" not in files
         pico.mpremote("reset")
         assert litres(pico) == 3
         boot_s = pico.seconds_since_power_on() - pico.reset_at_s
