@@ -1,10 +1,10 @@
 """How long the network may hold actors up."""
 
-LONGEST_PAUSE_MS = 250
+from dev.wifi.apps import LONGEST_PAUSE_MS
 
 
 def assert_actors_ran_on(lab):
-    """Since the last call, but for TLS handshakes. An erase takes no emulated time."""
+    """But for TLS handshakes. An erase takes no emulated time."""
     for board in lab.boards:
         assert board.resets == 0
         assert board.longest_pause_ms(lab.is_in_handshake) < LONGEST_PAUSE_MS

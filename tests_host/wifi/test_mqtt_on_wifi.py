@@ -115,4 +115,4 @@ def test_two_boards_that_were_given_one_name_say_so(lab):
     lab.mosquitto()
     image = meter_image(lab, node_name="north")
     for board in lab.board(image), lab.board(image):
-        lab.run_until(lambda: re.search("another client.*north", board.printed), 120)
+        board.wait_for("another client.*north", 120)

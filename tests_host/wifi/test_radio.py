@@ -21,9 +21,9 @@ def quiet_meter(lab):
 def test_a_board_that_hears_nothing_joins_again_at_growing_intervals(lab):
     meter = quiet_meter(lab)
     radio, times = meter.board.radio, [lab.seconds]
-    for joins in 2, 3, 4:
-        lab.drop = lambda frame: frame.port not in (67, 68)  # all but DHCP
-        lab.run_until(lambda: radio.joins == joins, 400)
+    lab.drop = lambda frame: frame.port not in (67, 68)  # all but DHCP
+    while radio.joins < 4:
+        lab.run_until(lambda: radio.joins > len(times), 400)
         times.append(lab.seconds)
     first, second, third = (later - earlier for earlier, later in pairwise(times))
     assert first < 100 and first < second and 1.5 * second < third

@@ -9,14 +9,21 @@ from typing import Any
 
 from dev.environment import ROOT
 from dev.servers.process import Server
-from dev.wifi import services
+from dev.wifi import faults, services
 from dev.wifi.board import Board
 from dev.wifi.images import FROZEN, ON_BOARD, make_image, write_app
 from dev.wifi.lab import Lab
 
-# A Pico W's `mem_info` shows a total of 192,064 bytes, or on recent firmware 205,440.
-# The collector's tables take 3 bits more for each 16 bytes.
-PICO_W_HEAP_BYTES = 192_064 * 131 // 128
+
+def heap_with_free(kib: int) -> int:
+    """The `heap_bytes` of a board that has this much free at boot."""
+    # MicroPython holds 4,832 bytes by then, and its tables take 3 bits for each 16 bytes.
+    return (kib * 1024 + 4832) * 131 // 128
+
+
+# The less of what two public reports show. The other, on newer firmware, has 196 KiB.
+PICO_W_HEAP_BYTES = heap_with_free(183)
+LONGEST_PAUSE_MS = 250
 
 _EXAMPLES = ROOT / "firmware/examples"
 _SECRETS = {"cluster": {"key": "the key of the lab's cluster"}}
@@ -28,6 +35,7 @@ _TROUBLE = re.compile("Traceback|MemoryError|heap (is|was) full|out of memory|wa
 class App:
     """An app on `board` that stores a litre for each pulse, with `server`'s help."""
 
+    FAULTS = faults.ALL
     lab: Lab
     board: Board
     server: Server
@@ -131,6 +139,8 @@ class _Member(App):
 
 class GossipMember(_Member):
     """One of two boards with the same image. It books to the other's meter, by UDP."""
+
+    FAULTS = faults.OF_THE_LINK
 
     def __init__(
         self, lab: Lab, heap_bytes: int = PICO_W_HEAP_BYTES, firmware: Path = FROZEN

@@ -119,14 +119,17 @@ class Board:
     def longest_pause_ms(
         self, excused: Callable[[float], bool] = lambda seconds: False
     ) -> float:
-        """The longest time between two of the probe's ticks since the last call.
+        """The longest time between two of the probe's ticks.
 
         It is up to one tick more than actors were held up, and never less. A pause is
         left out if the lab's time at its start is `excused`.
         """
         assert self._ticked_at_s is not None, "the probe has not ticked"
-        gaps, self._gaps = [*self._gaps, self._open_gap(self._ticked_at_s)], []
+        gaps = [*self._gaps, self._open_gap(self._ticked_at_s)]
         return 1000 * max([0, *(gap for start, gap in gaps if not excused(start))])
+
+    def forget_pauses(self) -> None:
+        self._gaps.clear()
 
     def _open_gap(self, since_s: float) -> tuple[float, float]:
         return self._powered_at_s + since_s, self.chip.seconds - since_s

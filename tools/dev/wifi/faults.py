@@ -12,6 +12,11 @@ Fault = Callable[[Lab, Board, Server], AbstractContextManager[None]]
 
 
 @contextmanager
+def no_fault(lab: Lab, board: Board, server: Server) -> Iterator[None]:
+    yield
+
+
+@contextmanager
 def loss(lab: Lab, board: Board, server: Server) -> Iterator[None]:
     """A fifth of the frames are lost, each way."""
     lab.loss = 0.2
@@ -75,5 +80,5 @@ def router_restart(lab: Lab, board: Board, server: Server) -> Iterator[None]:
     lab.chrony.start()
 
 
-OF_THE_LINK: list[Fault] = [loss, silence, dead_link, hung_radio, router_restart]
-ALL: list[Fault] = [*OF_THE_LINK, silent_dns, server_restart, frozen_server]
+OF_THE_LINK: list[Fault] = [loss, dead_link, hung_radio, router_restart, silence]
+ALL: list[Fault] = [*OF_THE_LINK, silent_dns, frozen_server, server_restart]
