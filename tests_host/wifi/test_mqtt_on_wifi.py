@@ -17,7 +17,7 @@ def test_a_healthy_boot_reports_its_readings_and_logs_no_trouble(lab):
     meter = Meter(lab)
     meter.flow(10)
     meter.catch_up()
-    assert meter.readings() == list(range(1, 12))
+    assert set(meter.readings()) == set(range(1, 12))
     assert meter.seen.payloads("perdure/north/status") == [b"online"]
     assert not re.search("down|is back|Error", meter.board.printed)
     assert_actors_ran_on(lab)

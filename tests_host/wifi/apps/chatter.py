@@ -1,4 +1,4 @@
-"""Publishes five small messages a second."""
+"""Publishes five messages a second, of which 24 are too many for lwIP's memory."""
 
 import perdure
 
@@ -11,7 +11,7 @@ class Chatter(perdure.Actor):
 
     def receive(self, message):
         self.count += 1
-        self.system.mqtt.publish("chatter", str(self.count))
+        self.system.mqtt.publish("chatter", "%250d" % self.count)
         self.start_timer("publish", "publish", 200)
 
 
