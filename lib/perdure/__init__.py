@@ -1,5 +1,7 @@
 """Actors whose state outlives power cuts, for MicroPython boards and laptops."""
 
+import sys
+
 from perdure._lazy import load, refuse_star_import
 
 __version__ = "0.4.0"
@@ -21,6 +23,19 @@ _EXPORTS = (
     "toolbox Toolbox ",
 )
 refuse_star_import(globals())
+
+# An ESP32's heap grows into the memory that the Wi-Fi driver needs, and never shrinks. So
+# the driver is made before the app's imports, though the radio stays off until `boot()`.
+if sys.platform == "esp32":
+    for _path in "/perdure.json", "/perdure.secrets.json":
+        try:
+            with open(_path, "rb") as _file:
+                if b'"wifi"' in _file.read():
+                    import network  # type: ignore[import-not-found,unused-ignore]
+
+                    network.WLAN(network.STA_IF)  # type: ignore[attr-defined,unused-ignore]
+        except (ImportError, AttributeError, MemoryError, OSError, RuntimeError):
+            pass  # `boot()` reports what is wrong with the settings or the radio.
 
 
 def __getattr__(name: str) -> object:

@@ -78,7 +78,6 @@ def test_a_seed_is_a_host_and_a_port():
 
 def test_settings_that_do_not_fit_together_are_refused():
     assert refusal({}).endswith('"cluster.name" is missing')
-    assert 'needs a "node_name"' in refusal(farm(), node_name=None)
     assert refusal(farm(client=True)).endswith('needs "seeds" or a "uart"')
     assert refusal(farm(uart=0, port=1)).endswith('port" has no use with "uart"')
     assert refusal(farm(tx=4)).endswith('"cluster.tx" has no use without "uart"')

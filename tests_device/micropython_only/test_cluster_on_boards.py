@@ -2,7 +2,8 @@
 
 import perdure
 from perdure import PENDING, Actor
-from perdure.device import current_settings
+from perdure._io.link import link_of
+from perdure.device import current_settings, startup
 from perdure.remote import RemoteError
 from perdure.testkit import SimulatedNetwork
 from support.checks import raises
@@ -25,6 +26,13 @@ class Echo(Actor):
         self.reply(message)
 
 
+def wireless_transport(_):
+    """Like `UdpTransport`, it has the system's link."""
+    transport = SimulatedNetwork().transport("192.0.2.7:4001")
+    transport.link = link_of(startup._system)
+    return transport
+
+
 def boot(on_a_wire=False):
     """Boots with a simulated network in place of UDP. No seed answers on it."""
     write_file("/perdure.secrets.json", '{"cluster": {"key": "%s"}}' % KEY)
@@ -32,9 +40,7 @@ def boot(on_a_wire=False):
 
     real = network._udp_transport
     if not on_a_wire:
-        network._udp_transport = lambda *_: SimulatedNetwork().transport(
-            "192.0.2.7:4001"
-        )
+        network._udp_transport = wireless_transport
     try:
         return perdure.boot({"echo": Echo, "valve": Echo}, {"valve": lambda at: at})
     finally:

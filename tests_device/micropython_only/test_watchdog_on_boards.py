@@ -45,6 +45,24 @@ def whats(board):
     return [crash["what"] for crash in board.crashes()]
 
 
+def test_a_computation_that_holds_the_watchdog_may_outlast_it_but_no_later_one():
+    def compute(actor):
+        actor.system.hold_watchdog(True)
+        board.pass_time(20_000)
+        actor.system.hold_watchdog(False)
+
+    for port in PORTS:
+        with RunningBoard(port, watchdog_ms=2000) as board:
+            system = perdure.boot()
+            valve = obeying(system)
+            valve.tell(compute)
+            system.run_for(25_000)
+            valve.tell(compute)
+            valve.tell(lambda _: board.pass_time(MINUTE_MS))
+            cause, uptime_ms = board.until_reset(system.run_forever)
+            assert cause == "watchdog" and 47_000 <= uptime_ms <= 50_000
+
+
 def test_idle_and_slow_actors_are_left_alone_and_a_stuck_one_resets_the_board():
     for port, limit_ms in ("rp2", 1000), ("rp2", 30_000), ("esp32", 30_000):
         with RunningBoard(port, watchdog_ms=limit_ms) as board:

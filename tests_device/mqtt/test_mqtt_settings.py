@@ -22,6 +22,7 @@ def test_the_mqtt_settings_need_only_a_broker():
         own = read({"broker": broker}).mqtt
         assert (own.broker, own.user, own.keep_alive_ms) == (broker, None, 60_000)
     assert read(None).mqtt is None
+    assert read(at_hub(), node_name=None).mqtt.client_id is None
 
 
 def test_the_password_is_hidden_and_belongs_in_the_secrets():
@@ -54,5 +55,3 @@ def test_a_mistake_is_named_with_its_file():
             read(public)
         assert "perdure.json: " in str(caught.error)
         assert "sesame" not in str(caught.error)
-    with raises(SettingsError, 'lacks a "client_id"'):
-        read(at_hub(), node_name=None)

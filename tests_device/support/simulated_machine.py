@@ -25,10 +25,11 @@ class _Time:
     def __init__(self, board):
         self._board = board
         self.set_to_ms = 0
+        # The ticks wrap 5 s after boot, so that tests meet a wrap.
+        self.wrap_at_ms = 5000
 
     def ticks_ms(self):
-        # The ticks wrap 5 s after boot, so that tests meet a wrap.
-        return self._board.uptime_ms - 5000 & _TICKS_MASK
+        return self._board.uptime_ms - self.wrap_at_ms & _TICKS_MASK
 
     def ticks_diff(self, later, earlier):
         return (later - earlier + (1 << 29) & _TICKS_MASK) - (1 << 29)
@@ -42,6 +43,16 @@ class _Time:
     def time_ns(self):
         start_ms = 1_609_459_200_000 if self._board.port == "rp2" else 0
         return ((self.set_to_ms or start_ms) + self._board.uptime_ms) * 1_000_000
+
+    def datetime(self, fields):
+        """As `machine.RTC` sets it. An RP2 drops the microseconds."""
+        year, month, day, _, hour, minute, second, microseconds = fields
+        days = sum(365 + (each % 4 == 0) for each in range(self.gmtime(0)[0], year))
+        february = 28 + (year % 4 == 0)
+        days += sum((31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30)[: month - 1])
+        ms = ((((days + day - 1) * 24 + hour) * 60 + minute) * 60 + second) * 1000
+        ms += 0 if self._board.port == "rp2" else microseconds // 1000
+        self.set_to_ms = ms - self._board.uptime_ms
 
 
 class _Machine:
@@ -61,6 +72,9 @@ class _Machine:
     def reset(self):
         raise Reset("reset")
 
+    def unique_id(self):
+        return self._board.chip_id
+
 
 class _Esp32Machine(_Machine):
     PWRON_RESET, HARD_RESET, WDT_RESET, DEEPSLEEP_RESET, SOFT_RESET = range(1, 6)
@@ -73,6 +87,7 @@ class _Esp32Machine(_Machine):
 
     def deepsleep(self, ms=None):
         self._board.slept_ms.append(ms)
+        self._board.uptime_ms += ms or 0
         raise Reset("wake")
 
 
@@ -115,7 +130,7 @@ class _Rp2Machine(_Machine):
         return self._registers[address - _WATCHDOG_BASE]
 
     def __setitem__(self, address, value):
-        assert address - _WATCHDOG_BASE in (0x00, 0x0C, 0x10, 0x14, 0x18)
+        assert address - _WATCHDOG_BASE not in (0x04, 0x08, 0x1C)
         self._registers[address - _WATCHDOG_BASE] = value
         if address == _WATCHDOG_BASE and not value & _ENABLE:
             self.due_ms = None
@@ -144,6 +159,8 @@ class _Rp2Machine(_Machine):
         ms = ms if self._board.slept_ms else ms // 3
         self._board.slept_ms.append(ms)
         self._board.pass_time(ms)
+        if self._board.time.set_to_ms:  # An RP2040's clock stands still meanwhile.
+            self._board.time.set_to_ms -= ms
 
     def deepsleep(self, ms=None):
         if ms is not None:
@@ -161,7 +178,8 @@ class RunningBoard(SimulatedBoard):
         self.machine = kind(self)
         self.time = _Time(self)
         self.radio = Radio(self) if radio else None
-        self.uptime_ms = 0
+        self.chip_id = b"\xe6\x61\x4c\x31\x1b\x2f\x4a\x00"
+        self.uptime_ms = self.earlier_lives_ms = 0
         self.slept_ms = []
         self.ctrl_c_at_ms = None
 
@@ -193,6 +211,9 @@ class RunningBoard(SimulatedBoard):
         self.machine.on_reset(cause)
         self.machine.timer = None
         if cause != "soft":
+            keeps_time = self.port == "esp32" and cause != "power"
+            self.time.set_to_ms = keeps_time and self.time.time_ns() // 1_000_000
+            self.earlier_lives_ms += self.uptime_ms
             self.machine.due_ms, self.uptime_ms = None, 0
             if self.radio:
                 self.radio.was_off_at_reset = not self.radio.active()

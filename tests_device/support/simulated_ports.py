@@ -260,6 +260,7 @@ class SimulatedBoard:
         for name in PORTS:
             sys.modules.pop(name, None)
         startup._system = startup._region = startup._store = startup._settings = None
+        startup._station = None
         for _, path in vfs.mount():
             if path in ("/", "/perdure-state"):
                 vfs.umount(path)

@@ -16,6 +16,9 @@ class Radio:
         self.STAT_NO_AP_FOUND, self.STAT_WRONG_PASSWORD = statuses[3:]
         self.router = None
         self.broken = False
+        # It says that it is connected and passes nothing, until this many rejoins.
+        self.hung_for = 0
+        self.starts = 0
         self.attempts_ms = []
         if not self._is_esp32:
             self.deinit = self.power_off
@@ -39,6 +42,7 @@ class Radio:
 
     def active(self, on=None):
         if on is not None:
+            self.starts += bool(on)
             self._active, self.code_in_use = on, self.code
         return self._active
 
@@ -47,6 +51,7 @@ class Radio:
         if self.broken or not self._active or (self._is_esp32 and self._wanted):
             raise OSError("Wifi Internal Error")
         self._wanted = ssid, key
+        self.hung_for = max(self.hung_for - 1, 0)
         self.attempts_ms.append(self._board.uptime_ms)
         if not self._is_esp32:  # An ESP32 goes on showing the last failure.
             self._failure = None

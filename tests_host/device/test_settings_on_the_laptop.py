@@ -114,7 +114,10 @@ def test_another_encoding_is_refused_and_not_guessed():
         ('{"user": "a"}', 'did you mean "user" inside "mqtt" or "nats"?'),
         ('{"wifi.ssid": "a"}', 'did you mean "ssid" inside "wifi"?'),
         ('{"wifi": {"board": "a"}}', 'did you mean "board" at the top level?'),
-        ('{"wifi": {"channel": 1}}', "the keys here are country, password, ssid"),
+        (
+            '{"wifi": {"channel": 1}}',
+            "the keys here are country, password, ssid, wake_budget_ms",
+        ),
         ('{"pulse_pin": 15}', 'Your own values go inside "app".'),
         ('{"cluster": {"seed": []}}', 'unknown key "seed"; did you mean "seeds"?'),
         ('{"nats": {"server": []}}', 'did you mean "servers"?'),
@@ -139,7 +142,12 @@ def test_the_first_mistake_in_the_file_is_the_one_reported():
         ({}, {"wifi": {"ssid": 1}}, 'perdure.secrets.json, line 3: "wifi.ssid" must'),
         ({"cluster": {"port": 1}}, {}, 'perdure.json, line 2: "cluster.name" is miss'),
         ({"nats": {"token": "t"}}, {}, 'perdure.json, line 3: "nats.token" belongs in'),
-        ({"mqtt": {"broker": "mqtt://a"}}, {}, 'perdure.json, line 3: "mqtt" lacks a'),
+        ({"mqtt": {"user": "a"}}, {}, 'perdure.json, line 2: "mqtt" lacks its'),
+        (
+            {"board": "esp32", "cluster": {"uart": 1, "name": "a", "tx": 4}},
+            {"cluster": {"key": "k" * 16}},
+            "perdure.json, line 4: an ESP32 has its flash on UART 1's default pins",
+        ),
         ([], {}, "perdure.json, line 1: the settings must be one object"),
     ],
 )

@@ -15,7 +15,9 @@ from typing import Any
 from perdure.device.schema import RULES, Mistake, find_mistakes, merge
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
 from perdure.device.settings_files import MAX_DEPTH, MAX_FILE_BYTES
+from perdure.device.zones import TimeZone
 from perdure_tools.errors import CommandError
+from perdure_tools.time_zones import zone_mistake
 
 FILE_NAMES = (FILE_NAME, SECRETS_FILE_NAME)
 _MAX_NUMBER_LENGTH = 40
@@ -37,7 +39,7 @@ _EXPECTED = {
 
 
 def read_settings(folder: Path, to_boot: bool = True) -> Settings:
-    """The app's settings. With `to_boot` false, they need no credentials or node name."""
+    """The app's settings. With `to_boot` false, they need no credentials."""
     files = {}
     for name in FILE_NAMES:
         try:
@@ -65,12 +67,36 @@ def parse_settings(
         first = min(mistakes, key=lambda m: (m.in_secrets, file_of(m).offsets[m.keys]))
         file = file_of(first)
         raise file.error(file.offsets[first.keys], first.reason + _hint(first.keys))
-    return Settings(merge(public.document, secrets.document))
+    for file in public, secrets:
+        if (zone := file.document.get("time_zone")) and (why := zone_mistake(zone)):
+            raise file.error(file.offsets["time_zone",], f'"time_zone" {why}')
+    settings = Settings(merge(public.document, secrets.document))
+    cluster = settings.cluster
+    if settings.board == "esp32" and cluster and cluster.uart == 1:
+        if cluster.tx is None or cluster.rx is None:
+            file = secrets if ("cluster", "uart") in secrets.offsets else public
+            reason = (
+                'an ESP32 has its flash on UART 1\'s default pins: set "tx" and "rx"'
+            )
+            raise file.error(file.offsets["cluster", "uart"], reason)
+    return settings
 
 
 def for_board(path: str, data: bytes) -> bytes:
-    """The same lines in the form that MicroPython reads: UTF-8, with emoji unescaped."""
-    return _File(path, data).text.encode()
+    """The same lines in the form that MicroPython reads: UTF-8, with emoji unescaped,
+    and with a time zone's rule in place of its name."""
+    file = _File(path, data)
+    text = file.text
+    if zone := file.document.get("time_zone"):
+        tokens = _TOKEN.finditer(text, file.offsets["time_zone",])
+        _key, value = next(tokens), next(tokens)
+        rule = json.dumps(TimeZone(zone).rule)
+        text = text[: value.start()] + rule + text[value.end() :]
+    if len(text.encode()) > MAX_FILE_BYTES:
+        raise CommandError(
+            f"{path} has over {MAX_FILE_BYTES} bytes with the zone's rule"
+        )
+    return text.encode()
 
 
 class _File:

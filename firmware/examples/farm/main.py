@@ -1,7 +1,7 @@
 """The same file for every board of a cluster; see docs/cluster.md.
 
-Give each board its own "node_name" in perdure.json, and all of them the same key in
-perdure.secrets.json.
+Each board names itself after its chip, and `perdure cluster members` lists the names.
+Give all of them the same key in perdure.secrets.json.
 """
 
 import perdure

@@ -4,6 +4,8 @@ Each package is imported only if its section is in the settings, since a board i
 only those. Nothing connects before the system runs.
 """
 
+import sys
+
 from perdure.device.errors import SettingsError
 from perdure.device.ports import is_laptop, machine_module
 from perdure.toolbox import MICROPYTHON
@@ -15,9 +17,10 @@ if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
     from perdure.device.settings import ClusterSettings, NatsSettings, Settings
     from perdure.device.startup import Homes, Kinds
-    from perdure.device.wifi import WifiLink
     from perdure.persistence import Journal, SnapshotStore
     from perdure.remote import Transport
+
+_sys: "Any" = sys
 
 _MAX_CA_BYTES = 16384 if MICROPYTHON else 1 << 20
 _CLUSTER_PORT = 4001
@@ -30,7 +33,6 @@ def connect_mqtt(
     system: "ActorSystem",
     settings: "Settings",
     app_folder: str,
-    wifi: "WifiLink | None" = None,
 ) -> None:
     """Make `system.mqtt`."""
     _require_sockets('which "mqtt" needs')
@@ -57,15 +59,12 @@ def connect_mqtt(
     except ValueError as error:
         reason = str(error).replace("tls=", '"ca_file"')
         raise SettingsError('the "mqtt" of perdure.json cannot be used: ' + reason)
-    if wifi:
-        system.mqtt.link_up = wifi.is_up
 
 
 def connect_nats(
     system: "ActorSystem",
     settings: "Settings",
     app_folder: str,
-    wifi: "WifiLink | None" = None,
 ) -> None:
     """Make `system.nats`."""
     try:
@@ -84,8 +83,6 @@ def connect_nats(
         settings.node_name,
         own.max_message_bytes,
     )
-    if wifi:
-        system.nats.link_up = wifi.is_up
 
 
 def jetstream_stores(
@@ -103,7 +100,6 @@ def join_cluster(
     kinds: "Kinds" = None,
     homes: "Homes" = None,
     status: "Callable[[], dict[str, int]] | None" = None,
-    wifi: "WifiLink | None" = None,
 ) -> None:
     """Start a member or a client, as `system.cluster`."""
     try:
@@ -113,9 +109,9 @@ def join_cluster(
         raise _not_installed("cluster")
     own: Any = settings.cluster
     tuning = {key: getattr(own, key) for key in _TUNING.split() if getattr(own, key)}
-    config = cluster.ClusterExtensionConfig(
-        own.name, settings.node_name, kinds, homes, **tuning
-    )
+    # A laptop's client needs no name, and several may run from one folder.
+    name = None if own.client and is_laptop() else settings.node_name
+    config = cluster.ClusterExtensionConfig(own.name, name, kinds, homes, **tuning)
     if status:
         config.status = status
     # Looked up before a port is opened, so that a MemoryError in loading leaks no port.
@@ -133,16 +129,14 @@ def join_cluster(
         if not own.client:
             config.placement_lock = nats.NatsPlacementLock(system.nats)
         number = int.from_bytes(system.toolbox.random_bytes(6), "big")
-        name = settings.node_name or "client-%012x" % number
+        name = name or "client-%012x" % number
         transport = nats.NatsTransport(system.nats, name, settings.nats.namespace)
     elif own.uart is not None:
         provider = cluster.SeedProvider(["uart"])
         transport = remote.UartTransport(_open_serial_line(system, own), own.baudrate)
     else:
-        provider = cluster.SeedProvider(
-            own.seeds, wifi.is_first_attempt if wifi else None
-        )
-        transport = _udp_transport(own, wifi)
+        provider = cluster.SeedProvider(own.seeds)
+        transport = _udp_transport(own)
     second_key = own.second_key and own.second_key.encode()
     system.register_extension(
         remote_id(transport, own.key.encode(), second_key=second_key)
@@ -154,13 +148,13 @@ def join_cluster(
         system.cluster.start_member()
 
 
-def _udp_transport(own: "ClusterSettings", wifi: "WifiLink | None") -> "Transport":
+def _udp_transport(own: "ClusterSettings") -> "Transport":
     _require_sockets('so "cluster" needs a "uart"')
     from perdure.remote import UdpTransport
 
     # A client is never a seed, so any port will do. MicroPython cannot tell which it got.
     port = own.port or (0 if own.client and not MICROPYTHON else _CLUSTER_PORT)
-    return UdpTransport(own.host, port, wifi.is_up if wifi else None)
+    return UdpTransport(own.host, port)
 
 
 def _open_serial_line(system: "ActorSystem", own: "ClusterSettings") -> "Any":
@@ -183,11 +177,22 @@ def _open_uart(own: "ClusterSettings") -> "Any":
         raise ValueError("this board has none")
     if type(own.uart) is not int:
         raise ValueError("on a board it is a number, such as 1")
+    if (own.tx is None or own.rx is None) and _has_memory_on_default_pins(own.uart):
+        raise ValueError('the chip\'s memory is on its default pins: set "tx" and "rx"')
     options = {"rxbuf": _UART_BUFFER_BYTES, "txbuf": _UART_BUFFER_BYTES}
     for name, pin in ("tx", own.tx), ("rx", own.rx):
         if pin is not None:
             options[name] = machine.Pin(pin)
     return machine.UART(own.uart, own.baudrate, **options)
+
+
+def _has_memory_on_default_pins(uart: int) -> bool:
+    """The first ESP32 has its flash on UART 1's, and any PSRAM on UART 2's."""
+    board, _, chip = _sys.implementation._machine.rpartition(" with ")
+    family = chip.replace("-", "")[:6]
+    if not family.startswith("ESP32") or family in ("ESP32C", "ESP32S"):
+        return False
+    return uart == 1 or uart == 2 and ("SPIRAM" in board or "PICO" in chip)
 
 
 def _open_serial_port(own: "ClusterSettings") -> "Any":

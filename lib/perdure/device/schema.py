@@ -101,6 +101,18 @@ def _text(most_bytes: int) -> "Rule":
     )
 
 
+def _name(most_bytes: int) -> "Rule":
+    def check(value: "Any") -> "str | None":
+        if _is_text(value, most_bytes):
+            value = value.replace("{chip_id}", "0" * 16)  # As long as the longest id.
+            # A misspelt one would give every board the same name.
+            if "{" in value and not _is_made_of(value, b"{0123456789abcdef-}"):
+                return "text in which only {chip_id} is in braces, spelt just so"
+        return _text(most_bytes)(value)
+
+    return check
+
+
 def _whole(least: int, most: int) -> "Rule":
     return lambda value: (
         None
@@ -125,7 +137,12 @@ RULES: "dict[str, Any]" = {
         lambda value: _is_whole(value, 64, 3996) and value % 4 == 0,
         "a multiple of 4 from 64 to 3996, without quotes or a point",
     ),
-    "node_name": _text(64),
+    "node_name": _name(64),
+    "time_server": _rule(
+        lambda value: value is False or _is_text(value, 260) and _is_address(value),
+        'a host such as "pool.ntp.org" or "192.168.1.1:123", or false for none',
+    ),
+    "time_zone": _text(80),
     "watchdog_ms": _whole(1000, 600_000),
     "cluster": {
         "baudrate": _whole(300, 5_000_000),
@@ -158,14 +175,15 @@ RULES: "dict[str, Any]" = {
             "user or password",
         ),
         "ca_file": _text(128),
-        "client_id": _text(128),
+        "client_id": _name(128),
         "keep_alive_ms": _whole(1000, 65_535_000),
         "max_message_bytes": _whole(64, 1 << 27),
         "password": _text(512),
         "topic_prefix": _rule(
-            lambda value: _is_text(value, 256)
+            lambda value: not _name(256)(value)
             and not ("+" in value or "#" in value or value[-1] == "/"),
-            "text of 1 to 256 bytes, without + or #, or a / at its end",
+            "text of 1 to 256 bytes, without + or #, or a / at its end. Only {chip_id} "
+            "is filled in",
         ),
         "user": _text(128),
     },
@@ -206,6 +224,7 @@ RULES: "dict[str, Any]" = {
             "text of at most 64 bytes, in double quotes",
         ),
         "ssid": _text(32),
+        "wake_budget_ms": _whole(0, 600_000),
     },
 }
 
@@ -221,7 +240,7 @@ def find_mistakes(
 ) -> "list[Mistake]":
     """Every unknown key and wrong value or, if there are none, the first conflict.
 
-    With `to_boot` false, the settings need no credentials or node name.
+    With `to_boot` false, the settings need no credentials.
     """
     found = _check_document(public, False) + _check_document(secrets, True)
     if found:
@@ -310,7 +329,7 @@ def _conflicts(public: "Document", values: "Document", to_boot: bool) -> "Confli
         if section in values:
             for key, reason in check(values, to_boot):
                 yield section + "." + key, '"%s.%s" %s' % (section, key, reason)
-    if "mqtt" in values and (lack := _mqtt_lack(values, to_boot)):
+    if "mqtt" in values and (lack := _mqtt_lack(values)):
         yield "mqtt.broker", '"mqtt" lacks ' + lack
     if "wifi" in values and "wifi.ssid" not in values:
         yield "wifi", '"wifi" lacks its "ssid"'
@@ -341,10 +360,8 @@ def _cluster_conflicts(values: "Document", to_boot: bool) -> "Conflicts":
             'is missing. Put {"cluster": {"key": "..."}} in perdure.secrets.json, with '
             "16 or more random characters that all members share"
         )
-    if not values.get("cluster.client"):
-        if "node_name" not in values:
-            yield "name", 'needs a "node_name" at the top level, unique to this member'
-    elif not (values.get("cluster.seeds") or on_uart or "nats" in values):
+    has_peer = values.get("cluster.seeds") or on_uart or "nats" in values
+    if values.get("cluster.client") and not has_peer:
         yield "client", 'needs "seeds" or a "uart"'
 
 
@@ -367,13 +384,11 @@ def _nats_conflicts(values: "Document", to_boot: bool) -> "Conflicts":
         yield "journal", 'is "jetstream", so "journal_kib" has no use'
 
 
-def _mqtt_lack(values: "Document", to_boot: bool) -> "str | None":
+def _mqtt_lack(values: "Document") -> "str | None":
     if "mqtt.broker" not in values:
         return 'its "broker"'
     if "mqtt.password" in values and "mqtt.user" not in values:
         return 'a "user" for its "password"'
     if "mqtt.ca_file" in values and not values["mqtt.broker"].startswith("mqtts"):
         return 'an mqtts:// "broker" for its "ca_file"'
-    if to_boot and "mqtt.client_id" not in values and "node_name" not in values:
-        return 'a "client_id", or a "node_name" at the top level, unique to this node'
     return None

@@ -22,6 +22,9 @@ class WifiSettings(_Opaque):
     ssid = ""
     password = ""  # Empty for an open network.
     country: "str | None" = None
+    wake_budget_ms = 10_000
+    # No key of the file: the node's name, if the settings give one.
+    host_name = ""
 
 
 class ClusterSettings(_Opaque):
@@ -93,7 +96,10 @@ class Settings(_Opaque):
     journal_kib: "int | None" = None
     mqtt: "MqttSettings | None" = None
     nats: "NatsSettings | None" = None
+    # None only as it is read; `current_settings()` always has one.
     node_name: "str | None" = None
+    time_server: "str | bool" = "pool.ntp.org"
+    time_zone: "str | None" = None
     watchdog_ms: "int | None" = None
     wifi: "WifiSettings | None" = None
     # Keys, such as "wifi.password", that are not in the secrets file but should be.

@@ -2,16 +2,22 @@
 
 from perdure.actor.ref import check_ms
 from perdure.actor.system import ExtensionId
+from perdure.device.clock import timestamp_ms
 from perdure.device.ports import is_rp2, machine_module
-from perdure.device.startup import is_rebooting
+from perdure.device.rp2_clock import save_time
+from perdure.device.startup import is_rebooting, wifi_station
 from perdure.persistence import PersistenceExtensionId
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from perdure.actor.system import ActorSystem
 
 _POLL_MS = 5
 _TIMEOUT_MS = 30_000
+# What a connection has for its work, if it is made at the end of the radio's budget.
+_SENDING_MS = 20_000
 _LONGEST_MS = 24 * 86_400_000  # An ESP32 takes a signed 32-bit number.
 _LONGEST_RP2_NAP_MS = 3_600_000
 
@@ -33,15 +39,6 @@ def deep_sleep(system: "ActorSystem", ms: "int | None" = None) -> None:
         system.run_forever()
 
 
-def _is_busy(system: "ActorSystem") -> bool:
-    # Connections count too, or an app that wakes only to measure would never send.
-    return bool(
-        system.has_work()
-        or system.has_pending_work()
-        or any(source.is_busy() for source in system.sources())
-    )
-
-
 class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
     """Waits for the system to go quiet. As an extension, a system has at most one."""
 
@@ -52,7 +49,15 @@ class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
 
     def create_extension(self, system: "ActorSystem") -> "_PendingSleep":
         self._system = system
-        self._deadline_ms = system.toolbox.now_ms() + _TIMEOUT_MS
+        now_ms = system.toolbox.now_ms()
+        self._deadline_ms = now_ms + _TIMEOUT_MS
+        self._wifi = wifi_station(system)
+        self._budget_end_ms = now_ms
+        if self._wifi:
+            self._budget_end_ms += self._wifi.before_sleep(self._ms)
+            self._deadline_ms = max(
+                self._deadline_ms, self._budget_end_ms + _SENDING_MS
+            )
         system.on_shutdown(self._after_shutdown, last=True)
         system.scheduler.after(0, _PendingSleep._shut_down_if_quiet, self)
         return self
@@ -61,10 +66,11 @@ class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
         system = self._system
         if system.is_finished:
             return
-        if _is_busy(system):
+        if self._is_busy():
             if self._has_replayed_further():
                 # Cut short, a long recovery would start over at every wake.
-                self._deadline_ms = system.toolbox.now_ms() + _TIMEOUT_MS
+                later_ms = system.toolbox.now_ms() + _TIMEOUT_MS
+                self._deadline_ms = max(self._deadline_ms, later_ms)
             if system.toolbox.now_ms() < self._deadline_ms:
                 system.scheduler.after(
                     _POLL_MS, _PendingSleep._shut_down_if_quiet, self
@@ -72,6 +78,21 @@ class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
                 return
             system.toolbox.log("still busy after 30 s; going to sleep all the same")
         system.shutdown()
+
+    def _is_busy(self) -> bool:
+        system = self._system
+        if system.has_work() or system.has_pending_work():
+            return True
+        is_in_budget = not self._wifi or system.toolbox.now_ms() < self._budget_end_ms
+        # Connections count too, or an app that wakes only to measure would never send.
+        sources: Any = system.sources()
+        for source in sources:
+            if source.is_busy() and (
+                is_in_budget or not hasattr(source, "is_reached") or source.is_reached()
+            ):
+                return True
+        sntp = self._wifi and self._wifi.sntp
+        return bool(is_in_budget and sntp and sntp.is_asking())
 
     def _has_replayed_further(self) -> bool:
         """Whether a recovery has reached a new highest event. A restart loop does not."""
@@ -100,7 +121,11 @@ def _sleep(system: "ActorSystem", ms: "int | None") -> None:
         # There `deepsleep` is one `lightsleep` and a reset. It would refuse over 71
         # minutes, and end at any interrupt.
         now_ms = system.toolbox.now_ms
-        end_ms = now_ms() + ms
+        time_ms, start_ms = timestamp_ms(system), now_ms()
+        end_ms = start_ms + ms
         while (left_ms := end_ms - now_ms()) > 0:
             machine.lightsleep(min(left_ms, _LONGEST_RP2_NAP_MS))
+        if time_ms:
+            # By the ticks, since an RP2040's clock stands still in a light sleep.
+            save_time(time_ms + now_ms() - start_ms)
         machine.reset()

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from perdure.actor.actor import Actor
     from perdure.actor.system import ActorSystem
+    from perdure.device.radio import Radio
+    from perdure.device.wifi import Station
     from perdure.flash import FlashStore
     from perdure.flash.regions.region import Region
 
@@ -28,6 +30,7 @@ _settings: "Settings | None" = None
 _system: "ActorSystem | None" = None
 _region: "Region | None" = None
 _store: "FlashStore | None" = None
+_station: "Station | None" = None
 _is_rebooting = False
 
 
@@ -78,18 +81,28 @@ def is_rebooting() -> bool:
     return _is_rebooting
 
 
+def wifi_station(system: "ActorSystem") -> "Station | None":
+    return _station if system is _system else None
+
+
 def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSystem":
     global _settings, _store
     settings, app_folder = _read_settings()
     _end_earlier_boot()
     _settings = settings
     failed_boots_file = _start_watchdog() if settings.watchdog_ms else None
+    radio = None
     if (kinds or homes) and not settings.cluster:
         raise SettingsError(
             'boot() was given kinds or homes, but there is no "cluster" in %s'
             % (app_folder + FILE_NAME)
         )
     try:
+        if settings.wifi:
+            from perdure.device.radio import start_radio
+
+            # Before the storage and the actors, whose heap an ESP32's radio would lack.
+            radio = start_radio(settings.wifi)
         state_folder = _open_storage(settings, journal_kib)
         _unload_storage_set_up()  # Loading the flash log needs that heap.
         if _region:
@@ -98,10 +111,13 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
             _store = FlashStore(_region, store_id=int.from_bytes(os.urandom(4), "big"))
         toolbox = DeviceToolbox(state_folder, settings.secret_texts)
         system = _new_system(settings, toolbox, failed_boots_file)
-        _add_services(system, settings, kinds, homes, app_folder)
+        _restore_time(system)
+        _add_services(system, settings, kinds, homes, app_folder, radio)
         return system
     except BaseException:
         _close_region()
+        if radio:
+            radio.switch_off()
         raise
 
 
@@ -110,12 +126,24 @@ def _read_settings() -> "tuple[Settings, str]":
     from perdure.device.storage import app_folder, has_settings
 
     folder = app_folder()
-    if not has_settings(folder):
-        return Settings(), folder
     try:
-        return load(folder + FILE_NAME, False), folder
+        settings = (
+            load(folder + FILE_NAME, False) if has_settings(folder) else Settings()
+        )
     finally:
         unload("perdure.device", "schema settings_files")
+    from perdure.device.names import name_node
+
+    name_node(settings, folder)
+    unload("perdure.device", "names")
+    if settings.time_zone:
+        from perdure.device.zones import TimeZone
+
+        try:
+            TimeZone(settings.time_zone)
+        except ValueError as error:
+            raise SettingsError('%s: "time_zone" %s' % (folder + FILE_NAME, error))
+    return settings, folder
 
 
 def _start_watchdog() -> "str | None":
@@ -152,28 +180,37 @@ def _new_system(
     return toolbox.system
 
 
+def _restore_time(system: "ActorSystem") -> None:
+    from perdure.device.ports import is_rp2
+
+    if is_rp2():
+        from perdure.device.rp2_clock import restore_time
+
+        restore_time(system)
+
+
 def _add_services(
     system: "ActorSystem",
     settings: Settings,
     kinds: "Kinds",
     homes: "Homes",
     app_folder: str,
+    radio: "Radio | None",
 ) -> None:
     """Persistence, and whatever else the settings switch on."""
-    global _system
+    global _system, _station
     from perdure.persistence import PersistenceExtensionId
 
-    wifi = None
     if settings.wifi:
         from perdure.device.wifi import start_wifi
 
         # Before any connection, so that the radio is switched off after they have closed.
-        wifi = start_wifi(system, settings.wifi, settings.node_name)
+        _station = start_wifi(system, settings, radio)
     stores: Any = _store and (_store.journal, _store.snapshots)
     if settings.nats:
         from perdure.device.network import connect_nats, jetstream_stores
 
-        connect_nats(system, settings, app_folder, wifi)
+        connect_nats(system, settings, app_folder)
         stores = stores or jetstream_stores(system, settings.nats)
     system.register_extension(PersistenceExtensionId(*stores))
     if _region:
@@ -181,17 +218,17 @@ def _add_services(
     if settings.mqtt:
         from perdure.device.network import connect_mqtt
 
-        connect_mqtt(system, settings, app_folder, wifi)
+        connect_mqtt(system, settings, app_folder)
     _system = system
     if settings.cluster:
         from perdure.device.network import join_cluster
 
         status = _journal_status if _store else None
-        join_cluster(system, settings, kinds, homes, status, wifi)
+        join_cluster(system, settings, kinds, homes, status)
 
 
 def _end_earlier_boot() -> None:
-    global _system, _store, _is_rebooting
+    global _system, _store, _station, _is_rebooting
     try:
         _is_rebooting = True
         if _system:
@@ -199,7 +236,7 @@ def _end_earlier_boot() -> None:
     finally:
         _is_rebooting = False
         _close_region()
-    _system = _store = None
+    _system = _store = _station = None
 
 
 def _close_region() -> None:
@@ -221,7 +258,7 @@ def _unload_start_up_modules() -> None:
     That is why this module imports them inside its functions.
     """
     _unload_storage_set_up()
-    unload("perdure.device", "network")
+    unload("perdure.device", "network rp2_clock")
     unload("perdure.flash", "opening")
 
 

@@ -99,6 +99,20 @@ class WatchedSystem(ActorSystem):
             if waiter:
                 waiter.wait_io_event = wait
 
+    def hold_watchdog(self, is_held: bool) -> None:
+        """Around a call into C that is known to end, but may outlast the hardware's limit.
+
+        That time counts neither as progress nor as a stall.
+        """
+        timer, now_ms = self._timer, self.toolbox.now_ms()
+        if is_held:
+            self._held = timer.timeout_ms, now_ms
+            if timer.timeout_ms:
+                timer.pause()
+        elif self._held[0]:
+            timer.start(self._held[0])
+            self._progress_at_ms += now_ms - self._held[1]
+
     def stop(self, ref: "Any") -> None:
         super().stop(ref)
         if ref.failure is not None and not isinstance(ref.failure, ActorKilled):

@@ -1,6 +1,8 @@
 """Joins the network that the settings name, and joins it again whenever it is lost."""
 
+from perdure._io.link import link_of
 from perdure.actor.actor import Actor
+from perdure.device.gateway import GatewayProbe
 from perdure.device.ports import is_laptop, virtual_board
 
 TYPE_CHECKING = False
@@ -8,14 +10,18 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
     from perdure.actor.system import ActorSystem
-    from perdure.device.settings import WifiSettings
+    from perdure.device.radio import Radio
+    from perdure.device.settings import Settings, WifiSettings
 
 _ATTEMPT_MS = 20_000
 _JOINING_POLL_MS = 250
 _JOINED_POLL_MS = 1000
 _FIRST_BACKOFF_MS = 1000
 _LONGEST_BACKOFF_MS = 64_000
-_HOSTNAME_BYTES = b"abcdefghijklmnopqrstuvwxyz0123456789-"
+# How long nothing may get through before a rejoin. It doubles while rejoins do not help.
+_FIRST_PATIENCE_MS = 60_000
+_LONGEST_PATIENCE_MS = 960_000
+_FEWEST_SILENCES = 3
 
 
 class WifiConnected:
@@ -45,45 +51,34 @@ def wifi_address(system: "ActorSystem") -> "str | None":
 
 
 def start_wifi(
-    system: "ActorSystem", wifi: "WifiSettings", node_name: "str | None"
-) -> "WifiLink":
-    network = _network_module()
-    link: WifiLink
-    if hasattr(network, "WLAN"):
-        link = radio = _Radio(network, wifi, node_name)
-        system.on_shutdown(radio.switch_off)
-    else:
-        link = WifiLink()
-    system.system_guardian.spawn(lambda: link, "wifi", 4)
-    return link
+    system: "ActorSystem", settings: "Settings", radio: "Radio | None"
+) -> "Station":
+    own: Any = settings.wifi
+    station = _RadioStation(system, own, radio) if radio else Station(system, own)
+    if settings.time_server:
+        from perdure.device.rtc import has_rtc
+
+        if radio and has_rtc():
+            from perdure.device.sntp import SntpClient
+
+            station.sntp = SntpClient(system, str(settings.time_server))
+    system.system_guardian.spawn(lambda: station, "wifi", 4)
+    return station
 
 
-def _network_module() -> "Any":
-    """None on a laptop, whose network is left alone, or if the firmware has none."""
-    if is_laptop():
-        return None
-    try:
-        import network  # type: ignore[import-not-found,unused-ignore]
-    except ImportError:
-        return None
-    return network
-
-
-class WifiLink(Actor):
+class Station(Actor):
     """Publishes the link's state. This base class is for a machine without a radio.
 
     Its messages are its own methods, each of which sets the timer for the next.
     """
 
     address: "str | None" = None
+    sntp: "Any" = None
     _reason: "str | None" = None
 
-    def is_up(self) -> bool:
-        return self.address is not None
-
-    def is_first_attempt(self) -> bool:
-        """True until the first `WifiConnected` or `WifiDisconnected`."""
-        return self.address is None and self._reason is None
+    def __init__(self, system: "ActorSystem", wifi: "WifiSettings") -> None:
+        self._wifi = wifi
+        self._link = link_of(system)
 
     def pre_start(self) -> None:
         # A message, so that the app's actors have subscribed by then.
@@ -94,6 +89,12 @@ class WifiLink(Actor):
 
     def receive(self, step: "Callable[[], None]") -> None:
         step()
+
+    def before_sleep(self, ms: "int | None") -> int:
+        """Returns how long a deep sleep of `ms` may wait for the network."""
+        if self.sntp:
+            self.sntp.before_sleep(ms)
+        return self._wifi.wake_budget_ms
 
     def _begin(self) -> None:
         if is_laptop() or virtual_board():
@@ -112,93 +113,88 @@ class WifiLink(Actor):
             self.address, self._reason = None, reason
             self.system.toolbox.log("Wi-Fi is down: " + reason)
             self.system.event_stream.publish(WifiDisconnected(reason))
+            self._link.report_down()
 
 
-class _Radio(WifiLink):
+class _RadioStation(Station):
     _backoff_ms = _FIRST_BACKOFF_MS
-    _deadline_ms = 0
+    _patience_ms = _FIRST_PATIENCE_MS
+    _deadline_ms = _joined_ms = _heard_ms = _silences = 0
 
     def __init__(
-        self, network: "Any", wifi: "WifiSettings", name: "str | None"
+        self, system: "ActorSystem", wifi: "WifiSettings", radio: "Radio"
     ) -> None:
-        self._network = network
-        self._wifi = wifi
-        self._wlan: Any = None
-        if wifi.country:
-            network.country(wifi.country)
-        if name and len(name) <= 32 and _is_hostname(name):
-            network.hostname(name)
-        try:
-            self._switch_on()  # Now, as a Pico W blocks to load its radio's firmware.
-        except (OSError, RuntimeError):
-            pass  # The first attempt tries again, and reports it.
+        super().__init__(system, wifi)
+        self._radio = radio
+        self._probe = GatewayProbe(self._link)
+        self._link.report_down(True)
+        system.on_shutdown(radio.switch_off)
+        system.on_shutdown(self._probe.close)
 
     def receive(self, step: "Callable[[], None]") -> None:
         try:
             step()
         except (OSError, RuntimeError):  # An ESP32 raises either.
             self._back_off("radio error")
-
-    def switch_off(self) -> None:
-        if self._wlan is not None:
-            self._leave()
-            self._wlan.active(False)
-            if hasattr(self._wlan, "deinit"):
-                self._wlan.deinit()  # Only this takes a Pico W's radio off power.
-
-    def _switch_on(self) -> None:
-        self._wlan = self._network.WLAN(self._network.STA_IF)
-        if not self._wlan.active():
-            self._wlan.active(True)
+        except MemoryError:
+            # A restart would leave the network, and a lost step would end the checks.
+            self.start_timer("step", step, _JOINED_POLL_MS)
 
     def _begin(self) -> None:
         # A soft reset leaves the radio joined or joining, perhaps to another network.
-        self._leave()
+        self._radio.leave()
         self.start_timer("step", self._join, _JOINING_POLL_MS)
 
     def _join(self) -> None:
-        self._switch_on()
-        self._wlan.connect(self._wifi.ssid, self._wifi.password)
+        self._radio.switch_on()
+        self._radio.wlan.connect(self._wifi.ssid, self._wifi.password)
         self._deadline_ms = self.system.toolbox.now_ms() + _ATTEMPT_MS
         self.start_timer("step", self._check_link, _JOINING_POLL_MS)
 
     def _check_link(self) -> None:
-        if self._wlan.isconnected():
+        now_ms = self.system.toolbox.now_ms()
+        if self._radio.wlan.isconnected():
             self._backoff_ms = _FIRST_BACKOFF_MS
             self.start_timer("step", self._check_link, _JOINED_POLL_MS)
-            self._report_up(self._wlan.ifconfig()[0])
+            address, _, gateway, dns_server = self._radio.wlan.ifconfig()
+            if address != self.address:
+                self._joined_ms = now_ms
+                # MicroPython shows only one DNS server, so the router is the spare.
+                self._link.report_up(address, (dns_server, gateway))
+                self._report_up(address)
+            self._probe.check(gateway)
+            self._rejoin_if_silent(now_ms)
         elif self.address is not None:
             self._back_off("link lost")
-        elif self.system.toolbox.now_ms() < self._deadline_ms:
+        elif now_ms < self._deadline_ms:
             # The status is ignored: an ESP32 shows the last failure while it retries.
             self.start_timer("step", self._check_link, _JOINING_POLL_MS)
         else:
-            self._back_off(self._failure_reason())
+            self._back_off(self._radio.failure_reason())
 
-    def _failure_reason(self) -> str:
-        # Each port has its own numbers, and some have none.
-        status = self._wlan.status()
-        if status == getattr(self._network, "STAT_WRONG_PASSWORD", ""):
-            return "wrong password"
-        if status == getattr(self._network, "STAT_NO_AP_FOUND", ""):
-            return "network not found"
-        return "timed out"
+    def _rejoin_if_silent(self, now_ms: int) -> None:
+        """A radio may say that it is connected for hours after its link has died."""
+        silences = self._link.silences
+        if not silences or silences < self._silences:
+            self._heard_ms = now_ms
+            if now_ms - self._joined_ms > _FIRST_PATIENCE_MS:
+                self._patience_ms = _FIRST_PATIENCE_MS
+        self._silences = silences
+        if (
+            silences >= _FEWEST_SILENCES
+            and now_ms - self._heard_ms >= self._patience_ms
+        ):
+            # After two rejoins in vain the radio restarts, which holds a Pico W up.
+            if self._patience_ms > 2 * _FIRST_PATIENCE_MS:
+                self._radio.switch_off()
+            self._patience_ms = min(2 * self._patience_ms, _LONGEST_PATIENCE_MS)
+            self._back_off("nothing gets through")
 
     def _back_off(self, reason: str) -> None:
-        self._leave()
+        self._probe.close()
+        self._radio.leave()
         # Up to a quarter more, so that boards do not all retry at the same moment.
         jitter_ms = self._backoff_ms * self.system.toolbox.random_bytes(1)[0] // 1024
         self.start_timer("step", self._join, self._backoff_ms + jitter_ms)
         self._backoff_ms = min(2 * self._backoff_ms, _LONGEST_BACKOFF_MS)
         self._report_down(reason)
-
-    def _leave(self) -> None:
-        try:
-            if self._wlan is not None:
-                self._wlan.disconnect()
-        except (OSError, RuntimeError):
-            pass
-
-
-def _is_hostname(name: str) -> bool:
-    return not name.lower().encode().strip(_HOSTNAME_BYTES) and name == name.strip("-")

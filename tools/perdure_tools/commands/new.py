@@ -6,6 +6,7 @@ import json
 import shlex
 from pathlib import Path
 
+from perdure.device.names import guest_name
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure.device.storage import STATE_FOLDER
 from perdure_tools.errors import CommandError
@@ -89,7 +90,6 @@ _GITIGNORE = f"""\
 __pycache__/
 .pytest_cache/
 """
-_MAX_NAME_BYTES = 64
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -129,5 +129,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _node_name(folder: Path) -> str:
-    name = "".join(filter(str.isprintable, folder.resolve().name))
-    return name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip() or "node"
+    """Each board that gets the app has a name of its own."""
+    letters = (c for c in folder.resolve().name if c.isprintable() and c not in "{}")
+    return guest_name("".join(letters).strip() or "node")

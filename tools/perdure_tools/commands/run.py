@@ -7,12 +7,22 @@ import argparse
 import contextlib
 import math
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from perdure.device.names import (
+    CHIP_ID,
+    DEFAULT_NAME,
+    NAME_VARIABLE,
+    can_meet_a_board,
+    guest_name,
+)
+from perdure.device.schema import RULES
+from perdure.device.settings import Settings
 from perdure.device.storage import STATE_FOLDER, make_state_folder
 from perdure.persistence.errors import JournalError
 from perdure_tools.arguments import add_app_folder, positive_number
@@ -23,7 +33,7 @@ from perdure_tools.deploy.install import install
 from perdure_tools.deploy.log import Log
 from perdure_tools.errors import CommandError
 from perdure_tools.link.connection import connect
-from perdure_tools.terminal import remark
+from perdure_tools.terminal import printable, remark
 from perdure_tools.toolchain.interpreters import STAND_IN_NOTICE, board_interpreter
 
 _BANNER_END = " on the Perdure virtual board"
@@ -39,6 +49,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="stop after N seconds",
     )
     parser.add_argument(
+        "--name",
+        metavar="NAME",
+        help="the node's name. Without this, it takes none that may be a board's",
+    )
+    parser.add_argument(
         "--virtual",
         action="store_true",
         help="run it on the virtual board: MicroPython, with a board's heap and pins",
@@ -46,14 +61,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    require_app(args.folder)
+    # Reading them here also gives one clear line in place of a traceback from boot().
+    if name := _node_name(read_app_settings(args.folder), args.name):
+        os.environ[NAME_VARIABLE] = name
     if args.virtual:
         return _on_virtual_board(args.folder, args.seconds)
     return _on_laptop(args.folder, args.seconds)
 
 
+def _node_name(settings: Settings, given: str | None) -> str | None:
+    """What the app is to go by, or None to leave that to `boot()`."""
+    if given is not None:
+        if expected := RULES["node_name"](given):
+            raise CommandError(f"--name must be {expected}")
+        return given
+    if os.environ.get(NAME_VARIABLE) or not can_meet_a_board(settings):
+        return None
+    fixed = [settings.node_name, settings.mqtt and settings.mqtt.client_id]
+    if taken := next((name for name in fixed if name and CHIP_ID not in name), None):
+        remark(
+            printable(
+                f'"{taken}" may be a board\'s name, so this run adds an id of its own. '
+                f"To take the name itself, give --name {shlex.quote(taken)}"
+            )
+        )
+    return guest_name(settings.node_name or DEFAULT_NAME)
+
+
 def _on_laptop(folder: Path, seconds: float) -> int:
-    require_app(folder)
-    read_app_settings(folder)  # For one clear line in place of a traceback from boot().
     # -P keeps the launcher's own folder off the app's path.
     command = [sys.executable, "-P", "-u", launcher.__file__]
     app = subprocess.Popen([*command, str(os.getpid()), str(seconds)], cwd=folder)

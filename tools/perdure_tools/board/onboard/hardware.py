@@ -5,6 +5,7 @@ import array
 import gc
 import sys
 import time
+from binascii import crc32
 
 from . import wire
 
@@ -183,7 +184,9 @@ def module(name: str, base: object = None, **members: object) -> None:
     sys.modules[name] = made
 
 
-def install_machine(base: object) -> None:
+def install_machine(base: object, flash_path: str = "") -> None:
+    # Like an ESP32's MAC address, but of the local kind, which no real chip has.
+    chip_id = b"vb" + crc32(flash_path.encode()).to_bytes(4, "big")
     module(
         "machine",
         base,
@@ -198,5 +201,5 @@ def install_machine(base: object) -> None:
         deepsleep=_deep_sleep,
         reset=lambda: halt(wire.HARD_RESET),
         soft_reset=lambda: halt(wire.SOFT_RESET),
-        unique_id=lambda: b"virtual\0",
+        unique_id=lambda: chip_id,
     )
