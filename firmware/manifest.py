@@ -7,6 +7,8 @@ PERDURE_LEAVE_OUT in the environment names layers that the app does not use: "na
 
 # This file runs on CPython, but is type-checked against the boards' stubs.
 import atexit  # type: ignore[import-not-found]
+import hashlib
+import json
 import os
 import shutil  # type: ignore[import-not-found]
 import tempfile  # type: ignore[import-not-found]
@@ -33,23 +35,29 @@ for default in (
         if not str(absent).endswith("manifest.py"):
             raise
 
-# An RP2 has only about 320 KiB between stock MicroPython and its filesystem.
-left_out = ["__pycache__", "testkit"]
-left_out += os.getenv("PERDURE_LEAVE_OUT", "").split()
-folders = ["perdure"]
+# An RP2 has little over 300 KiB between stock MicroPython and its filesystem.
+left_out = os.getenv("PERDURE_LEAVE_OUT", "").split()
+paths, folders = [], ["perdure"]
 for folder in folders:
-    for name in sorted(os.listdir("../lib/" + folder)):
-        if name in left_out:
-            continue
+    for name in os.listdir("../lib/" + folder):
         if name.endswith(".py"):
-            module(folder + "/" + name, base_path="../lib", opt=3)  # No line numbers.
-        elif "." not in name:
+            paths.append(folder + "/" + name)
+        elif "." not in name and name not in ("__pycache__", "testkit"):
             folders.append(folder + "/" + name)
 
-# An empty module, by whose name `perdure image` tells which release is frozen in.
+digest = hashlib.sha256()
+for path in sorted(paths):
+    with open("../lib/" + path, "rb") as file:
+        digest.update(path.encode() + file.read().replace(b"\r", b""))
+    if not any(name in left_out for name in path.split("/")):
+        module(path, base_path="../lib", opt=3)  # No line numbers.
+
+# The mark by which `perdure deploy` and `perdure image` tell what is frozen in.
 with open("../lib/perdure/__init__.py") as source:
     release = source.read().split('__version__ = "')[1].split('"')[0]
-marker, temporary = f"_perdure_{release.replace('.', '_')}.py", tempfile.mkdtemp()
+fields = {"release": release, "sources": digest.digest()[:8].hex(), "without": left_out}
+temporary = tempfile.mkdtemp()
 atexit.register(shutil.rmtree, temporary)
-open(temporary + "/" + marker, "w").close()
-module(marker, base_path=temporary)
+with open(temporary + "/_perdure_frozen.py", "w") as mark:
+    mark.write("MARK = %r" % ("perdure-frozen 1 " + json.dumps(fields)).encode())
+module("_perdure_frozen.py", base_path=temporary)

@@ -5,9 +5,11 @@ import contextlib
 from littlefs import LittleFS
 from littlefs.context import UserContext
 
+from perdure import __version__
 from perdure_tools import cli
 from perdure_tools.board import VirtualBoard
 from perdure_tools.deploy.inventory import INVENTORY, inventory
+from perdure_tools.firmware.frozen import FrozenLibrary, sources_digest
 from support.board_scripts import power_cycle
 from support.journal_samples import BLOCK, filesystem, journal_of, reserved_files
 
@@ -29,6 +31,20 @@ def board_with(path, interpreter, files=None, journal=JOURNAL, **options):
     }
     path.write_bytes(filesystem(1408, journal, on_board))
     return VirtualBoard(path, interpreter=interpreter, **options)
+
+
+def frozen_stand_in(mark=None, modules=None):
+    """Files for a board. The unix port cannot freeze, so a folder takes that place."""
+    if mark is None:
+        mark = FrozenLibrary(__version__, sources_digest()).mark()
+    modules = modules or {
+        "perdure/__init__.py": f"__version__ = {__version__!r}".encode(),
+        "_perdure_frozen.py": f"MARK = {mark!r}".encode(),
+    }
+    return {
+        "boot.py": b"import sys\nsys.path[1] = '/a.frozen'",
+        **{"a.frozen/" + name: data for name, data in modules.items()},
+    }
 
 
 def files_on(board):

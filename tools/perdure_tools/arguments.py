@@ -27,6 +27,14 @@ def add_app_folder(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_ignore_heap(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ignore-heap",
+        action="store_true",
+        help="go ahead although the app is estimated not to fit the board's heap",
+    )
+
+
 def add_packing(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(

@@ -21,6 +21,7 @@ from support.deploy_samples import (
     all_files_on,
     assert_refused,
     files_on,
+    frozen_stand_in,
     write_app,
 )
 from support.journal_samples import events_in, perdure, reserved_files
@@ -184,26 +185,6 @@ def test_an_inventory_that_names_the_journal_is_not_obeyed(plug_in, deploy):
     assert set(files_on(board)) == {"main.py", INVENTORY}
 
 
-@pytest.mark.parametrize(
-    "frozen, origin",
-    [(__version__, "/a.frozen/perdure/codec.py"), ("0.0.1", "perdure/")],
-)
-def test_a_frozen_library_is_used_if_it_is_the_same_version(
-    frozen, origin, plug_in, deploy
-):
-    # The unix port cannot freeze, so a folder takes that place in the search path.
-    firmware = {
-        "boot.py": "import sys\nsys.path[1] = '/a.frozen'",
-        "a.frozen/perdure/__init__.py": f"__version__ = {frozen!r}",
-        "a.frozen/perdure/codec.py": "",
-    }
-    board = plug_in(firmware)
-    deploy(board, {"main.py": "import perdure.codec\n" + USES_CODEC})
-    board.wait_for("from " + origin)
-    sent = set(files_on(board)) - set(firmware) - {"main.py", INVENTORY}
-    assert bool(sent) == (frozen != __version__)
-
-
 def test_a_clone_without_the_secrets_leaves_those_on_the_board(plug_in, deploy, app):
     board = plug_in()
     deploy(board, {"perdure.json": "{}", "perdure.secrets.json": '{"app": {"a": 1}}'})
@@ -212,11 +193,7 @@ def test_a_clone_without_the_secrets_leaves_those_on_the_board(plug_in, deploy, 
     assert files_on(board)["perdure.secrets.json"] == b'{"app": {"a": 1}}'
 
 
-# The unix port cannot freeze, so a folder takes that place. It saves sending the library.
-FROZEN = {
-    "boot.py": b"import sys\nsys.path[1] = '/a.frozen'",
-    "a.frozen/perdure/__init__.py": f"__version__ = {__version__!r}".encode(),
-}
+FROZEN = frozen_stand_in()  # It saves sending the library.
 BOOTS = {"main.py": "import perdure.device"}
 
 

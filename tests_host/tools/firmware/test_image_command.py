@@ -11,6 +11,7 @@ from esptool.bin_image import LoadFirmwareImage
 
 from perdure import __version__
 from perdure_tools.deploy.inventory import inventory
+from perdure_tools.firmware.frozen import FrozenLibrary, sources_digest
 from perdure_tools.link import profiles
 from support.board_scripts import ROOT
 from support.firmware_samples import (
@@ -167,12 +168,12 @@ def test_an_esp32_image_boots_and_recovers_from_its_partition(micropython, capsy
 @pytest.mark.parametrize(
     "frozen, place",
     [
-        (b"_perdure_%s.py\0" % __version__.replace(".", "_").encode(), []),
-        (b"_perdure_0_0_1.py\0", ["perdure/__init__.mpy"]),
+        (FrozenLibrary(__version__, sources_digest()).mark() + b"\0", []),
+        (FrozenLibrary(__version__, "other").mark() + b"\0", ["perdure/__init__.mpy"]),
         (b"perdure/__init__.py\0", ["perdure/__init__.mpy"]),
     ],
 )
-def test_a_frozen_library_is_used_only_if_it_is_this_release(frozen, place, capsys):
+def test_a_frozen_library_is_used_only_if_it_is_this_code(frozen, place, capsys):
     image(capsys, esp_firmware("ESP32", extra=frozen), main_py="import perdure")
     found = esp_files(esp_flash())
     assert [name for name in found if name.endswith("perdure/__init__.mpy")] == place

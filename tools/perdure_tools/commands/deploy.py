@@ -12,7 +12,12 @@ import math
 import time
 from pathlib import PurePath
 
-from perdure_tools.arguments import add_app_folder, add_packing, positive_number
+from perdure_tools.arguments import (
+    add_app_folder,
+    add_ignore_heap,
+    add_packing,
+    positive_number,
+)
 from perdure_tools.deploy.app import App, read_app
 from perdure_tools.deploy.install import install
 from perdure_tools.deploy.log import Log
@@ -29,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_app_folder(parser)
     add_port_option(parser)
     add_packing(parser)
+    add_ignore_heap(parser)
     parser.add_argument(
         "--overwrite",
         metavar="FILE",
@@ -79,7 +85,8 @@ def _deploy(
     log.hide(app.secrets())
     with connection.stopped() as link:
         remark(f"{link.facts.machine} on {link.port}, {link.facts.firmware}")
-        log.decode_with(install(link, app, names, args.packing))
+        files = install(link, app, names, args.packing, not args.ignore_heap)
+        log.decode_with(files)
     log.forget_unfinished_line()
 
 

@@ -9,9 +9,19 @@ import platform
 from importlib import metadata
 
 import perdure
+from perdure.device.settings import Settings
+from perdure_tools.deploy import heap
+from perdure_tools.deploy.app import MAX_FILE_BYTES
+from perdure_tools.deploy.bundle import SCRIPTS
 from perdure_tools.deploy.compiler import compiler_for, installed_compilers
-from perdure_tools.deploy.install import frozen_version
+from perdure_tools.deploy.inventory import (
+    INVENTORY,
+    LIBRARY_FOLDERS,
+    MAX_INVENTORY_BYTES,
+    read_inventory,
+)
 from perdure_tools.deploy.maps import MAP_PATHS, files_of
+from perdure_tools.deploy.placing import frozen_on
 from perdure_tools.deploy.preflight import require_room_for_journal, settings_on
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import crash_lines, decoded_log
@@ -34,6 +44,22 @@ def library():
         return perdure.__version__, perdure.__file__.rpartition('/')[0]
     except Exception as error:
         return None, repr(error)
+"""
+_SIZES = """
+def size_of(path):
+    try:
+        return os.stat(path)[6]
+    except OSError:
+        return 0
+def sizes_in(root, folder, found):
+    for name, is_folder in (entries(root + folder) or {}).items():
+        feed()
+        name = folder + '/' + name
+        if is_folder:
+            sizes_in(root, name, found)
+        else:
+            found[name] = size_of(root + name)
+    return found
 """
 
 
@@ -62,7 +88,33 @@ def run(args: argparse.Namespace) -> int:
         elif image is None:
             require_room_for_journal(link, settings.journal_kib)
             _row("Journal", "none yet; perdure.boot() makes one")
+        _check_heap(link, settings)
     return 0
+
+
+def _check_heap(link: BoardLink, settings: Settings) -> None:
+    need = heap.estimate(_code_sizes(link), settings)
+    if need and (free_kib := heap.free_heap_kib(link, bool(settings.wifi))):
+        _row("App", f"needs {need}")
+        heap.check_fit(need, free_kib, "the board", refuse=True)
+
+
+def _code_sizes(link: BoardLink) -> dict[str, int]:
+    """Of the library that imports would find, and the modules that were deployed."""
+    read, root = files_of(link), link.facts.root
+    link.run(_SIZES)
+    sizes: dict[str, int] = {}
+    # Firmware that has the library comes before /lib.
+    for folder in LIBRARY_FOLDERS[: 1 if frozen_on(link) else None]:
+        sizes = sizes or link.ask(f"sizes_in({root!r}, {folder[:-1]!r}, {{}})")
+    for name in read_inventory(read(INVENTORY, MAX_INVENTORY_BYTES)):
+        if name.endswith((".py", ".mpy")) and name not in SCRIPTS:
+            sizes[name] = link.ask(f"size_of({root + name!r})")
+    scripts = {name: read(name, MAX_FILE_BYTES) for name in SCRIPTS}
+    try:
+        return sizes | heap.code_sizes(scripts, compiler_for(link.facts.mpy))
+    except CommandError:  # Someone has copied on a script that does not compile.
+        return sizes | heap.code_sizes(scripts, None)
 
 
 def _require_code_for(link: BoardLink, settings: object) -> None:
@@ -120,8 +172,13 @@ def _library(link: BoardLink) -> str:
     version, detail = link.ask("library()")
     if version is None:
         return "none" if "no module named 'perdure'" in detail.lower() else detail
-    frozen = version == frozen_version(link)
-    return f"{version}, frozen in the firmware" if frozen else f"{version} in {detail}"
+    frozen = frozen_on(link)
+    if frozen is None:
+        return f"{version} in {detail}"
+    if link.entries(link.facts.root + "perdure") is not None:
+        return f"{version} in {detail}, in place of the firmware's {frozen}"
+    described = str(frozen).removeprefix("Perdure ") if frozen.release else version
+    return f"{described}, frozen in the firmware"
 
 
 def _row(title: str, text: str) -> None:

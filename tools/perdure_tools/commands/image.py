@@ -11,23 +11,23 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import perdure
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure.flash.regions.region import DEFAULT_BLOCKS
-from perdure_tools.arguments import add_app_folder, add_packing
+from perdure_tools.arguments import add_app_folder, add_ignore_heap, add_packing
+from perdure_tools.deploy import heap
 from perdure_tools.deploy.app import App, read_app
-from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import Compiler, compiler_for
 from perdure_tools.deploy.inventory import inventory
+from perdure_tools.deploy.placing import bundle_for
 from perdure_tools.errors import CommandError
 from perdure_tools.firmware.esp32 import FLASH_SIZES_MIB
 from perdure_tools.firmware.files import (
     Firmware,
-    frozen_release,
     micropython_version,
     read_firmware,
 )
-from perdure_tools.link.profiles import board_named
+from perdure_tools.firmware.frozen import read_mark
+from perdure_tools.link.profiles import board_named, known_boards
 from perdure_tools.terminal import complain, printable
 from perdure_tools.toolchain.interpreters import OLDEST_VERSION
 
@@ -38,6 +38,7 @@ _MPY_VERSION = 6
 def configure(parser: argparse.ArgumentParser) -> None:
     add_app_folder(parser)
     add_packing(parser)
+    add_ignore_heap(parser)
     parser.add_argument(
         "--firmware",
         metavar="FILE",
@@ -73,8 +74,9 @@ def run(args: argparse.Namespace) -> int:
             f'"board": "{app.settings.board}"'
         )
     version = micropython_version(firmware)
-    compiler, library_in = _compiler(firmware, version), _library_folder(firmware)
-    files = bundle(app, compiler, library_in, args.packing)
+    compiler = _compiler(firmware, version)
+    files = bundle_for(read_mark(firmware.code), app, compiler, args.packing)
+    _check_heap(app, firmware, heap.code_sizes(files, compiler), args.ignore_heap)
     journal_kib = app.settings.journal_kib or DEFAULT_BLOCKS * 4
     on_jetstream = app.settings.nats and app.settings.nats.journal == "jetstream"
     # An ESP32 keeps its partition, which only another image could add.
@@ -118,12 +120,17 @@ def _compiler(firmware: Firmware, version: tuple[int, int]) -> Compiler | None:
     return compiler
 
 
-def _library_folder(firmware: Firmware) -> str | None:
-    frozen = frozen_release(firmware)
-    if frozen is None:
-        return "lib/"
-    # Imports look in /, then in the firmware, and only then in /lib.
-    return None if frozen == perdure.__version__ else ""
+def _check_heap(
+    app: App, firmware: Firmware, sizes: dict[str, int], ignore: bool
+) -> None:
+    need = heap.estimate(sizes, app.settings)
+    for board in filter(firmware.suits, known_boards()):
+        if need and board.heap_kib:
+            # An ESP32's firmware does not tell whether the board has PSRAM.
+            is_certain = firmware.suffix == ".uf2"
+            name = f"a {board.name}" if is_certain else f"an {board.name} without PSRAM"
+            refuse = is_certain and not ignore
+            heap.check_fit(need, board.heap_kib, name, refuse, heap.WAY_PAST)
 
 
 def _save(output: Path, image: bytes, app: App) -> None:

@@ -14,6 +14,7 @@ from perdure_tools.deploy import imports
 from perdure_tools.errors import CommandError
 from perdure_tools.git import git_would_take
 from perdure_tools.settings import FILE_NAMES, for_board, read_settings
+from perdure_tools.time_zones import zone_warnings
 
 IGNORE_FILE = ".perdureignore"
 MAX_FILES = 500
@@ -60,7 +61,7 @@ class App:
             self.folder / SECRETS_FILE_NAME
         ):
             found.append(f"git does not ignore {SECRETS_FILE_NAME}; see .gitignore")
-        return found
+        return found + zone_warnings(self.settings.time_zone)
 
 
 def read_app(folder: Path) -> App:

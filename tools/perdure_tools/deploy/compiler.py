@@ -35,16 +35,18 @@ class Compiler:
 @functools.cache
 def installed_compilers() -> list[Compiler]:
     """The one that came with Perdure, then the one on the PATH."""
-    found = []
-    for program in filter(None, (mpy_cross.mpy_cross, shutil.which("mpy-cross"))):
-        try:
-            said = _run([program, "--version"]).stdout
-        except CommandError:
-            continue
-        if match := re.search(r"MicroPython (\S+).* mpy v(\d+)(?:\.(\d+))?", said):
-            version = int(match[2]), int(match[3] or 0)
-            found.append(Compiler(program, match[1], version))
-    return found
+    programs = filter(None, (mpy_cross.mpy_cross, shutil.which("mpy-cross")))
+    return list(filter(None, map(compiler_at, programs)))
+
+
+def compiler_at(program: str) -> Compiler | None:
+    """None if it does not run."""
+    try:
+        said = _run([program, "--version"]).stdout
+    except CommandError:
+        return None
+    match = re.search(r"MicroPython (\S+).* mpy v(\d+)(?:\.(\d+))?", said)
+    return match and Compiler(program, match[1], (int(match[2]), int(match[3] or 0)))
 
 
 def compiler_for(mpy: int) -> Compiler | None:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection
 
 from mpremote.transport import TransportExecError
 
-import perdure
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
+from perdure_tools.deploy import heap
 from perdure_tools.deploy.app import App
-from perdure_tools.deploy.bundle import Packing, bundle, usage_by
+from perdure_tools.deploy.bundle import Packing, usage_by
 from perdure_tools.deploy.compiler import compiler_for
 from perdure_tools.deploy.layers import all_sources
 from perdure_tools.deploy.maps import MAP_PATHS, files_of
+from perdure_tools.deploy.placing import bundle_for, frozen_on
 from perdure_tools.deploy.plan import Plan, make_plan
 from perdure_tools.deploy.preflight import require_room_for_journal, settings_on
 from perdure_tools.deploy.switch import settle, switch
@@ -30,43 +31,29 @@ from perdure_tools.terminal import remark
 _NAMES_SHOWN = 3
 _MAX_SETTINGS_BYTES = 1 << 20
 
-_FROZEN_VERSION = """
-def frozen_version():
-    path = sys.path[:]
-    sys.path[:] = [folder for folder in path if folder.endswith('.frozen')]
-    sys.modules.pop('perdure', None)
-    try:
-        return getattr(__import__('perdure'), '__version__', '?')
-    except ImportError:
-        return None
-    finally:
-        sys.path[:] = path
-"""
-
-
-def frozen_version(link: BoardLink) -> str | None:
-    """The version of the library in the board's firmware, if it is there."""
-    link.run(_FROZEN_VERSION)
-    version: str | None = link.ask("frozen_version()")
-    return version
-
 
 def install(
     link: BoardLink,
     app: App,
     overwrite: Collection[str] = (),
     packing: Packing = Packing.FOR_THE_APP,
+    must_fit: bool = False,
 ) -> dict[str, bytes]:
-    """Returns the files that make up the app, as `bundle` gives them."""
+    """Returns the files that make up the app, as `bundle` gives them.
+
+    Unless it `must_fit`, an app that is too large for the heap only gets a warning.
+    """
     facts = link.facts
     facts.require_supported()
     _require_chip(app, facts.machine)
     compiler = compiler_for(facts.mpy)
     if compiler is None and facts.mpy:
         remark(f"no mpy-cross here writes .mpy {facts.mpy & 0xFF}, so source is sent")
-    files = bundle(
-        app, compiler, _library_folder(link), packing, _kept_settings(link, app)
-    )
+    frozen = frozen_on(link)
+    if frozen and frozen.release:
+        remark(f"the firmware has {frozen} frozen in")
+    files = bundle_for(frozen, app, compiler, packing, _kept_settings(link, app))
+    _check_heap(link, app, heap.code_sizes(files, compiler), must_fit)
     settle(link)
     plan = make_plan(link, files, overwrite)
     _keep_crashes_readable(link, plan)
@@ -163,15 +150,12 @@ def _require_chip(app: App, machine: str) -> None:
             )
 
 
-def _library_folder(link: BoardLink) -> str | None:
-    frozen = frozen_version(link)
-    if frozen is None:
-        return "lib/"
-    if frozen == perdure.__version__:
-        remark(f"the firmware has Perdure {frozen} frozen in")
-        return None
-    remark(f"the firmware has Perdure {frozen}; {perdure.__version__} goes before it")
-    return ""  # Imports look in /, then in the firmware, and only then in /lib.
+def _check_heap(
+    link: BoardLink, app: App, sizes: dict[str, int], must_fit: bool
+) -> None:
+    if need := heap.estimate(sizes, app.settings):
+        if free_kib := heap.free_heap_kib(link, bool(app.settings.wifi)):
+            heap.check_fit(need, free_kib, "the board", must_fit, heap.WAY_PAST)
 
 
 def _summary(plan: Plan, files: dict[str, bytes]) -> str:

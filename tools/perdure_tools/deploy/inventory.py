@@ -10,6 +10,7 @@ from perdure_tools.link.board_link import digest_of
 INVENTORY = "perdure-deployed.txt"
 # Modules here are the library's, however they came, and are not listed.
 LIBRARY_FOLDERS = ("perdure/", "lib/perdure/")
+MAX_INVENTORY_BYTES = 1 << 18
 _HEADING = "perdure-deployed 1"
 
 

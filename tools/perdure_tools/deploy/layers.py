@@ -36,7 +36,9 @@ def layers_used(usage: Usage) -> set[str]:
 
 def layer_of_file(path: str, known: Collection[str]) -> str:
     """For source, or a packed file. It is "" for those that every layer needs."""
-    name = re.sub(r"^_(?=[a-z]+\d)|(\d+s?)?\.m?py$", "", path.split("/")[1])
+    name = re.sub(
+        r"^_[0-9a-f]{8}_|^_(?=[a-z]+\d)|(\d+s?)?\.m?py$", "", path.split("/")[1]
+    )
     return name if name in known else ""
 
 

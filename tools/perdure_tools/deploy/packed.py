@@ -18,20 +18,22 @@ _EVERYTHING = Usage(whole=True)
 
 
 def packed_library(
-    sources: Mapping[str, bytes], compiler: Compiler, usage: Usage = _EVERYTHING
+    sources: Mapping[str, bytes],
+    compiler: Compiler,
+    usage: Usage = _EVERYTHING,
+    frozen: bool = False,
 ) -> dict[str, bytes]:
     """Takes files such as "perdure/codec.py", and gives such as "perdure/_flash3.mpy"."""
     # Ignore names that the library lacks, so that most edits of an app hit the cache.
-    words = set(re.findall(rb"\w+", b" ".join(sources.values())))
-    usage = usage.within({word.decode() for word in words})
-    name = f"{_digest(sources, compiler, usage)}.zip"
+    usage = usage.within(words_in(sources))
+    name = f"{_digest(sources, compiler, usage)}{'-frozen' * frozen}.zip"
     if kept := cache.cached(name):
         with zipfile.ZipFile(io.BytesIO(kept)) as archive:
             files = {path: archive.read(path) for path in archive.namelist()}
     else:
         gc.disable()  # It would spend a quarter of the time on searching the trees.
         try:
-            files = packing.pack(sources, usage, compiler.compile)
+            files = packing.pack(sources, usage, compiler.compile, frozen)
         finally:
             gc.enable()
         with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
@@ -40,6 +42,10 @@ def packed_library(
         cache.keep(name, buffer.getvalue())
     remember_map(files)
     return files
+
+
+def words_in(sources: Mapping[str, bytes]) -> set[str]:
+    return set(re.findall(r"\w+", b" ".join(sources.values()).decode(), re.ASCII))
 
 
 def _digest(sources: Mapping[str, bytes], compiler: Compiler, usage: Usage) -> str:

@@ -13,6 +13,7 @@ from perdure_tools.deploy.bundle import SCRIPTS
 from perdure_tools.deploy.inventory import (
     INVENTORY,
     LIBRARY_FOLDERS,
+    MAX_INVENTORY_BYTES,
     inventory,
     read_inventory,
 )
@@ -22,7 +23,6 @@ from perdure_tools.packing import source_map, texts
 
 _KEPT = "perdure-kept"
 _MAX_KEPT_BYTES = 1 << 20
-_MAX_INVENTORY_BYTES = 1 << 18
 _MAX_DEPTH = 8
 _LIBRARY_FILES = ".py", ".mpy", source_map.FILE, texts.FILE
 
@@ -50,7 +50,7 @@ def make_plan(
     deployed: dict[str, str] = {}
     listing = b""
     if seen.get(INVENTORY) is False:
-        listing = link.read_file(root + INVENTORY, _MAX_INVENTORY_BYTES)
+        listing = link.read_file(root + INVENTORY, MAX_INVENTORY_BYTES)
         deployed = read_inventory(listing)
     wanted = [*files, *deployed, *LIBRARY_FOLDERS, _KEPT + "/"]
     _look_deeper(link, seen, folders_of(wanted))

@@ -31,7 +31,8 @@ def settings_on(
         for name, data in staying.items():
             if for_board(name, data) != data.removeprefix(codecs.BOM_UTF8):
                 raise CommandError(
-                    f"{root}{name} is not UTF-8, or has an emoji written as \\u escapes. "
+                    f"{root}{name} is not UTF-8, or has an emoji written as \\u escapes "
+                    "or a time zone's name. "
                     "`perdure deploy` converts it if it is in the app's folder"
                 )
         return settings

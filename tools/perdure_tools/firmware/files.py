@@ -33,10 +33,3 @@ def micropython_version(firmware: Firmware) -> tuple[int, int]:
     if banner is None:
         raise CommandError(f"{firmware.path} is not a release of MicroPython")
     return int(banner[1]), int(banner[2])
-
-
-def frozen_release(firmware: Firmware) -> str | None:
-    """The release of Perdure in it, from the mark that firmware/manifest.py leaves."""
-    if mark := re.search(rb"_perdure_(\d\w{,30})\.py\0", firmware.code):
-        return mark[1].decode().replace("_", ".")
-    return "of an unknown release" if b"perdure/__init__.py" in firmware.code else None

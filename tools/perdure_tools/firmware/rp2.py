@@ -35,6 +35,32 @@ _WRITABLE = 2  # A flag. Later releases also declare a ROMFS, which lacks it.
 _USB_DRIVE = b"Board MSC\0"
 
 
+class TooLarge(CommandError):
+    def __init__(self, message: str, excess_bytes: int) -> None:
+        super().__init__(message)
+        self.excess_bytes = excess_bytes
+
+
+def uf2_of_program(program: bytes, platform: str) -> bytes:
+    """`platform` is as the Pico SDK names it: "rp2040", "rp2350-arm-s", "rp2350-riscv"."""
+    (family,) = (
+        family
+        for family, (chip, processor) in _FAMILIES.items()
+        if chip.lower() in platform and ("rv" in processor) == ("riscv" in platform)
+    )
+    return _uf2(program + bytes(-len(program) % PAGE_SIZE), family)
+
+
+def _uf2(flash: bytes, family: int) -> bytes:
+    count, blocks = len(flash) // PAGE_SIZE, []
+    for number in range(count):
+        at = number * PAGE_SIZE
+        place = _FLASH_ADDRESS + at, PAGE_SIZE, number, count
+        header = Header(Flags.FamilyIDPresent, *place, family)
+        blocks.append(DataBlock(bytearray(flash[at : at + PAGE_SIZE]), header))
+    return b"".join(block.as_bytes for block in blocks)
+
+
 class Rp2Firmware:
     suffix = ".uf2"
 
@@ -54,9 +80,10 @@ class Rp2Firmware:
         excess = len(flash) - self._filesystem_offset
         if excess > 0 and not self.has_app:
             # The port's build does not check this.
-            raise CommandError(
+            raise TooLarge(
                 f"{path} runs {-(-excess // 1024):,} KiB into its own filesystem, and "
-                "would not start. Freeze less into it."
+                "would not start. Freeze less into it, as `perdure firmware` does.",
+                excess,
             )
         known = [board.name for board in known_boards() if self.suits(board)]
         self.board_name = known[0] if known else f"{self.chip} board"
@@ -89,7 +116,7 @@ class Rp2Firmware:
         # Every page is written. The RP2040's ROM mishandles gaps (erratum E14), and
         # LittleFS could take a block of an earlier filesystem for a newer revision.
         flash = self.code.ljust(self._filesystem_offset, b"\xff") + volume.data
-        return self._preamble + self._uf2(flash), spare_blocks * BLOCK_SIZE
+        return self._preamble + _uf2(flash, self._family), spare_blocks * BLOCK_SIZE
 
     def _blocks(self, data: bytes) -> list[DataBlock]:
         pieces = [data[at : at + BlockSize] for at in range(0, len(data), BlockSize)]
@@ -137,15 +164,6 @@ class Rp2Firmware:
         except (ValueError, struct.error):
             pass
         raise self._foreign()
-
-    def _uf2(self, flash: bytes) -> bytes:
-        count, blocks = len(flash) // PAGE_SIZE, []
-        for number in range(count):
-            at = number * PAGE_SIZE
-            place = _FLASH_ADDRESS + at, PAGE_SIZE, number, count
-            header = Header(Flags.FamilyIDPresent, *place, self._family)
-            blocks.append(DataBlock(bytearray(flash[at : at + PAGE_SIZE]), header))
-        return b"".join(block.as_bytes for block in blocks)
 
     def _damaged(self) -> CommandError:
         return CommandError(f"{self.path} is damaged or incomplete")

@@ -18,6 +18,10 @@ class Board:
     chip: str
     filesystem_offset: int
     filesystem_kib: int | None = None
+    # Its folder in the `boards` of MicroPython's port.
+    micropython_board: str | None = None
+    # Free at boot on stock firmware, with the radio on. None if that is not known.
+    heap_kib: int | None = None
     # Only for Espressif's chips. An RP2 firmware file tells these itself.
     bootloader_offset: int | None = None
     chip_id: int | None = None

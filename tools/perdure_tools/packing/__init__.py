@@ -30,13 +30,19 @@ Compile = Callable[[str, bytes], bytes]
 
 # A placeholder for the packing's name, which is a hash of the output.
 _UNNAMED = "perdure@????????"
+# The same, as it begins the name of a frozen part.
+_UNNAMED_TAG = "UNNAMED__"
 _LOADER = "perdure_tools/packing/onboard.py"
 
 
 def pack(
-    sources: Mapping[str, bytes], usage: Usage, compile: Compile
+    sources: Mapping[str, bytes], usage: Usage, compile: Compile, frozen: bool = False
 ) -> dict[str, bytes]:
-    """Pack sources such as "perdure/codec.py" into files that work only as a set."""
+    """Pack sources such as "perdure/codec.py" into files that work only as a set.
+
+    Files to be `frozen` hold their texts themselves. A frozen module's frames must show
+    its path, so the path of each part has the name of the packing in it.
+    """
     library = Library(sources, usage.assigned)
     offers = find_offers(library, usage)
     program = shake(library, usage, offers)
@@ -55,14 +61,14 @@ def pack(
     for unit in program.units:
         messages.move_from(unit.statement)
 
-    parts = Parts(library, program, offers, usage.whole)
+    parts = Parts(library, program, offers, usage.whole, _UNNAMED_TAG * frozen)
     names: dict[Part, Namespace] = {}
     for part in parts.all:
         names[part] = Namespace(part, parts, names, spellings, library.variables)
     written = {part: write(names[part], _UNNAMED) for part in parts.all}
-    facades = Facades(library, offers, parts, names, messages).sources(_UNNAMED)
+    facades = Facades(library, offers, parts, names, messages).sources(_UNNAMED, frozen)
     settings = sorted(program.settings_left_out)
-    return _files(written, facades, functions, messages, settings, compile)
+    return _files(written, facades, functions, messages, settings, compile, frozen)
 
 
 def _files(
@@ -72,25 +78,31 @@ def _files(
     messages: texts.Texts,
     settings_left_out: list[str],
     compile: Compile,
+    frozen: bool,
 ) -> dict[str, bytes]:
     """Name the packing by a hash of its contents, and compile it."""
     contents = repr((list(written.values()), facades, functions, messages.offsets))
-    name = "perdure@" + hashlib.sha256(contents.encode()).hexdigest()[:8]
+    digest = hashlib.sha256(contents.encode()).hexdigest()[:8]
+    name = "perdure@" + digest
 
-    def compiled(shown: str, source: str) -> bytes:
-        return compile(shown, source.replace(_UNNAMED, name).encode())
+    def named(text: str) -> str:
+        return text.replace(_UNNAMED, name).replace(_UNNAMED_TAG, digest + "_")
+
+    def compiled(path: str, shown: str, source: str) -> bytes:
+        return compile(path if frozen else shown, named(source).encode())
 
     mpys, staying, top_levels = {}, [], {}
     paths = {module_name(path): path for path in facades}
     for part, (source, places) in written.items():
-        path = paths.get(f"perdure.{part.name}", f"perdure/{part.name}.py")
-        frames = Frames(part.name, places, functions)
-        mpys[path] = Mpy(compiled(name, source + facades.pop(path, "")), frames.relabel)
+        path = paths.get(f"perdure.{part.name}", named(f"perdure/{part.name}.py"))
+        frames = Frames(named(part.name), places, functions)
+        source += facades.pop(path, "")
+        mpys[path] = Mpy(compiled(path, name, source), frames.relabel)
         staying += [mpys[path]] * (not part.is_start_up)
-        top_levels[part.name] = frames.top_level
+        top_levels[named(part.name)] = frames.top_level
     for path, source in facades.items():
         is_loader = path == "perdure/__init__.py"
-        data = compiled(_LOADER if is_loader else module_name(path), source)
+        data = compiled(path, _LOADER if is_loader else module_name(path), source)
         mpys[path] = Mpy(data, lambda *_: None)
         staying += [mpys[path]] * is_loader
     intern_strings(staying, mpys.values())
@@ -101,5 +113,5 @@ def _files(
         source_map.FILE: SourceMap(
             name, functions, top_levels, wording, settings_left_out
         ).to_bytes(),
-        texts.FILE: messages.file(name),
+        **({} if frozen else {texts.FILE: messages.file(name)}),
     }

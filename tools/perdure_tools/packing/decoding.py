@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator
 
 from perdure_tools.packing.source_map import Function, SourceMap, innermost
 
-PACKING = r"perdure@[0-9a-f]{8}"
-_FRAME = re.compile(rf'File "({PACKING})", line (\d{{1,9}}), in ([\w./<>]+)')
+_NAME = r"perdure@[0-9a-f]{8}"
+_FROZEN_PART = r"perdure/_([0-9a-f]{8})_\w+\.py"
+# Matches any text that needs a map.
+PACKING = f"{_NAME}|{_FROZEN_PART}"
+_FRAME = re.compile(rf'File "({_NAME})", line (\d{{1,9}}), in ([\w./<>]+)')
 # The last text of a line comes first, since it may be a value of one before it.
-_TEXT = re.compile(rf"(.*)\[({PACKING}) text (\d{{1,9}})((?: \| .*)?)\]")
+_TEXT = re.compile(rf"(.*)\[({_NAME}) text (\d{{1,9}})((?: \| .*)?)\]")
 _ATTRIBUTE = re.compile(r"(?<=attribute ')\w+(?=')")
 _PLACEHOLDER = re.compile(r"%[-+ #0-9.]*[a-z%]")
 _MAX_TEXTS_IN_A_LINE = 8
@@ -37,6 +40,7 @@ class Decoder:
         if 'File "' in line:
             self._function = None
             line = _OLD_FRAME.sub(rf"\1\2 (line unknown: packed by {_OLD})", line)
+            line = re.sub(_FROZEN_PART, r"perdure@\1", line)
             return _FRAME.sub(self._frame, line)
         line = _OLD_TEXT.sub(rf"(wording unknown: text \1 of {_OLD})", line)
         for _ in range(_MAX_TEXTS_IN_A_LINE if "perdure@" in line else 0):

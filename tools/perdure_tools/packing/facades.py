@@ -19,6 +19,10 @@ _NO_DIR = "dir() would load all of a packed package. The manual's reference list
 # A longer table is read from flash at each first use of a name.
 _LONGEST_TABLE_IN_HEAP = 200
 _FIRST_PART = ord("#")
+# Takes the place of the function that reads messages.txt.
+_FROZEN_TEXTS = """
+def _line(offset, texts=%r):
+    return texts[offset : texts.find(b"\\n", offset)].decode()"""
 
 
 class Facades:
@@ -33,11 +37,12 @@ class Facades:
         self._library, self._offers, self._parts = library, offers, parts
         self._names, self._texts = names, texts
 
-    def sources(self, packing: str) -> dict[str, str]:
+    def sources(self, packing: str, frozen: bool) -> dict[str, str]:
         """Each facade's source, by path. That of an unused package raises ImportError."""
         top = [name for name in public_modules(self._library) if name.count(".") == 1]
         modules = sorted({*self._offers.modules, *top} - {"perdure"})
-        found = {"perdure/__init__.py": self._root(packing)}
+        found = {}
+        root, serving = self._root(packing), list(self._lines("perdure", "", True))
         for name in modules:
             is_folder = any(other.startswith(name + ".") for other in modules)
             lines = ["raise _._left_out(__name__)"]
@@ -45,7 +50,9 @@ class Facades:
                 lines = [f"_._check({packing!r})", *self._lines(name, "_.", is_folder)]
             path = name.replace(".", "/") + ("/__init__.py" if is_folder else ".py")
             found[path] = "\n".join(["import perdure as _", *lines, ""])
-        return found
+        if frozen:  # Only now are all the texts known.
+            root += _FROZEN_TEXTS % self._texts.file(packing)
+        return {"perdure/__init__.py": "\n".join([root, *serving, ""]), **found}
 
     def _root(self, packing: str) -> str:
         entries = (
@@ -61,7 +68,7 @@ class Facades:
             values["__version__"] = ast.literal_eval(version)
         lines = [(files(__package__) / "onboard.py").read_text("utf-8")]
         lines += [f"{name} = {value!r}" for name, value in values.items()]
-        return "\n".join([*lines, *self._lines("perdure", "", True), ""])
+        return "\n".join(lines)
 
     def _lines(self, module: str, runtime: str, is_folder: bool) -> Iterator[str]:
         """A facade's source. `runtime` is the prefix for the names of `onboard.py`."""

@@ -38,18 +38,20 @@ class Part:
     number: int = 0
     # A module whose globals the app assigns to is a part of its own, under its own name.
     module: Module | None = None
+    tag: str = ""
 
     @property
     def name(self) -> str:
         if self.module:
             return self.module.name.removeprefix("perdure.")
-        return f"_{self.layer}{self.number}{'s' * self.is_start_up}"
+        return f"_{self.tag}{self.layer}{self.number}{'s' * self.is_start_up}"
 
 
 class Parts:
     def __init__(
-        self, library: Library, program: Program, offers: Offers, whole: bool
+        self, library: Library, program: Program, offers: Offers, whole: bool, tag: str
     ) -> None:
+        """`tag` begins the name of each part, after the underscore."""
         self._library = library
         self._uses = {unit: unit.uses() for unit in program.units}
         self._sizes = {unit: len(all_nodes(unit.statement)) for unit in program.units}
@@ -82,7 +84,7 @@ class Parts:
             part.needs.update(*[needed.needs for needed in part.needs])
         self._absorb_small_parts()
         for number, part in enumerate(self.all):
-            part.number = number
+            part.number, part.tag = number, tag
         self.of_symbol = {
             n: p for unit, p in self._of_unit.items() for n in unit.defines()
         }

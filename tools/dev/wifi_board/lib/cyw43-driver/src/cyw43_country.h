@@ -1,0 +1,1 @@
+#define CYW43_COUNTRY(first, second, revision) ((first) | (second) << 8)

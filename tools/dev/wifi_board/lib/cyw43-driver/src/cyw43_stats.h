@@ -1,0 +1,1 @@
+#define CYW43_STAT_INC(counter)

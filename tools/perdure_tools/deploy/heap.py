@@ -1,0 +1,155 @@
+"""Estimates the heap that an app needs for its whole life, and what a board has.
+
+The figures are fitted to `make bench-heap`, and a test holds them to it.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from perdure.device.settings import Settings
+from perdure.flash.regions.region import DEFAULT_BLOCKS
+from perdure_tools.deploy.bundle import SCRIPTS
+from perdure_tools.deploy.compiler import Compiler
+from perdure_tools.deploy.inventory import LIBRARY_FOLDERS
+from perdure_tools.errors import CommandError
+from perdure_tools.link.board_link import BoardLink
+from perdure_tools.terminal import complain
+
+# For each form of the library: a file that only it has, the bytes of heap for each byte
+# of its files, and whether that is rough, since an app loads only some of them.
+_FORMS = (
+    (r".*\.py", 0.27, True),
+    (r".*/_lazy\.mpy", 0.9, True),
+    (r".*/_[a-z]+\d+\.mpy", 1.0, True),
+    (r".*", 1.1, False),
+)
+# `boot()` gives the heap of these back.
+_START_UP_PART = re.compile(r".*/_[a-z]*\d+s\.mpy")
+_HEAP_PER_BYTE_OF_APP = {".mpy": 1.6, ".py": 0.6}
+# Actors, buffers, the journal's index, and the gaps between them.
+_BASE_KIB = 33
+_FEATURE_KIB = {"mqtt": 17, "nats": 17, "cluster": 0, "wifi": 0}
+_TLS_KIB = 36
+_BYTES_PER_JOURNAL_BLOCK = 48
+# The error of an estimate, as a share of it.
+_ERROR, _ROUGH_ERROR = 0.06, 0.15
+
+WAY_PAST = ", or try it as it is with --ignore-heap"
+
+# What these tools' own code holds while they ask.
+_TOOLS_BYTES = 4096
+# An ESP32's heap grows by taking the largest free block of the ESP-IDF's, of which
+# mem_free() counts only the first. The radio's driver takes its share when it is named.
+_MEASURE = """
+def heap_bytes(uses_radio):
+    if sys.platform != 'esp32':
+        return free_heap() // (2 if sys.maxsize >> 32 else 1)
+    import esp32
+    if uses_radio:
+        try:
+            __import__('network').WLAN(0)
+        except (ImportError, AttributeError, OSError, RuntimeError):
+            pass
+    free = free_heap()
+    blocks = sorted(region[2] for region in esp32.idf_heap_info(esp32.HEAP_DATA))
+    return free + sum(size for size in blocks[:-1] if size >= 8192)
+"""
+# An ESP32's packets and sockets come out of the same memory, later.
+_ESP32_NETWORK_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Need:
+    """In KiB. `features` are those of the settings, such as "TLS"."""
+
+    library: int
+    app: int
+    features: Mapping[str, int]
+    rest: int
+    is_rough: bool
+
+    @property
+    def kib(self) -> int:
+        return self.library + self.app + sum(self.features.values()) + self.rest
+
+    @property
+    def least_kib(self) -> int:
+        """With less, the app is expected to fail."""
+        return round(self.kib * (1 - _ROUGH_ERROR * self.is_rough))
+
+    @property
+    def safe_kib(self) -> int:
+        return round(self.kib * (1 + (_ROUGH_ERROR if self.is_rough else _ERROR)))
+
+    def __str__(self) -> str:
+        shares = {"the library": self.library, "its own code": self.app}
+        shares |= {**self.features, "data": self.rest}
+        listed = ", ".join(f"{name} {kib}" for name, kib in shares.items() if kib)
+        return f"about {self.kib} KiB of heap ({listed})"
+
+
+def code_sizes(files: Mapping[str, bytes], compiler: Compiler | None) -> dict[str, int]:
+    """The size of each file. A script that stays source counts as its bytecode."""
+    sizes = {name: len(data) for name, data in files.items()}
+    for name in SCRIPTS if compiler else ():
+        if compiler and sizes.pop(name, 0):
+            sizes[name[:-2] + "mpy"] = len(compiler.compile(name, files[name]))
+    return sizes
+
+
+def estimate(sizes: Mapping[str, int], settings: Settings) -> Need | None:
+    """From the sizes of a board's files. None unless the library is among them."""
+    code = {name: n for name, n in sizes.items() if name.endswith((".py", ".mpy"))}
+    library = {name: n for name, n in code.items() if name.startswith(LIBRARY_FOLDERS)}
+    if not library:
+        return None
+    factor, is_rough = next(
+        (factor, is_rough)
+        for pattern, factor, is_rough in _FORMS
+        if any(re.fullmatch(pattern, name) for name in library)
+    )
+    staying = sum(n for name, n in library.items() if not _START_UP_PART.match(name))
+    own = sum(
+        size * _HEAP_PER_BYTE_OF_APP[name[name.rindex(".") :]]
+        for name, size in code.items()
+        if name not in library
+    )
+    features = {n: kib for n, kib in _FEATURE_KIB.items() if getattr(settings, n)}
+    urls = [settings.mqtt.broker] if settings.mqtt else []
+    urls += settings.nats.servers[:1] if settings.nats else []
+    features["TLS"] = _TLS_KIB * sum(url.startswith(("mqtts", "tls")) for url in urls)
+    blocks = settings.journal_kib // 4 if settings.journal_kib else DEFAULT_BLOCKS
+    rest = _BASE_KIB + round(blocks * _BYTES_PER_JOURNAL_BLOCK / 1024)
+    return Need(
+        round(staying * factor / 1024), round(own / 1024), features, rest, is_rough
+    )
+
+
+def free_heap_kib(link: BoardLink, uses_radio: bool) -> int | None:
+    """What an app can have on this board. None where CPython stands in for one."""
+    if not link.facts.mpy:
+        return None
+    link.run(_MEASURE)
+    free = int(link.ask(f"heap_bytes({uses_radio})")) + _TOOLS_BYTES
+    if uses_radio and link.facts.platform == "esp32":
+        free -= _ESP32_NETWORK_BYTES
+    return free // 1024
+
+
+def check_fit(
+    need: Need, free_kib: int, board: str, refuse: bool, way_past: str = ""
+) -> None:
+    """Warns if the heap is tight. If it is too small, raises when told to `refuse`."""
+    if free_kib >= need.safe_kib:
+        return
+    facts = f"it needs {need}, and {board} has {free_kib}"
+    advice = "Freeze the library with `perdure firmware`"
+    if need.is_rough:
+        advice += ", or deploy it packed for the app"
+    if free_kib >= need.least_kib:
+        complain(f"warning: the app may run out of memory: {facts}. {advice}.")
+    elif refuse:
+        raise CommandError(f"the app will not fit: {facts}. {advice}{way_past}.")
+    else:
+        complain(f"warning: the app will not fit: {facts}. {advice}.")
