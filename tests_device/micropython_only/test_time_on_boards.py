@@ -102,7 +102,7 @@ def test_a_reply_that_is_forged_or_nonsense_sets_nothing():
     def change(at, data):
         return lambda reply, source: [(patched(reply, at, data), source)]
 
-    for answer, problem in (
+    cases = (
         (lambda reply, source: [], "no answer"),
         (lambda reply, source: [(reply, ("192.0.2.66", 123))], "no answer"),
         (lambda reply, source: [(reply[:9], source)], "no answer"),
@@ -119,13 +119,16 @@ def test_a_reply_that_is_forged_or_nonsense_sets_nothing():
         (change(40, ntp_time(5000)), "its time is nonsense"),
         (change(40, ntp_time(START_MS - 2 * YEAR_MS)), "its time is nonsense"),
         (change(40, ntp_time(START_MS + 75 * YEAR_MS)), "its time is nonsense"),
-    ):
-        with BoardOnLan("esp32") as board:
+    )
+    with BoardOnLan("esp32") as board:
+        for answer, problem in cases:
             board.answer = answer
+            del board.printed[:]
             system = perdure.boot()
             run_quickly(system, 100_000)
             assert timestamp_ms(system) is None and board.open_sockets <= 1
             assert board.printed[1:] == ["time server pool.ntp.org: " + problem]
+            system.shutdown()
 
 
 def test_a_forged_reply_does_not_hide_the_real_one():

@@ -14,6 +14,7 @@ from perdure_tools.errors import CommandError
 from perdure_tools.settings import for_board, parse_settings
 from perdure_tools.time_zones import zone_names, zone_warnings
 from support.board_scripts import ROOT
+from support.manual import printed_by, samples
 
 # Past the last change that the database lists one by one, but for the zones below.
 START = datetime(2040, 1, 1, tzinfo=UTC)
@@ -120,3 +121,25 @@ def test_a_zone_that_no_yearly_rule_describes_gets_a_warning():
     assert "will be wrong around 2024-" in zone_warnings("Africa/Casablanca", start)[0]
     for text in "Europe/Berlin", "CET-1", None:
         assert zone_warnings(text, start) == []
+
+
+A_NIGHT = """
+from perdure.testkit import VirtualToolbox
+
+toolbox = VirtualToolbox()
+toolbox.wall_time_ms = lambda: 1_806_181_200_000 + toolbox.now_ms()
+system = perdure.ActorSystem(toolbox)
+system.spawn(Lamp)
+system.run_for(8 * 3_600_000)
+"""
+
+
+def test_the_manuals_lamp_comes_on_at_six_as_summer_time_begins(interpreter, tmp_path):
+    (tmp_path / "perdure.json").write_text(samples("device.md", "json")[0], "utf-8")
+    code = "\n".join([*samples("device.md", section="Time"), A_NIGHT])
+    lines = printed_by(interpreter, code, tmp_path).splitlines()
+    assert lines[0] == "2027-03-27T22:00:00+01:00 off"
+    assert lines[7 * 60 - 1 : 7 * 60 + 1] == [
+        "2027-03-28T05:59:00+02:00 off",
+        "2027-03-28T06:00:00+02:00 on",
+    ]

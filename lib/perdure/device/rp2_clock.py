@@ -37,13 +37,13 @@ def restore_time(system: "ActorSystem") -> None:
     registers = machine.mem32
     if registers[at] ^ registers[at + 4] ^ registers[at + 8] == _CHECK:
         from perdure.device.clock import timestamp_ms
-        from perdure.device.rtc import set_clock
+        from perdure.device.rtc import LATEST_MS, write_rtc
 
-        reset_ms = registers[at + 4] << 30 | registers[at]
+        # The ticks count from the reset.
+        time_ms = (registers[at + 4] << 30 | registers[at]) + system.toolbox.ticks_ms()
         registers[at] = registers[at + 4] = registers[at + 8] = 0
-        if timestamp_ms(system) is None:
-            # The ticks count from the reset.
-            set_clock(system, reset_ms + system.toolbox.ticks_ms())
+        if timestamp_ms(system) is None and time_ms < LATEST_MS:
+            write_rtc(system.toolbox, time_ms)
 
 
 def _scratch5() -> int:

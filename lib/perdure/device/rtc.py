@@ -41,18 +41,19 @@ def set_clock(system: "ActorSystem", time_ms: int) -> None:
             "time_ms counts whole ms from 1970, to a day in 2025 to 2099, unlike %r"
             % (time_ms,)
         )
-    if not has_rtc():
-        return
-    toolbox: Any = system.toolbox
-    started_ms, before_ms = toolbox.now_ms(), timestamp_ms(system)
-    step_ms = time_ms - (before_ms or toolbox.wall_time_ms())
-    event = ClockSet(time_ms, step_ms, before_ms is None)
+    if has_rtc():
+        before_ms = timestamp_ms(system)
+        step_ms = time_ms - (before_ms or system.toolbox.wall_time_ms())
+        event = ClockSet(time_ms, step_ms, before_ms is None)
+        write_rtc(system.toolbox, time_ms)
+        system.event_stream.publish(event)
+
+
+def write_rtc(toolbox: "Any", time_ms: int) -> None:
+    epoch_ms = time_ms - toolbox.now_ms()
     machine_module().RTC().datetime(_rtc_fields(time_ms))
     # An RP2's clock takes only whole seconds, so `timestamp_ms` adds the rest.
-    toolbox.clock_lag_ms = (
-        time_ms + toolbox.now_ms() - started_ms - toolbox.wall_time_ms()
-    )
-    system.event_stream.publish(event)
+    toolbox.clock_lag_ms = epoch_ms + toolbox.now_ms() - toolbox.wall_time_ms()
 
 
 def _rtc_fields(time_ms: int) -> "tuple[int, ...]":

@@ -110,10 +110,10 @@ class Station(Actor):
 
     def _report_down(self, reason: str) -> None:
         if reason != self._reason:
+            self._link.report_down()
             self.address, self._reason = None, reason
             self.system.toolbox.log("Wi-Fi is down: " + reason)
             self.system.event_stream.publish(WifiDisconnected(reason))
-            self._link.report_down()
 
 
 class _RadioStation(Station):

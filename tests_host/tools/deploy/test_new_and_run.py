@@ -149,7 +149,7 @@ def test_new_keeps_secrets_and_state_out_of_git_and_overwrites_nothing(
 ):
     folder = write_app(tmp_path / ("ö" * 40), {".gitignore": "mine"})
     assert perdure(capsys, "new", folder).status == 0
-    assert settings.load(folder / "perdure.json").node_name == "ö" * 32
+    assert settings.load(folder / "perdure.json").node_name == "ö" * 23 + "-{chip_id}"
     ignored = ["mine", "perdure.secrets.json", "perdure-state/journal.bin"]
     ignored += ["board.flash", "board.flash.files/a", "a.uf2", "image.bin", "a.journal"]
     call("git", "init", cwd=folder)

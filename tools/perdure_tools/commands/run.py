@@ -63,11 +63,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     require_app(args.folder)
     # Reading them here also gives one clear line in place of a traceback from boot().
-    if name := _node_name(read_app_settings(args.folder), args.name):
-        os.environ[NAME_VARIABLE] = name
-    if args.virtual:
-        return _on_virtual_board(args.folder, args.seconds)
-    return _on_laptop(args.folder, args.seconds)
+    name = _node_name(read_app_settings(args.folder), args.name)
+    with contextlib.ExitStack() as cleanup:
+        if name:
+            os.environ[NAME_VARIABLE] = name
+            cleanup.callback(os.environ.pop, NAME_VARIABLE)
+        start = _on_virtual_board if args.virtual else _on_laptop
+        return start(args.folder, args.seconds)
 
 
 def _node_name(settings: Settings, given: str | None) -> str | None:
