@@ -13,6 +13,8 @@ LIMITS = {
     "server": f"jetstream {{max_file_store: {ROOM}}}",
     "account": f"accounts {{A {{jetstream {{max_file: {ROOM}}}, "
     "users: [{user: u, password: p}]}}",
+    "share": f"accounts {{A {{jetstream {{max_file: {4 * ROOM}, "
+    "max_bytes_required: true}, users: [{user: u, password: p}]}}",
     "stream": "",
 }
 

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 _FIRST_TRY_MS = 1500
 _MAX_RECLAIMS = 8
 _MAX_TOKEN_BYTES = 300
+# For an account that requires streams to have a size.
+_UNLIMITED_ACCOUNT_BYTES = 4_000_000_000
+_MIN_STREAM_BYTES = 16384
 _UNESCAPED = b"abcdefghijklmnopqrstuvwxyz0123456789-_ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 # JetStream's error codes.
@@ -33,12 +36,16 @@ _NO_MESSAGE = 10037
 _NAME_IN_USE = 10058
 _NO_STREAM = 10059
 _STORE_FAILED = 10077
+_SIZE_REQUIRED = 10113
+# From 2.11 on. Neither write was stored: another on its subject is not yet committed,
+# or the stream's queue is full.
+_WRITE_UNDER_WAY = 10164
+_TOO_MANY_REQUESTS = 10167
 OVER_SIZE_LIMIT = 10054
 # No room in the account, on the server, in the stream.
 FULL = 10002, 10023, _STORE_FAILED
 _ALREADY_DELETED = 10043, 10057
-# The second is what servers from 2.11 on say while another write is under way.
-_FENCED = 10071, 10164
+_FENCED = 10071, _WRITE_UNDER_WAY
 # No peers yet, no leader, the stream is offline: an election ends each of these.
 _TEMPORARY = 10005, 10008, 10118
 
@@ -61,7 +68,8 @@ class Stream:
 
     The methods are generators for a `Future`. Each retries through elections and
     reconnections for `timeout_ms`. `check_config` is given the server's configuration,
-    and raises `JetStreamError` if that will not do.
+    and raises `JetStreamError` if that will not do. If the account requires a size, the
+    stream reserves one in `share` of the account's storage.
     """
 
     # If true, calls retry for ever, until `timeout_ms` after the system's shutdown began.
@@ -78,6 +86,7 @@ class Stream:
         replicas: int = 1,
         timeout_ms: int = 15_000,
         check_config: "Callable[[dict[str, Any]], object] | None" = None,
+        share: int = 32,
         **config: object,
     ) -> None:
         check_ms("timeout_ms", timeout_ms, 1)
@@ -90,6 +99,7 @@ class Stream:
         self.name = name
         self.timeout_ms = timeout_ms
         self._check_config = check_config
+        self._share = share
         self._config: dict[str, Any] = config
 
     def append(
@@ -209,6 +219,10 @@ class Stream:
                 code = error.code if isinstance(error, JetStreamError) else None
                 if code == _NO_STREAM or type(error) is NoResponders:
                     self._replicas = 0
+                elif code == _TOO_MANY_REQUESTS:
+                    pass
+                elif code == _WRITE_UNDER_WAY and unanswered:
+                    pass  # It may be the earlier try, which has yet to succeed or fail.
                 elif code is not None and code not in _TEMPORARY:
                     raise
                 elif is_sent:
@@ -219,25 +233,22 @@ class Stream:
                 left_ms = end_ms - system.toolbox.now_ms()
                 if left_ms <= pause_ms or system.is_finished:
                     raise NatsUnavailable("%s is out of reach: %s" % (self.name, error))
-            yield from client._pause(pause_ms)
+            # With jitter, or writes that overfilled a queue would come back together.
+            jitter_ms = pause_ms * system.toolbox.random_bytes(1)[0] // 512
+            yield from client._pause(pause_ms - jitter_ms)
             try_ms = min(try_ms, left_ms - pause_ms)
             pause_ms = min(2 * pause_ms, 300)
 
     def _open(self) -> "Steps[None]":
-        client, wait_ms = self.client, min(self.timeout_ms, 3000)
-        subject = "$JS.API.STREAM.%s." + self.name
+        client = self.client
         try:
             try:
-                asking = client.request(subject % "INFO", b"", None, wait_ms)
-                reply = _parse((yield from asking))
+                reply = _parse((yield from self._ask("STREAM.INFO." + self.name)))
             except JetStreamError as error:
                 if error.code != _NO_STREAM:
                     raise
                 self._check_version(self._config["num_replicas"])
-                # Making the same stream twice is no error, so all may start at once.
-                data = json.dumps(self._config).encode()
-                asking = client.request(subject % "CREATE", data, None, wait_ms)
-                reply = _parse((yield from asking))
+                reply = yield from self._create()
             if self._check_config:
                 self._check_config(reply["config"])
             self._replicas = reply["config"]["num_replicas"]
@@ -251,6 +262,47 @@ class Stream:
             raise
         finally:
             self._opening = None
+
+    def _create(self) -> "Steps[Any]":
+        """Making the same stream twice is no error, so all may start at once."""
+        config, size = dict(self._config), 0
+        while True:
+            try:
+                data = json.dumps(config).encode()
+                return _parse(
+                    (yield from self._ask("STREAM.CREATE." + self.name, data))
+                )
+            except JetStreamError as error:
+                if error.code == _SIZE_REQUIRED and not size:
+                    size = self._size_for(_parse((yield from self._ask("INFO"))))
+                # Other streams have reserved the storage. The code differs in a cluster.
+                elif size > _MIN_STREAM_BYTES and "insufficient" in str(error):
+                    size = max(size // 4, _MIN_STREAM_BYTES)
+                else:
+                    named = JetStreamError("%s cannot be made: %s" % (self.name, error))
+                    named.code = error.code
+                    raise named
+            config["max_bytes"] = size
+
+    def _size_for(self, account: "Any") -> int:
+        """The `max_bytes` to ask for, given JetStream's description of the account."""
+        replicas = self._config["num_replicas"]
+        limits = account.get("tiers", {}).get("R%d" % replicas, account)["limits"]
+        size: int = limits["max_storage"]
+        size = (
+            (size if size > 0 else _UNLIMITED_ACCOUNT_BYTES) // self._share // replicas
+        )
+        size = max(size, _MIN_STREAM_BYTES)
+        # A bucket of few keys needs no more than twice their largest values.
+        enough = self._config.get("max_msgs", 0) * 4096
+        for limit in limits.get("storage_max_stream_bytes", 0), enough:
+            if limit > 0:
+                size = min(size, limit)
+        return size
+
+    def _ask(self, verb: str, data: bytes = b"") -> "Future[NatsMessage]":
+        wait_ms = min(self.timeout_ms, 3000)
+        return self.client.request("$JS.API." + verb, data, None, wait_ms)
 
     def _check_version(self, replicas: int) -> None:
         version = self.client._server_version

@@ -73,6 +73,7 @@ class NatsJournal(NatsStore, Journal):
     shared = True
     working_bytes = 5120
     _kind, _magic, _error_type = "journal", b"PDJ", JournalError
+    _share = 4
     _reclaiming: "Future[bool]" = ready(False)
 
     def __init__(

@@ -28,6 +28,7 @@ class NatsSnapshotStore(NatsStore, SnapshotStore):
     """Keeps snapshots in the stream `<namespace>-snapshots`. See `NatsJournal`."""
 
     _kind, _magic, _error_type = "snapshots", b"PDS", SnapshotError
+    _share = 8
 
     def attach(self, system: "ActorSystem") -> None:
         # Beside another journal, a recovery would time out while it waited for NATS.

@@ -41,6 +41,7 @@ class NatsStore:
     # A subclass sets these. Its calls fail with `_error_type`.
     _kind: str
     _magic: bytes
+    _share: int  # As for `Stream`.
     _error_type: "type[Exception]"
 
     def __init__(
@@ -61,6 +62,7 @@ class NatsStore:
             replicas,
             _DEFAULT_TIMEOUT_MS if timeout_ms is None else timeout_ms,
             self._check_config,
+            self._share,
             storage="file",
             retention="limits",
             discard="new",
