@@ -54,9 +54,11 @@ with Member(tls=open(sys.argv[-1], "rb").read(), token="secret") as member:
 """
 
 
-def test_tls_checks_the_servers_certificate(interpreter, certificates, tmp_path):
+@pytest.mark.parametrize("order", ["", "handshake_first: true"], ids=["after", "first"])
+def test_tls_checks_the_servers_certificate(interpreter, certificates, tmp_path, order):
     stranger = type(certificates)(tmp_path / "stranger")
-    with NatsServer(tmp_path / "nats", tls=certificates, token="secret") as server:
+    options = {"tls": certificates, "tls_options": order, "token": "secret"}
+    with NatsServer(tmp_path / "nats", **options) as server:
         for trusted in certificates.ca, certificates.ca_der:
             assert run(interpreter, server.url, "-c", OVER_TLS, trusted) == "300\n"
         refusal = run(interpreter, server.url, "-c", OVER_TLS, stranger.ca)

@@ -31,6 +31,10 @@ _MAX_REQUESTS = 16384
 _MAX_SUBSCRIPTIONS = 4096
 _MAX_SUBJECT = 1500  # Two of them fit the 4 KB that a server allows a line.
 _LINGER_MS = 300
+# How long to wait for INFO before taking it that the server wants TLS first.
+_INFO_MS = 500
+_SLOW_INFO_MS = 4000
+_AT_ONCE_MS = 1
 _HELLO = (
     'CONNECT {"auth_token":%s,"user":%s,"pass":%s,"name":%s,"verbose":false,'
     '"headers":true,"no_responders":true}\r\nPING\r\n'
@@ -64,6 +68,7 @@ class NatsClient(Connection):
     # From the server's INFO.
     _server_version = ""
     _has_jetstream = False
+    _awaits_info = False
     # The data of the message being read.
     _payload = b""
     # One for each journal, to call when JetStream is full. It is given the full stream's
@@ -112,6 +117,8 @@ class NatsClient(Connection):
         # By the subject of the reply: the future, and the alarm of its timeout.
         self._requests: dict[str, tuple[Future[NatsMessage], Alarm]] = {}
         self._backlog: list[_Unsent] = []
+        # By server, in place of `_INFO_MS`, for its next connection only.
+        self._info_waits: dict[str, int] = {}
         super().__init__(system, "NATS", addresses, tls, ping_ms)
         self.subscribe(self._inbox + "*", self._take_reply)
 
@@ -243,21 +250,34 @@ class NatsClient(Connection):
             self._backlog_bytes += len(packet)
 
     def converse(self) -> "Conversation":
+        plain, name, waits = self.stream, self.server_name, self._info_waits
+        self._awaits_info, self.has_heard = True, False
+        if self.tls:
+            # After a failure, attempts alternate between the two orders.
+            wait_ms = waits.pop(name, _INFO_MS)
+            if wait_ms == _SLOW_INFO_MS:
+                waits[name] = _AT_ONCE_MS
+            self.set_alarm(wait_ms)
         line = yield 0
+        self._awaits_info = False
         if not line.startswith(b"INFO {"):
             raise OSError("this is not a NATS server")
         info = json.loads(line[5:])
         self._server_version = info["version"]
         self._has_jetstream = bool(info.get("jetstream"))
         self._max_out = min(self._max_in, info["max_payload"])
-        if self.tls:
-            if not (info.get("tls_required") or info.get("tls_available")):
-                raise OSError("the server offers no TLS")
-            self.start_tls()
-        elif info.get("tls_required"):
-            raise OSError("the server needs TLS: use tls://")
+        if self.stream is not plain:
+            waits[name] = _AT_ONCE_MS
+        else:
+            waits.pop(name, None)
+            if self.tls:
+                if not (info.get("tls_required") or info.get("tls_available")):
+                    raise OSError("the server offers no TLS")
+                self.start_tls()
+            elif info.get("tls_required"):
+                raise OSError("the server needs TLS: use tls://")
+            self.write(self._hello)
         info = None  # It is large, and this generator lasts as long as the connection.
-        self.write(self._hello)
         while True:
             line = yield 0
             words = line.split()
@@ -295,6 +315,25 @@ class NatsClient(Connection):
                     raise NatsAuthError("the server refuses the credentials: " + text)
                 else:
                     raise OSError("the server says " + text)
+
+    def on_silence(self) -> None:
+        """A server with `handshake_first` sends its INFO only over TLS."""
+        if not (self._awaits_info and self.tls):
+            return super().on_silence()
+        self._awaits_info = False
+        if self.has_heard:
+            self.set_alarm(_SLOW_INFO_MS)  # Part of the INFO has come.
+        else:
+            self._info_waits.setdefault(self.server_name, _SLOW_INFO_MS)
+            self.start_tls()
+            self.write(self._hello)
+
+    def reconnect(self, error: Exception) -> None:
+        # The system's own errors have a number, and mean that TCP itself failed.
+        if self._awaits_info and not self.tls and str(error).startswith("the server"):
+            error = OSError("%s. If it has handshake_first, use tls://" % error)
+        self._awaits_info = False
+        super().reconnect(error)
 
     def _on_accepted(self) -> None:
         self.mark_established()
