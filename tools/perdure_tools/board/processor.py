@@ -21,6 +21,8 @@ _FIRMWARE_KIB = {32: 34, 64: 49}
 _READY_TIMEOUT_S = 10
 _BUSY_TIMEOUT_S = 1
 _SELF_TEST_TIMEOUT_S = 3
+_PIPE_BYTES = 1 << 16  # as on Linux
+_PIPE_NOWAIT = 1
 _LAUNCH = (
     "__import__('sys').path[:0] = __import__('sys').argv[1:2];"
     "__import__('onboard.start').start.main()"
@@ -29,9 +31,16 @@ _FIRMWARE_FOLDER = Path(__file__).parent
 
 
 def nonblocking_pipe() -> tuple[int, int]:
-    """A pipe whose writer never waits, where the system allows that."""
-    reader, writer = os.pipe()
-    if sys.platform != "win32":
+    """A pipe whose writer never waits."""
+    if sys.platform == "win32":  # `os.set_blocking` is there only from Python 3.12 on.
+        import _winapi
+        import msvcrt
+
+        ends = _winapi.CreatePipe(None, _PIPE_BYTES)
+        _winapi.SetNamedPipeHandleState(ends[1], _PIPE_NOWAIT, None, None)
+        reader, writer = (msvcrt.open_osfhandle(end, os.O_NOINHERIT) for end in ends)
+    else:
+        reader, writer = os.pipe()
         os.set_blocking(writer, False)
     return reader, writer
 

@@ -27,6 +27,7 @@ from perdure_tools.toolchain.interpreters import Interpreter, board_interpreter
 
 DEFAULT_HEAP_KIB = 232  # a Pico's; plan for 160 on a board with Wi-Fi
 _MAX_COUNT = 0xFFFF
+_MPREMOTE = sys.executable, "-X", "utf8", "-m", "mpremote"
 _CTRL_C = b"\x03"
 _SLOW_WRITE_S = 0.1
 _RESETS = {
@@ -183,7 +184,7 @@ class VirtualBoard:
     ) -> str:
         """Runs mpremote on this board and returns its output; CommandError if it fails."""
         done = subprocess.run(
-            [sys.executable, "-m", "mpremote", "connect", self.port, *arguments],
+            [*_MPREMOTE, "connect", self.port, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -329,7 +330,8 @@ class VirtualBoard:
                     if processor is None:
                         break
                     # A board drops input too when its program reads none.
-                    with contextlib.suppress(BlockingIOError):
+                    # Windows reports a full pipe as a full disk.
+                    with contextlib.suppress(OSError):
                         os.write(self._input[1], typed)
                 if ctrl_c:
                     processor.interrupt()

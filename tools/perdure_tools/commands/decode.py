@@ -6,9 +6,11 @@ status is 1 if a map is missing.
 """
 
 import argparse
-import contextlib
+import codecs
+import io
 import sys
 from pathlib import Path
+from typing import cast
 
 from perdure_tools.deploy.maps import MAP_PATHS, decoder_for, files_of
 from perdure_tools.errors import CommandError
@@ -16,7 +18,7 @@ from perdure_tools.link.connection import connect
 from perdure_tools.packing.source_map import MAX_BYTES, read_map
 from perdure_tools.terminal import printable
 
-_MAX_LINE_BYTES = 1 << 14
+_MAX_LINE_LENGTH = 1 << 14
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,11 +39,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     given = _given_map(args)
     decoder = decoder_for(lambda path, max_bytes: given)
-    with (
-        args.log.open("rb") if args.log else contextlib.nullcontext(sys.stdin.buffer)
-    ) as log:
-        while line := log.readline(_MAX_LINE_BYTES):
-            decoded = decoder.decode(line.decode(errors="replace").rstrip("\r\n"))
+    with args.log.open("rb") if args.log else sys.stdin.buffer as file:
+        log = _as_text(cast(io.BufferedReader, file))
+        while line := log.readline(_MAX_LINE_LENGTH):
+            decoded = decoder.decode(line.rstrip("\r\n"))
             print(printable(decoded.expandtabs()), flush=True)
     if decoder.missing:
         advice = "Use --port or --map with the board that printed this."
@@ -51,6 +52,13 @@ def run(args: argparse.Namespace) -> int:
             f"there is no map of {', '.join(sorted(decoder.missing))}. {advice}"
         )
     return 0
+
+
+def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:
+    """UTF-8, or the UTF-16 that `>` writes in Windows PowerShell."""
+    is_utf16 = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    encoding = "utf-16" if is_utf16 else "utf-8-sig"
+    return io.TextIOWrapper(file, encoding, "replace", newline="\n")
 
 
 def _given_map(args: argparse.Namespace) -> bytes:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -185,7 +186,10 @@ def _describe(port: str, error: TransportExecError) -> str:
 
 
 def _why_unopened(port: str) -> str:
-    if os.name != "nt" and "://" not in port:
+    if os.name == "nt":
+        if re.fullmatch(r"COM\d+", port.upper()) and not ports.exists(port):
+            return f"there is no port named {port}"
+    elif "://" not in port:
         if not os.path.exists(port):
             return f"there is no port named {port}"
         if not os.access(port, os.R_OK | os.W_OK):

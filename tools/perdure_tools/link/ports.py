@@ -22,6 +22,11 @@ def attached() -> list[str]:
     return sorted(str(port.device) for port in comports() if port.vid is not None)
 
 
+def exists(name: str) -> bool:
+    """Whether the system lists such a port, on USB or not."""
+    return any(port.device.upper() == name.upper() for port in comports())
+
+
 def choose(port: str) -> str:
     if port != AUTO:
         return port

@@ -11,7 +11,12 @@ from pathlib import Path
 from perdure_tools.errors import CommandError
 
 OLDEST_VERSION = (1, 25)
-STAND_IN_NOTICE = "no MicroPython found, so CPython stands in; try `perdure setup`"
+HOW_TO_GET_MICROPYTHON = (
+    "on Windows, MicroPython needs WSL" if os.name == "nt" else "try `perdure setup`"
+)
+STAND_IN_NOTICE = (
+    f"no MicroPython found, so CPython stands in; {HOW_TO_GET_MICROPYTHON}"
+)
 
 _PROBE = """
 import sys, _thread, vfs

@@ -5,22 +5,27 @@ import errno
 import io
 import os
 import posixpath
+import shutil
 import signal
 import sys
 import threading
 import time
 import traceback
+from collections import namedtuple
 from collections.abc import Callable, Iterator
 from importlib.machinery import FileFinder, SourceFileLoader
 from typing import Any
 
-from . import hardware
+from . import hardware, wire
 from .flash import Flash
 
 BANNER = "CPython %d.%d.%d" % sys.version_info[:3]
+PASTE_WINDOW = 4096
 
 _TICKS_PERIOD = 1 << 30
 _host_open = open
+_Uname = namedtuple("_Uname", "sysname nodename release version machine")
+_MAX_NAME_BYTES = 255
 
 
 class _Files:
@@ -61,6 +66,18 @@ def _ilistdir(path: str) -> Iterator[tuple[str, int, int, int]]:
             yield entry.name, 0x8000, 0, entry.stat().st_size
 
 
+def _statvfs(path: str) -> tuple[int, ...]:
+    total, _, free = (size // wire.BLOCK_SIZE for size in shutil.disk_usage(path))
+    sizes = wire.BLOCK_SIZE, wire.BLOCK_SIZE, total, free, free
+    return *sizes, 0, 0, 0, 0, _MAX_NAME_BYTES
+
+
+def _open(path: str, mode: str = "r", *args: Any, **options: Any) -> Any:
+    if "b" not in mode:
+        options.setdefault("newline", "\n")  # A board translates no line ends.
+    return _host_open(path, mode, *args, **options)
+
+
 def _ticks_diff(later: int, earlier: int) -> int:
     half = _TICKS_PERIOD // 2
     return (later - earlier + half) % _TICKS_PERIOD - half
@@ -84,16 +101,22 @@ def install(flash: Flash, flash_path: str) -> None:
         ilistdir=files.confine(_ilistdir),
         rename=files.rename,
         replace=files.rename,
+        # Windows has none of these three, and a board has all.
+        statvfs=files.confine(_statvfs),
+        sync=lambda: None,
+        uname=lambda: _Uname(
+            "virtual", "virtual", BANNER.split()[1], BANNER, "virtual"
+        ),
         **{name: files.confine(getattr(os, name)) for name in by_path},
     )
-    vars(builtins)["open"] = files.confine(_host_open)
+    vars(builtins)["open"] = files.confine(_open)
     vars(time).update(
         sleep_ms=lambda ms: time.sleep(ms / 1000),
         ticks_ms=lambda: time.monotonic_ns() // 1_000_000 % _TICKS_PERIOD,
         ticks_add=lambda ticks, delta: (ticks + delta) % _TICKS_PERIOD,
         ticks_diff=_ticks_diff,
     )
-    hardware.install_machine(None)
+    hardware.install_machine(None, flash_path)
     hardware.module("virtual_board", flash=None, region=flash)
     sys.path[:1] = ["", "/lib"]  # in place of the firmware's folder
     sys.path_importer_cache["/lib"] = FileFinder(
@@ -108,6 +131,11 @@ def install(flash: Flash, flash_path: str) -> None:
 
 def wait_for_input() -> None:
     """Nothing to do: a blocking read does not hold up the pin interrupts' thread."""
+
+
+def read_some(most: int) -> bytes:
+    """A read for each byte would be slow, above all on Windows."""
+    return sys.stdin.buffer.read(most)
 
 
 def run_file(path: str, scope: dict[str, Any]) -> None:

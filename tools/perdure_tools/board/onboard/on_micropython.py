@@ -19,10 +19,12 @@ _sys: "Any" = sys
 _time: "Any" = __import__("time")
 _vfs: "Any" = __import__("vfs")
 
+_byte = bytearray(1)
 _stdin = _select.poll()
 _stdin.register(sys.stdin, _select.POLLIN)
 
 BANNER = "MicroPython v%d.%d.%d" % sys.implementation.version[:3]
+PASTE_WINDOW = 256
 
 
 def open_orders(descriptor: int) -> "Any":
@@ -30,7 +32,7 @@ def open_orders(descriptor: int) -> "Any":
 
 
 def install(flash: Flash, flash_path: str) -> None:
-    hardware.install_machine(__import__("machine"))
+    hardware.install_machine(__import__("machine"), flash_path)
     hardware.module("virtual_board", flash=flash, region=None)
     hardware.module("micropython", _micropython, kbd_intr=_set_interrupt_character)
     # The port's own sleep() would hold back pin interrupts until it ends.
@@ -56,6 +58,11 @@ def wait_for_input() -> None:
     # A blocking read would hold back pin interrupts too.
     while not _stdin.poll(20):
         pass
+
+
+def read_some(most: int) -> bytearray:
+    """One byte, since a longer read would wait until it is full. It allocates nothing."""
+    return _byte if _sys.stdin.buffer.readinto(_byte) else bytearray()
 
 
 def run_file(path: str, scope: "dict[str, Any]") -> None:

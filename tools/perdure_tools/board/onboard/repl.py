@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _CTRL_A, _CTRL_B, _CTRL_D, _CTRL_E = 1, 2, 4, 5
 _BACKSPACES = (8, 127)
 _ENTER, _ESCAPE = 13, 27
-_PASTE_WINDOW = 256
 _RESERVE_BYTES = 4096
 
 
@@ -70,9 +69,8 @@ class Repl:
         self._raw = raw
         self._greeted = False
 
-    def _read(self, may_idle: bool = True) -> int:
-        if may_idle:
-            self._port.wait_for_input()
+    def _read(self) -> int:
+        self._port.wait_for_input()
         if not self._stdin.readinto(self._byte):
             self._port.die()
         return self._byte[0]
@@ -120,11 +118,19 @@ class Repl:
         write(b"\x04" + failure + b"\x04>")
 
     def _receive_raw_paste(self) -> bytearray:
-        write(b"R\x01" + _PASTE_WINDOW.to_bytes(2, "little") + b"\x01")
+        window = self._port.PASTE_WINDOW
+        write(b"R\x01" + window.to_bytes(2, "little") + b"\x01")
         source = bytearray()
-        while (byte := self._read(may_idle=False)) != _CTRL_D:
-            source.append(byte)
-            if len(source) % _PASTE_WINDOW == 0:
+        # Nothing follows the Ctrl-D until it is acknowledged.
+        while True:
+            piece = self._port.read_some(window - len(source) % window)
+            if not piece:
+                self._port.die()
+            if piece[-1] == _CTRL_D:
+                source.extend(piece[:-1])
+                break
+            source.extend(piece)
+            if len(source) % window == 0:
                 write(b"\x01")
         write(b"\x04")
         return source
