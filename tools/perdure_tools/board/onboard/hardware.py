@@ -184,7 +184,7 @@ def module(name: str, base: object = None, **members: object) -> None:
     sys.modules[name] = made
 
 
-def install_machine(base: object, flash_path: str = "") -> None:
+def install_machine(base: object, flash_path: str) -> None:
     # Like an ESP32's MAC address, but of the local kind, which no real chip has.
     chip_id = b"vb" + crc32(flash_path.encode()).to_bytes(4, "big")
     module(
