@@ -53,9 +53,13 @@ class SendWindow:
         self._queued = 0
         return True
 
-    def admit(self, size: int, is_ping: bool, must: object) -> bool:
-        """Whether a write may be sent now. If so, it is noted as sent."""
-        sent, unconfirmed = self._sent + _cost(size), self._unconfirmed
+    def admit(self, size: int, is_first: bool, is_ping: bool, must: object) -> bool:
+        """Whether a write may be sent now. If so, it is noted as sent.
+
+        Unless it `is_first` in its batch, it shares a segment with the one before.
+        """
+        sent = self._sent + (_cost(size) if is_first else size)
+        unconfirmed = self._unconfirmed
         # With no ping to wait for, even what is larger than the window has to go.
         if unconfirmed and sum(unconfirmed) + sent > _WINDOW_BYTES and not must:
             return False

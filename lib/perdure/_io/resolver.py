@@ -80,7 +80,7 @@ class Resolver:
         # If this side was stalled, the answer may be waiting.
         self.poll()
         if question.lookup.done():
-            return
+            return self._end(question)
         system, tries = self._system, question.tries
         if tries == len(question.targets) or system.is_finished:
             if question.problem is _Question.problem:
@@ -125,7 +125,8 @@ class Resolver:
 
     def _end(self, question: _Question) -> None:
         self._system.scheduler.cancel(question.alarm)
-        self._questions.remove(question)
+        if question in self._questions:
+            self._questions.remove(question)
         if not self._questions:
             self._close()
 

@@ -186,6 +186,9 @@ class Connection:
 
     def reconnect(self, error: Exception) -> None:
         """Give up this connection, and try the next server after a backoff."""
+        self._due = True  # In case there is no heap for the alarm.
+        if isinstance(error, MemoryError):
+            self.system.shortage.spend_reserve()
         self._reset()
         if is_silence(error):
             self.link.note_silence()
@@ -199,7 +202,8 @@ class Connection:
         self._failures += 1
         self._attempts += 1
         self.on_lost(error)
-        text = "%s: %s" % (type(error).__name__, error)
+        # On one line, since mbedTLS gives each of its reasons its own.
+        text = " ".join(("%s: %s" % (type(error).__name__, error)).split())
         if text not in self._logged_errors and len(self._logged_errors) < 300:
             self._logged_errors += text
             toolbox.log("%s at %s: %s" % (self._label, self.server_name, text))
@@ -250,8 +254,8 @@ class Connection:
     def set_alarm(self, ms: int) -> None:
         scheduler = self.system.scheduler
         scheduler.cancel(self._alarm)
-        self._due = False
         self._alarm = scheduler.after(ms, Connection._on_alarm, self) if ms else None
+        self._due = False
 
     def _on_alarm(self) -> None:
         # `poll` reads before it acts on this: if this side was stalled, the server's
@@ -411,10 +415,10 @@ class Connection:
             size += len(data)
             if count and size > _BATCH_BYTES:
                 break
-            if window and not window.admit(
-                len(data), data is self.ping_packet, is_deaf
-            ):
-                break
+            if window:
+                is_ping = data is self.ping_packet
+                if not window.admit(len(data), not count, is_ping, is_deaf):
+                    break
             count += 1
         if count:
             self._sending = memoryview(

@@ -33,7 +33,7 @@ _EARLIEST_YEAR = 2025
 _HANDSHAKE_BYTES = 12 * 1024
 # The largest block among that.
 _SPARE_WORDS = 640
-_NO_HEAP = "TLS needs 17 KiB of heap in one piece, and 20 KiB more: "
+_NO_HEAP = "TLS needs 17 KiB of heap in one piece and 20 KiB more, which are not free"
 _END_OF_FILE = -0x7280  # As mbedTLS reports it during a handshake.
 
 
@@ -61,8 +61,8 @@ class Tls:
             )
         self._system = system
         self._context = trust if hasattr(trust, "wrap_socket") else _context_for(trust)
-        if not self._keep_buffers():
-            system.toolbox.log(_NO_HEAP + "freeze the library into the firmware")
+        if HAS_INTERRUPTS and not (self._keep_buffers() and _has_heap_for_handshake()):
+            system.toolbox.log(_NO_HEAP)
 
     def knows_the_time(self) -> bool:
         """False if certificates would be checked against a clock that was never set."""
@@ -82,18 +82,17 @@ class Tls:
         except OSError as error:
             if error.errno != errno.ENOMEM:
                 raise
-            raise MemoryError(_NO_HEAP + "it is not free")
+            raise MemoryError(_NO_HEAP)
         self._session = session
         return session
 
     def shake_hands(self, connection: "Any") -> int:
         """Take the handshake as far as it goes now. Returns the milliseconds it took."""
         now_ms = self._system.toolbox.now_ms
-        began_ms, is_heap_short = now_ms(), False
-        if HAS_INTERRUPTS:
-            # A failure frees the buffers, and its exception must not be put there.
-            gc.collect()
-            is_heap_short = _gc.mem_free() < _HANDSHAKE_BYTES
+        began_ms = now_ms()
+        # This collects, too. A failure frees the buffers, and its exception must find
+        # another place than that.
+        is_heap_short = HAS_INTERRUPTS and not _has_heap_for_handshake()
         # No timer's callback runs while mbedTLS computes, so none could feed it.
         hold_watchdog = getattr(self._system, "hold_watchdog", bool)
         hold_watchdog(True)
@@ -134,6 +133,11 @@ class Tls:
         except MemoryError:
             return False
         return True
+
+
+def _has_heap_for_handshake() -> bool:
+    gc.collect()
+    return bool(_gc.mem_free() >= _HANDSHAKE_BYTES)
 
 
 def _context_for(trust: "Any") -> "Any":

@@ -82,6 +82,11 @@ class UdpTransport(Transport):
         own = own if MICROPYTHON else self._socket.socket.getsockname()
         host, self._port = from_native(own)
         self.address = "%s:%d" % (host, self._port)
+        self.link.listeners.append(self._learn_own_address)
+
+    def _learn_own_address(self) -> None:
+        if not _HAS_LOOPBACK:
+            self._own_address = "%s:%d" % (self.link.address or _station(), self._port)
 
     def close(self) -> None:
         self._socket.close()
@@ -95,8 +100,7 @@ class UdpTransport(Transport):
                 raise ValueError
         except (ValueError, TypeError):
             raise RemoteError("%r is not an address like '10.0.0.7:4001'" % address)
-        if not _HAS_LOOPBACK:
-            self._own_address = "%s:%d" % (self.link.address or _station(), self._port)
+        self._learn_own_address()
         if numbers:
             return "%s:%d" % (numbers, port)
         return self._look_up(address, host, port)
