@@ -5,10 +5,17 @@ import runpy
 import pytest
 
 from dev.firmware import MANIFEST, SOURCE
+from perdure import __version__
+from perdure_tools.firmware.frozen import (
+    MARK_MODULE,
+    FrozenLibrary,
+    read_mark,
+    sources_digest,
+)
 from support.board_scripts import ROOT
 
 
-def frozen_by(manifest, port, board, libraries=True):
+def paths_frozen_by(manifest, port, board, libraries=True):
     tool = runpy.run_path(SOURCE / "tools/manifestfile.py")
     paths = {
         "MPY_DIR": SOURCE,
@@ -21,7 +28,13 @@ def frozen_by(manifest, port, board, libraries=True):
     if libraries:  # Debian has no micropython-lib.
         reader.require = lambda name, **_: required.append(name)
     reader.execute(str(manifest).replace("$(PORT_DIR)", paths["PORT_DIR"]))
-    return {file.target_path for file in reader.files()} | set(required)
+    return {f.target_path: f.full_path for f in reader.files()} | dict.fromkeys(
+        required
+    )
+
+
+def frozen_by(*arguments, **options):
+    return set(paths_frozen_by(*arguments, **options))
 
 
 @pytest.mark.parametrize(
@@ -50,6 +63,14 @@ def test_a_layer_can_be_left_out(monkeypatch):
     monkeypatch.setenv("PERDURE_LEAVE_OUT", "nats")
     missing = whole - frozen_by(MANIFEST, "rp2", "RPI_PICO_W")
     assert missing == {name for name in whole if "/nats/" in name} != set()
+
+
+def test_its_mark_tells_a_deploy_what_is_frozen(monkeypatch):
+    monkeypatch.setenv("PERDURE_LEAVE_OUT", "nats mqtt")
+    path = paths_frozen_by(MANIFEST, "rp2", "RPI_PICO_W")[MARK_MODULE + ".py"]
+    assert read_mark(runpy.run_path(path)["MARK"]) == FrozenLibrary(
+        __version__, sources_digest(), frozenset({"nats", "mqtt"})
+    )
 
 
 def test_an_error_in_the_boards_own_manifest_is_not_hidden():
