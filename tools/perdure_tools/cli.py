@@ -10,7 +10,7 @@ from importlib import metadata
 
 from perdure_tools import commands
 from perdure_tools.errors import CommandError
-from perdure_tools.terminal import printable
+from perdure_tools.terminal import accept_any_text, printable
 
 
 def _version() -> str:
@@ -43,6 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    accept_any_text()
     args = build_parser().parse_args(argv)
     try:
         status: int = args.run_command(args)

@@ -34,7 +34,7 @@ from perdure_tools.link.connection import connect
 from perdure_tools.link.ports import add_port_option
 from perdure_tools.packing.source_map import MAX_BYTES, read_map
 from perdure_tools.terminal import printable
-from perdure_tools.toolchain.interpreters import find_builds
+from perdure_tools.toolchain.interpreters import HOW_TO_GET_MICROPYTHON, find_builds
 
 _LIBRARY = """
 def library():
@@ -153,7 +153,7 @@ def _show_installed() -> None:
         "; ".join(dict.fromkeys(compilers)) or "does not run; modules go as source",
     )
     builds = "; ".join(str(build) for _, build in sorted(find_builds().items()))
-    _row("Virtual board", builds or "CPython; `perdure setup` fetches MicroPython")
+    _row("Virtual board", builds or f"CPython; {HOW_TO_GET_MICROPYTHON}")
 
 
 def _show_board(link: BoardLink) -> None:

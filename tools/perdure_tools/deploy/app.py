@@ -25,7 +25,7 @@ _USUALLY_IGNORED = """
 .* *~ *.bak __pycache__/ *.pyc *.pyi *.egg-info/ /build/ /dist/ /typings/
 /tests/ test_*.py *_test.py conftest.py
 *.md /LICENSE* /Makefile /pyproject.toml /requirements*.txt /*.lock
-*.uf2 *.flash *.flash.* *.journal
+*.uf2 *.flash *.flash.* *.journal Thumbs.db desktop.ini
 """.split()
 # Journals and Perdure's other files on a board, and any copy of the library.
 _NEVER_SENT = GitIgnoreSpec.from_lines(["/perdure-*", "/perdure/", "/lib/perdure/"])
@@ -131,7 +131,11 @@ def app_paths(folder: Path) -> list[tuple[str, Path]]:
 def _ignored(folder: Path, defaults: list[str]) -> GitIgnoreSpec:
     lines = list(defaults)
     if (folder / IGNORE_FILE).is_file():
-        lines += (folder / IGNORE_FILE).read_text("utf-8-sig", "replace").splitlines()
+        data = (folder / IGNORE_FILE).read_bytes()
+        # Windows PowerShell's `>` writes UTF-16.
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+        lines += text.splitlines()
     try:
         return GitIgnoreSpec.from_lines(lines)
     except ValueError as error:

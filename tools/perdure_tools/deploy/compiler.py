@@ -1,6 +1,7 @@
 """Compiles modules with an mpy-cross whose output the board accepts."""
 
 import functools
+import os
 import re
 import shutil
 import subprocess
@@ -46,6 +47,7 @@ def compiler_at(program: str) -> Compiler | None:
     except CommandError:
         return None
     match = re.search(r"MicroPython (\S+).* mpy v(\d+)(?:\.(\d+))?", said)
+    program = os.path.abspath(program)  # It is run in another folder.
     return match and Compiler(program, match[1], (int(match[2]), int(match[3] or 0)))
 
 
@@ -64,21 +66,27 @@ def compiler_for(mpy: int) -> Compiler | None:
 @functools.lru_cache(maxsize=1024)
 def _compile(compiler: Compiler, name: str, source: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        given, made = Path(folder, "module.py"), Path(folder, "module.mpy")
-        given.write_bytes(source)
-        options = [*compiler.options, "-s", name, "-o", str(made)]
-        done = _run([compiler.program, *options, str(given)])
+        Path(folder, "module.py").write_bytes(source)
+        # On Windows only ASCII reaches mpy-cross unchanged. So it is not told the folder,
+        # and gets a stand-in for the name with as many bytes.
+        stand_in = re.sub(rb"[^\0-\x7f]", b"\x7f", name.encode())
+        options = [*compiler.options, "-s", stand_in.decode(), "-o", "module.mpy"]
+        done = _run([compiler.program, *options, "module.py"], folder)
         if done.returncode:
             line = re.search(r", line \d+", done.stderr)
             reason = (done.stderr.strip().splitlines() or ["mpy-cross failed"])[-1]
             raise CommandError(f"{name}{line[0] if line else ''}: {reason}")
-        return made.read_bytes()
+        made = Path(folder, "module.mpy").read_bytes()
+        return made.replace(stand_in, name.encode(), 1)
 
 
-def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+def _run(
+    command: list[str], folder: str | None = None
+) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             command,
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

@@ -4,7 +4,6 @@ It is a script of its own, so that the app shares its process with none of the t
 Its arguments are the parent's process id and the seconds for which to run.
 """
 
-import _thread
 import os
 import signal
 import sys
@@ -17,12 +16,26 @@ _GRACE_SECONDS = 5
 _BOARD_MODULES = ("esp32", "machine", "micropython", "network", "rp2")
 
 
+def _is_running(parent: int) -> bool:
+    if sys.platform == "win32":  # An orphan keeps its parent's id.
+        import _winapi
+
+        try:
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+        except OSError:
+            return False
+        state = _winapi.WaitForSingleObject(handle, 0)
+        _winapi.CloseHandle(handle)
+        return state == _winapi.WAIT_TIMEOUT
+    return os.getppid() == parent
+
+
 def _interrupt_when_due(parent: int, deadline: float) -> None:
     # An orphan would keep the journal locked.
-    while time.monotonic() < deadline and (os.name == "nt" or os.getppid() == parent):
+    while time.monotonic() < deadline and _is_running(parent):
         time.sleep(0.02)
     if sys.platform == "win32":
-        _thread.interrupt_main()
+        signal.raise_signal(signal.SIGINT)  # There `os.kill` would end the process.
     else:
         os.kill(os.getpid(), signal.SIGINT)
     time.sleep(_GRACE_SECONDS)
