@@ -3,14 +3,13 @@
 import argparse
 import importlib.util
 import json
-import shlex
 from pathlib import Path
 
 from perdure.device.names import guest_name
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure.device.storage import STATE_FOLDER
 from perdure_tools.errors import CommandError
-from perdure_tools.terminal import printable
+from perdure_tools.terminal import printable, quoted
 
 _MAIN = '''\
 """The board runs this file at every boot, and `perdure run` does on a laptop."""
@@ -119,7 +118,7 @@ def run(args: argparse.Namespace) -> int:
     with (folder / ".gitignore").open("a", newline="\n") as file:
         file.write("\n" * bool(file.tell()) + _GITIGNORE)
     print(printable(f"Made an app in {folder}. Next:"))
-    print(printable(f"  cd {shlex.quote(str(folder))}"))
+    print(printable(f"  cd {quoted(str(folder))}"))
     print("  perdure run       # on this computer")
     # A pytest from another environment would lack Perdure's fixtures.
     first = "" if importlib.util.find_spec("pytest") else ", after pip install pytest"

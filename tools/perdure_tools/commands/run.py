@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import math
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -33,7 +32,7 @@ from perdure_tools.deploy.install import install
 from perdure_tools.deploy.log import Log
 from perdure_tools.errors import CommandError
 from perdure_tools.link.connection import connect
-from perdure_tools.terminal import printable, remark
+from perdure_tools.terminal import printable, quoted, remark
 from perdure_tools.toolchain.interpreters import STAND_IN_NOTICE, board_interpreter
 
 _BANNER_END = " on the Perdure virtual board"
@@ -85,7 +84,7 @@ def _node_name(settings: Settings, given: str | None) -> str | None:
         remark(
             printable(
                 f'"{taken}" may be a board\'s name, so this run adds an id of its own. '
-                f"To take the name itself, give --name {shlex.quote(taken)}"
+                f"To take the name itself, give --name {quoted(taken)}"
             )
         )
     return guest_name(settings.node_name or DEFAULT_NAME)
@@ -93,7 +92,8 @@ def _node_name(settings: Settings, given: str | None) -> str | None:
 
 def _on_laptop(folder: Path, seconds: float) -> int:
     # -P keeps the launcher's own folder off the app's path.
-    command = [sys.executable, "-P", "-u", launcher.__file__]
+    # A board's text is UTF-8, whatever the laptop's locale or code page.
+    command = [sys.executable, "-P", "-u", "-X", "utf8", launcher.__file__]
     app = subprocess.Popen([*command, str(os.getpid()), str(seconds)], cwd=folder)
     try:
         return app.wait()
