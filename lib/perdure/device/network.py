@@ -109,8 +109,9 @@ def join_cluster(
         raise _not_installed("cluster")
     own: Any = settings.cluster
     tuning = {key: getattr(own, key) for key in _TUNING.split() if getattr(own, key)}
-    # A laptop's client needs no name, and several may run from one folder.
-    name = None if own.client and is_laptop() else settings.node_name
+    name = settings.node_name
+    if own.client and str(name).startswith("node-laptop-"):
+        name = None  # It was given none, and several may run from one folder.
     config = cluster.ClusterExtensionConfig(own.name, name, kinds, homes, **tuning)
     if status:
         config.status = status
