@@ -97,7 +97,7 @@ class Resolver:
                 system.add_source(self)
             self._socket.send(question.query, to_native(*question.targets[tries]))
         except OSError as error:
-            question.problem = repr(error)
+            question.problem = str(error)
 
     def poll(self) -> object:
         received = self._socket and self._socket.receive(_REPLY_BYTES)
