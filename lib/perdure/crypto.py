@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     # For the tag, to encrypt, and to decrypt.
     Keys = tuple[Pads, Cbc, Cbc]
 
+if not MICROPYTHON:
+    from hmac import compare_digest  # type: ignore[import-not-found,unused-ignore]
+
 HEADER_BYTES = 32
 TAG_BYTES = 16
 _BLOCK_BYTES = 16
@@ -50,8 +53,7 @@ class Keyring:
             raise ValueError("a header of the wrong size, or too large a body")
         buffer[:HEADER_BYTES] = header
         buffer[HEADER_BYTES:end] = body
-        for at in range(end, tag_at):
-            buffer[at] = tag_at - end
+        buffer[end:tag_at] = bytes((tag_at - end,)) * (tag_at - end)
         # The IV is the last block of zeros and the header, encrypted. A cipher cannot be
         # reset, and a new one is slow. But CBC XORs its last output into its next input,
         # so feeding that output back encrypts zeros, whatever went before.
@@ -61,7 +63,7 @@ class Keyring:
         encrypt(header, self._encrypted_header)
         encrypt(blocks, blocks)
         end = tag_at + TAG_BYTES
-        buffer[tag_at:end] = memoryview(hmac(pads, buffer[:tag_at]))[:TAG_BYTES]
+        buffer[tag_at:end] = hmac(pads, buffer[:tag_at])[:TAG_BYTES]
         return bytes(buffer[:end])
 
     def unseal(self, sealed: bytes) -> "memoryview | None":
@@ -96,15 +98,11 @@ class Keyring:
         return self._keys_of(signed) is not None
 
     def _keys_of(self, signed: bytes) -> "Keys | None":
-        tag_at = len(signed) - TAG_BYTES
-        for keys in self._keys if tag_at >= 0 else ():
-            tag = hmac(keys[0], memoryview(signed)[:tag_at])
-            # Every byte is compared, so the time taken does not tell how many matched.
-            difference = 0
-            for at in range(TAG_BYTES):
-                difference |= tag[at] ^ signed[tag_at + at]
-            if not difference:
-                return keys
+        if len(signed) >= TAG_BYTES:
+            content, tag = memoryview(signed)[:-TAG_BYTES], signed[-TAG_BYTES:]
+            for keys in self._keys:
+                if _is_same_tag(hmac(keys[0], content), tag):
+                    return keys
         return None
 
 
@@ -114,6 +112,17 @@ def _derive_keys(secret: bytes, purpose: str, name: str) -> "Keys":
     cipher_key = hmac(pads, (label + " cipher:" + name).encode())[:_BLOCK_BYTES]
     encrypt, decrypt = aes_cbc(cipher_key, bytes(_BLOCK_BYTES))
     return hmac_pads(tag_key), encrypt, decrypt
+
+
+def _is_same_tag(digest: bytes, tag: bytes) -> bool:
+    """Every byte is compared, so the time taken does not tell how many matched."""
+    if MICROPYTHON:
+        difference = 0
+        for at in range(TAG_BYTES):
+            difference |= digest[at] ^ tag[at]
+        return not difference
+    else:
+        return bool(compare_digest(digest[:TAG_BYTES], tag))
 
 
 def hmac_pads(key: bytes) -> "Pads":

@@ -15,7 +15,7 @@ PATIENCE_S = 60
 
 
 class Node:
-    def __init__(self, interpreter, *arguments):
+    def __init__(self, interpreter, *arguments, lib="lib"):
         program = [sys.executable]
         if interpreter.is_micropython:
             program = [interpreter.path, "-X", f"heapsize={5 * interpreter.bits}K"]
@@ -26,7 +26,7 @@ class Node:
                 *map(str, arguments),
             ],
             cwd=ROOT,
-            env={**os.environ, "MICROPYPATH": ".frozen:lib", "PYTHONPATH": "lib"},
+            env={**os.environ, "MICROPYPATH": f".frozen:{lib}", "PYTHONPATH": lib},
             stdout=subprocess.PIPE,
             bufsize=0,
         )
