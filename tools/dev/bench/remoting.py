@@ -1,12 +1,13 @@
 """What remoting costs in heap and in time, on 32-bit MicroPython from packed files."""
 
 import argparse
+import contextlib
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from dev.environment import ROOT
@@ -15,7 +16,7 @@ from perdure_tools.toolchain.interpreters import find_builds
 
 _WORKLOADS = Path(__file__).with_name("remoting_workloads.py")
 _ASKS = Path(__file__).with_name("remoting_ask_workload.py")
-_PAIRS = 21
+_PAIRS = 201
 _PACK = """
 import sys
 from pathlib import Path
@@ -41,11 +42,16 @@ def race(command: list[str], env: dict[str, str], cores: tuple[int, int]) -> Non
             os.sched_setaffinity(0, everywhere)
 
 
-def _processor_s(command: list[str], env: dict[str, str]) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, env=env, check=True, timeout=300)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def _processor_ns(process: "subprocess.Popen[bytes]", size: int) -> int:
+    """What 100 asks take."""
+    assert process.stdin and process.stdout
+    statistic = Path(f"/proc/{process.pid}/schedstat")
+    before = int(statistic.read_text().split()[0])
+    process.stdin.write(b"100 %d\n" % size)
+    if process.stdout.readline() != b"done\n":
+        sys.exit("The asks failed.")
+    time.sleep(0.002)  # The count is brought up to date when the process sleeps.
+    return int(statistic.read_text().split()[0]) - before
 
 
 def compare(micropython: Path, compiler: str, other: Path, folder: Path) -> None:
@@ -59,24 +65,24 @@ def compare(micropython: Path, compiler: str, other: Path, folder: Path) -> None
         subprocess.run(pack, env=env, check=True)
         envs.append(env)
     on_a_board = [str(micropython), "-X", "heapsize=160K", str(_ASKS)]
-    on_a_laptop = [sys.executable, str(_ASKS)]
+    on_a_laptop = [sys.executable, "-u", str(_ASKS)]
     for title, program in ("MicroPython", on_a_board), ("CPython", on_a_laptop):
-        for size in 4, 1000:
-            ratios = []
-            for _ in range(_PAIRS):
-                # A run with no asks shows how long starting takes.
-                theirs, ours = [
-                    _processor_s([*program, "1500", str(size)], env)
-                    - _processor_s([*program, "0", "0"], env)
-                    for env in envs
-                ]
-                ratios.append(theirs / ours)
-            low, median, high = statistics.quantiles(ratios)
-            print(
-                f"{title}, asks of {size} bytes: {median:.2f} of the other's rate "
-                f"(quartiles {low:.2f} and {high:.2f})",
-                flush=True,
-            )
+        with contextlib.ExitStack() as stack:
+            pipe = subprocess.PIPE
+            pair = [
+                stack.enter_context(
+                    subprocess.Popen(program, 0, stdin=pipe, stdout=pipe, env=env)
+                )
+                for env in envs
+            ]
+            for size in 4, 1000:
+                runs = [[_processor_ns(x, size) for x in pair] for _ in range(_PAIRS)]
+                low, median, high = statistics.quantiles(a / b for a, b in runs)
+                print(
+                    f"{title}, asks of {size} bytes: {median:.2f} of the other's rate "
+                    f"(quartiles {low:.2f} and {high:.2f})",
+                    flush=True,
+                )
 
 
 def main() -> int:

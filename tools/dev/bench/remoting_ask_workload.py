@@ -1,4 +1,7 @@
-"""Runs on any release, for remoting.py: `ASKS BYTES`, between two systems on loopback."""
+"""Runs on any release, for remoting.py: asks between two systems on loopback.
+
+Each line of input is a count of asks and their size, and is answered when they are done.
+"""
 
 import gc
 import os
@@ -30,7 +33,7 @@ def listen(system: ActorSystem) -> "Any":
     raise OSError("no free port")
 
 
-def main(asks: int, size: int) -> None:
+def main() -> None:
     near, far = ActorSystem(), ActorSystem()
     there = listen(far)
     there.expose("echo", far.spawn(Echo))
@@ -38,12 +41,15 @@ def main(asks: int, size: int) -> None:
     if sys.implementation.name == "micropython":  # As boot() does.
         gc.collect()
         _gc.threshold(_gc.mem_free() // 4)
-    message = bytes(size)
-    for _ in range(asks):
-        future = echo.ask(message)
-        while future.poll() is PENDING:
-            near.run_slice()
-            far.run_slice()
+    while line := sys.stdin.readline():
+        asks, size = map(int, line.split())
+        message = bytes(size)
+        for _ in range(asks):
+            future = echo.ask(message)
+            while future.poll() is PENDING:
+                near.run_slice()
+                far.run_slice()
+        print("done")
 
 
-main(int(sys.argv[1]), int(sys.argv[2]))
+main()
