@@ -20,18 +20,21 @@ from perdure_tools.terminal import complain
 # of its files, and whether that is rough, since an app loads only some of them.
 _FORMS = (
     (r".*\.py", 0.27, True),
-    (r".*/_lazy\.mpy", 0.9, True),
-    (r".*/_[a-z]+\d+\.mpy", 1.0, True),
+    (r".*/_lazy\.mpy", 0.8, True),
+    (r".*/_[a-z]+\d+\.mpy", 0.9, True),
     (r".*", 1.1, False),
 )
 # `boot()` gives the heap of these back.
 _START_UP_PART = re.compile(r".*/_[a-z]*\d+s\.mpy")
-_HEAP_PER_BYTE_OF_APP = {".mpy": 1.6, ".py": 0.6}
+_HEAP_PER_BYTE_OF_APP = {".mpy": 1.6, ".py": 0.5}
 # Actors, buffers, the journal's index, and the gaps between them.
-_BASE_KIB = 33
-_FEATURE_KIB = {"mqtt": 17, "nats": 17, "cluster": 0, "wifi": 0}
-_TLS_KIB = 36
-_BYTES_PER_JOURNAL_BLOCK = 48
+_BASE_KIB = 38
+_BYTES_PER_JOURNAL_BLOCK = 32
+# What each holds. NATS and a cluster come with about as much code that an app never
+# loads as they hold, so their code stands for that.
+_MQTT_KIB, _TLS_KIB, _WIFI_KIB = 11, 36, 8
+# The code of the flash log, which a journal on JetStream leaves unloaded.
+_FLASH_LOG_KIB = 32
 # The error of an estimate, as a share of it.
 _ERROR, _ROUGH_ERROR = 0.06, 0.15
 
@@ -61,17 +64,17 @@ _ESP32_NETWORK_BYTES = 16 * 1024
 
 @dataclass(frozen=True)
 class Need:
-    """In KiB. `features` are those of the settings, such as "TLS"."""
+    """In KiB."""
 
     library: int
     app: int
-    features: Mapping[str, int]
-    rest: int
+    data: int
+    tls: int
     is_rough: bool
 
     @property
     def kib(self) -> int:
-        return self.library + self.app + sum(self.features.values()) + self.rest
+        return self.library + self.app + self.data + self.tls
 
     @property
     def least_kib(self) -> int:
@@ -84,7 +87,7 @@ class Need:
 
     def __str__(self) -> str:
         shares = {"the library": self.library, "its own code": self.app}
-        shares |= {**self.features, "data": self.rest}
+        shares |= {"data": self.data, "TLS": self.tls}
         listed = ", ".join(f"{name} {kib}" for name, kib in shares.items() if kib)
         return f"about {self.kib} KiB of heap ({listed})"
 
@@ -115,15 +118,17 @@ def estimate(sizes: Mapping[str, int], settings: Settings) -> Need | None:
         for name, size in code.items()
         if name not in library
     )
-    features = {n: kib for n, kib in _FEATURE_KIB.items() if getattr(settings, n)}
+    library_kib, data_kib = round(staying * factor / 1024), _BASE_KIB
+    if settings.nats and settings.nats.journal == "jetstream":
+        library_kib -= _FLASH_LOG_KIB
+    else:
+        blocks = settings.journal_kib // 4 if settings.journal_kib else DEFAULT_BLOCKS
+        data_kib += round(blocks * _BYTES_PER_JOURNAL_BLOCK / 1024)
+    data_kib += _MQTT_KIB * bool(settings.mqtt) + _WIFI_KIB * bool(settings.wifi)
     urls = [settings.mqtt.broker] if settings.mqtt else []
     urls += settings.nats.servers[:1] if settings.nats else []
-    features["TLS"] = _TLS_KIB * sum(url.startswith(("mqtts", "tls")) for url in urls)
-    blocks = settings.journal_kib // 4 if settings.journal_kib else DEFAULT_BLOCKS
-    rest = _BASE_KIB + round(blocks * _BYTES_PER_JOURNAL_BLOCK / 1024)
-    return Need(
-        round(staying * factor / 1024), round(own / 1024), features, rest, is_rough
-    )
+    tls_kib = _TLS_KIB * sum(url.startswith(("mqtts", "tls")) for url in urls)
+    return Need(library_kib, round(own / 1024), data_kib, tls_kib, is_rough)
 
 
 def free_heap_kib(link: BoardLink, uses_radio: bool) -> int | None:
