@@ -135,6 +135,13 @@ test-servers: toolchain
 	@$(RUN) dev.servers
 	$(RUN) pytest --quiet --numprocesses 6 --dist worksteal --timeout 600 tests_host/servers $(ARGS)
 
+.PHONY: test-newest-nats test-windows
+test-newest-nats: export PERDURE_NATS_SUITE = sid
+test-newest-nats: test-servers
+
+test-windows: toolchain
+	$(RUN) dev.windows --quiet --timeout 600 tests_host/windows $(ARGS)
+
 .PHONY: test-packed
 test-packed: export PERDURE_PACKED = 1
 test-packed: toolchain

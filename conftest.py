@@ -12,6 +12,7 @@ _ON_REQUEST = {
     "tests_host/pico": "PERDURE_PICO",
     "tests_host/servers": "PERDURE_SERVERS",
     "tests_host/wifi": "PERDURE_WIFI",
+    "tests_host/windows": "PERDURE_WINDOWS",
 }
 collect_ignore = [
     folder for folder, switch in _ON_REQUEST.items() if os.environ.get(switch) != "1"
@@ -22,7 +23,9 @@ _SLOW = (
     "tests_device/flash/test_flash_damage.py::micropython",
     "tests_device/flash/test_flash_failures.py::micropython",
     "tests_device/micropython_only/test_fat_boards.py",
+    "tests_device/micropython_only/test_rejoining_on_boards.py::micropython64",
     "tests_device/micropython_only/test_reserved_files.py",
+    "tests_device/micropython_only/test_time_on_boards.py",
     "tests_device/persistence/test_full_journal.py::micropython",
     "tests_device/persistence/test_snapshot_fields.py::micropython",
     "tests_host/cluster/test_cluster_simulations.py",

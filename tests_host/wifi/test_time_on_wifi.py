@@ -31,7 +31,7 @@ def test_the_clock_is_set_soon_after_joining_and_shows_local_time(lab):
     board = wall_clock(lab, time_zone="Australia/Adelaide")
     seconds, fields = assert_clock_is_set(lab, board, 10)
     local = datetime.fromtimestamp(seconds, ZoneInfo("Australia/Adelaide"))
-    assert fields == list(local.timetuple()[:5])
+    assert fields == [local.day, local.hour, local.minute]
     assert "query[A] pool.ntp.org" in lab.dnsmasq.log
     assert_actors_ran_on(lab)
 
@@ -85,6 +85,6 @@ def test_the_time_is_carried_across_a_deep_sleep(lab):
     assert seen.payloads() == [b"awake"]
     board.radio.in_range = False
     for wakes in 1, 2:
-        woke_ms = int(board.wait_for(r"woke at (\d+)", 630)[1])
+        woke_ms = int(board.wait_for(r"woke at (\d+)", 120)[1])
         assert woke_ms / 1000 == pytest.approx(lab.time(), abs=1)
         assert board.resets == wakes

@@ -1,7 +1,7 @@
 """Prints the time each second."""
 
 import perdure
-from perdure.device import local_time, timestamp_ms
+from perdure.device import local_zone, timestamp_ms
 
 
 class WallClock(perdure.Actor):
@@ -10,7 +10,8 @@ class WallClock(perdure.Actor):
 
     def receive(self, message):
         now_ms = timestamp_ms(self.system)
-        print("time", now_ms, now_ms and list(local_time(self.system, now_ms)[:5]))
+        local = now_ms and local_zone().local_time(now_ms)
+        print("time", now_ms, local and [local.day, local.hour, local.minute])
         self.start_timer("show", "show", 1000)
 
 

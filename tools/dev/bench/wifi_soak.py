@@ -1,4 +1,4 @@
-"""Soaks the water meter on the emulated Wi-Fi board, in the heap of a Pico W.
+"""Soaks the frozen water meter on the emulated Wi-Fi board, in the heap of a Pico W.
 
 It fails on a reset, a lost reading, a long pause or a heap that grows.
 """
@@ -13,7 +13,6 @@ from pathlib import Path
 from dev.wifi import Lab, faults
 from dev.wifi.apps import LONGEST_PAUSE_MS, Meter
 from dev.wifi.board import Heap
-from dev.wifi.images import FROZEN, STOCK
 
 # A snapshot, or a table that has grown, may hold this much more.
 _MOST_GROWTH_BYTES = 1024
@@ -78,13 +77,13 @@ def _report(meter: Meter, heaps: list[Heap]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=200, help="from .mpy files")
-    parser.add_argument("--events", type=int, default=10_000, help="frozen, over TLS")
+    parser.add_argument("--rounds", type=int, default=200, help="of faults")
+    parser.add_argument("--events", type=int, default=10_000, help="over TLS")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     for tls in [False] * bool(args.rounds) + [True] * bool(args.events):
         with tempfile.TemporaryDirectory() as at, Lab(Path(at), args.seed) as lab:
-            meter = Meter(lab, tls=tls, firmware=FROZEN if tls else STOCK)
+            meter = Meter(lab, tls=tls)
             meter.catch_up()
             if tls:
                 _report(meter, _many_events(meter, args.events))

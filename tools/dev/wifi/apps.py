@@ -13,6 +13,7 @@ from dev.wifi import faults, services
 from dev.wifi.board import Board
 from dev.wifi.images import FROZEN, ON_BOARD, make_image, write_app
 from dev.wifi.lab import Lab
+from perdure_tools.link.profiles import board_named
 
 
 def heap_with_free(kib: int) -> int:
@@ -21,8 +22,7 @@ def heap_with_free(kib: int) -> int:
     return (kib * 1024 + 4832) * 131 // 128
 
 
-# The less of what two public reports show. The other, on newer firmware, has 196 KiB.
-PICO_W_HEAP_BYTES = heap_with_free(183)
+PICO_W_HEAP_BYTES = heap_with_free(board_named("pico_w").heap_kib)
 LONGEST_PAUSE_MS = 250
 
 _EXAMPLES = ROOT / "firmware/examples"

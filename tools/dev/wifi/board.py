@@ -13,7 +13,7 @@ METER_PIN = 15
 
 # on_board/probe.py reads this at each tick, and the next word after measuring the heap.
 _PROBE_ADDRESS = 0x40074000
-_BANNER = "MicroPython v.* on "
+_END = "MicroPython v.* on |Traceback"
 
 
 class Heap(NamedTuple):
@@ -95,7 +95,7 @@ class Board:
 
     def wait_for(self, pattern: str, within_s: float = 60) -> re.Match[str]:
         """Runs the lab until the next match in the whole lines that the board prints."""
-        search = re.compile(f"{pattern}|(?P<ended>{_BANNER})").search
+        search = re.compile(f"{pattern}|(?P<ended>{_END})").search
 
         def unread() -> str:
             # In Latin-1 a character is a byte.
@@ -104,7 +104,7 @@ class Board:
 
         self._run_until(lambda: search(unread()), within_s, f"print {pattern!r}")
         found = search(unread())
-        assert found and not found["ended"], f"the app ended before {pattern!r}"
+        assert found and not found["ended"], f"the app failed before {pattern!r}"
         self._read_to += found.end()
         return found
 

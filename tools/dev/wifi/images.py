@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dev.environment import ROOT
+from dev.environment import ROOT, VENV
 from dev.wifi.radio import PASSWORD, SSID
 from perdure_tools.errors import CommandError
 
@@ -46,13 +46,14 @@ def write_app(
     return folder
 
 
-def make_image(app: Path, firmware: Path = FROZEN, checkout: Path = ROOT) -> Path:
-    """With `STOCK` firmware, the library is .mpy files made from `checkout`."""
+def make_image(app: Path, firmware: Path = FROZEN) -> Path:
+    """With `STOCK` firmware, the library is .mpy files."""
     image = app.with_name(f"{app.name}-{firmware.name}")
-    command = [checkout / ".venv/bin/perdure", "image", app, "--firmware", firmware]
-    done = subprocess.run(
-        [*map(str, command), "-o", str(image)], capture_output=True, text=True
-    )
-    if done.returncode:
+    command = [VENV / "bin/perdure", "image", app, "--firmware", firmware]
+    # The lab is where the estimate of the heap is put to the test.
+    command += ["--ignore-heap", "-o", image]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    # A frozen library that is out of date would be passed over with a warning.
+    if done.returncode or "warning: the firmware" in done.stderr:
         raise CommandError(done.stderr)
     return image
