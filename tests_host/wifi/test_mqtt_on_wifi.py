@@ -7,7 +7,7 @@ import pytest
 from pauses import assert_actors_ran_on, ride_out
 
 from dev.wifi import faults, make_image, write_app
-from dev.wifi.apps import Meter, meter_image
+from dev.wifi.apps import Meter, heap_with_free, meter_image
 from dev.wifi.images import FROZEN, STOCK
 
 APPS = Path(__file__).with_name("apps")
@@ -79,13 +79,13 @@ def test_publishing_into_silence_blocks_nobody(lab):
 
 
 @pytest.mark.parametrize(
-    "firmware, heap_kib", [(STOCK, 192), (FROZEN, 128)], ids=["mpy", "frozen"]
+    "firmware, heap_kib", [(STOCK, 203), (FROZEN, 116)], ids=["mpy", "frozen"]
 )
 def test_a_burst_of_large_commands_arrives_whole_in_a_tight_heap(
     lab, firmware, heap_kib
 ):
     modules = [APPS / "commands.py"]
-    meter = Meter(lab, heap_kib * 1024, firmware=firmware, modules=modules)
+    meter = Meter(lab, heap_with_free(heap_kib), firmware=firmware, modules=modules)
     meter.flow(20, 5)
     meter.catch_up()
     print(meter.board.heap())

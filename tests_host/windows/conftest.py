@@ -1,4 +1,3 @@
-import os
 import re
 import subprocess
 from typing import NamedTuple
@@ -7,8 +6,6 @@ import pytest
 
 from dev.windows import wine
 from perdure_tools.board import VirtualBoard
-
-collect_ignore_glob = [] if os.environ.get(wine.SWITCH) == "1" else ["*.py"]
 
 WINES_OWN = re.compile(rb"Wine cannot find the FreeType.*?freetype.org\n", re.DOTALL)
 
