@@ -22,7 +22,7 @@ def heap_with_free(kib: int) -> int:
     return (kib * 1024 + 4832) * 131 // 128
 
 
-PICO_W_HEAP_BYTES = heap_with_free(board_named("pico_w").heap_kib)
+PICO_W_HEAP_BYTES = heap_with_free(board_named("pico_w").heap_kib or 0)
 LONGEST_PAUSE_MS = 250
 
 _EXAMPLES = ROOT / "firmware/examples"
