@@ -44,15 +44,20 @@ class Keyring:
         self._block = bytearray(_BLOCK_BYTES)
         self._encrypted_header = bytearray(HEADER_BYTES)
 
-    def seal(self, header: bytes, body: bytes) -> bytes:
-        """The IV comes from `header`, so no two bodies may ever have the same one."""
+    def seal(self, header: bytes, body: bytes, more: bytes = b"") -> bytes:
+        """`more` follows `body`, so that a large part need not be joined to a small one.
+
+        The IV comes from `header`, so no two bodies may ever have the same one.
+        """
         pads, encrypt, _ = self._keys[0]
-        buffer, end = self._buffer, HEADER_BYTES + len(body)
+        buffer, more_at = self._buffer, HEADER_BYTES + len(body)
+        end = more_at + len(more)
         tag_at = end + _BLOCK_BYTES - end % _BLOCK_BYTES
         if len(header) != HEADER_BYTES or tag_at + TAG_BYTES > len(buffer):
             raise ValueError("a header of the wrong size, or too large a body")
         buffer[:HEADER_BYTES] = header
-        buffer[HEADER_BYTES:end] = body
+        buffer[HEADER_BYTES:more_at] = body
+        buffer[more_at:end] = more
         buffer[end:tag_at] = bytes((tag_at - end,)) * (tag_at - end)
         # The IV is the last block of zeros and the header, encrypted. A cipher cannot be
         # reset, and a new one is slow. But CBC XORs its last output into its next input,

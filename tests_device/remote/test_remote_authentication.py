@@ -260,7 +260,9 @@ def test_no_frame_shows_a_message_a_name_or_that_a_message_is_repeated():
         assert b"secret" not in frame and b"echo" not in frame
         if frame[1] != 0:  # An offer may be repeated, whole.
             blocks += [frame[at : at + 16] for at in range(32, len(frame) - 16, 16)]
-    assert len(set(blocks)) == len(blocks) > 4000
+    blocks.sort()  # A set of them would need a large block of heap.
+    assert len(blocks) > 4000
+    assert all(blocks[at - 1] != blocks[at] for at in range(1, len(blocks)))
 
 
 def test_a_genuine_frame_whose_body_is_not_whole_blocks_is_counted():

@@ -87,10 +87,9 @@ def is_version_probe(frame: bytes) -> bool:
     return frame[1] == PROBE and len(frame) > MIN_FRAME
 
 
-def pack_segment(
-    sequence: int, acknowledged: int, to_come: int, fragment: "bytes | bytearray"
-) -> bytes:
-    return struct.pack(_SEGMENT, sequence, acknowledged, to_come) + fragment
+def pack_segment_head(sequence: int, acknowledged: int, to_come: int) -> bytes:
+    """What comes before a segment's fragment."""
+    return struct.pack(_SEGMENT, sequence, acknowledged, to_come)
 
 
 def unpack_segment(body: memoryview) -> Segment:

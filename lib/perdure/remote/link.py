@@ -11,7 +11,7 @@ from perdure.remote.frames import (
     NO_TOKEN,
     ORDERED,
     PROBE,
-    pack_segment,
+    pack_segment_head,
     unpack_envelope,
 )
 
@@ -139,7 +139,7 @@ class Link:
             self.transmit()
         if self.owes_ack:
             self.owes_ack = False
-            self._send(ORDERED, pack_segment(self.sequence, self.expected, 0, b""))
+            self._send(ORDERED, pack_segment_head(self.sequence, self.expected, 0))
 
     def transmit(self) -> None:
         """Send the current fragment, or else a probe, and set the resend timer."""
@@ -162,13 +162,19 @@ class Link:
             to_come = max(len(fragment) - self._offset - MAX_FRAGMENT, 0)
             fragment = fragment[self._offset : self._offset + MAX_FRAGMENT]
         self.owes_ack = False
-        segment = pack_segment(self.sequence, self.expected, to_come, fragment)
-        self._send(ORDERED, segment)
+        head = pack_segment_head(self.sequence, self.expected, to_come)
+        self._send(ORDERED, head, fragment)
 
-    def _send(self, kind: int, body: bytes) -> None:
+    def _send(self, kind: int, body: bytes, fragment: bytes = b"") -> None:
         self.counter += 1
         self.node.send_frame(
-            self.address, kind, self.token, self.peer_token, self.counter, body
+            self.address,
+            kind,
+            self.token,
+            self.peer_token,
+            self.counter,
+            body,
+            fragment,
         )
 
     def admit(self, counter: int) -> bool:

@@ -177,11 +177,12 @@ class Node(Source):
         peer_token: bytes = NO_TOKEN,
         counter: int = 0,
         body: bytes = b"",
+        fragment: bytes = b"",
     ) -> None:
         """Seal one frame and give it to the transport. A failure counts as its loss."""
         try:
             header = pack_header(kind, self.boot_id, token, peer_token, counter)
-            self.transport.send(address, self.signer.seal(header, body))
+            self.transport.send(address, self.signer.seal(header, body, fragment))
             # A node of version 1 ignores those, so now and then it is asked in its own.
             if peer_token == NO_TOKEN and counter % 16 == 4:
                 probe = pack_version_probe(self.boot_id, token)
