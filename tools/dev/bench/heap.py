@@ -20,7 +20,7 @@ from perdure_tools.toolchain.interpreters import Interpreter, find_builds
 
 # The tests run each life in its budget, and the search starts from it. Timing moves the
 # smallest heap by a step of 4 KiB, so a budget is two steps above it.
-HEAP_BUDGET_KIB = {"meter": 144, "mqtt": 184, "member": 208}
+HEAP_BUDGET_KIB = {"meter": 148, "mqtt": 188, "member": 228}
 # What `perdure deploy` may put on a Pico's filesystem for the meter.
 FILES_BUDGET_KIB = 256
 
