@@ -1,4 +1,5 @@
-from perdure.device import TimeZone
+from perdure.device import ClockSet, TimeZone, set_clock, timestamp_ms
+from perdure.testkit import Rig
 from support.checks import raises
 
 BERLIN = "CET-1CEST,M3.5.0,M10.5.0/3"
@@ -73,6 +74,18 @@ def test_a_rule_with_a_mistake_is_refused():
 
 
 def test_utc_plus_two_is_refused_since_a_rule_would_mean_the_opposite():
-    for rule in "UTC+2", "GMT-5", "utc+01:00":
+    for rule in "UTC+2", "GMT-5", "utc+01:00", "CET+1":
         with raises(ValueError, "is ambiguous"):
             TimeZone(rule)
+
+
+def test_the_test_kits_clock_can_be_set_and_runs_on():
+    rig = Rig()
+    probe = rig.probe()
+    rig.system.event_stream.subscribe(probe.ref, ClockSet)
+    assert timestamp_ms(rig.system) is None
+    set_clock(rig.system, 1_782_900_000_000)
+    rig.system.run_for(3_600_000)
+    assert timestamp_ms(rig.system) == 1_782_903_600_000
+    assert [event.is_first for event in probe.take()] == [True]
+    assert timestamp_ms(rig.reboot()) is None

@@ -45,6 +45,7 @@ def test_a_board_keeps_the_names_that_it_was_given():
 def test_a_misspelt_chip_id_or_one_that_does_not_fit_is_refused():
     for name, cause in (
         ("farm-{chipid}", "only {chip_id} is in braces"),
+        ("farm-<chip_id>", "only {chip_id} is in braces"),
         ("{{chip_id}}x", "only {chip_id} is in braces"),
         ("n" * 49 + "{chip_id}", "text of 1 to 64 bytes"),
     ):

@@ -59,6 +59,17 @@ def test_rejoins_that_do_not_help_back_off_and_then_restart_the_radio():
         assert board.passes() and board.radio.starts == 5
 
 
+def test_a_link_that_dies_soon_after_each_rejoin_does_not_lengthen_the_wait():
+    with BoardOnLan("rp2", time_server=False) as board:
+        system = perdure.boot()
+        system.run_for(10_000)
+        for _ in range(6):
+            board.radio.hung_for = 1
+            system.run_for(90_000)
+            assert board.passes()
+        assert board.radio.starts == 5
+
+
 def test_a_server_that_is_down_causes_no_rejoin_if_the_router_answers_in_either_way():
     for pings, dns in (True, False), (False, True):
         with BoardOnLan("esp32") as board:

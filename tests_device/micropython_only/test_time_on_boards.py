@@ -215,6 +215,17 @@ def test_a_jump_is_believed_only_once_it_has_lasted_as_long_as_the_old_time():
         assert error_ms(board, system) == 10 * YEAR_MS
 
 
+def test_one_wrong_reply_at_the_start_is_undone_at_the_next_check():
+    with BoardOnLan("rp2") as board:
+        board.server_error_ms = DAY_MS
+        system, _ = boot_and_listen()
+        system.run_for(MINUTE_MS)
+        assert error_ms(board, system) == DAY_MS
+        board.server_error_ms = 0
+        run_quickly(system, 66 * MINUTE_MS)
+        assert error_ms(board, system) == 0
+
+
 def test_a_clock_that_was_set_wrongly_is_corrected_by_two_replies_that_agree():
     with BoardOnLan("esp32") as board:
         set_clock(perdure.boot(), START_MS + 2 * HOUR_MS)

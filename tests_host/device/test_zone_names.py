@@ -104,6 +104,7 @@ def test_a_board_gets_the_rule_in_place_of_the_name_and_nothing_else_changes():
         ("europe/berlin", 'did you mean "Europe/Berlin"?'),
         ("New York", 'did you mean "America/New_York"?'),
         ("Europe/Berlim", 'did you mean "Europe/Berlin"?'),
+        ("CEST", 'and no rule like "CET-1CEST,M3.5.0,M10.5.0/3"'),
         ("Europe", 'and no rule like "CET-1CEST,M3.5.0,M10.5.0/3"'),
         ("../zoneinfo/UTC", 'and no rule like "CET-1CEST,M3.5.0,M10.5.0/3"'),
         ("UTC+2", '"<+02>-2" for two hours ahead of UTC'),

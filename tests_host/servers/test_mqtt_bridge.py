@@ -403,3 +403,19 @@ def test_deploy_refuses_tls_without_the_certificate(
         (app / "ca.der").write_bytes(certificates.ca_der.read_bytes())
         assert perdure(capsys, *deploy).status == 0
         until(lambda: "PUBLISH from north" in broker.log, broker)
+
+
+def test_the_virtual_board_finds_a_broker_by_its_name(
+    micropython32, tmp_path, mosquitto, capsys
+):
+    app = tmp_path / "app"
+    app.mkdir()
+    broker = {"broker": mosquitto.url.replace("127.0.0.1", "localhost")}
+    (app / "perdure.json").write_text(
+        json.dumps({"node_name": "north", "mqtt": broker})
+    )
+    (app / "main.py").write_text("import perdure\nperdure.boot().run_forever()")
+    with VirtualBoard(tmp_path / "flash", interpreter=micropython32) as board:
+        deploy = "deploy", app, "--no-follow", "--port", board.port
+        assert perdure(capsys, *deploy).status == 0
+        until(lambda: "PUBLISH from north" in mosquitto.log, mosquitto)

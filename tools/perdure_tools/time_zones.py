@@ -25,7 +25,9 @@ def zone_mistake(text: str) -> str | None:
         names = {n.lower().rpartition("/")[2]: n for n in zone_names() if "/" in n}
         names |= {name.lower(): name for name in zone_names()}
         typed = text.strip().lower().replace(" ", "_")
-        close = difflib.get_close_matches(typed, names, 1, cutoff=0.8)
+        # Abbreviations that look alike, such as CEST and EST, are hours apart.
+        cutoff = 1 if len(typed) < 5 else 0.8
+        close = difflib.get_close_matches(typed, names, 1, cutoff)
         return (
             'is no name like "Europe/Berlin", and no rule like '
             '"CET-1CEST,M3.5.0,M10.5.0/3"'

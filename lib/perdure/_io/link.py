@@ -1,5 +1,7 @@
 """What a system's sockets and the device layer know of the network, and tell each other."""
 
+import sys
+
 from perdure._io.sleep import HAS_INTERRUPTS
 from perdure.future import Future, failed, ready
 
@@ -27,6 +29,8 @@ class Link:
     dns_servers: "tuple[str, ...]" = ()
     # Attempts in a row that met silence, since anything was last heard.
     silences = 0
+    # Whether anything was heard since the link last came up.
+    has_heard = False
     # Its `start(lookup)` begins a look-up, and its `poll()` takes in any answer.
     resolver: "Any" = None
 
@@ -41,7 +45,7 @@ class Link:
 
     def report_up(self, address: str, dns_servers: "tuple[str, ...]" = ()) -> None:
         self.is_up, self.is_joining, self.silences = True, False, 0
-        self.address, self.dns_servers = address, dns_servers
+        self.address, self.dns_servers, self.has_heard = address, dns_servers, False
         self.report_change()
 
     def report_down(self, is_joining: bool = False) -> None:
@@ -54,7 +58,7 @@ class Link:
             listener()
 
     def note_heard(self) -> None:
-        self.silences = 0
+        self.silences, self.has_heard = 0, True
 
     def note_silence(self) -> None:
         self.silences += 1
@@ -63,7 +67,7 @@ class Link:
         """Load the resolver, if `host` is a name."""
         if self.resolver or ":" in host or ipv4_address(host):
             pass
-        elif HAS_INTERRUPTS:
+        elif HAS_INTERRUPTS and sys.platform != "virtual":  # That is on a laptop.
             from perdure._io.resolver import Resolver
 
             self.resolver = Resolver(self)

@@ -52,6 +52,9 @@ class GatewayProbe:
         except OSError:
             pass  # The next check finds no reply.
 
+    def ping_at_next_check(self) -> None:
+        self._checks = 0
+
     def close(self) -> None:
         if self._socket:
             self._socket.close()

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 _sys: "Any" = sys
 
-_MAX_CA_BYTES = 16384 if MICROPYTHON else 1 << 20
+MAX_CA_BYTES_ON_BOARDS = 16384
+_MAX_CA_BYTES = MAX_CA_BYTES_ON_BOARDS if MICROPYTHON else 1 << 20
 _CLUSTER_PORT = 4001
 _TUNING = "gossip_interval_ms heartbeat_expiry_ms idle_timeout_ms max_activations"
 # Two of the largest frames, so that a slow handler loses none and no write waits.
@@ -226,11 +227,14 @@ def _read_ca_file(section: str, name: "str | None", app_folder: str) -> "bytes |
     try:
         with open(name if name[0] == "/" else app_folder + name, "rb") as file:
             # MicroPython allocates all that is asked for, so the size comes first.
-            if 0 < file.seek(0, 2) <= _MAX_CA_BYTES:
+            if file.seek(0, 2) <= _MAX_CA_BYTES:
                 file.seek(0)
                 data: bytes = file.read()
-                return data
-        why = "is empty, or has over %d bytes" % _MAX_CA_BYTES
+                if data:
+                    return data
+                why = "is empty"
+            else:
+                why = "has over %d bytes" % _MAX_CA_BYTES
     except OSError as error:
         why = "cannot be read (errno %s)" % error.errno
     raise SettingsError('"%s.ca_file": %r %s' % (section, name, why))

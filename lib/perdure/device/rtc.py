@@ -41,11 +41,16 @@ def set_clock(system: "ActorSystem", time_ms: int) -> None:
             "time_ms counts whole ms from 1970, to a day in 2025 to 2099, unlike %r"
             % (time_ms,)
         )
-    if has_rtc():
+    toolbox: Any = system.toolbox
+    is_virtual = hasattr(toolbox, "set_wall_time")
+    if is_virtual or has_rtc():
         before_ms = timestamp_ms(system)
-        step_ms = time_ms - (before_ms or system.toolbox.wall_time_ms())
+        step_ms = time_ms - (before_ms or toolbox.wall_time_ms())
         event = ClockSet(time_ms, step_ms, before_ms is None)
-        write_rtc(system.toolbox, time_ms)
+        if is_virtual:
+            toolbox.set_wall_time(time_ms)
+        else:
+            write_rtc(toolbox, time_ms)
         system.event_stream.publish(event)
 
 

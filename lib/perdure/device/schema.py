@@ -106,7 +106,11 @@ def _name(most_bytes: int) -> "Rule":
         if _is_text(value, most_bytes):
             value = value.replace("{chip_id}", "0" * 16)  # As long as the longest id.
             # A misspelt one would give every board the same name.
-            if "{" in value and not _is_made_of(value, b"{0123456789abcdef-}"):
+            if (
+                "chip_id" in value
+                or "{" in value
+                and not _is_made_of(value, b"{0123456789abcdef-}")
+            ):
                 return "text in which only {chip_id} is in braces, spelt just so"
         return _text(most_bytes)(value)
 
@@ -139,8 +143,11 @@ RULES: "dict[str, Any]" = {
     ),
     "node_name": _name(64),
     "time_server": _rule(
-        lambda value: value is False or _is_text(value, 260) and _is_address(value),
-        'a host such as "pool.ntp.org" or "192.168.1.1:123", or false for none',
+        lambda value: value is False
+        or _is_text(value, 260)
+        and _is_address(value)
+        and value.lower() != "false",
+        'a host such as "pool.ntp.org" or "192.168.1.1:123", or false without quotes',
     ),
     "time_zone": _text(80),
     "watchdog_ms": _whole(1000, 600_000),

@@ -165,18 +165,19 @@ class SntpClient(Source):
         return None
 
     def _is_credible(self, epoch_ms: int, clocks_epoch_ms: int, now_ms: int) -> bool:
-        """A jump must be repeated, for as long as the old time had stood, up to a day."""
+        """A jump must be repeated for as long as the old time was, up to a day."""
         if self._epoch_ms is None:
-            self._epoch_ms, self._believed_since_ms = clocks_epoch_ms, now_ms
+            self._epoch_ms = clocks_epoch_ms
+            self._believed_since_ms = self._confirmed_ms = now_ms
         if abs(epoch_ms - self._epoch_ms) > _LARGEST_DRIFT_MS:
             if abs(epoch_ms - (self._rival_ms or 0)) > _LARGEST_DRIFT_MS:
                 self._rival_ms, self._rival_since_ms = epoch_ms, now_ms
                 return False
-            stood_ms = self._rival_since_ms - self._believed_since_ms
+            stood_ms = self._confirmed_ms - self._believed_since_ms
             if now_ms - self._rival_since_ms < min(stood_ms, _DAY_MS):
                 return False
             self._believed_since_ms = self._rival_since_ms
-        self._epoch_ms, self._rival_ms = epoch_ms, None
+        self._epoch_ms, self._rival_ms, self._confirmed_ms = epoch_ms, None, now_ms
         return True
 
     def _fail(self, problem: str) -> None:

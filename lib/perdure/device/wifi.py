@@ -119,6 +119,8 @@ class Station(Actor):
 class _RadioStation(Station):
     _backoff_ms = _FIRST_BACKOFF_MS
     _patience_ms = _FIRST_PATIENCE_MS
+    # Since the link last worked for a minute.
+    _rejoins = 0
     _deadline_ms = _joined_ms = _heard_ms = _silences = 0
 
     def __init__(
@@ -159,6 +161,7 @@ class _RadioStation(Station):
             address, _, gateway, dns_server = self._radio.wlan.ifconfig()
             if address != self.address:
                 self._joined_ms = now_ms
+                self._probe.ping_at_next_check()
                 # MicroPython shows only one DNS server, so the router is the spare.
                 self._link.report_up(address, (dns_server, gateway))
                 self._report_up(address)
@@ -174,19 +177,22 @@ class _RadioStation(Station):
 
     def _rejoin_if_silent(self, now_ms: int) -> None:
         """A radio may say that it is connected for hours after its link has died."""
-        silences = self._link.silences
-        if not silences or silences < self._silences:
+        link = self._link
+        if not link.silences or link.silences < self._silences:
             self._heard_ms = now_ms
             if now_ms - self._joined_ms > _FIRST_PATIENCE_MS:
-                self._patience_ms = _FIRST_PATIENCE_MS
-        self._silences = silences
+                self._rejoins, self._patience_ms = 0, _FIRST_PATIENCE_MS
+        self._silences = link.silences
+        if link.has_heard:
+            self._patience_ms = _FIRST_PATIENCE_MS
         if (
-            silences >= _FEWEST_SILENCES
+            link.silences >= _FEWEST_SILENCES
             and now_ms - self._heard_ms >= self._patience_ms
         ):
-            # After two rejoins in vain the radio restarts, which holds a Pico W up.
-            if self._patience_ms > 2 * _FIRST_PATIENCE_MS:
+            # A restart holds a Pico W up, so two rejoins come first.
+            if self._rejoins >= 2:
                 self._radio.switch_off()
+            self._rejoins += 1
             self._patience_ms = min(2 * self._patience_ms, _LONGEST_PATIENCE_MS)
             self._back_off("nothing gets through")
 

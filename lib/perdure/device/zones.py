@@ -67,7 +67,10 @@ class TimeZone:
                 'is no rule like "CET-1CEST,M3.5.0,M10.5.0/3", and no name like '
                 '"Europe/Berlin" that a laptop knows and `perdure deploy` has converted'
             )
-        if self._standard_ms and found.group(1).upper() in ("UTC", "GMT"):
+        is_bare_plus = found.group(2)[0] == "+" and not changes
+        if self._standard_ms and (
+            is_bare_plus or found.group(1).upper() in ("UTC", "GMT")
+        ):
             raise ValueError(
                 "is ambiguous, as a rule counts hours to the west. Name a place, or write "
                 '"<+02>-2" for two hours ahead of UTC'

@@ -165,7 +165,7 @@ class Link:
         head = pack_segment_head(self.sequence, self.expected, to_come)
         self._send(ORDERED, head, fragment)
 
-    def _send(self, kind: int, body: bytes, fragment: bytes = b"") -> None:
+    def _send(self, kind: int, body: bytes, fragment: "Any" = b"") -> None:
         self.counter += 1
         self.node.send_frame(
             self.address,

@@ -139,8 +139,7 @@ class UdpTransport(Transport):
             return None
         frame, native = received
         self._has_heard = True
-        if self.link.silences:
-            self.link.note_heard()
+        self.link.note_heard()
         if native != self._last_native:
             self._last_address = "%s:%d" % from_native(native)
             self._last_native = native

@@ -22,6 +22,8 @@ class VirtualToolbox(Toolbox):
         self._random = Random(seed)
         self._quiet = quiet
         self._is_woken = False
+        # Where a Pico's clock starts at every boot: in 2021.
+        self._started_ms = 1_609_459_200_000
         self.logged: list[str] = []
 
     def advance(self, ms: int) -> None:
@@ -34,8 +36,11 @@ class VirtualToolbox(Toolbox):
             ms -= step_ms
 
     def wall_time_ms(self) -> int:
-        # Each toolbox starts where a Pico's clock does at every boot: in 2021.
-        return 1_609_459_200_000 + self.now_ms()
+        return self._started_ms + self.now_ms()
+
+    def set_wall_time(self, time_ms: int) -> None:
+        """`perdure.device.set_clock` calls this, and also tells the actors."""
+        self._started_ms = time_ms - self.now_ms()
 
     def random_bytes(self, count: int) -> bytes:
         return bytes([self._random.below(256) for _ in range(count)])

@@ -20,7 +20,12 @@ from support.deploy_samples import files_on, frozen_stand_in, write_app
 from support.journal_samples import perdure
 
 THIS = FrozenLibrary(__version__, sources_digest())
-WHOLE = replace(THIS, packing="perdure@00000000", usage=Usage(whole=True))
+WHOLE = replace(
+    THIS,
+    sources=sources_digest(is_packed=True),
+    packing="perdure@00000000",
+    usage=Usage(whole=True),
+)
 CODEC = "from perdure import codec\nprint(codec.encode(1))"
 CRASHES = """
 import sys
@@ -98,6 +103,7 @@ def test_a_crash_in_frozen_code_is_readable_on_a_laptop_that_did_not_build_it(
     [
         (FrozenLibrary(), CODEC, "does not say what it was built from"),
         (replace(THIS, release="0.0.1"), CODEC, f"0.0.1, not {__version__}"),
+        (replace(WHOLE, sources=THIS.sources), CODEC, "has other code"),
         (THIS, "import perdure.testkit", "lacks testkit"),
         (replace(THIS, without={"mqtt"}), "import perdure.mqtt", "lacks mqtt"),
         (WHOLE, "import perdure.actor.cell", "packed without perdure.actor.cell"),

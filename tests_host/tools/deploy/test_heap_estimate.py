@@ -53,6 +53,16 @@ def test_a_deploy_that_will_not_fit_is_refused_unless_told_to_go_ahead(
     assert_refused(perdure(capsys, "doctor", "--port", board.port), f"needs {need}")
 
 
+def test_doctor_finds_room_for_an_app_that_deploy_found_room_for(
+    plug_in, tmp_path, capsys
+):
+    app = write_app(tmp_path / "app", {"main.py": "import perdure\nperdure.boot()"})
+    port = "--port", plug_in(heap_kib=need_of(app).safe_kib + 4).port
+    for command in ("deploy", app, "--no-follow"), ("doctor",):
+        done = perdure(capsys, *command, *port)
+        assert done.status == 0 and "warning" not in done.err
+
+
 @pytest.mark.parametrize(
     "spare_kib, warning", [(0, "may run out of memory"), (30, None)]
 )

@@ -9,7 +9,6 @@ import platform
 from importlib import metadata
 
 import perdure
-from perdure.device.settings import Settings
 from perdure_tools.deploy import heap
 from perdure_tools.deploy.app import MAX_FILE_BYTES
 from perdure_tools.deploy.bundle import SCRIPTS
@@ -71,6 +70,8 @@ def run(args: argparse.Namespace) -> int:
     _show_installed()
     with connect(args.port) as link:
         print()
+        # First, since the library that is imported for its version stays on the heap.
+        free_kib = _free_heap_kib(link)
         _show_board(link)
         link.facts.require_supported()
         journal = BoardJournal(link)
@@ -88,15 +89,20 @@ def run(args: argparse.Namespace) -> int:
         elif image is None:
             require_room_for_journal(link, settings.journal_kib)
             _row("Journal", "none yet; perdure.boot() makes one")
-        _check_heap(link, settings)
+        need = heap.estimate(_code_sizes(link), settings)
+        if need and free_kib:
+            _row("App", f"needs {need}")
+            heap.check_fit(need, free_kib, "the board", refuse=True)
     return 0
 
 
-def _check_heap(link: BoardLink, settings: Settings) -> None:
-    need = heap.estimate(_code_sizes(link), settings)
-    if need and (free_kib := heap.free_heap_kib(link, bool(settings.wifi))):
-        _row("App", f"needs {need}")
-        heap.check_fit(need, free_kib, "the board", refuse=True)
+def _free_heap_kib(link: BoardLink) -> int | None:
+    try:
+        link.facts.require_supported()
+        settings = settings_on(link, {})
+    except CommandError:
+        return None  # It is reported after the rows that describe the board.
+    return heap.free_heap_kib(link, bool(settings.wifi))
 
 
 def _code_sizes(link: BoardLink) -> dict[str, int]:

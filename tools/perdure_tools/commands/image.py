@@ -14,7 +14,7 @@ from pathlib import Path
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure.flash.regions.region import DEFAULT_BLOCKS
 from perdure_tools.arguments import add_app_folder, add_ignore_heap, add_packing
-from perdure_tools.deploy import heap
+from perdure_tools.deploy import authorities, heap
 from perdure_tools.deploy.app import App, read_app
 from perdure_tools.deploy.compiler import Compiler, compiler_for
 from perdure_tools.deploy.inventory import inventory
@@ -73,6 +73,7 @@ def run(args: argparse.Namespace) -> int:
             f"{firmware.path} is for the {firmware.board_name}, and {FILE_NAME} says "
             f'"board": "{app.settings.board}"'
         )
+    authorities.check_for_board(app.settings, app.files)
     version = micropython_version(firmware)
     compiler = _compiler(firmware, version)
     files = bundle_for(read_mark(firmware.code), app, compiler, args.packing)

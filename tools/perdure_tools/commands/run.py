@@ -26,7 +26,7 @@ from perdure.device.storage import STATE_FOLDER, make_state_folder
 from perdure.persistence.errors import JournalError
 from perdure_tools.arguments import add_app_folder, positive_number
 from perdure_tools.board import VirtualBoard
-from perdure_tools.deploy import launcher
+from perdure_tools.deploy import authorities, launcher
 from perdure_tools.deploy.app import read_app, read_app_settings, require_app
 from perdure_tools.deploy.install import install
 from perdure_tools.deploy.log import Log
@@ -62,7 +62,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     require_app(args.folder)
     # Reading them here also gives one clear line in place of a traceback from boot().
-    name = _node_name(read_app_settings(args.folder), args.name)
+    settings = read_app_settings(args.folder)
+    if not args.virtual:
+        authorities.check_for_laptop(settings, args.folder)
+    name = _node_name(settings, args.name)
     with contextlib.ExitStack() as cleanup:
         if name:
             os.environ[NAME_VARIABLE] = name

@@ -1,14 +1,13 @@
 """Puts an app on a board whose own app has been stopped, and says what that took."""
 
 import contextlib
-import posixpath
 import re
 from collections.abc import Callable, Collection
 
 from mpremote.transport import TransportExecError
 
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
-from perdure_tools.deploy import heap
+from perdure_tools.deploy import authorities, heap
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.bundle import Packing, usage_by
 from perdure_tools.deploy.compiler import compiler_for
@@ -105,24 +104,12 @@ def _keep_crashes_readable(link: BoardLink, plan: Plan) -> None:
             plan.send[DECODED_FILE] = decoded
 
 
-def _require_authority(app: App, scheme: str, section: str, name: str | None) -> None:
-    # An absolute path may name a file that the board has of its own.
-    if not name or name[0] != "/" and posixpath.normpath(name) not in app.files:
-        raise CommandError(
-            f'the app cannot boot: {scheme}:// needs "{section}.ca_file" to name a file '
-            "of the app's, with the certificate of the authority that signed the server's"
-        )
-
-
 def _check_boot(link: BoardLink, app: App, plan: Plan) -> Callable[[int], None]:
     """Checks the settings now. The result checks the room, once that is known."""
     if not uses_device(Library(all_sources()), usage_by(app)):
         return lambda _: None
     settings = settings_on(link, app.files, plan.remove)
-    if settings.nats and settings.nats.servers[0].startswith("tls"):
-        _require_authority(app, "tls", "nats", settings.nats.ca_file)
-    if settings.mqtt and settings.mqtt.broker.startswith("mqtts"):
-        _require_authority(app, "mqtts", "mqtt", settings.mqtt.ca_file)
+    authorities.check_for_board(settings, app.files)
     if settings.nats and settings.nats.journal == "jetstream":
         return lambda _: None
     journal_kib = settings.journal_kib

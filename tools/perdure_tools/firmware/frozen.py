@@ -20,6 +20,7 @@ from perdure_tools.packing import source_map
 from perdure_tools.packing.library import Library
 from perdure_tools.packing.offers import find_offers
 from perdure_tools.packing.usage import Usage
+from perdure_tools.packing.vocabulary import manual_names
 
 MARK_MODULE = "_perdure_frozen"
 _HEADING = "perdure-frozen 1 "
@@ -55,7 +56,7 @@ class FrozenLibrary:
             return "has a Perdure that does not say what it was built from"
         if self.release != perdure.__version__:
             return f"has Perdure {self.release}, not {perdure.__version__}"
-        if self.sources != sources_digest():
+        if self.sources != sources_digest(is_packed=bool(self.usage)):
             return f"has other code than this Perdure {self.release}"
         needed = layers_used(usage) if self.without else _layers_named(usage)
         if lacking := needed & {*self.without, _NEVER_FROZEN}:
@@ -85,9 +86,11 @@ def _set_or_flag(value: bool | list[object]) -> Any:
     return value if isinstance(value, bool) else frozenset(map(str, value))
 
 
-def sources_digest() -> str:
+def sources_digest(is_packed: bool = False) -> str:
     """firmware/manifest.py computes the same. Line ends make no difference."""
     digest = hashlib.sha256()
+    if is_packed:  # These decide what the packer keeps.
+        digest.update(" ".join(sorted(manual_names())).encode())
     for path, source in sorted(all_sources().items()):
         if not path.startswith(f"perdure/{_NEVER_FROZEN}/"):
             digest.update(path.encode() + source.replace(b"\r", b""))
@@ -108,8 +111,9 @@ def freeze(
         found = source_map.read_map(files.pop(source_map.FILE))
         packing = found.packing if found else None
         files = only_layers(files, wanted) if usage.whole else files
+    digest = sources_digest(is_packed=bool(usage))
     library = FrozenLibrary(
-        perdure.__version__, sources_digest(), frozenset(without), packing, usage
+        perdure.__version__, digest, frozenset(without), packing, usage
     )
     mark = {f"{MARK_MODULE}.py": f"MARK = {library.mark()!r}".encode()}
     return library, files | compiled(mark, compiler)
