@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from perdure.flash.log import Log
     from perdure.flash.requests import Steps
 
+# Copying this much of small records takes a Pico about 60 ms, for which actors wait.
+_BYTES_PER_STEP = 1024
+
 
 class Compactor:
     def __init__(self, log: "Log") -> None:
@@ -69,15 +72,12 @@ class Compactor:
         count = log.place_of(log.horizon)
         hand = log.place_of(log.hand)
         best = least = -1
-        measured = 0
         for step in range(min(count, longest) if only_cheap else count):
             first = (hand + step) % count
             gain = cost = 0
             for place in range(first, min(first + longest, count)):
                 if not log.live[log.order[place]]:
-                    measured += 1
-                    if measured % 8 == 0:
-                        yield
+                    yield  # Measuring a block can take a Pico a tenth of a second.
                 live = self.live_bytes(place)
                 if not live:
                     log.hand = log.key_at(place)
@@ -127,7 +127,7 @@ class Compactor:
             # Once a block is gained, splitting another is not worth it.
             if place > first + 1 and live > target.space:
                 break
-            if live and not self._copy(log.order[place], target):
+            if live and not (yield self._copy(log.order[place], target)):
                 break
             place += 1
             yield
@@ -141,11 +141,15 @@ class Compactor:
         log.run_counts[block] = len(target.tags)
         yield log.commit, block, key, 0, log.order[first + 1]
 
-    def _copy(self, source: int, target: OpenBlock) -> bool:
+    def _copy(self, source: int, target: OpenBlock) -> "Steps":
         """Copy live records. False if some do not fit: the source now starts with those."""
         log = self._log
         start = log.starts.get(source, HEADER_SIZE)
+        pause_at = start + _BYTES_PER_STEP
         for record in log.blocks.records(source, start, log.ends[source]):
+            if record.offset > pause_at:
+                pause_at += _BYTES_PER_STEP
+                yield
             if log.index.is_live(record):
                 offset, end, flags, tag, link, note, number, body = record
                 same_run = len(target.tags) > 0 and target.tags[-1] == tag
