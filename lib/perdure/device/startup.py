@@ -51,9 +51,14 @@ def boot(
 
             boot_failed(error, _settings.secret_texts)
         raise
-    finally:
-        _unload_start_up_modules()
-    _collect_garbage_early(system)
+    # MicroPython collects only when the heap is full. A cluster's frames fill it within
+    # seconds, as any work does if little is free. What outlives that garbage would be
+    # scattered, leaving no gap for a frame or an open file. So collect early, unless the
+    # app has a threshold of its own.
+    if MICROPYTHON and _gc.threshold() < 0:
+        gc.collect()
+        if system.cluster or _gc.mem_free() < _LITTLE_HEAP_BYTES:
+            _gc.threshold(_gc.mem_free() // 4)
     return system
 
 
@@ -113,6 +118,7 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
         system = _new_system(settings, toolbox, failed_boots_file)
         _restore_time(system)
         _add_services(system, settings, kinds, homes, app_folder, radio)
+        _unload_start_up_modules()
         return system
     except BaseException:
         _close_region()
@@ -265,16 +271,3 @@ def _unload_start_up_modules() -> None:
 def _unload_storage_set_up() -> None:
     unload("perdure.device", "fat ports safe_mode storage")
     unload("perdure.flash.regions", "block_map fat folder mounts")
-
-
-def _collect_garbage_early(system: "ActorSystem") -> None:
-    """Keep a board's heap from fragmenting, unless the app has a threshold of its own.
-
-    MicroPython collects only when the heap is full. A cluster's frames fill it within
-    seconds, as any work does if little is free. Whatever outlives that garbage would be
-    scattered all over the heap, leaving no gap large enough for a frame or an open file.
-    """
-    if MICROPYTHON and _gc.threshold() < 0:
-        gc.collect()
-        if system.cluster or _gc.mem_free() < _LITTLE_HEAP_BYTES:
-            _gc.threshold(_gc.mem_free() // 4)
