@@ -140,8 +140,8 @@ def test_a_board_is_deployed_to_examined_and_backed_up(
     windows, app, board, tmp_path, capsys
 ):
     windows("perdure", "deploy", app, "--port", board.port, "--no-follow")
-    board.wait_for(f"boot 1 {GREETING}")
     board.wait_for('File "größe.py", line 2')
+    board.wait_for(f"boot 1 {GREETING}")
     board.wait_for("done")
 
     doctor = windows("perdure", "doctor", "--port", board.port).out
@@ -181,7 +181,9 @@ def test_an_image_is_the_same_as_one_made_on_linux(
     firmware.write_bytes(data)
     ours = tmp_path / f"linux{firmware.suffix}"
     assert perdure(capsys, "image", app, "--firmware", firmware, "-o", ours).status == 0
-    assert NAME in windows("perdure", "image", NAME, "--firmware", name).out
+    made = windows("perdure", "image", NAME, "--firmware", name, check=False)
+    assert made.status == 0 and NAME in made.out
+    assert not made.err if is_pico else "may run out of memory" in made.err
     assert (app / f"build/image{firmware.suffix}").read_bytes() == ours.read_bytes()
 
 
