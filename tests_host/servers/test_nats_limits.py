@@ -129,16 +129,20 @@ def test_each_stream_reserves_a_share_of_an_account_that_requires_sizes(
 
 
 @pytest.mark.parametrize(
-    ("limits", "server", "journal"),
-    [("max_file: 96MB", "", 8 * MIB), ("", "max_file_store: 100MB", 20_833_333)],
+    ("limits", "server", "journals"),
+    [
+        ("max_file: 96MB", "", [8 * MIB]),
+        # In a cluster, 2.10 counts what other streams have reserved, and 2.15 does not.
+        ("", "max_file_store: 100MB", [83_333_333, 20_833_333]),
+    ],
 )
 def test_replicated_streams_fit_an_account_that_requires_sizes(
-    tmp_path, limits, server, journal
+    tmp_path, limits, server, journals
 ):
     extra = account("max_bytes_required: true\n" + limits) + f"jetstream {{{server}}}"
     with NatsCluster(tmp_path, extra=extra) as cluster:
         use_every_stream(cluster.urls, replicas=3)
-        assert reserved(cluster.leader(STREAMS[0]))[STREAMS[0]] == journal
+        assert reserved(cluster.leader(STREAMS[0]))[STREAMS[0]] in journals
 
 
 def test_streams_reserve_nothing_unless_the_account_requires_it(tmp_path):
