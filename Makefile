@@ -37,7 +37,7 @@ soak: toolchain
 	$(RUN) pytest --numprocesses auto tests_host/soak
 
 .PHONY: bench
-bench: toolchain firmware
+bench: toolchain
 	@$(RUN) dev.firmware --stock build/micropython-pico.uf2
 	@$(RUN) dev.bench $(ARGS)
 
@@ -45,8 +45,8 @@ bench: toolchain firmware
 bench-member: toolchain
 	@$(RUN) dev.bench.member $(ARGS)
 
-bench-idle-pico: firmware
-	@$(RUN) dev.bench.idle_pico $(FROZEN_UF2)
+bench-idle-pico: environment
+	@$(RUN) dev.bench.idle_pico
 
 .PHONY: bench-flash
 bench-flash: toolchain

@@ -87,7 +87,9 @@ def environment() -> dict[str, str]:
     }
 
 
-def _build(output: Path, is_wifi: bool, is_stock: bool) -> int:
+def build(
+    output: Path, is_wifi: bool = False, is_stock: bool = False, app: Path | None = None
+) -> int:
     _fetch_once()
     os.environ.update(environment())
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -95,11 +97,12 @@ def _build(output: Path, is_wifi: bool, is_stock: bool) -> int:
     if not is_stock:
         options = [f"--micropython={SOURCE}", f"--output={output}"]
         options += [f"--board-dir={definition}"] * is_wifi
+        options += [f"--app={app}"] * bool(app)
         return cli.main(["firmware", board, *options])
-    build = Build(find_target(board_named(board), SOURCE, definition))
-    with build.locked():
-        build.compiler()
-        shutil.copyfile(build.run({}).path, output)
+    stock = Build(find_target(board_named(board), SOURCE, definition))
+    with stock.locked():
+        stock.compiler()
+        shutil.copyfile(stock.run({}).path, output)
     print(f"Wrote {output}")
     return 0
 
@@ -113,7 +116,7 @@ def main() -> int | str:
     )
     args = parser.parse_args()
     try:
-        return _build(args.output, args.wifi, args.stock)
+        return build(args.output, args.wifi, args.stock)
     except CommandError as error:
         return f"No firmware: {error}"
 

@@ -3,7 +3,6 @@
 The member runs on frozen firmware. Its seven peers run here, on the chip's clock.
 """
 
-import argparse
 import importlib
 import re
 import secrets
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from dev import emulator, loopback
+from dev.bench.places import frozen_for
 from dev.environment import ROOT
 from perdure.actor.system import ActorSystem
 from perdure.cluster import ClusterExtensionConfig, ClusterExtensionId, SeedProvider
@@ -102,12 +102,10 @@ def _measure(image: Path) -> list[int]:
 
 
 def main() -> int | str:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("firmware", help="a UF2 file with Perdure frozen in")
-    firmware = parser.parse_args().firmware
     with tempfile.TemporaryDirectory() as folder:
         app, image = Path(folder, "app"), Path(folder, "image.uf2")
         loopback.write_app(app, _APP, "pico", _KEY, {"name": "farm"})
+        firmware = str(frozen_for(app))
         if cli.main(["image", str(app), "--firmware", firmware, "-o", str(image)]):
             return 1
         members, frames, total_us, asleep_us, held = _measure(image)

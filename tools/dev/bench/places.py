@@ -20,12 +20,17 @@ from typing import Any
 
 from dev import emulator
 from dev.environment import ROOT
+from dev.firmware import build as build_firmware
 from dev.mip_package import find_compiler
 from perdure_tools import cli
+from perdure_tools.deploy.app import read_app
+from perdure_tools.deploy.bundle import usage_by
 from perdure_tools.deploy.compiler import Compiler
 from perdure_tools.deploy.layers import all_sources
 from perdure_tools.deploy.packed import packed_library
 from perdure_tools.errors import CommandError
+from perdure_tools.firmware.files import read_firmware
+from perdure_tools.firmware.frozen import read_mark
 from perdure_tools.packing.usage import usage_of
 from perdure_tools.toolchain.interpreters import find_builds
 
@@ -34,7 +39,7 @@ MICROPYTHON = "32-bit MicroPython"
 PICO = "emulated Pico"
 
 _STOCK = ROOT / "build/micropython-pico.uf2"
-_FROZEN = ROOT / "build/perdure-pico.uf2"
+_FROZEN = ROOT / "build/bench-pico.uf2"
 _PATIENCE_S = 900
 
 
@@ -110,6 +115,16 @@ def on_pico(
             return json.loads(pico.wait_for("result (.*) end")[1])
 
 
+def frozen_for(app: Path) -> Path:
+    """The usual firmware lacks the library's inner names, which workloads may use."""
+    library = _FROZEN.exists() and read_mark(read_firmware(_FROZEN).code)
+    if not library or library.why_unfit(usage_by(read_app(app))):
+        with contextlib.redirect_stdout(io.StringIO()):
+            if build_firmware(_FROZEN, app=app):
+                raise CommandError(f"no firmware could be built for {app}")
+    return _FROZEN
+
+
 @contextlib.contextmanager
 def pico_with(app: Path, frozen: bool = False) -> Iterator[Any]:
     """An `EmulatedPico` that has just been powered on with the app in this folder.
@@ -118,7 +133,7 @@ def pico_with(app: Path, frozen: bool = False) -> Iterator[Any]:
     """
     sys.path[:0] = [str(emulator.folder()), str(ROOT / "tests_host/pico")]
     emulated = importlib.import_module("emulated_pico")
-    firmware, printed = _FROZEN if frozen else _STOCK, io.StringIO()
+    firmware, printed = frozen_for(app) if frozen else _STOCK, io.StringIO()
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "image.uf2")
         make = ["image", str(app), "--firmware", str(firmware), "-o", str(image)]

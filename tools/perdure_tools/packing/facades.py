@@ -19,10 +19,13 @@ _NO_DIR = "dir() would load all of a packed package. The manual's reference list
 # A longer table is read from flash at each first use of a name.
 _LONGEST_TABLE_IN_HEAP = 200
 _FIRST_PART = ord("#")
-# Takes the place of the function that reads messages.txt.
-_FROZEN_TEXTS = """
+# These take the place of onboard.py's. Frozen code has its texts with it, and its import
+# leaves too little garbage to be worth a collection.
+_WHEN_FROZEN = """
 def _line(offset, texts=%r):
-    return texts[offset : texts.find(b"\\n", offset)].decode()"""
+    return texts[offset : texts.find(b"\\n", offset)].decode()
+def _import(part):
+    return __import__("perdure." + part, None, None, ("_",))"""
 
 
 class Facades:
@@ -51,7 +54,7 @@ class Facades:
             path = name.replace(".", "/") + ("/__init__.py" if is_folder else ".py")
             found[path] = "\n".join(["import perdure as _", *lines, ""])
         if frozen:  # Only now are all the texts known.
-            root += _FROZEN_TEXTS % self._texts.file(packing)
+            root += _WHEN_FROZEN % self._texts.file(packing)
         return {"perdure/__init__.py": "\n".join([root, *serving, ""]), **found}
 
     def _root(self, packing: str) -> str:
