@@ -17,6 +17,7 @@ from perdure_tools.toolchain.interpreters import find_builds
 _WORKLOADS = Path(__file__).with_name("remoting_workloads.py")
 _ASKS = Path(__file__).with_name("remoting_ask_workload.py")
 _PAIRS = 201
+_HEAP_KIB = 192
 _PACK = """
 import sys
 from pathlib import Path
@@ -64,7 +65,7 @@ def compare(micropython: Path, compiler: str, other: Path, folder: Path) -> None
         pack = [sys.executable, "-c", _PACK, compiler, str(folder / name), str(_ASKS)]
         subprocess.run(pack, env=env, check=True)
         envs.append(env)
-    on_a_board = [str(micropython), "-X", "heapsize=160K", str(_ASKS)]
+    on_a_board = [str(micropython), "-X", f"heapsize={_HEAP_KIB}K", str(_ASKS)]
     on_a_laptop = [sys.executable, "-u", str(_ASKS)]
     for title, program in ("MicroPython", on_a_board), ("CPython", on_a_laptop):
         with contextlib.ExitStack() as stack:
@@ -94,7 +95,7 @@ def main() -> int:
     build, compiler = find_builds().get(32), find_compiler()
     if build is None or compiler is None:
         sys.exit("This benchmark needs 32-bit MicroPython and mpy-cross.")
-    print(f"{build}; 160 KiB of heap; UDP on loopback", flush=True)
+    print(f"{build}; {_HEAP_KIB} KiB of heap; UDP on loopback", flush=True)
     if other:
         with tempfile.TemporaryDirectory() as folder:
             compare(build.path, compiler, other.resolve(), Path(folder))
@@ -105,7 +106,7 @@ def main() -> int:
     first, *others = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
         compile_packages(compiler, Path(folder), scripts=[_WORKLOADS.read_bytes()])
-        command = [str(build.path), "-X", "heapsize=160K", str(_WORKLOADS)]
+        command = [str(build.path), "-X", f"heapsize={_HEAP_KIB}K", str(_WORKLOADS)]
         env = {**os.environ, "MICROPYPATH": f".frozen{os.pathsep}{folder}"}
         for second in [*others[:1], first]:
             print("On one core:" if second == first else "On a core each:", flush=True)

@@ -59,6 +59,7 @@ class Bare:
 
         self._keyring = Keyring([KEY], "frames", "", 1200)
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.settimeout(10)  # In case the other side has failed.
         self.port = on_a_free_port(lambda port: self._socket.bind(native(port)))[0]
 
     def serve(self) -> None:
