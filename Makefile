@@ -63,7 +63,7 @@ bench-nats: toolchain
 
 .PHONY: bench-remoting
 bench-remoting: toolchain
-	@$(RUN) dev.bench.remoting
+	@$(RUN) dev.bench.remoting $(ARGS)
 
 .PHONY: bench-persistence
 bench-persistence: toolchain

@@ -22,6 +22,7 @@ _SLOW = (
     "tests_device/flash/test_flash_costs.py::micropython",
     "tests_device/flash/test_flash_damage.py::micropython",
     "tests_device/flash/test_flash_failures.py::micropython",
+    "tests_device/micropython_only/test_boot_on_boards.py::micropython64",
     "tests_device/micropython_only/test_fat_boards.py",
     "tests_device/micropython_only/test_rejoining_on_boards.py::micropython64",
     "tests_device/micropython_only/test_reserved_files.py",
@@ -30,10 +31,19 @@ _SLOW = (
     "tests_device/persistence/test_snapshot_fields.py::micropython",
     "tests_host/cluster/test_cluster_simulations.py",
     "tests_host/device/test_boot_after_ctrl_c.py",
+    "tests_host/device/test_in_the_field.py",
     "tests_host/examples/test_first_meter.py",
     "tests_host/flash/test_sweep_finds_faults.py",
+    "tests_host/fleet/test_booted_members.py",
     "tests_host/lib/test_stack_depth.py",
+    "tests_host/project/test_heap_of_a_board.py",
+    "tests_host/tools/board/test_board_manual.py",
+    "tests_host/tools/board/test_board_unread.py",
+    "tests_host/tools/deploy/test_app_files.py",
     "tests_host/tools/deploy/test_deploy_interrupted.py",
+    "tests_host/tools/deploy/test_heap_estimate.py",
+    "tests_host/tools/deploy/test_new_and_run.py",
+    "tests_host/tools/deploy/test_readable_crashes.py",
 )
 
 

@@ -164,7 +164,7 @@ def test_the_manual_and_the_command_have_the_same_options(capsys):
     shown, real = (set(re.findall(r"--[a-z][\w-]+", text)) for text in (manual, helps))
     assert real - shown == set()
     # Those of pytest, nats-server, mpremote and the Makefile's scripts.
-    others = {"--perdure-seed", "--config", "--set", "--log"}
+    others = {"--perdure-seed", "--config", "--set", "--log", "--against"}
     assert shown - real - others == set()
 
 
