@@ -2,6 +2,7 @@
 
 import errno
 
+from perdure import Actor
 from perdure._io.link import link_of
 from perdure._io.lwip import SendWindow
 from perdure.mqtt import MqttClient, MqttDisconnected
@@ -185,3 +186,22 @@ def test_a_large_payload_is_sent_without_a_copy():
     bench.client.publish("a", payload)
     assert bench.client.outgoing[-1] is payload
     assert bench.take() == publish(b"a", payload, 3)
+
+
+def test_an_actor_spawned_before_the_system_runs_hears_of_a_first_attempt_that_fails():
+    class Refused(MqttClient):
+        def _connect(self):
+            raise OSError(errno.ECONNREFUSED)
+
+    class Listener(Actor):
+        def pre_start(self):
+            self.system.event_stream.subscribe(self.ref, MqttDisconnected)
+
+        def receive(self, message):
+            heard.append(message)
+
+    heard, system = [], Rig(quiet=True).system
+    Refused(system, "mqtt://broker", "north")
+    system.spawn(Listener)
+    system.run_for(10_000)
+    assert [type(event) for event in heard] == [MqttDisconnected]

@@ -62,8 +62,7 @@ class Connection:
     link_up: "Any" = None
     # What CPython raises where MicroPython returns None.
     would_block: "Any" = () if MICROPYTHON else _builtins.BlockingIOError
-    _due = True
-    has_heard = _in_handshake = is_closed = False
+    _due = has_heard = _in_handshake = is_closed = False
     # The latest attempt was put off, for want of the network or the time.
     is_put_off = False
     _failures = _attempts = _events = unsent_bytes = _busy_polls = _clock_waited_ms = 0
@@ -99,7 +98,7 @@ class Connection:
         self._reset()
         system.add_source(self)
         system.on_shutdown(self.disconnect)
-        system.poll_again()
+        system.call_with_retry(Connection._begin_after_starts, self)
 
     if TYPE_CHECKING:
 
@@ -261,6 +260,11 @@ class Connection:
         # `poll` reads before it acts on this: if this side was stalled, the server's
         # answer may be waiting in the socket.
         self._due = True
+
+    def _begin_after_starts(self) -> None:
+        """Queued again, behind the `pre_start` of the actors that the app has spawned
+        meanwhile, so that they hear how the first attempt ends."""
+        self.system.call_with_retry(Connection._try_now, self)
 
     def _try_now(self) -> None:
         """The link, the clock or a look-up has news, so cut any backoff short."""
