@@ -1,3 +1,5 @@
+import gc
+
 from perdure.device import InterruptCounter
 from perdure.persistence import WriteRejected
 from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
@@ -16,9 +18,11 @@ def start(rig, shown):
 
 
 def flow(rig, meter, litres, gap_ms=1000):
-    for _ in range(litres):
+    for litre in range(litres):
         meter.tell(1)
         rig.system.run_for(gap_ms)
+        if litre % 50 == 49:
+            gc.collect()  # or a journal in memory scatters events over the whole heap
 
 
 def test_the_meter_counts_on_from_one_boot_to_the_next():

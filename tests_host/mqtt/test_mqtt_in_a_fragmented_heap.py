@@ -31,7 +31,7 @@ try:
         litter[place] = [None] * 120
 except MemoryError:
     place = 0
-    while gc.mem_free() < 30_000:
+    while gc.mem_free() < 31_000:
         litter[place].clear()
         place += 2
 try:

@@ -83,6 +83,7 @@ def test_an_authentication_timeout_is_not_reported_as_wrong_credentials(tmp_path
     with NatsServer(tmp_path, extra=extra) as server:
         with Member(url=server.url, token="s3cret") as member:
             # It starts to connect, and then a slow actor delays it.
+            member.client._try_now()
             member.client.poll()
             closed = lambda: server.monitor("connz?state=closed")  # noqa: E731
             wait_until(lambda: closed()["connections"], closed)

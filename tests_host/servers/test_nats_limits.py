@@ -40,7 +40,7 @@ def use_every_stream(urls, **options):
 
 @pytest.fixture
 def shedding_server(tmp_path):
-    extra = "jetstream {max_buffered_msgs: 100, sync_interval: always}"
+    extra = "jetstream {max_buffered_msgs: 20, sync_interval: always}"
     with NatsServer(tmp_path, suite=NEWEST, extra=extra) as server:
         yield server
 

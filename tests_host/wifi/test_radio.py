@@ -20,6 +20,7 @@ def quiet_meter(lab):
 
 def test_a_board_that_hears_nothing_joins_again_at_growing_intervals(lab):
     meter = quiet_meter(lab)
+    lab.run(25)  # A router's silence counts only once it has answered a ping.
     radio, times = meter.board.radio, [lab.seconds]
     lab.drop = lambda frame: frame.port not in (67, 68)  # all but DHCP
     while radio.joins < 4:
