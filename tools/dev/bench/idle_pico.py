@@ -4,8 +4,10 @@ The member runs on frozen firmware. Its seven peers run here, on the chip's cloc
 """
 
 import importlib
+import json
 import re
 import secrets
+import shutil
 import struct
 import sys
 import tempfile
@@ -14,7 +16,7 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from dev import emulator, loopback
+from dev import emulator
 from dev.bench.places import frozen_for
 from dev.environment import ROOT
 from perdure.actor.system import ActorSystem
@@ -104,7 +106,10 @@ def _measure(image: Path) -> list[int]:
 def main() -> int | str:
     with tempfile.TemporaryDirectory() as folder:
         app, image = Path(folder, "app"), Path(folder, "image.uf2")
-        loopback.write_app(app, _APP, "pico", _KEY, {"name": "farm"})
+        app.mkdir()
+        shutil.copy(_APP, app / "main.py")
+        settings = {"journal_kib": 64, "app": {"key": _KEY}}
+        (app / "perdure.json").write_text(json.dumps(settings))
         firmware = str(frozen_for(app))
         if cli.main(["image", str(app), "--firmware", firmware, "-o", str(image)]):
             return 1

@@ -7,9 +7,10 @@ peer's number and its length, so that moving a frame is left to C as with a sock
 import struct
 
 import perdure
-from perdure.device import network
+from perdure.cluster import ClusterExtensionConfig, ClusterExtensionId, SeedProvider
+from perdure.device import current_settings
 from perdure.persistence import PersistentActor, Retention
-from perdure.remote import Transport
+from perdure.remote import RemoteExtensionId, Transport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,8 +69,14 @@ def sleep_and_count(*arguments: "Any") -> None:
 
 
 bridge = Bridge()
-setattr(network, "_udp_transport", lambda *_: bridge)  # noqa: B010
-system: "Any" = perdure.boot({"meter": Meter}, {"meter": lambda _: "pico"})
+system: "Any" = perdure.boot()
+key: "Any" = current_settings().app["key"]
+system.register_extension(RemoteExtensionId(bridge, key.encode()))
+config = ClusterExtensionConfig(
+    "farm", "pico", {"meter": Meter}, {"meter": lambda _: "pico"}
+)
+system.cluster = system.register_extension(ClusterExtensionId(config, SeedProvider([])))
+system.cluster.start_member()
 sleep, system.toolbox.sleep = system.toolbox.sleep, sleep_and_count
 asleep_us = 0
 print("booted")
