@@ -33,8 +33,9 @@ bench-fleet: toolchain
 	@$(RUN) dev.bench.fleet $(ARGS)
 
 soak: export PERDURE_SOAK = 1
+soak: export PERDURE_PACKED = 1
 soak: toolchain
-	$(RUN) pytest --numprocesses auto tests_host/soak
+	$(RUN) pytest --numprocesses auto tests_host/soak tests_host/packed
 
 .PHONY: bench
 bench: toolchain

@@ -15,6 +15,8 @@ from perdure_tools.terminal import printable
 from perdure_tools.toolchain.interpreters import find_builds
 
 _ROOT = Path(__file__).resolve().parents[1]
+# In the 32-bit default of 1 MiB, whether a large block is found varies between runs.
+_HEAP = "heapsize=2M"
 _builds = functools.cache(find_builds)
 
 
@@ -29,7 +31,7 @@ class OnMicroPython(pytest.Item):
         build = _builds()[self._bits]
         path = self.path.resolve().relative_to(_ROOT).as_posix()
         done = subprocess.run(
-            [build.path, "tests_device/run.py", path],
+            [build.path, "-X", _HEAP, "tests_device/run.py", path],
             cwd=_ROOT,
             env={**os.environ, "MICROPYPATH": ".frozen:lib:tests_device"},
             stdin=subprocess.DEVNULL,

@@ -3,6 +3,7 @@ import gc
 from perdure.device import InterruptCounter
 from perdure.persistence import WriteRejected
 from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
+from perdure.toolbox import MICROPYTHON
 from support.examples import load_example
 
 example = load_example("water_meter")
@@ -21,7 +22,7 @@ def flow(rig, meter, litres, gap_ms=1000):
     for litre in range(litres):
         meter.tell(1)
         rig.system.run_for(gap_ms)
-        if litre % 50 == 49:
+        if MICROPYTHON and litre % 50 == 49:
             gc.collect()  # or a journal in memory scatters events over the whole heap
 
 

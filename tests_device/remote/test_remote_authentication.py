@@ -255,14 +255,15 @@ def test_no_frame_shows_a_message_a_name_or_that_a_message_is_repeated():
             for message in "secret", "secret" * 600:
                 assert lab.wait(a.ref("b", "echo").ask(message)) == message
             a.remote.send_datagram("b", b"secret" * 8)
-    blocks = []
+    # By their first byte, since one list of them all would need a large block of heap.
+    seen = [[] for _ in range(256)]
     for _, _, frame in recording:
         assert b"secret" not in frame and b"echo" not in frame
         if frame[1] != 0:  # An offer may be repeated, whole.
-            blocks += [frame[at : at + 16] for at in range(32, len(frame) - 16, 16)]
-    blocks.sort()  # A set of them would need a large block of heap.
-    assert len(blocks) > 4000
-    assert all(blocks[at - 1] != blocks[at] for at in range(1, len(blocks)))
+            for at in range(32, len(frame) - 16, 16):
+                assert frame[at : at + 16] not in seen[frame[at]]
+                seen[frame[at]].append(frame[at : at + 16])
+    assert sum(map(len, seen)) > 4000
 
 
 def test_a_genuine_frame_whose_body_is_not_whole_blocks_is_counted():

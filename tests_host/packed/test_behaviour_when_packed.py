@@ -1,9 +1,11 @@
-"""Runs each file of tests_device on MicroPython, with the library packed for that file.
+"""Runs each file of tests_device on MicroPython, with the library packed for its folder.
 
-So each is an app that uses another part of the library, and has the rest left out.
+So each folder is an app that uses another part of the library, and has the rest left
+out. `make soak` packs for each file alone, which leaves more out but takes much longer.
 """
 
 import ast
+import functools
 import os
 import re
 import shutil
@@ -73,12 +75,26 @@ def files_in(folder):
     )
 
 
+def app_of(name):
+    if os.environ.get("PERDURE_SOAK"):
+        return (name,)
+    folder = os.path.dirname(name)
+    return tuple(n for n in NAMES if os.path.dirname(n) == folder and n != USES_EXEC)
+
+
+@functools.cache
+def packed_for(names):
+    trees = {}
+    for name in names:
+        with_imports(TESTS / name, trees)
+    return packed_library(all_sources(), compiler_for(6), usage_of(trees.values()))
+
+
 @pytest.mark.parametrize("name", [name for name in NAMES if name != USES_EXEC])
 def test_a_test_file_passes_with_the_library_packed_for_it(
     micropython32, tmp_path, name
 ):
-    usage = usage_of(with_imports(TESTS / name, {}).values())
-    for path, data in packed_library(all_sources(), compiler_for(6), usage).items():
+    for path, data in packed_for(app_of(name)).items():
         (tmp_path / "lib" / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "lib" / path).write_bytes(data)
     run(micropython32, tmp_path, name)
