@@ -1,9 +1,6 @@
-import gc
-
 from perdure.device import InterruptCounter
 from perdure.persistence import WriteRejected
 from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
-from perdure.toolbox import MICROPYTHON
 from support.examples import load_example
 
 example = load_example("water_meter")
@@ -19,11 +16,9 @@ def start(rig, shown):
 
 
 def flow(rig, meter, litres, gap_ms=1000):
-    for litre in range(litres):
+    for _ in range(litres):
         meter.tell(1)
         rig.system.run_for(gap_ms)
-        if MICROPYTHON and litre % 50 == 49:
-            gc.collect()  # or a journal in memory scatters events over the whole heap
 
 
 def test_the_meter_counts_on_from_one_boot_to_the_next():
