@@ -18,7 +18,7 @@ _EXPORTS = (
     "actor.supervision ESCALATE RESTART RESUME STOP ActorInitializationError "
     "AllForOne OneForOne default_decider ",
     "actor.system ActorSystem Extension ExtensionId ",
-    "device boot ",
+    "device boot open_store ",
     "future PENDING Future failed ready ",
     "toolbox Toolbox ",
 )

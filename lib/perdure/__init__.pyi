@@ -25,6 +25,7 @@ from perdure.actor.system import ActorSystem as ActorSystem
 from perdure.actor.system import Extension as Extension
 from perdure.actor.system import ExtensionId as ExtensionId
 from perdure.device import boot as boot
+from perdure.device import open_store as open_store
 from perdure.future import PENDING as PENDING
 from perdure.future import Future as Future
 from perdure.future import failed as failed

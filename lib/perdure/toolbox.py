@@ -29,6 +29,12 @@ class Toolbox:
     # Counts milliseconds, and is meaningful only under TICKS_MASK. Reading it does
     # not allocate, which is why the dispatcher prefers it to `now_ms`.
     ticks_ms: "Callable[[], int]"
+    # How far `wall_time_ms` is behind the time to which the clock was set.
+    clock_lag_ms = 0
+    # While the date is unknown, the store counts from this `now_ms`; see device/eras.py.
+    era_start_ms: "int | None" = None
+    # Called before and after the library sets the clock.
+    on_clock_set: "Callable[[], object] | None" = None
     _streams: "Streams" = ()
 
     def __init__(self, ticks_ms: "Callable[[], int] | None" = None) -> None:
@@ -40,6 +46,7 @@ class Toolbox:
             self.ticks_ms = ticks_ms or (lambda: _time.monotonic_ns() // 1_000_000)
         self._last_ticks = self.ticks_ms()
         self._now_ms = 0
+        self._epoch_ms = 946_684_800_000 if time.gmtime(0)[0] == 2000 else 0
         self._sleeper: Any = None
 
     def now_ms(self) -> int:
@@ -53,7 +60,7 @@ class Toolbox:
         """Milliseconds since 1970, as far as the clock knows. It may never be set."""
         # Integers only, since a board's 32-bit float would be a minute off.
         since_epoch: int = _time.time_ns() // 1_000_000
-        return since_epoch + (946_684_800_000 if time.gmtime(0)[0] == 2000 else 0)
+        return since_epoch + self._epoch_ms
 
     def random_bytes(self, count: int) -> bytes:
         return bytes(os.urandom(count))

@@ -8,7 +8,7 @@ from perdure.actor.event_stream import EventStream
 from perdure.actor.messages import Failure
 from perdure.actor.ref import ActorRef
 from perdure.future import Future, T
-from perdure.toolbox import Toolbox
+from perdure.toolbox import MICROPYTHON, Toolbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +48,28 @@ class ActorSystem(Dispatcher):
     # Set by the extensions for remoting and for persistence.
     remoting: "Any" = None
     journal: "Any" = None
+    # Each of its methods makes the attribute of that name, when that is first read.
+    on_demand: "Any" = None
+
+    if TYPE_CHECKING:
+        store: Any
+    elif MICROPYTHON:  # There a property would slow down every other attribute.
+
+        def __getattr__(self, name):
+            if name[0] == "_" or not hasattr(self.on_demand, name):
+                raise AttributeError("this ActorSystem has no %r" % name)
+            setattr(self, name, getattr(self.on_demand, name)())
+            return getattr(self, name)
+
+    else:  # Here `__getattr__` would.
+        _store = None
+
+        @property
+        def store(self):
+            if self.on_demand is None:
+                raise AttributeError("this ActorSystem has no 'store'")
+            self._store = self._store or self.on_demand.store()
+            return self._store
 
     def __init__(self, toolbox: "Toolbox | None" = None) -> None:
         super().__init__(toolbox or Toolbox())

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from perdure.device.interrupts import InterruptQueue as InterruptQueue
     from perdure.device.local import local_time as local_time
     from perdure.device.local import local_zone as local_zone
+    from perdure.device.local_flash import open_store as open_store
     from perdure.device.reset_timer import pause_watchdog as pause_watchdog
     from perdure.device.rtc import ClockSet as ClockSet
     from perdure.device.rtc import set_clock as set_clock
@@ -29,6 +30,7 @@ _EXPORTS = (
     "errors SettingsError ",
     "interrupts InterruptCounter InterruptOverflow InterruptQueue ",
     "local local_time local_zone ",
+    "local_flash open_store ",
     "reset_timer pause_watchdog ",
     "rtc ClockSet set_clock ",
     "sleep deep_sleep ",

@@ -3,6 +3,8 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
+    from perdure.store.store import Store
+    from perdure.toolbox import Toolbox
 
 # The start of 2025. A clock that reads less was never set.
 EARLIEST_MS = 1_735_689_600_000
@@ -10,10 +12,13 @@ _START_OF_2021_MS = 1_609_459_200_000
 _DAY_MS = 86_400_000
 
 
-def timestamp_ms(system: "ActorSystem") -> "int | None":
+def timestamp_ms(system: "ActorSystem | Store") -> "int | None":
     """Milliseconds since 1970 on every port, or None if the clock was never set."""
-    toolbox = system.toolbox
-    now_ms: int = toolbox.wall_time_ms() + getattr(toolbox, "clock_lag_ms", 0)
+    return date_ms(system.toolbox)
+
+
+def date_ms(toolbox: "Toolbox") -> "int | None":
+    now_ms = toolbox.wall_time_ms() + toolbox.clock_lag_ms
     # A Pico's clock starts in 2021, and passes 2025 if the board stays up for long.
     started_ms = now_ms - toolbox.now_ms()
     if now_ms < EARLIEST_MS or abs(started_ms - _START_OF_2021_MS) < _DAY_MS:

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perdure.actor.system import ActorSystem
+    from perdure.toolbox import Toolbox
 
 _sys: "Any" = sys
 
@@ -22,28 +22,30 @@ _CHECK = 0x2C10_C401  # Its last digit is the version.
 
 
 def save_time(time_ms: int) -> None:
-    """Call this just before the reset."""
+    """Call this just before the reset, with the time or with how far an era has come."""
     registers, at = machine_module().mem32, _scratch5()
     registers[at] = low = time_ms & _MASK
     registers[at + 4] = high = time_ms >> 30
     registers[at + 8] = low ^ high ^ _CHECK
 
 
-def restore_time(system: "ActorSystem") -> None:
+def restore_time(toolbox: "Toolbox") -> None:
     """Set the clock if this boot ends a deep sleep, unless the app has done so."""
     machine, at = machine_module(), _scratch5()
     if not hasattr(machine, "RTC"):
         return
     registers = machine.mem32
     if registers[at] ^ registers[at + 4] ^ registers[at + 8] == _CHECK:
-        from perdure.device.clock import timestamp_ms
+        from perdure.device.clock import EARLIEST_MS, date_ms
         from perdure.device.rtc import LATEST_MS, write_rtc
 
         # The ticks count from the reset.
-        time_ms = (registers[at + 4] << 30 | registers[at]) + system.toolbox.ticks_ms()
+        time_ms = (registers[at + 4] << 30 | registers[at]) + toolbox.ticks_ms()
         registers[at] = registers[at + 4] = registers[at + 8] = 0
-        if timestamp_ms(system) is None and time_ms < LATEST_MS:
-            write_rtc(system.toolbox, time_ms)
+        if time_ms < EARLIEST_MS:
+            toolbox.era_start_ms = toolbox.now_ms() - time_ms
+        elif date_ms(toolbox) is None and time_ms < LATEST_MS:
+            write_rtc(toolbox, time_ms)
 
 
 def _scratch5() -> int:

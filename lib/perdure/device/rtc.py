@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from perdure.actor.system import ActorSystem
+    from perdure.store.store import Store
 
 # The start of 2100. Up to then, every fourth year is a leap year.
 LATEST_MS = 4_102_444_800_000
@@ -34,7 +35,7 @@ def has_rtc() -> bool:
     return hasattr(machine_module(), "RTC")
 
 
-def set_clock(system: "ActorSystem", time_ms: int) -> None:
+def set_clock(system: "ActorSystem | Store", time_ms: int) -> None:
     """Set a board's clock to milliseconds since 1970 UTC. A laptop's is left alone."""
     if type(time_ms) is not int or not EARLIEST_MS <= time_ms < LATEST_MS:
         raise ValueError(
@@ -47,11 +48,16 @@ def set_clock(system: "ActorSystem", time_ms: int) -> None:
         before_ms = timestamp_ms(system)
         step_ms = time_ms - (before_ms or toolbox.wall_time_ms())
         event = ClockSet(time_ms, step_ms, before_ms is None)
+        if toolbox.on_clock_set:
+            toolbox.on_clock_set()
         if is_virtual:
             toolbox.set_wall_time(time_ms)
         else:
             write_rtc(toolbox, time_ms)
-        system.event_stream.publish(event)
+        if toolbox.on_clock_set:
+            toolbox.on_clock_set()
+        if hasattr(system, "event_stream"):
+            system.event_stream.publish(event)
 
 
 def write_rtc(toolbox: "Any", time_ms: int) -> None:

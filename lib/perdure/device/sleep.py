@@ -125,7 +125,9 @@ def _sleep(system: "ActorSystem", ms: "int | None") -> None:
         end_ms = start_ms + ms
         while (left_ms := end_ms - now_ms()) > 0:
             machine.lightsleep(min(left_ms, _LONGEST_RP2_NAP_MS))
+        # By the ticks, since an RP2040's clock stands still in a light sleep.
         if time_ms:
-            # By the ticks, since an RP2040's clock stands still in a light sleep.
             save_time(time_ms + now_ms() - start_ms)
+        elif system.toolbox.era_start_ms is not None:
+            save_time(now_ms() - system.toolbox.era_start_ms)
         machine.reset()

@@ -64,6 +64,10 @@ class SntpClient(Source):
         """Whether a try is under way, or only the link or a short pause holds one up."""
         return bool(self._alarm.due_ms <= self._system.toolbox.now_ms() + _REPLY_MS)
 
+    def is_expected(self) -> bool:
+        """Whether the clock may soon be set: false once the quick tries have failed."""
+        return not self._problem
+
     def _ask_after(self, ms: int) -> None:
         self._set_alarm(max(ms, self._least_pause_ms), SntpClient._ask)
 

@@ -1,11 +1,17 @@
 """`boot()`: from the settings, through the storage, to an actor system and its network."""
 
 import gc
-import os
 
 from perdure._lazy import unload, with_gc_threshold
 from perdure.device.crashes import DeviceToolbox
-from perdure.device.settings import FILE_NAME, Settings, SettingsError, load
+from perdure.device.local_flash import (
+    close,
+    local_engine,
+    local_store,
+    share_with,
+    unload_set_up,
+)
+from perdure.device.settings import FILE_NAME, Settings, SettingsError
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
@@ -17,7 +23,7 @@ if TYPE_CHECKING:
     from perdure.device.radio import Radio
     from perdure.device.wifi import Station
     from perdure.flash import FlashStore
-    from perdure.flash.regions.region import Region
+    from perdure.store.store import Store
 
     Kinds = dict[str, Callable[[str], Actor]] | None
     Homes = dict[str, Callable[[str], str]] | None
@@ -25,11 +31,10 @@ if TYPE_CHECKING:
 _gc: "Any" = gc
 _LITTLE_HEAP_BYTES = 40 * 1024
 
-# What the latest boot() has made. A journal on JetStream has no region and no store.
+# What the latest boot() has made. A journal on JetStream has no `FlashStore`.
 _settings: "Settings | None" = None
 _system: "ActorSystem | None" = None
-_region: "Region | None" = None
-_store: "FlashStore | None" = None
+_stores: "FlashStore | None" = None
 _station: "Station | None" = None
 _is_rebooting = False
 
@@ -75,10 +80,10 @@ def current_settings() -> Settings:
 
 def flash_store() -> "FlashStore":
     """The store that `boot()` mounted, which knows its usage and wear."""
-    if _system is None or _store is None:
+    if _system is None or _stores is None:
         why = "with a journal on JetStream" if _system else "before perdure.boot()"
         raise RuntimeError("there is no flash store " + why)
-    return _store
+    return _stores
 
 
 def is_rebooting() -> bool:
@@ -91,7 +96,7 @@ def wifi_station(system: "ActorSystem") -> "Station | None":
 
 
 def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSystem":
-    global _settings, _store
+    global _settings, _stores
     settings, app_folder = _read_settings()
     _end_earlier_boot()
     _settings = settings
@@ -108,20 +113,16 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
 
             # Before the storage and the actors, whose heap an ESP32's radio would lack.
             radio = start_radio(settings.wifi)
-        state_folder = _open_storage(settings, journal_kib)
-        _unload_storage_set_up()  # Loading the flash log needs that heap.
-        if _region:
-            from perdure.flash import FlashStore
-
-            _store = FlashStore(_region, store_id=int.from_bytes(os.urandom(4), "big"))
-        toolbox = DeviceToolbox(state_folder, settings.secret_texts)
+        if not settings.nats or settings.nats.journal == "flash":
+            _stores = _open_flash(settings, journal_kib)
+        toolbox = DeviceToolbox(_state_folder(), settings.secret_texts)
         system = _new_system(settings, toolbox, failed_boots_file)
         _restore_time(system)
         _add_services(system, settings, kinds, homes, app_folder, radio)
         _unload_start_up_modules()
         return system
     except BaseException:
-        _close_region()
+        close()
         if radio:
             radio.switch_off()
         raise
@@ -129,15 +130,9 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
 
 def _read_settings() -> "tuple[Settings, str]":
     """The settings, and the app's folder."""
-    from perdure.device.storage import app_folder, has_settings
+    from perdure.device.storage import read_settings
 
-    folder = app_folder()
-    try:
-        settings = (
-            load(folder + FILE_NAME, False) if has_settings(folder) else Settings()
-        )
-    finally:
-        unload("perdure.device", "schema settings_files")
+    settings, folder = read_settings()
     from perdure.device.names import name_node
 
     name_node(settings, folder)
@@ -158,16 +153,17 @@ def _start_watchdog() -> "str | None":
     return begin_boot()
 
 
-def _open_storage(settings: Settings, journal_kib: "int | None") -> str:
-    """Open the journal's region, unless it is on JetStream. Returns the state folder."""
-    global _region
-    from perdure.device.storage import open_region, state_folder
+def _open_flash(settings: Settings, journal_kib: "int | None") -> "FlashStore":
+    engine = local_engine(settings.journal_kib if journal_kib is None else journal_kib)
+    from perdure.flash import FlashStore
 
-    if not settings.nats or settings.nats.journal == "flash":
-        _region = open_region(
-            settings.journal_kib if journal_kib is None else journal_kib
-        )
-    # After the region, since on FAT the folder is made together with it.
+    return FlashStore(engine)
+
+
+def _state_folder() -> str:
+    """Call it after opening the region, since on FAT the two are made together."""
+    from perdure.device.storage import state_folder
+
     return state_folder(make=True)
 
 
@@ -192,7 +188,7 @@ def _restore_time(system: "ActorSystem") -> None:
     if is_rp2():
         from perdure.device.rp2_clock import restore_time
 
-        restore_time(system)
+        restore_time(system.toolbox)
 
 
 def _add_services(
@@ -212,15 +208,15 @@ def _add_services(
 
         # Before any connection, so that the radio is switched off after they have closed.
         _station = start_wifi(system, settings, radio)
-    stores: Any = _store and (_store.journal, _store.snapshots)
+    stores: Any = _stores and (_stores.journal, _stores.snapshots)
     if settings.nats:
         from perdure.device.network import connect_nats, jetstream_stores
 
         connect_nats(system, settings, app_folder)
         stores = stores or jetstream_stores(system, settings.nats)
     system.register_extension(PersistenceExtensionId(*stores))
-    if _region:
-        system.on_shutdown(_region.close)
+    system.on_demand = _OnDemand(system)
+    share_with(system)
     if settings.mqtt:
         from perdure.device.network import connect_mqtt
 
@@ -229,27 +225,41 @@ def _add_services(
     if settings.cluster:
         from perdure.device.network import join_cluster
 
-        status = _journal_status if _store else None
+        status = _journal_status if _stores else None
         join_cluster(system, settings, kinds, homes, status)
 
 
+class _OnDemand:
+    """Makes `system.store` at its first use. The packer drops it if no code names it."""
+
+    def __init__(self, system: "ActorSystem") -> None:
+        self._system = system
+
+    def store(self) -> "Store":
+        if self._system.is_finished:
+            raise RuntimeError("this system has shut down, and has no store")
+        store: Store = with_gc_threshold(self._join_store)
+        return store
+
+    def _join_store(self) -> "Store":
+        store = local_store(self._system.toolbox)
+        from perdure.flash.values import ValueJournal
+
+        sntp = _station and _station.sntp
+        ValueJournal(self._system, store, sntp and sntp.is_expected)
+        return store
+
+
 def _end_earlier_boot() -> None:
-    global _system, _store, _station, _is_rebooting
-    try:
-        _is_rebooting = True
-        if _system:
+    global _system, _stores, _station, _is_rebooting
+    if _system and not _system.is_finished:
+        try:
+            _is_rebooting = True
             _system.abandon()
-    finally:
-        _is_rebooting = False
-        _close_region()
-    _system = _store = _station = None
-
-
-def _close_region() -> None:
-    global _region
-    region, _region = _region, None
-    if region:
-        region.close()
+        finally:
+            _is_rebooting = False
+            close()
+    _system = _stores = _station = None
 
 
 def _journal_status() -> "dict[str, int]":
@@ -263,11 +273,5 @@ def _unload_start_up_modules() -> None:
 
     That is why this module imports them inside its functions.
     """
-    _unload_storage_set_up()
-    unload("perdure.device", "network rp2_clock")
-    unload("perdure.flash", "opening")
-
-
-def _unload_storage_set_up() -> None:
-    unload("perdure.device", "fat ports safe_mode storage")
-    unload("perdure.flash.regions", "block_map fat folder mounts")
+    unload_set_up()
+    unload("perdure.device", "network")

@@ -7,6 +7,7 @@ JetStream never does. Each kind of region loads only where it is used.
 import os
 import sys
 
+from perdure._lazy import unload
 from perdure.device.ports import (
     esp32_module,
     filesystem_at,
@@ -14,7 +15,7 @@ from perdure.device.ports import (
     rp2_module,
     virtual_board,
 )
-from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
+from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings, load
 from perdure.errors import JournalError
 from perdure.toolbox import MICROPYTHON
 
@@ -56,6 +57,16 @@ def state_folder(make: bool = False) -> str:
         if filesystem_at(STATE_MOUNT) or mount_state(_flash_under_root()):
             return STATE_MOUNT + "/"
     return app_folder()
+
+
+def read_settings() -> "tuple[Settings, str]":
+    """The settings as their files have them, and the app's folder."""
+    folder = app_folder()
+    try:
+        found = load(folder + FILE_NAME, False) if has_settings(folder) else Settings()
+    finally:
+        unload("perdure.device", "schema settings_files")
+    return found, folder
 
 
 def has_settings(folder: str) -> bool:

@@ -60,6 +60,8 @@ class Engine:
         self._warned = False
         # The bytes that `append`'s fast path may write without asking the allocator.
         self._credit = 0
+        # The bytes of one id that `put` may leave unmarked as expendable.
+        self._slack = 0
         try:
             self.wait(self.queue.enqueue(self.queue.settled()))
         except JournalError:
@@ -94,17 +96,32 @@ class Engine:
                     items, size = pack_events(events, after, entry)
                 except JournalError as error:
                     return failed(error)
-                space = log.head.space
-                if (
-                    size <= PIECE + OVERHEAD
-                    and size + 4 <= self._credit
-                    and size + 4 <= space >= SPACE_TO_BEGIN
-                    and items[-1].number == entry.highest + len(items)
-                    and not items[-1].number >> 32
-                ):
+                if items[-1].number == entry.highest + len(items):
                     writer = events[-1].writer_uuid
-                    return self._append_at_once(log, entry, items, size, writer)
+                    future = self._append_at_once(log, entry, items, size, writer)
+                    if future:
+                        return future
         return queue.submit(JournalError, self._append, name, events, after)
+
+    def put(
+        self, name: str, number: int, payload: bytes, writer: str, details: bytes
+    ) -> None:
+        """Store the id's next event now, and make all its earlier ones expendable.
+
+        Marking them takes a state record, so it is put off while they are few.
+        """
+        events = [Event(number, payload, writer, details)]
+        queue, future = self.queue, None
+        log = queue.log
+        if log and not queue.waiting and not queue.busy:
+            entry = log.index.by_name.get(name)
+            if entry and entry.event_bytes - entry.expendable_bytes < self._slack:
+                items, size = pack_events(events, None, entry)
+                future = self._append_at_once(log, entry, items, size, writer)
+        if future is None:
+            future = queue.submit(JournalError, self._append, name, events, None, True)
+        if future is not _DONE:
+            self.wait(future)
 
     def read(
         self,
@@ -142,6 +159,9 @@ class Engine:
     def names(self) -> "Future[list[str]]":
         """Every id that has stored an event, sorted."""
         return self.queue.query(JournalError, _names)
+
+    def has_snapshots(self, name: str) -> bool:
+        return bool(self.queue.mounted().index.find(name).snapshots)
 
     def room(self, name: str) -> "int | None":
         """About how many bytes of events the id can still write; None if unknown."""
@@ -201,14 +221,23 @@ class Engine:
 
     def _append_at_once(
         self, log: "Log", entry: Entry, items: "list[Item]", size: int, writer: str
-    ) -> "Future[None]":
-        """The fast path: store events that fit the head, with no erase and no
-        queueing."""
+    ) -> "Future[None] | None":
+        """The fast path: store events with no erase and no queueing. None, and nothing
+        is done, unless they fit the head."""
         queue = self.queue
         _, number, note, _ = items[-1]
-        offset = log.head.end
         try:
+            # First, since until now an interrupt's callback may have written.
             queue.busy = True
+            offset, space = log.head.end, log.head.space
+            if not (
+                queue.log is log
+                and size <= PIECE + OVERHEAD
+                and size + 4 <= self._credit
+                and size + 4 <= space >= SPACE_TO_BEGIN
+                and not number >> 32
+            ):
+                return None
             log.append_small(items)
             entry.highest = number
             entry.writer = writer
@@ -234,16 +263,30 @@ class Engine:
             queue.busy = False
 
     def _append(
-        self, log: "Log", name: str, events: "list[Event]", after: "int | None"
+        self,
+        log: "Log",
+        name: str,
+        events: "list[Event]",
+        after: "int | None",
+        supersedes: bool = False,
     ) -> "Steps":
         entry = log.index.find(name)
         items, size = pack_events(events, after, entry)
         _, number, note, _ = items[-1]
+        if supersedes:
+            self._slack = Allocator(log).slack()
+            supersedes = 2 * (entry.event_bytes - entry.expendable_bytes) >= self._slack
 
         def state(current: Entry) -> Item:
-            return current.state(number, event_bytes=current.event_bytes + size)
+            earlier = current.highest, current.event_bytes
+            are_marked = supersedes and current.highest > current.deleted_to
+            return current.state(
+                number,
+                event_bytes=current.event_bytes + size,
+                expendable=earlier if are_marked else None,
+            )
 
-        needs_state = items[0].note & GAP or name not in log.index.by_name
+        needs_state = supersedes or items[0].note & GAP or name not in log.index.by_name
         key = log.head_key()
         yield self.write(log, entry, items, EVENTS, state if needs_state else None)
         log = self.queue.mounted()

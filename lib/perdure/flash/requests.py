@@ -136,14 +136,16 @@ class RequestQueue:
     def _serve_until(self, awaited: "Future[Any]") -> "Steps":
         """Run the requests in turn, pausing whenever one does."""
         while awaited.poll() is PENDING:
-            if self.busy:
+            # In one step, since an interrupt's callback may serve the queue at any jump.
+            was_busy, self.busy = self.busy, True
+            if was_busy or not self.waiting:
+                self.busy = was_busy
                 yield
                 continue
             stack, outcome, error_class, harmless = self.waiting[0]
             value = None
             thrown: "Exception | None" = None
             try:
-                self.busy = True
                 while stack:
                     step = None
                     try:
@@ -174,9 +176,9 @@ class RequestQueue:
                 if not isinstance(error, Exception):
                     raise
             finally:
-                self.busy = False
                 if not stack:
                     self.waiting.pop(0)
+                self.busy = False
             if stack:
                 yield
         return awaited.poll()

@@ -20,12 +20,17 @@ class FlashStore:
 
     Mounting makes permanent what a power cut has left, which may erase a block or two.
     Raises `JournalError`, and changes nothing, if the device holds something else.
+    An `Engine` that is already mounted may be given in place of the device.
     """
 
     def __init__(
         self, block_device: "Any", program_size: int = 256, *, store_id: int = 0
     ) -> None:
-        self.engine = Engine(block_device, program_size, store_id=store_id)
+        self.engine = (
+            block_device
+            if isinstance(block_device, Engine)
+            else Engine(block_device, program_size, store_id=store_id)
+        )
         self.journal = FlashJournal(self.engine)
         self.snapshots = FlashSnapshots(self.engine)
 

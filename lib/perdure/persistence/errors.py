@@ -31,3 +31,10 @@ class EventsDeleted(JournalError):
             % (persistence_id, needed, deleted_to)
         )
         self.deleted_to = deleted_to
+
+
+def value_taken(persistence_id: str) -> PersistenceError:
+    return PersistenceError(
+        "%r is the name of a counter, dict or log, so no actor can have it as its "
+        "persistence_id" % persistence_id
+    )

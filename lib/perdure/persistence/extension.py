@@ -5,9 +5,10 @@ from binascii import hexlify
 from perdure.actor.ref import check_ms
 from perdure.actor.system import Extension, ExtensionId
 from perdure.future import Future
-from perdure.persistence.errors import PersistenceError
+from perdure.persistence.errors import PersistenceError, value_taken
 from perdure.persistence.recovery import RecoveryPermits
 from perdure.persistence.store_actors import JournalActor, SnapshotActor
+from perdure.persistence.values import OFFSETS_PREFIX
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class PersistenceExtension(Extension):
     # On a shared journal every `writer_uuid` of this system starts with this, so a claim
     # shows whether it is this system's.
     _writer_prefix = ""
+    _values: "Any" = None
 
     def __init__(self, system: "ActorSystem", given: "PersistenceExtensionId") -> None:
         self._system = system
@@ -63,6 +65,35 @@ class PersistenceExtension(Extension):
             if base._recoverer or not recovering_only
         ]
 
+    def add_values(self, values: "Any") -> None:
+        """Let readers read the ids that are a store's values, and keep actors off them.
+
+        `values` is a journal that also has `is_value(id)`, `names` of the values that
+        this has found, `snapshots` for their outboxes' offsets, and `awaits_time(event)`.
+        """
+
+        def journal_for(name: str) -> "Any":
+            return values if name in values.names else None
+
+        def snapshots_for(name: str) -> "Any":
+            prefix, value = name[: len(OFFSETS_PREFIX)], name[len(OFFSETS_PREFIX) :]
+            is_local = prefix == OFFSETS_PREFIX and value in values.names
+            return values.snapshots if is_local else None
+
+        self._values = values
+        self._journal._other_store = journal_for
+        self._snapshots._other_store = snapshots_for
+
+    def has_writer(self, persistence_id: str) -> bool:
+        """Whether a persistent actor with this id is running."""
+        return persistence_id in self._writers
+
+    def notify_readers(self, persistence_id: str) -> None:
+        """Tell the id's outboxes and followers that it has changed."""
+        watermark = self._journal._watermarks.get(persistence_id)
+        if watermark:
+            watermark.notify_readers()
+
     def _new_writer_uuid(self) -> str:
         uuid = hexlify(self._system.toolbox.random_bytes(8)).decode()
         if self._system.journal.shared:
@@ -71,6 +102,8 @@ class PersistenceExtension(Extension):
         return uuid
 
     def _add_writer(self, persistence_id: str, base: "PersistentActorBase") -> None:
+        if self._values and self._values.is_value(persistence_id):
+            raise value_taken(persistence_id)
         holder = self._writers.get(persistence_id)
         if holder is not None:
             # One that is stopping, or whose ancestor is, handles no more commands.

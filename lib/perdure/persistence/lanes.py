@@ -103,6 +103,8 @@ class StoreActor(Actor):
 
     _request_type: type
     _error_type: "type[PersistenceError]"
+    # Gives the store of an id that is not in the usual one, or None.
+    _other_store: "Any" = None
 
     def __init__(self, store: "Any", timeout_ms: int) -> None:
         self._store = store
@@ -231,8 +233,11 @@ class StoreActor(Actor):
             lane.method = None
             return step
         lane.method = method = step[0]
+        store = None
+        if self._other_store:
+            store = self._other_store(lane.persistence_id)
         try:
-            future = getattr(self._store, method)(*step[1:])
+            future = getattr(store or self._store, method)(*step[1:])
         except MemoryError:
             raise
         except PersistenceError as error:

@@ -128,13 +128,16 @@ class Outbox(Reader):
         It is not called again until `advance_to` or `retry_later` has been.
         """
         event = events[0]
-        if not self.offset and self._origin == "":
+        # All of a value's entries have the same origin, so any will do.
+        if self._origin == "" and (not self.offset or self._reads_value()):
             self._origin = event.writer_uuid[-8:]
         try:
             self._sent = Forwarded(self.source, event.sequence_nr, event.payload)
         except CodecError as error:
             self._batch = []
             return self._on_fetch_failed(error)
+        if event.timestamp:
+            self._sent.time_ms = event.timestamp
         if self._origin:
             self._sent.origin = self._origin
         self._destination.tell(self._sent, self.ref)
@@ -253,8 +256,15 @@ class Outbox(Reader):
         self.ref.tell_unbounded(FETCH)
 
     def _on_fetched(self) -> None:
-        if self._batch:
+        values = self._extension._values
+        if self._reads_value() and any(map(values.awaits_time, self._batch)):
+            self._fetch_again_later()
+        elif self._batch:
             self.forward(self._batch)
+
+    def _reads_value(self) -> bool:
+        values = self._extension._values
+        return bool(values and self.persistence_id in values.names)
 
     def _on_fetch_failed(self, error: Exception) -> None:
         first = self.offset + 1

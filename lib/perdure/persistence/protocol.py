@@ -367,6 +367,8 @@ class Forwarded:
 
     # Distinguishes the sender's journal from others under the same source, if known.
     origin = ""
+    # For an entry of a counter, dict or log: when it was stored, if that is known.
+    time_ms: "int | None" = None
 
     def __init__(self, source: str, sequence_nr: int, payload: "Any") -> None:
         self.source = source

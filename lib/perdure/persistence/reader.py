@@ -50,6 +50,9 @@ class Reader(Actor):
         self._instance_id = self.system.next_serial()
         self._batch = []
         self._at_end = False
+        if self._extension._values:
+            # So that a value which the app has not opened is found.
+            self._extension._values.is_value(self.persistence_id)
         self._watermark = Watermark.join(self._extension, self.persistence_id, self)
         self._watermark.readers.append(self)
 
@@ -93,6 +96,11 @@ class Reader(Actor):
         )
         request.instance_id = self._instance_id
         self._extension.journal_actor.tell_unbounded(request)
+
+    def _fetch_again_later(self) -> None:
+        """Drop the batch, and read it again at the next write or in a second."""
+        self._batch, self._at_end = [], True
+        self.start_timer(_POLL, _POLL, _POLL_MS)
 
     def _on_write(self) -> None:
         """The id may have new events."""

@@ -10,6 +10,7 @@ from perdure.persistence.errors import (
     EventsDeleted,
     JournalError,
     PersistenceError,
+    value_taken,
 )
 from perdure.persistence.lanes import Reply
 from perdure.persistence.snapshot_schema import OutdatedSnapshot, notes_of
@@ -244,6 +245,8 @@ class Recoverer:
 
     def _apply(self, event: "PersistentRepr") -> None:
         base, number = self._base, event.sequence_nr
+        if event.writer_uuid.startswith("$"):
+            raise value_taken(base._id)
         self._event_nr = number
         try:
             data = event.encoded_payload()

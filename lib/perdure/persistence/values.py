@@ -8,6 +8,10 @@ if TYPE_CHECKING:
 
 
 MAX_SEQUENCE_NR = 0x7FFF_FFFF_FFFF_FFFF
+# An id's outbox offsets are one snapshot, under this prefix and the id. A snapshot, since
+# a full journal still has room for a small one; one for all, so that it also protects
+# the events of an outbox that has not started yet.
+OFFSETS_PREFIX = "$outboxes:"
 
 _new = object.__new__
 _set = object.__setattr__

@@ -12,6 +12,7 @@ from perdure.persistence.lanes import Reply, ask_store
 from perdure.persistence.protocol import LoadSnapshot, RunJob, SaveSnapshot
 from perdure.persistence.values import (
     MAX_SEQUENCE_NR,
+    OFFSETS_PREFIX,
     SnapshotMetadata,
     SnapshotSelectionCriteria,
 )
@@ -24,10 +25,6 @@ if TYPE_CHECKING:
     from perdure.persistence.reader import Reader
     from perdure.persistence.retention import Retainer
 
-# An id's outbox offsets are one snapshot, under this prefix and the id. A snapshot, since
-# a full journal still has room for a small one; one for all, so that it also protects
-# the events of an outbox that has not started yet.
-OFFSETS_PREFIX = "$outboxes:"
 MAX_OUTBOX_ID_BYTES = 255 - len(OFFSETS_PREFIX)
 # How many events are deleted at a time, for a write that found the journal full.
 _MAX_DROPPED = 128

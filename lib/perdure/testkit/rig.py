@@ -12,13 +12,18 @@ if TYPE_CHECKING:
 
     from perdure.actor.actor import Actor
     from perdure.actor.ref import ActorRef
+    from perdure.flash.engine import Engine
     from perdure.future import Future
+    from perdure.store.store import Store
+
+_STORE_BLOCKS = 64
 
 
 class Rig:
     """`system` has persistence, through the `ScriptedStore`s `journal` and `snapshots`.
 
     The stores are in memory, or a `FlashStore` on `flash` if that is given.
+    `store`, which is also `system.store`, is on that flash or on one of its own.
     `settings` go to `PersistenceExtensionId`.
     """
 
@@ -30,6 +35,7 @@ class Rig:
         self._quiet = quiet
         self._settings = settings
         self._boots = 0
+        self._on_demand = _OnDemand(self)
         self._stores: tuple[Any, Any]
         if flash is None:
             from perdure.persistence import memory
@@ -48,6 +54,7 @@ class Rig:
             self.flash.power_on()
             store = FlashStore(self.flash, self.flash.program_size)
             self._stores = store.journal, store.snapshots
+            self._on_demand.engine = store.engine
         self._boots += 1
         self.toolbox = VirtualToolbox(self._seed * 1000 + self._boots, self._quiet)
         self.system = ActorSystem(self.toolbox)
@@ -58,7 +65,15 @@ class Rig:
         self.system.register_extension(
             PersistenceExtensionId(scripted[0], scripted[1], **self._settings)
         )
+        self.system.on_demand = self._on_demand
+        self._on_demand.values = None
         return self.system
+
+    @property
+    def store(self) -> "Store":
+        """Counters, dicts and logs. Ask for them again after a reboot."""
+        store: Store = self.system.store
+        return store
 
     def spawn(
         self,
@@ -94,5 +109,34 @@ class Rig:
         self.system.run_until_idle()
         everything = MAX_SEQUENCE_NR
         journal, _ = self._stores
+        values = self._on_demand.values
+        if values and persistence_id in values.names:
+            journal = values
         replay = journal.replay_messages(persistence_id, 1, everything, everything)
         return [event.payload for event in self.wait(replay)]
+
+
+class _OnDemand:
+    """Makes a rig's store at its first use after each boot."""
+
+    engine: "Engine | None" = None
+    values: "Any" = None
+    _own_flash: "Any" = None
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+
+    def store(self) -> "Store":
+        from perdure.device.eras import EraClock
+        from perdure.flash import Engine
+        from perdure.flash.values import ValueJournal
+        from perdure.store import Store
+        from perdure.testkit.nor_flash import SimulatedFlash
+
+        engine = self.engine
+        if engine is None:
+            self._own_flash = self._own_flash or SimulatedFlash(_STORE_BLOCKS)
+            engine = Engine(self._own_flash)
+        store = Store(engine, EraClock(self._rig.toolbox))
+        self.values = ValueJournal(self._rig.system, store)
+        return store

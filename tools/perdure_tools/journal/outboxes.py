@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from perdure.persistence.watermark import OFFSETS_PREFIX
+from perdure.persistence.values import OFFSETS_PREFIX
 from perdure_tools.journal.payloads import decode
 from perdure_tools.journal.salvage import History
 from perdure_tools.journal.survey import Survey

@@ -1,0 +1,133 @@
+"""`open_store()`, and this machine's one flash log, which it shares with `boot()`."""
+
+import os
+
+from perdure._lazy import unload, with_gc_threshold
+from perdure.toolbox import Toolbox
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from perdure.actor.system import ActorSystem
+    from perdure.flash.engine import Engine
+    from perdure.flash.regions.region import Region
+    from perdure.store.store import Store
+
+_region: "Region | None" = None
+_engine: "Engine | None" = None
+_store: "Store | None" = None
+# The system that `boot()` has made, until it shuts down.
+_system: "ActorSystem | None" = None
+# Joins a store that was opened first to that system. Only `open_store` sets it, so that
+# the packer can leave the store out of other apps.
+_join: "Callable[[ActorSystem], object] | None" = None
+
+
+def open_store(block_device: "Any" = None) -> "Store":
+    """The store in this machine's journal, or in the one on `block_device`.
+
+    The first is the same object at each call, and is also `system.store`.
+    """
+    global _join
+    store: Store
+    if block_device is not None:
+        store = with_gc_threshold(_store_on, block_device)
+    elif _system:
+        store = _system.store
+    else:
+        store = with_gc_threshold(local_store, None)
+        _join = _store_of
+    return store
+
+
+def local_store(toolbox: "Toolbox | None") -> "Store":
+    """`toolbox` is that of the system, if there is one."""
+    global _store
+    if _store is None or _store.is_closed:
+        engine = _engine or local_engine(_journal_kib())
+        from perdure.device.eras import board_clock
+        from perdure.store import Store
+
+        _store = Store(engine, board_clock(toolbox))
+        unload_set_up()
+    return _store
+
+
+def local_engine(journal_kib: "int | None") -> "Engine":
+    """The log, which is mounted unless it is already."""
+    global _region, _engine
+    if _engine is None:
+        from perdure.device.storage import open_region
+
+        _region = open_region(journal_kib)
+        try:
+            _unload_storage_set_up()  # Loading the flash log needs that heap.
+            _engine = _mount(_region)
+        finally:
+            if _engine is None:
+                close()
+    return _engine
+
+
+def share_with(system: "ActorSystem") -> None:
+    """The log now lasts until `system` shuts down."""
+    global _system
+    _system = system
+    system.on_shutdown(close)
+    if _join:
+        _join(system)
+
+
+def close() -> None:
+    """Let another writer have the region."""
+    global _region, _engine, _store, _system, _join
+    region, store = _region, _store
+    _region = _engine = _store = _system = _join = None
+    if store:
+        store.is_closed = True
+    if region:
+        region.close()
+
+
+def unload_set_up() -> None:
+    """Give a board back the heap of modules whose work ends with the mount.
+
+    That is why they are imported inside functions.
+    """
+    _unload_storage_set_up()
+    unload("perdure.device", "rp2_clock")
+    unload("perdure.flash", "opening")
+
+
+def _unload_storage_set_up() -> None:
+    unload("perdure.device", "fat ports safe_mode storage")
+    unload("perdure.flash.regions", "block_map fat folder mounts")
+
+
+def _mount(block_device: "Any") -> "Engine":
+    from perdure.flash import Engine
+
+    page = getattr(block_device, "program_size", 256)
+    return Engine(block_device, page, store_id=int.from_bytes(os.urandom(4), "big"))
+
+
+def _store_on(block_device: "Any") -> "Store":
+    if not hasattr(block_device, "readblocks"):
+        raise TypeError("open_store takes a block device, not %r" % (block_device,))
+    engine = _mount(block_device)
+    from perdure.device.eras import EraClock
+    from perdure.store import Store
+
+    return Store(engine, EraClock(Toolbox()))
+
+
+def _store_of(system: "ActorSystem") -> "Store":
+    store: Store = system.store
+    return store
+
+
+def _journal_kib() -> "int | None":
+    from perdure.device.storage import read_settings
+
+    return read_settings()[0].journal_kib
