@@ -7,7 +7,7 @@ import vfs
 
 import perdure
 import perdure.persistence.extension  # First, as 32-bit MicroPython limits nested imports.
-from perdure.device import flash_store, startup
+from perdure.device import flash_store, local_flash, startup
 from perdure.persistence import JournalError, PersistentRepr
 from support.checks import raises
 from support.counting_app import add
@@ -228,7 +228,7 @@ def test_after_a_shutdown_or_a_sleep_a_flipped_bit_in_the_newest_event_is_report
             board.go_back()
             system = boot()
             store_events((1, 2))
-            block = startup._region._blocks[0]
+            block = local_flash._region._blocks[0]
             end(system)
             offset = read_file(FOLDER + "/000-of-016").index(payload(2))
             board.chip.flip_bit(block, offset)

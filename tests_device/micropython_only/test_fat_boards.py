@@ -6,7 +6,7 @@ import vfs
 
 import perdure
 import perdure.persistence.extension  # First, as 32-bit MicroPython limits nested imports.
-from perdure.device import flash_store, startup
+from perdure.device import flash_store, local_flash
 from perdure.device.storage import open_board_region as open_region
 from perdure.flash.regions.fat import find_reservation
 from perdure.flash.regions.raw import RawRegion
@@ -189,7 +189,7 @@ def test_the_journal_outlives_a_new_format_and_stops_writing_under_one():
     for kind in SMALL:
         with board_of(kind) as board:
             assert count(board) == 3
-            region = startup._region
+            region = local_flash._region
             vfs.VfsFat.mkfs(board._sectors_of(board.flash))
             with raises(JournalError, "formatted or overwritten while the app ran"):
                 region.ioctl(6, 5)

@@ -10,7 +10,7 @@ import os
 import sys
 import vfs
 
-from perdure.device import startup
+from perdure.device import local_flash, startup
 from perdure.testkit.nor_flash import SimulatedFlash
 from support.checks import temporary_folder
 
@@ -259,8 +259,9 @@ class SimulatedBoard:
                 pass
         for name in PORTS:
             sys.modules.pop(name, None)
-        startup._system = startup._region = startup._store = startup._settings = None
-        startup._station = None
+        startup._system = startup._stores = startup._settings = startup._station = None
+        local_flash._region = None  # So that closing does not reach the flash.
+        local_flash.close()
         for _, path in vfs.mount():
             if path in ("/", "/perdure-state"):
                 vfs.umount(path)

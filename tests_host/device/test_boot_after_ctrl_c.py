@@ -10,7 +10,7 @@ import pytest
 
 import perdure
 import perdure.device
-from perdure.device import startup
+from perdure.device import local_flash, startup
 from perdure.persistence import PersistentActor
 from perdure.testkit.nor_flash import SimulatedFlash
 from perdure.toolbox import Toolbox
@@ -81,8 +81,10 @@ def board(monkeypatch, tmp_path):
     monkeypatch.setattr(time, "ticks_ms", board.ticks_ms, raising=False)
     monkeypatch.setattr(Toolbox, "sleep", board.sleep)
     monkeypatch.setattr(Toolbox, "log", lambda *arguments: None)
-    for name in "_system", "_region", "_store":
+    for name in "_system", "_stores":
         monkeypatch.setattr(startup, name, None)
+    for name in "_system", "_region", "_engine":
+        monkeypatch.setattr(local_flash, name, None)
     monkeypatch.setattr("perdure.device.storage.app_folder", lambda: f"{tmp_path}/")
     return board
 
@@ -97,7 +99,8 @@ def test_boot_neither_stalls_nor_fails_and_nothing_acknowledged_is_lost(board):
     struck = set()
     while True:
         board.region = SimulatedFlash(6)
-        Counter.acknowledged, startup._system, startup._region = 0, None, None
+        Counter.acknowledged, startup._system = 0, None
+        local_flash.close()
         system, closed = perdure.boot(), []
         system.on_shutdown(lambda closed=closed: closed.append(True))
         counter = system.spawn(Counter)

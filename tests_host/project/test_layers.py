@@ -21,16 +21,19 @@ from support.library_source import (
 BELOW = {
     "root": set(),
     "flash log": {"root"},
+    "store": {"root", "flash log"},
     "actor": {"root"},
     "persistence": {"root", "actor"},
-    "flash stores": {"root", "flash log", "actor", "persistence"},
+    "flash stores": {"root", "flash log", "store", "actor", "persistence"},
     "remote": {"root", "actor"},
     "cluster": {"root", "actor", "remote"},
     "mqtt": {"root", "actor"},
 }
 ON_TOP = {"nats", "device", "testkit"}
-FLASH_STORES = {f"perdure.flash.{name}" for name in ("store", "journal", "snapshots")}
-PURE_LAYERS = ("actor", "persistence", "flash log", "flash stores", "cluster")
+FLASH_STORES = {
+    f"perdure.flash.{name}" for name in ("store", "journal", "snapshots", "values")
+}
+PURE_LAYERS = ("actor", "persistence", "flash log", "flash stores", "store", "cluster")
 # None of these tells the time, or reaches a file, a socket or a random source.
 PURE_MODULES = set(
     "array binascii builtins collections errno gc hashlib heapq json math micropython"

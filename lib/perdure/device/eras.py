@@ -25,6 +25,11 @@ _LONGEST_UNWATCHED_MS = 65 * 60_000
 class EraClock:
     """`toolbox.era_start_ms` is when the era began by `toolbox.now_ms()`, or None."""
 
+    # The last readings: of `now_ms`, of the clock's lead over it, and if it is a date.
+    _now_ms: int
+    _epoch_ms: int
+    _is_set: bool
+
     def __init__(self, toolbox: "Any", uses_rtc: bool = False) -> None:
         self._uses_rtc = uses_rtc
         self._is_watched = False
@@ -71,8 +76,8 @@ class EraClock:
 
     def _take(self, toolbox: "Any") -> None:
         self.toolbox = toolbox
-        self._now_ms: int = toolbox.now_ms()
-        self._epoch_ms: int = toolbox.wall_time_ms() - self._now_ms
+        self._now_ms = toolbox.now_ms()
+        self._epoch_ms = toolbox.wall_time_ms() - self._now_ms
         self._is_set = date_ms(toolbox) is not None
 
     def _explain_jump(self, jump_ms: int, pause_ms: int) -> None:

@@ -34,7 +34,7 @@ def open_store(block_device: "Any" = None) -> "Store":
     if block_device is not None:
         store = with_gc_threshold(_store_on, block_device)
     elif _system:
-        store = _system.store
+        store = _store_of(_system)
     else:
         store = with_gc_threshold(local_store, None)
         _join = _store_of

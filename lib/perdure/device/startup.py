@@ -245,8 +245,8 @@ class _OnDemand:
         store = local_store(self._system.toolbox)
         from perdure.flash.values import ValueJournal
 
-        sntp = _station and _station.sntp
-        ValueJournal(self._system, store, sntp and sntp.is_expected)
+        sntp = _station.sntp if _station else None
+        ValueJournal(self._system, store, sntp.is_expected if sntp else None)
         return store
 
 
