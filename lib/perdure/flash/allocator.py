@@ -245,9 +245,10 @@ class Allocator:
             # wear.
             if short and may_release and steps_without_gain < 2 * log.blocks.count:
                 before = log.available()
-                longest = (
-                    3 if evict_first else 256 if priority <= SMALL_SNAPSHOT else 16
-                )
+                longest = 256 if priority <= SMALL_SNAPSHOT else 16
+                if evict_first:
+                    # Evicting a few blocks ahead lets one erase free them all.
+                    longest = 2 + min(max(log.blocks.count // 16, 1), 3)
                 if (yield compactor.compact(longest, evict_first)):
                     steps_without_gain = (
                         0 if log.available() > before else steps_without_gain + 1
@@ -281,17 +282,33 @@ class Allocator:
             return not short
 
     def _evict(self) -> "Steps":
-        """Evict from the id with the most expendable events. False if there is none."""
+        """Evict from the id with the most expendable events. False if there is none.
+
+        So a busy id never pushes out the history of one that holds little.
+        """
+        log = self._log
+        by_tag = log.index.by_tag
         entry = max(
-            self._log.index.by_tag.values(),
+            by_tag.values(),
             key=lambda each: 0 if each.damaged else each.expendable_bytes,
         )
-        if entry.damaged or not entry.expendable_bytes:
+        most = entry.expendable_bytes
+        if entry.damaged or not most or not self._fits_state_of(entry):
             return False
-        if self._free_bytes() < space_for([entry.state()]):
-            return False
-        yield StoredEvents(self._log, entry).evict_oldest()
+        place = yield StoredEvents(log, entry).evict_oldest()
+        # Ids that hold nearly as much leave that block too, which saves copying them.
+        tags = {tag: None for tag, _, _ in log.runs(log.order[place])}
+        for tag in sorted(tags):
+            other = by_tag.get(tag)
+            if other and other is not entry and not other.damaged:
+                if 2 * other.expendable_bytes > most and self._fits_state_of(other):
+                    yield
+                    yield StoredEvents(log, other).evict_oldest(place)
+        yield  # Each has read a block, for which actors wait.
         return True
+
+    def _fits_state_of(self, entry: "Entry") -> bool:
+        return self._free_bytes() >= space_for([entry.state()])
 
     def _move_horizon(self) -> "Steps":
         """Move the horizon one block on, after rewriting the state records that it

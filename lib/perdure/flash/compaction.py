@@ -32,25 +32,16 @@ class Compactor:
         block = log.order[place]
         if not log.live[block]:
             live = index_bytes = 0
+            # By tag, whether the rest of the id's events in this block are live or dead.
+            # Numbers rise, so most runs need not be read.
+            rest_is_live = {MARK: False}
             for tag, start, stop in log.runs(block):
-                before = live
-                entry = log.index.by_tag.get(tag)
-                if entry and (entry.damaged or not entry.deleted_to):
-                    live += stop - start
-                elif tag != MARK and not (entry and entry.deleted_to == entry.highest):
-                    if entry and stop - start > 2 * PIECE:
-                        # Numbers rise, so if the id's first record in the next block is
-                        # dead, this whole run is.
-                        _, later = next(log.walk(tag, place + 1, place + 2), (0, None))
-                        if later and later.number + entry.reach <= entry.deleted_to:
-                            continue
-                    for record in log.blocks.records(block, start, stop):
-                        if entry and record.number > entry.deleted_to:
-                            live += stop - record.offset
-                            break
-                        if log.index.is_live(record):
-                            live += record.end - record.offset
-                index_bytes += 4 * (live > before and tag != ANY_TAG)
+                if tag not in rest_is_live:
+                    size = self._measure(place, tag, start, stop, rest_is_live)
+                else:
+                    size = (stop - start) * rest_is_live[tag]
+                live += size
+                index_bytes += 4 * (size > 0 and tag != ANY_TAG)
             needed = live + index_bytes
             # Rewriting gains nothing if nothing is dead and the next record may not fit.
             if (
@@ -62,15 +53,42 @@ class Compactor:
         # A dead block stays if its header says that the next one's first records moved.
         return log.live[block] - 1 or int(log.order[place + 1] in log.starts)
 
+    def _measure(
+        self, place: int, tag: int, start: int, stop: int, rest_is_live: "dict[int, bool]"
+    ) -> int:
+        """The live bytes of one run. What it shows of later ones goes in `rest_is_live`."""
+        log = self._log
+        entry = log.index.by_tag.get(tag)
+        if entry and (entry.damaged or not entry.deleted_to):
+            return stop - start
+        if entry and entry.deleted_to == entry.highest:
+            return 0
+        live = 0
+        for record in log.blocks.records(log.order[place], start, stop):
+            if entry and record.number > entry.deleted_to:
+                rest_is_live[tag] = True
+                return live + stop - record.offset
+            if log.index.is_live(record):
+                live += record.end - record.offset
+            elif entry and record.offset == start:
+                # If the id's first record in the next block is dead, so is all before it.
+                _, later = next(log.walk(tag, place + 1, place + 2), (0, None))
+                if later and later.number + entry.reach <= entry.deleted_to:
+                    rest_is_live[tag] = False
+                    return 0
+        return live
+
     def compact(self, longest: int, only_cheap: bool) -> "Steps":
         """Release one dead block, or merge up to `longest` neighbours to free one.
 
         Returns False if nothing is worth merging. With `only_cheap`, it searches only
-        near `Log.hand`, and copies at most half a block.
+        near `Log.hand`, and its one erase must free all but two of `longest` blocks.
         """
         log = self._log
-        count = log.place_of(log.horizon)
-        hand = log.place_of(log.hand)
+        count, usable = log.place_of(log.horizon), log.usable
+        hand, wanted = log.place_of(log.hand), usable
+        if only_cheap:
+            hand, wanted = max(hand + 3 - longest, 0), (longest - 2) * usable
         best = least = -1
         for step in range(min(count, longest) if only_cheap else count):
             first = (hand + step) % count
@@ -83,15 +101,15 @@ class Compactor:
                     log.hand = log.key_at(place)
                     log.release(place)
                     return True
-                gain += log.usable - live
+                gain += usable - live
                 cost += live
-                if not gain or gain >= log.usable:
+                if not gain or gain >= wanted or only_cheap and cost > usable:
                     break
-            if gain >= log.usable and (best < 0 or cost < least):
+            if gain >= wanted and (best < 0 or cost < least):
                 best, least = first, cost
-                if cost <= log.usable // 2:
+                if cost <= usable // 2:
                     break
-        if best < 0 or (only_cheap and least > log.usable // 2):
+        if best < 0 or (only_cheap and least > min(wanted // 2, usable)):
             return False
         log.hand = log.key_at(best)
         yield self._rewrite(best, log.take())

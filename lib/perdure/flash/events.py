@@ -226,17 +226,23 @@ class StoredEvents:
             None, last, entry.event_bytes - size, None, expendable, reach
         )
 
-    def evict_oldest(self) -> "Steps":
-        """Delete about a block of the oldest expendable events."""
+    def evict_oldest(self, latest_place: "int | None" = None) -> "Steps":
+        """Delete about a block of the oldest expendable events, and return its place.
+
+        Nothing is deleted if they lie beyond `latest_place`.
+        """
         log, entry = self._log, self._entry
         first = log.locate(entry.tag, entry.deleted_to + 1)
         last, size = entry.expendable_to, 0
         # The place that is to be emptied, and the size of the events up to its end.
-        emptied = enough = -1
+        emptied = place = first
+        enough = -1
         for place, record in log.walk(entry.tag, first):
             if record.number > last:
                 break
             if record.number > entry.deleted_to:
+                if not size and latest_place is not None and place > latest_place:
+                    return place
                 if size < PIECE:
                     emptied = place
                 elif place > emptied and not record.flags & CONTINUED:
@@ -248,9 +254,13 @@ class StoredEvents:
                 size += event_size(record)
         if last == entry.expendable_to:
             size = entry.expendable_bytes
+        # An earlier block may have stayed only for a writer id that these events needed.
+        bearer = max(entry.deleted_to + 1 - entry.reach, 1)
+        start = min(log.locate(entry.tag, bearer) if entry.reach else first, first)
         state = yield self.state_without, last, size
         yield log.append([state])
         entry.counted_bytes -= size
-        log.forget_live_bytes()
-        # The block before may have stayed only for a writer id that these events needed.
+        for block in log.order[start : place + 1]:
+            log.live[block] = 0
         log.hand = log.key_at(max(first - 1, 0))
+        return emptied

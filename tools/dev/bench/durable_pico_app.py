@@ -114,7 +114,6 @@ def main(snapshot_every: int, call: str, events: int, with_peers: bool) -> None:
     meter = started(system, snapshot_every, call)
     spans = {"boot": [0, _clock.ticks_us()], "recovered": meter.count}
     if not meter.count:
-        print("blocks", json.dumps(_reserved_blocks()), "end")
         return
     burst = 1 if call == "persist" else BURST
     for region in ("reserved", "raw")[: bool(events) + with_peers]:

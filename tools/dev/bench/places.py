@@ -39,7 +39,6 @@ MICROPYTHON = "32-bit MicroPython"
 PICO = "emulated Pico"
 
 _STOCK = ROOT / "build/micropython-pico.uf2"
-_FROZEN = ROOT / "build/bench-pico.uf2"
 _PATIENCE_S = 900
 
 
@@ -115,25 +114,27 @@ def on_pico(
             return json.loads(pico.wait_for("result (.*) end")[1])
 
 
-def frozen_for(app: Path) -> Path:
+def frozen_for(app: Path, name: str = "bench") -> Path:
     """The usual firmware lacks the library's inner names, which workloads may use."""
-    library = _FROZEN.exists() and read_mark(read_firmware(_FROZEN).code)
+    firmware = ROOT / f"build/{name}-pico.uf2"
+    library = firmware.exists() and read_mark(read_firmware(firmware).code)
     if not library or library.why_unfit(usage_by(read_app(app))):
         with contextlib.redirect_stdout(io.StringIO()):
-            if build_firmware(_FROZEN, app=app):
+            if build_firmware(firmware, app=app):
                 raise CommandError(f"no firmware could be built for {app}")
-    return _FROZEN
+    return firmware
 
 
 @contextlib.contextmanager
-def pico_with(app: Path, frozen: bool = False) -> Iterator[Any]:
+def pico_with(app: Path, frozen: bool = False, name: str = "bench") -> Iterator[Any]:
     """An `EmulatedPico` that has just been powered on with the app in this folder.
 
     The library is frozen into its firmware, or else is .mpy files beside the app.
+    Frozen firmware is kept under `name`, for the next app that it suits.
     """
     sys.path[:0] = [str(emulator.folder()), str(ROOT / "tests_host/pico")]
     emulated = importlib.import_module("emulated_pico")
-    firmware, printed = frozen_for(app) if frozen else _STOCK, io.StringIO()
+    firmware, printed = frozen_for(app, name) if frozen else _STOCK, io.StringIO()
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "image.uf2")
         make = ["image", str(app), "--firmware", str(firmware), "-o", str(image)]

@@ -1,9 +1,10 @@
 """The rows of `make bench`, in the table's order."""
 
-from dev.bench import actor_rows, durable_rows, endurance
+from dev.bench import actor_rows, durable_rows, endurance, store_rows
 from dev.bench.row import LARGER, Figures, Row
 
 ROWS: list[Row] = [
+    *store_rows.ROWS,
     *actor_rows.ROWS,
     *durable_rows.ROWS,
     *endurance.ROWS,
