@@ -65,8 +65,8 @@ def _module(package: str, name: str) -> "Any":
     )
 
 
-def with_gc_threshold(function: "Any", *arguments: object) -> "Any":
-    """Call `function` with frequent garbage collections, to limit fragmentation.
+def with_gc_threshold(function: "Any", *arguments: object, kib: int = 8) -> "Any":
+    """Call `function` with a garbage collection every `kib`, to limit fragmentation.
 
     MicroPython collects only when the heap is full, and never moves anything. Modules
     loaded amid their own garbage would leave no free block of even 2 KB.
@@ -75,7 +75,7 @@ def with_gc_threshold(function: "Any", *arguments: object) -> "Any":
     if threshold is None:
         return function(*arguments)
     before = threshold()
-    threshold(8192)
+    threshold(kib * 1024)
     try:
         return function(*arguments)
     finally:

@@ -168,6 +168,12 @@ def encode(
     `take_apart` may give [name, version, fields] for an object of an unregistered class.
     `versions` is given the version of each registered class that is met, by name.
     """
+    # The commonest event and total, at a third of the cost.
+    if type(value) is int and 0 <= value <= 0x3FFF_FFFF:
+        if value >> 8:
+            wide = value >> 16
+            return struct.pack(">BI" if wide else ">BH", 26 if wide else 25, value)
+        return bytes((value,) if value < 24 else (24, value))
     out = bytearray()
     # Iterators over the current container, and over those that enclose it.
     todo: Any = iter((value,))

@@ -5,7 +5,7 @@ does the time, and any other board in its real-time clock, which is moved to 200
 No clock starts near there, so one that reads so has run on since it was moved.
 """
 
-from perdure.device.clock import date_ms
+from perdure.device.clock import EARLIEST_MS, date_ms
 from perdure.toolbox import TICKS_MASK, Toolbox
 
 TYPE_CHECKING = False
@@ -51,7 +51,10 @@ class EraClock:
 
     def time_ms(self) -> "int | None":
         toolbox = self.toolbox
-        now_ms, wall_ms = toolbox.now_ms(), toolbox.wall_time_ms()
+        wall_ms: int = toolbox.wall_time_ms()
+        if self._is_set and toolbox.era_start_ms is None and wall_ms >= EARLIEST_MS:
+            return wall_ms + toolbox.clock_lag_ms
+        now_ms = toolbox.now_ms()
         epoch_ms = wall_ms - now_ms
         if not -_JITTER_MS < epoch_ms - self._epoch_ms < _JITTER_MS:
             self._explain_jump(epoch_ms - self._epoch_ms, now_ms - self._now_ms)

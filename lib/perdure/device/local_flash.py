@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from perdure.flash.regions.region import Region
     from perdure.store.store import Store
 
+# Between collections, each of which adds 12 ms to a Pico's wake.
+_GARBAGE_KIB = 32
+
 _region: "Region | None" = None
 _engine: "Engine | None" = None
 _store: "Store | None" = None
@@ -32,11 +35,11 @@ def open_store(block_device: "Any" = None) -> "Store":
     global _join
     store: Store
     if block_device is not None:
-        store = with_gc_threshold(_store_on, block_device)
+        store = with_gc_threshold(_store_on, block_device, kib=_GARBAGE_KIB)
     elif _system:
         store = _store_of(_system)
     else:
-        store = with_gc_threshold(local_store, None)
+        store = with_gc_threshold(local_store, None, kib=_GARBAGE_KIB)
         _join = _store_of
     return store
 
@@ -128,6 +131,6 @@ def _store_of(system: "ActorSystem") -> "Store":
 
 
 def _journal_kib() -> "int | None":
-    from perdure.device.storage import read_settings
+    from perdure.device.storage import size_of_new_journal
 
-    return read_settings()[0].journal_kib
+    return size_of_new_journal()

@@ -69,6 +69,13 @@ def read_settings() -> "tuple[Settings, str]":
     return found, folder
 
 
+def size_of_new_journal() -> "int | None":
+    """The settings' `journal_kib`. A wake is spared reading them if it cannot matter."""
+    if not is_laptop() and _exists(app_folder() + FOLDER_NAME):
+        return None
+    return read_settings()[0].journal_kib
+
+
 def has_settings(folder: str) -> bool:
     try:
         return _exists(folder + FILE_NAME) or _exists(folder + SECRETS_FILE_NAME)

@@ -23,6 +23,8 @@ EVENTS = 3
 
 # Up to this many blocks are kept free if that needs no copying, to replace bad ones.
 _STANDBY = 12
+# What `space_for` may add to one event, and the fast path must therefore leave.
+_MARGIN = 384
 
 
 class Usage:
@@ -94,7 +96,7 @@ class Allocator:
     def credit(self) -> int:
         """How many bytes of events any id may append without `admit`."""
         lacking = max(self._headroom() - self._log.index.expendable_bytes, 0)
-        return self._free_bytes() - self._reserve(EVENTS) - lacking - 512
+        return self._free_bytes() - self._reserve(EVENTS) - lacking - _MARGIN
 
     def slack(self) -> int:
         """What each id may hold needlessly, so that all together hold little."""
@@ -263,7 +265,8 @@ class Allocator:
                     tried = not due
             else:
                 # The more ids there are, the longer their state records are left alone.
-                window = max(min(6, log.blocks.count // 4), index.state_bytes // 1024)
+                window = min(3 + index.state_bytes // 256, 6, log.blocks.count // 4)
+                window = max(window, index.state_bytes // 1024)
                 new_blocks = (size - log.head.space) // log.usable + 1
                 due = log.head_key() + new_blocks - log.horizon >= window
             if due and log.horizon < last_key and (yield self._move_horizon()):

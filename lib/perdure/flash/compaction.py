@@ -5,7 +5,7 @@ moves it. Each rewrite is one erase and one header, and is complete in itself.
 """
 
 from perdure.flash.blocks import OpenBlock
-from perdure.flash.layout import ANY_TAG, HEADER_SIZE, MAP_SLOTS, MARK, PIECE
+from perdure.flash.layout import ANY_TAG, CONTINUED, HEADER_SIZE, MAP_SLOTS, MARK, PIECE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,7 +54,12 @@ class Compactor:
         return log.live[block] - 1 or int(log.order[place + 1] in log.starts)
 
     def _measure(
-        self, place: int, tag: int, start: int, stop: int, rest_is_live: "dict[int, bool]"
+        self,
+        place: int,
+        tag: int,
+        start: int,
+        stop: int,
+        rest_is_live: "dict[int, bool]",
     ) -> int:
         """The live bytes of one run. What it shows of later ones goes in `rest_is_live`."""
         log = self._log
@@ -71,9 +76,10 @@ class Compactor:
             if log.index.is_live(record):
                 live += record.end - record.offset
             elif entry and record.offset == start:
-                # If the id's first record in the next block is dead, so is all before it.
+                # The id's first record in the next block may show that all here are dead.
                 _, later = next(log.walk(tag, place + 1, place + 2), (0, None))
-                if later and later.number + entry.reach <= entry.deleted_to:
+                last = later and later.number - (not later.flags & CONTINUED)
+                if last and last + entry.reach <= entry.deleted_to:
                     rest_is_live[tag] = False
                     return 0
         return live

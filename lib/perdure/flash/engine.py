@@ -4,7 +4,7 @@ from perdure.errors import JournalError, JournalFull, WriteRejected
 from perdure.flash.allocator import DELETION, EVENTS, Allocator, space_for
 from perdure.flash.blocks import BlockFailed
 from perdure.flash.damage import Damaged
-from perdure.flash.events import Event, StoredEvents, pack_events
+from perdure.flash.events import Event, StoredEvents, pack_events, pack_next_event
 from perdure.flash.index import Entry
 from perdure.flash.layout import (
     DISTANCE,
@@ -110,15 +110,21 @@ class Engine:
 
         Marking them takes a state record, so it is put off while they are few.
         """
-        events = [Event(number, payload, writer, details)]
         queue, future = self.queue, None
         log = queue.log
         if log and not queue.waiting and not queue.busy:
             entry = log.index.by_name.get(name)
             if entry and entry.event_bytes - entry.expendable_bytes < self._slack:
-                items, size = pack_events(events, None, entry)
+                is_usual = number - 1 == entry.highest < entry.bearer + DISTANCE
+                if is_usual and details and writer == entry.writer:
+                    items = [pack_next_event(entry, payload, details)]
+                    size = len(items[0].body) + OVERHEAD
+                else:
+                    events = [Event(number, payload, writer, details)]
+                    items, size = pack_events(events, None, entry)
                 future = self._append_at_once(log, entry, items, size, writer)
         if future is None:
+            events = [Event(number, payload, writer, details)]
             future = queue.submit(JournalError, self._append, name, events, None, True)
         if future is not _DONE:
             self.wait(future)

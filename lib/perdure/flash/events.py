@@ -92,6 +92,13 @@ def pack_events(
     return items, size
 
 
+def pack_next_event(entry: "Entry", payload: bytes, details: bytes) -> Item:
+    """What `pack_events` makes of the id's next event, if the writer id is within reach."""
+    number = entry.highest + 1
+    body = struct.pack("<I", len(details)) + details + payload
+    return Item(entry.tag, number, DETAILS | number - entry.bearer, body)
+
+
 def unpack_event(
     number: int, note: int, body: bytes
 ) -> "tuple[int, str | None, bytes, bytes] | None":
@@ -207,8 +214,11 @@ class StoredEvents:
                     yield
         return min(max(size, 0), entry.event_bytes)
 
-    def state_without(self, last: int, size: int) -> Item:
-        """The id's state once its events up to `last`, of `size` bytes, are deleted."""
+    def state_without(self, last: int, size: int, near_key: int = -1) -> Item:
+        """The id's state once its events up to `last`, of `size` bytes, are deleted.
+
+        The next event may lie in the block with the key `near_key`.
+        """
         log, entry = self._log, self._entry
         expendable = 0, 0
         if last < entry.expendable_to:
@@ -217,7 +227,8 @@ class StoredEvents:
         reach = 0
         if last < entry.highest:
             reach = DISTANCE
-            for _, record in log.walk(entry.tag, log.locate(entry.tag, last + 1)):
+            place = log.locate(entry.tag, last + 1, near_key)
+            for _, record in log.walk(entry.tag, place):
                 if record.number > last and not record.flags & CONTINUED:
                     bearer = record.number - (record.note & DISTANCE)
                     reach = max(last + 1 - bearer, 0)
@@ -232,32 +243,35 @@ class StoredEvents:
         Nothing is deleted if they lie beyond `latest_place`.
         """
         log, entry = self._log, self._entry
-        first = log.locate(entry.tag, entry.deleted_to + 1)
+        first = log.locate(entry.tag, entry.deleted_to + 1, entry.oldest_key)
         last, size = entry.expendable_to, 0
         # The place that is to be emptied, and the size of the events up to its end.
         emptied = place = first
         enough = -1
         for place, record in log.walk(entry.tag, first):
-            if record.number > last:
+            # Unpacked, since a board finds a named field slowly.
+            _, _, flags, _, _, note, number, body = record
+            if number > last:
                 break
-            if record.number > entry.deleted_to:
-                if not size and latest_place is not None and place > latest_place:
-                    return place
+            if number > entry.deleted_to:
                 if size < PIECE:
+                    if not size and latest_place is not None and place > latest_place:
+                        return place
                     emptied = place
-                elif place > emptied and not record.flags & CONTINUED:
+                elif place > emptied and not flags & CONTINUED:
                     enough = size if enough < 0 else enough
                     # Stop just before an event that stores the writer id, if one is near.
-                    if not record.note & DISTANCE or size > enough + PIECE:
-                        last = record.number - 1
+                    if not note & DISTANCE or size > enough + PIECE:
+                        last = number - 1
                         break
-                size += event_size(record)
+                size += len(body) + (0 if flags & CONTINUED else OVERHEAD)
         if last == entry.expendable_to:
             size = entry.expendable_bytes
         # An earlier block may have stayed only for a writer id that these events needed.
         bearer = max(entry.deleted_to + 1 - entry.reach, 1)
         start = min(log.locate(entry.tag, bearer) if entry.reach else first, first)
-        state = yield self.state_without, last, size
+        entry.oldest_key = log.key_at(place)
+        state = yield self.state_without, last, size, entry.oldest_key
         yield log.append([state])
         entry.counted_bytes -= size
         for block in log.order[start : place + 1]:

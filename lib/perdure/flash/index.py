@@ -82,6 +82,8 @@ class Entry:
     # `highest` and `event_bytes` at the last deletion, which spares counting them again.
     counted_to = 0
     counted_bytes = 0
+    # The key of the block in which the last eviction ended; a hint.
+    oldest_key = -1
 
     def __init__(self, tag: int) -> None:
         self.tag = tag

@@ -14,12 +14,12 @@ class Counter(Value):
 
     def add(self, amount: int = 1) -> int:
         """Returns the new total. `amount` may be negative."""
-        total: int = self._change(Counter._added, amount)
+        total: int = self._change(self._added, amount)
         return total
 
     def set(self, total: int) -> None:
         """Replace the total, as to match a meter's dial."""
-        self._change(Counter._replaced, total)
+        self._change(self._replaced, total)
 
     def _added(self, amount: int) -> "tuple[int, bytes]":
         if type(amount) is not int:

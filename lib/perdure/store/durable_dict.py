@@ -53,11 +53,11 @@ class DurableDict(Value):
 
     def update(self, changes: "Items") -> None:
         """Store all of `changes`, or none."""
-        self._change(DurableDict._updated, changes)
+        self._change(self._updated, changes)
 
     def __delitem__(self, key: "str | int") -> None:
         """The key goes back to its default, if it has one."""
-        self._change(DurableDict._without, key)
+        self._change(self._without, key)
 
     def __repr__(self) -> str:
         return repr(dict(self.items()))

@@ -25,7 +25,7 @@ class RingLog(Value):
 
     def append(self, value: "Any") -> int:
         """Returns the entry's number, from 1."""
-        number: int = self._change(RingLog._appended, value)
+        number: int = self._change(self._appended, value)
         return number
 
     def _appended(self, value: "Any") -> "tuple[int, bytes]":

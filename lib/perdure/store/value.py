@@ -89,16 +89,20 @@ class Value:
             finally:
                 store.is_busy = False
 
-    def _change(self, step: "Callable[[Any, Any], Any]", argument: "Any") -> "Any":
-        """`step(self, argument)` gives the next `_latest`, which is returned, and the
-        bytes of the entry to store, which are empty if nothing changes."""
+    def _change(self, step: "Callable[[Any], Any]", argument: "Any") -> "Any":
+        """`step(argument)` gives the next `_latest`, which is returned, and the bytes
+        of the entry to store, which are empty if nothing changes.
+
+        Pass a bound method: allocating it fills the hole that the last call has left in
+        MicroPython's heap, from which every search for memory would otherwise start.
+        """
         store = self.store
         store.check_caller()
         try:
             store.is_busy = True
             if self._is_stale:
                 self._load()
-            latest, payload = step(self, argument)
+            latest, payload = step(argument)
             if not payload:
                 return latest
             if len(payload) > MAX_VALUE_BYTES:

@@ -64,7 +64,11 @@ def _wake_on(flash: SimulatedFlash) -> tuple[int, bytes, int]:
     journal = bytes(flash.image())
     before = flash.bytes_read + _BYTES_PER_OPERATION * (flash.programs + flash.erases)
     number = perdure.open_store(flash).log("value").append(app.ENTRY)
-    work = flash.bytes_read + _BYTES_PER_OPERATION * (flash.programs + flash.erases) - before
+    work = (
+        flash.bytes_read
+        + _BYTES_PER_OPERATION * (flash.programs + flash.erases)
+        - before
+    )
     return work, journal, number - 1
 
 
@@ -82,7 +86,9 @@ def _wakes(size: int, with_peers: bool) -> Figures:
     chosen = {_USUAL: wakes[len(wakes) // 2], _WORST: wakes[-1]}
     figures = {}
     with used_pico(_APP, "wake") as pico:
-        for name, (_, journal, stored) in (chosen | {_AFTER_BURST: max(firsts)}).items():
+        for name, (_, journal, stored) in (
+            chosen | {_AFTER_BURST: max(firsts)}
+        ).items():
             recovered, took_ms = pico.run(journal)
             _require(recovered, stored)
             figures[name] = took_ms["wake"]

@@ -20,12 +20,17 @@ _NO_DIR = "dir() would load all of a packed package. The manual's reference list
 _LONGEST_TABLE_IN_HEAP = 200
 _FIRST_PART = ord("#")
 # These take the place of onboard.py's. Frozen code has its texts with it, and its import
-# leaves too little garbage to be worth a collection.
+# leaves too little garbage to be worth a collection. With the usual path, each `import os`
+# and the like would first search the filesystem, for 6 ms on a Pico.
 _WHEN_FROZEN = """
 def _line(offset, texts=%r):
     return texts[offset : texts.find(b"\\n", offset)].decode()
 def _import(part):
-    return __import__("perdure." + part, None, None, ("_",))"""
+    path, sys.path = sys.path, [".frozen"]
+    try:
+        return __import__("perdure." + part, None, None, ("_",))
+    finally:
+        sys.path = path"""
 
 
 class Facades:
@@ -63,7 +68,7 @@ class Facades:
         )
         values = {
             "_PACKING": packing,
-            "_PARTS": f" {' '.join(entries)} ",
+            "_PARTS": f" {' '.join(entries)} ".encode(),
             "_NO_DIR": self._texts.offset(_NO_DIR),
             "_LEFT_OUT": self._texts.offset(_LEFT_OUT),
         }

@@ -13,8 +13,9 @@ if False:  # For type checkers. To name it TYPE_CHECKING would take heap.
 # Such as "perdure@1a2b3c4d". It is also the file of every frame in a traceback.
 _PACKING = ""
 # For each part its name, a tab and the parts that it needs, with spaces around.
-# A name that ends in "s" is that of code which only `boot()` runs.
-_PARTS = ""
+# A name that ends in "s" is that of code which only `boot()` runs. They are bytes, since
+# MicroPython counts from the start of a str to find an index in it.
+_PARTS = b""
 # The offsets of texts.
 _LEFT_OUT = _NO_DIR = 0
 
@@ -71,8 +72,8 @@ def _check(name: str) -> None:
 def _entry(part: str) -> "list[str]":
     at = 0
     for _ in range(ord(part) - 34):
-        at = _PARTS.find(" ", at) + 1
-    return _PARTS[at : _PARTS.find(" ", at)].split("\t")
+        at = _PARTS.find(b" ", at) + 1
+    return _PARTS[at : _PARTS.find(b" ", at)].decode().split("\t")
 
 
 def _load(parts: str) -> "Any":
@@ -125,9 +126,9 @@ def _find(module: str, name: str, table: "Any", others: int) -> "Any":
     values = sys.modules[module].__dict__
     if name == "__dir__":  # MicroPython would go on to ask for every name it knows.
         raise TypeError(_text(_NO_DIR))
-    at = _PARTS.find(" " + name + "\t")
+    at = _PARTS.find((" " + name + "\t").encode())
     if at >= 0 and module == "perdure":
-        return _load(chr(35 + _PARTS[:at].count(" ")))
+        return _load(chr(35 + _PARTS[:at].count(b" ")))
     if type(table) is int:
         table = _line(table)
     at = table.find(" " + name + "\t")
