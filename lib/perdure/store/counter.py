@@ -14,11 +14,13 @@ class Counter(Value):
 
     def add(self, amount: int = 1) -> int:
         """Returns the new total. `amount` may be negative."""
+        self.store.check_caller()
         total: int = self._change(self._added, amount)
         return total
 
     def set(self, total: int) -> None:
         """Replace the total, as to match a meter's dial."""
+        self.store.check_caller()
         self._change(self._replaced, total)
 
     def _added(self, amount: int) -> "tuple[int, bytes]":

@@ -53,10 +53,12 @@ class DurableDict(Value):
 
     def update(self, changes: "Items") -> None:
         """Store all of `changes`, or none."""
+        self.store.check_caller()
         self._change(self._updated, changes)
 
     def __delitem__(self, key: "str | int") -> None:
         """The key goes back to its default, if it has one."""
+        self.store.check_caller()
         self._change(self._without, key)
 
     def __repr__(self) -> str:
@@ -98,7 +100,19 @@ def _copy(value: "Any") -> "Any":
     return value if type(value) in _IMMUTABLE else codec.decode(codec.encode(value))
 
 
-def _is_same(one: object, other: object) -> bool:
+def _is_same(one: "Any", other: "Any") -> bool:
     """Not just `==`, by which 1 is True. Equal dicts may differ in their order."""
-    data, others = codec.encode(one), codec.encode(other)
-    return data == others or (one == other and sum(data) == sum(others))
+    pairs, encode = [(one, other)], codec.encode
+    for one, other in pairs:
+        if encode(one) == encode(other):
+            continue
+        kind = type(one)
+        if kind is not type(other) or kind not in (dict, list, tuple):
+            return False
+        if kind is dict and sorted(map(encode, one)) == sorted(map(encode, other)):
+            pairs += [(one[key], other[key]) for key in one]
+        elif kind is not dict and len(one) == len(other):
+            pairs += list(zip(one, other))
+        else:
+            return False
+    return True

@@ -25,6 +25,7 @@ class RingLog(Value):
 
     def append(self, value: "Any") -> int:
         """Returns the entry's number, from 1."""
+        self.store.check_caller()
         number: int = self._change(self._appended, value)
         return number
 

@@ -93,11 +93,10 @@ class Value:
         """`step(argument)` gives the next `_latest`, which is returned, and the bytes
         of the entry to store, which are empty if nothing changes.
 
-        Pass a bound method: allocating it fills the hole that the last call has left in
-        MicroPython's heap, from which every search for memory would otherwise start.
+        Call `check_caller` first, and pass a bound method. Allocating that fills the hole
+        left by the last call, from which each search of MicroPython's heap would start.
         """
         store = self.store
-        store.check_caller()
         try:
             store.is_busy = True
             if self._is_stale:

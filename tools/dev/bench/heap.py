@@ -20,11 +20,12 @@ from perdure_tools.toolchain.interpreters import Interpreter, find_builds
 
 # The tests run each life in its budget, and the search starts from it. Timing moves the
 # smallest heap by a step of 4 KiB, so a budget is two steps above it.
-HEAP_BUDGET_KIB = {"meter": 148, "mqtt": 188, "member": 228}
+HEAP_BUDGET_KIB = {"counter": 80, "meter": 148, "mqtt": 188, "member": 228}
 # What `perdure deploy` may put on a Pico's filesystem for the meter.
 FILES_BUDGET_KIB = 256
 
 _LIVES: dict[str, type[heap_lives.Life]] = {
+    "counter": heap_lives.Counter,
     "meter": heap_lives.Meter,
     "mqtt": heap_lives.MqttMeter,
     "member": heap_lives.Member,

@@ -1,4 +1,4 @@
-"""The three apps of `make bench-heap`, and what happens to each in its life."""
+"""The apps of `make bench-heap`, and what happens to each in its life."""
 
 import contextlib
 import json
@@ -40,6 +40,29 @@ class Life(ABC):
 def _write_settings(folder: Path, **settings: object) -> None:
     settings["journal_kib"] = _JOURNAL_KIB
     (folder / "perdure.json").write_text(json.dumps(settings))
+
+
+class Counter(Life):
+    """A counter with no actors, in the default journal, through a torn write."""
+
+    def __init__(self, folder: Path, cleanup: contextlib.ExitStack) -> None:
+        shutil.copy(_HERE / "heap_counter_app.py", folder / "main.py")
+        (folder / "perdure.json").write_text('{"node_name": "north"}')
+
+    def live(self, app: RunningApp) -> None:
+        app.expect("recovered 0")
+        app.expect("litres 5000")
+        app.board.cut_power()
+        app.board.power_on()
+        app.expect("recovered 5000")
+        app.board.cut_power_in_flash(tear="prefix")
+        require("whether the power was cut", app.board.wait_until_off(), True)
+        app.board.power_on()
+        recovered = int(app.next_line("recovered").split()[1])
+        app.expect(f"litres {recovered + 5000}")
+        kept = int(app.next_line("history").split()[1])
+        require("whether the journal wrapped", 5000 < kept < 10_000, True)
+        app.expect("stopped")
 
 
 class Meter(Life):
