@@ -43,7 +43,7 @@ class ValueJournal(FlashJournal):
         system.on_shutdown(store.close)
 
     def is_value(self, name: str) -> bool:
-        return self._values.find(name) is not None
+        return self._values.value_named(name) is not None
 
     def awaits_time(self, event: PersistentRepr) -> bool:
         """Whether the event has no time, but will soon have one."""

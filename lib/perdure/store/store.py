@@ -100,7 +100,7 @@ class Store:
             raise ValueError("%r is a %s, not a %s" % (name, value.kind, kind.kind))
         return value
 
-    def find(self, name: str) -> "Value | None":
+    def value_named(self, name: str) -> "Value | None":
         """The value of this name and of any kind, if it is open or stored."""
         for kind in Counter, DurableDict, RingLog:
             if name in self.values or not self.engine.wait(self.engine.highest(name)):
