@@ -4,7 +4,7 @@ from perdure.actor.messages import Terminated, UnhandledMessage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Any, Callable, Coroutine
 
     from perdure.actor.cell import Cell
     from perdure.actor.ref import ActorRef
@@ -143,6 +143,25 @@ class Actor:
     def cancel_timer(self, key: object) -> None:
         """The timer's message will not arrive, even if it is already queued."""
         cell_of(self).cancel_timer(key)
+
+    def run_async(
+        self,
+        coroutine: "Coroutine[Any, Any, object]",
+        timeout_ms: int = 5000,
+        tag: object = None,
+    ) -> None:
+        """Run an asyncio coroutine, and receive its value or a `Failure`, with the
+        current `sender`. With a `tag`, the message is `(tag, outcome)`.
+
+        The timeout cancels it. So does a restart or a stop, and then no message comes.
+        """
+        try:
+            cell = cell_of(self)
+            cell.system._coroutine_source().start(cell, coroutine, timeout_ms, tag)
+        except Exception:
+            if hasattr(coroutine, "throw"):
+                coroutine.close()  # Or CPython would warn that it was never awaited.
+            raise
 
     # Hooks for the library's own subclasses, such as `PersistentActor`. Unlike the hooks
     # above, they run whatever an app overrides.

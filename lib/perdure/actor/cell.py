@@ -81,6 +81,7 @@ class Cell(ActorRef):
     _watching: "dict[ActorRef, None] | None" = None
     _behaviours: "list[Callable[[Any], object]] | None" = None
     _stash: "list[Any] | None" = None
+    # The calls of `run_async` are here too, since they end as timers do.
     _timers: "dict[object, Timer] | None" = None
     _urgent: "list[Any] | None" = None
     _has_pill = False
@@ -311,7 +312,7 @@ class Cell(ActorRef):
         check_ms("delay_ms", delay_ms, 1 if repeat else 0)
         self.cancel_timer(key)
         timers = self._timers = self._timers or {}
-        if len(timers) == _MAX_TIMERS:
+        if len(timers) >= _MAX_TIMERS:
             raise RuntimeError("%s already has %d timers" % (self.path, _MAX_TIMERS))
         # Stored before it starts, so that a MemoryError leaves no alarm uncancellable.
         timers[key] = Timer(self, key, message, delay_ms, repeat, fixed_rate)

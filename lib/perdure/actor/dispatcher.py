@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Iterator
 
     from perdure.actor.cell import Cell
+    from perdure.actor.coroutines import Coroutines
     from perdure.actor.ref import ActorRef
     from perdure.toolbox import Toolbox
 
@@ -57,6 +58,7 @@ class Dispatcher:
     _interrupt_sources: "tuple[Source, ...]" = ()
     _polled: "tuple[Source, ...]" = ()
     _in_asyncio = False
+    _coroutines: "Coroutines | None" = None
     # An exception such as Ctrl-C has left a slice, perhaps between two related steps.
     _was_interrupted = False
 
@@ -99,6 +101,8 @@ class Dispatcher:
     def run_forever(self) -> None:
         """Run until `shutdown`, sleeping whenever nothing is due."""
         while not self.is_finished:
+            if self._coroutines and self._in_asyncio:
+                return self._coroutines.run_nested()
             idle_ms = self.run_slice()
             if idle_ms != 0:
                 self._sleep(idle_ms)

@@ -59,7 +59,7 @@ class Terminated:
 
 
 class Failure:
-    """What an actor receives when a future that was piped to it fails."""
+    """What an actor receives when a future that was piped to it, or its coroutine, fails."""
 
     def __init__(self, error: BaseException) -> None:
         self.error = error

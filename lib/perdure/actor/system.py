@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Generic
 
     from perdure.actor.ask import Then
+    from perdure.actor.coroutines import Coroutines
 else:
     from perdure.future import Generic
 
@@ -136,6 +137,14 @@ class ActorSystem(Dispatcher):
         pipe = Pipe(self, future, then, owner)
         pipe()
         return pipe
+
+    def _coroutine_source(self) -> "Coroutines":
+        if self._coroutines is None:
+            from perdure.actor.coroutines import Coroutines
+
+            self._coroutines = None  # So that the next line's assignment needs no heap.
+            self._coroutines = Coroutines(self)
+        return self._coroutines
 
     def register_extension(self, extension_id: "ExtensionId[T]") -> "T":
         """The extension of this kind, which is created if this is the first call."""
