@@ -232,8 +232,7 @@ def _check_not_awaiting(dummy: "Any") -> None:
     if dummy.data is not None or dummy.ph_key != _dummy_key:
         _dummy = None  # asyncio has queued this one, so the next step needs a new one.
         raise TypeError(
-            "Future() takes a generator, not a coroutine: run that with "
-            "asyncio.create_task, and have it call set_result"
+            "Future() takes a generator, not a coroutine: give that to run_async"
         )
 
 

@@ -4,10 +4,8 @@
 """
 
 import asyncio
-import selectors  # type: ignore[import-not-found,unused-ignore]
-import weakref  # type: ignore[import-not-found,unused-ignore]
 
-from perdure._io import READ, WRITE
+from perdure._io import MICROPYTHON, READ, WRITE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,10 +18,16 @@ _LAST_TURNS = 100
 
 # Each set of type stubs knows only one interpreter's modules.
 _asyncio: "Any" = asyncio
-_selectors: "Any" = selectors
-_weakref: "Any" = weakref
-_Selector: "Any" = _selectors.DefaultSelector
-_EventLoop: "Any" = _asyncio.SelectorEventLoop
+_Selector: "Any" = object
+_EventLoop: "Any" = object
+if not MICROPYTHON:
+    import selectors  # type: ignore[import-not-found,unused-ignore]
+    import weakref  # type: ignore[import-not-found,unused-ignore]
+
+    _selectors: "Any" = selectors
+    _weakref: "Any" = weakref
+    _Selector = _selectors.DefaultSelector
+    _EventLoop = _asyncio.SelectorEventLoop
 
 
 class _Peeker(_Selector):  # type: ignore[misc]

@@ -7,7 +7,7 @@ of tasks that wait for a stream.
 import asyncio
 import time
 
-from perdure._io import READ, WRITE
+from perdure._io import MICROPYTHON, READ, WRITE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _NEVER_MS = 1 << 28
 
 _asyncio: "Any" = asyncio
-_core = _asyncio.core
+_core: "Any" = _asyncio.core if MICROPYTHON else None
 _time: "Any" = time
 
 

@@ -177,10 +177,11 @@ class Actor:
     def perdure_resume(self) -> None:
         """Runs when the pause that `Cell.wait_for_heap` began is over. Must not raise."""
 
-    def perdure_urgent(self, message: "Any") -> object:
-        """Takes urgent messages, after `Cell.accept_urgent`. True if it has put the
-        message back, partly handled, to let timers in."""
-        raise NotImplementedError
+    if TYPE_CHECKING:  # An actor that calls `Cell.accept_urgent` provides it.
+
+        def perdure_urgent(self, message: "Any") -> object:
+            """Takes urgent messages. True if it has put the message back, partly
+            handled, to let timers in."""
 
     def perdure_busy(self) -> object:
         """Whether work is under way that stopping would lose."""

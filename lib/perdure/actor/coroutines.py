@@ -3,7 +3,7 @@
 from perdure._io import MICROPYTHON
 from perdure._io.asyncio_bridge import outcome_of
 from perdure._io.job import CancelledError, Job, TimedOut, as_coroutine
-from perdure.actor.dispatcher import Source
+from perdure.actor.dispatcher import AsyncioSource
 from perdure.actor.messages import NO_MESSAGE, Control, Failure
 from perdure.actor.ref import check_ms, check_returned
 
@@ -29,7 +29,7 @@ _CLEAN_UP_MS = 1000
 _MAX_TURNS_AT_ONCE = 1000
 
 
-class Coroutines(Source):
+class Coroutines(AsyncioSource):
     """A system's running calls. Unless the system is an asyncio task, this gives asyncio
     a turn in each slice, and makes the system's sleep end when a task can go on."""
 
@@ -72,9 +72,7 @@ class Coroutines(Source):
     def poll(self) -> object:
         system = self._system
         if system._polled[-1] is not self:
-            # Last, or the system could sleep after another source had woken a task.
-            others = [each for each in system._polled if each is not self]
-            system._polled = tuple(others) + (self,)
+            self._move_last()
             return True
         is_hosted, ticks = system._in_asyncio, system.toolbox.ticks_ms()
         if ticks != self._turn_ticks:
@@ -92,9 +90,12 @@ class Coroutines(Source):
         return was_outdated and self._prepare_sleep(self.loop.wait_ms(is_hosted))
 
     def run_nested(self) -> None:
-        """What `run_forever` does in a task beside `run`, as for a deep sleep. To block
-        asyncio would keep the coroutines from ending, so the work is left to `run`."""
         self.loop.run_nested(outcome_of(self._system._closed))
+
+    def _move_last(self) -> None:
+        """Or the system could sleep after a later source had woken a task."""
+        others = [each for each in self._system._polled if each is not self]
+        self._system._polled = tuple(others) + (self,)
 
     def _prepare_sleep(self, wait_ms: "int | None") -> bool:
         """True, since the dispatcher has to look at its alarms again."""

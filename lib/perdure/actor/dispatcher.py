@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Iterator
 
     from perdure.actor.cell import Cell
-    from perdure.actor.coroutines import Coroutines
     from perdure.actor.ref import ActorRef
     from perdure.toolbox import Toolbox
 
@@ -48,6 +47,15 @@ class Source:
         return []
 
 
+class AsyncioSource(Source):
+    """The source that gives asyncio its turns, for `run_async`. It is polled last."""
+
+    def run_nested(self) -> None:
+        """What `run_forever` does in a task beside `run`, as for a deep sleep. To block
+        asyncio would keep the coroutines from ending, so the work is left to `run`."""
+        raise NotImplementedError
+
+
 class Dispatcher:
     """The base of `ActorSystem` that runs actors, alarms, signals and sources.
 
@@ -58,7 +66,6 @@ class Dispatcher:
     _interrupt_sources: "tuple[Source, ...]" = ()
     _polled: "tuple[Source, ...]" = ()
     _in_asyncio = False
-    _coroutines: "Coroutines | None" = None
     # An exception such as Ctrl-C has left a slice, perhaps between two related steps.
     _was_interrupted = False
 
@@ -101,8 +108,9 @@ class Dispatcher:
     def run_forever(self) -> None:
         """Run until `shutdown`, sleeping whenever nothing is due."""
         while not self.is_finished:
-            if self._coroutines and self._in_asyncio:
-                return self._coroutines.run_nested()
+            if self._polled and isinstance(self._polled[-1], AsyncioSource):
+                if self._in_asyncio and not self.is_running:
+                    return self._polled[-1].run_nested()
             idle_ms = self.run_slice()
             if idle_ms != 0:
                 self._sleep(idle_ms)

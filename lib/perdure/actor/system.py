@@ -139,12 +139,12 @@ class ActorSystem(Dispatcher):
         return pipe
 
     def _coroutine_source(self) -> "Coroutines":
-        if self._coroutines is None:
-            from perdure.actor.coroutines import Coroutines
+        from perdure.actor.coroutines import Coroutines
 
-            self._coroutines = None  # So that the next line's assignment needs no heap.
-            self._coroutines = Coroutines(self)
-        return self._coroutines
+        for source in self._polled:
+            if isinstance(source, Coroutines):
+                return source
+        return Coroutines(self)
 
     def register_extension(self, extension_id: "ExtensionId[T]") -> "T":
         """The extension of this kind, which is created if this is the first call."""
