@@ -47,6 +47,15 @@ class Source:
         return []
 
 
+class AsyncioSource(Source):
+    """The source that gives asyncio its turns, for `run_async`. It is polled last."""
+
+    def run_nested(self) -> None:
+        """What `run_forever` does in a task beside `run`, as for a deep sleep. To block
+        asyncio would keep the coroutines from ending, so the work is left to `run`."""
+        raise NotImplementedError
+
+
 class Dispatcher:
     """The base of `ActorSystem` that runs actors, alarms, signals and sources.
 
@@ -99,6 +108,9 @@ class Dispatcher:
     def run_forever(self) -> None:
         """Run until `shutdown`, sleeping whenever nothing is due."""
         while not self.is_finished:
+            if self._polled and isinstance(self._polled[-1], AsyncioSource):
+                if self._in_asyncio and not self.is_running:
+                    return self._polled[-1].run_nested()
             idle_ms = self.run_slice()
             if idle_ms != 0:
                 self._sleep(idle_ms)
