@@ -28,7 +28,7 @@ NO_CONSTRUCTOR = """
     ActivatedKind ActorInitializationError ActorRef ClusterCore ClusterExtension
     ClusterExtensionGeneric ClusterMetrics EventStream Gossiper IdentityLookup
     KindRegistry MemberList Node OutboxGap PersistenceExtension PersistentActorBase
-    PidCache PubSubCore RemoteExtension Scheduler Usage
+    PidCache PubSubCore RemoteExtension Scheduler Usage Store Counter DurableDict RingLog
 """.split()
 # For Perdure's own packages. extending.md names the files whose docstrings have them.
 INTERNAL = re.compile(
@@ -38,7 +38,10 @@ INTERNAL = re.compile(
         |running_actor|sources)
     | EventStream\.has_subscribers | Future\.listen | Scheduler\.(ring|wait_ms)
     | Registration(\.\w+)? | rebuild | registered_classes | registered_version
-    | Engine\.write | \w+Client\.(converse|on_lost|send_ping)
+    | Store\.(?!counter$|dict$|log$|usage$|close$)\w+ | DurableDict\.set_defaults
+    | (Counter|DurableDict|RingLog)\.(read|refresh) | RingLog\.set_limit
+    | PersistenceExtension\.(add_values|has_writer|notify_readers)
+    | Engine\.(write|put|has_snapshots) | \w+Client\.(converse|on_lost|send_ping)
     | IdentityLookup\.(address_of|is_local|names_offering|target_of_retry|why_unowned)
     | \w+\.(readblocks|writeblocks|ioctl)
     | RemoteExtension\.(decode|encode|join|queued_bytes|send_datagram|send_frame)
