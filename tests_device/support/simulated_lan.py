@@ -5,6 +5,8 @@ It takes the place of every socket that the device layer opens, so nothing is se
 
 import struct
 
+# First, since imports that nest deeply overflow the stack.
+import perdure.device.startup  # noqa: F401
 from perdure._io.link import Link
 from perdure.device import gateway, sntp
 from support.simulated_machine import RunningBoard

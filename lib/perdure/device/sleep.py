@@ -1,65 +1,109 @@
-"""Deep sleep, after every queued message and write has been finished."""
+"""Deep sleep, after every queued message and write has been finished.
 
-from perdure.actor.ref import check_ms
-from perdure.actor.system import ExtensionId
-from perdure.device.clock import timestamp_ms
-from perdure.device.ports import is_rp2, machine_module
-from perdure.device.rp2_clock import save_time
-from perdure.device.startup import is_rebooting, wifi_station
-from perdure.persistence import PersistenceExtensionId
+Actor code is imported only for a system, which has loaded it. A store sleeps without.
+"""
+
+from perdure.device.power import power_down
+from perdure.toolbox import Toolbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
     from perdure.actor.system import ActorSystem
+    from perdure.device.cycle import DutyCycle
+    from perdure.store.store import Store
 
 _POLL_MS = 5
 _TIMEOUT_MS = 30_000
 # What a connection has for its work, if it is made at the end of the radio's budget.
 _SENDING_MS = 20_000
+# What a duty cycle still has, for as long as a recovery goes on.
+_RECOVERY_MS = 5000
 _LONGEST_MS = 24 * 86_400_000  # An ESP32 takes a signed 32-bit number.
-_LONGEST_RP2_NAP_MS = 3_600_000
 
 
-def deep_sleep(system: "ActorSystem", ms: "int | None" = None) -> None:
+def deep_sleep(system: "ActorSystem | Store", ms: "int | None" = None) -> None:
     """Finish the queued messages and writes, shut down, and sleep. Waking is a boot.
 
     Without `ms`, only a wake source that the app has set up ends the sleep. Called from a
     handler, it begins once that handler has returned. On a laptop the app just ends.
     """
     if ms is not None:
-        check_ms("ms", ms, 1)
+        if type(ms) is not int or ms < 1:
+            raise ValueError("ms must be whole milliseconds, 1 or more, not %r" % (ms,))
         if ms > _LONGEST_MS:
             raise ValueError("a deep sleep lasts 24 days at most, not %d ms" % ms)
-    if system.is_finished:
-        return _sleep(system, ms)
-    system.register_extension(_PendingSleep(ms))
-    if not system.is_running:
-        system.run_forever()
+    if Toolbox.duty_cycle:
+        raise RuntimeError("a DutyCycle sleeps by its own sleep(), not by deep_sleep")
+    owner: Any = system
+    if not hasattr(owner, "scheduler"):
+        owner = _close_stores(owner)
+    if not hasattr(owner, "scheduler") or owner.is_finished:
+        return power_down(owner.toolbox, ms)
+    owner.register_extension(PendingSleep(ms, lambda: power_down(owner.toolbox, ms)))
+    if not owner.is_running:
+        owner.run_forever()
 
 
-class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
-    """Waits for the system to go quiet. As an extension, a system has at most one."""
+def _close_stores(store: "Any") -> "Any":
+    """Returns what has the machine's time: its system, if it has one, or else its store."""
+    from perdure.device.local_flash import opened
 
-    def __init__(self, ms: "int | None") -> None:
+    if not hasattr(store, "timeline"):
+        raise TypeError("deep_sleep takes a system or a store, not %r" % (store,))
+    owner: Any = opened()
+    if hasattr(owner, "scheduler"):
+        owner.on_shutdown(store.close)
+        return owner
+    store.close()
+    if owner:
+        owner.close()
+        return owner
+    if hasattr(store.toolbox, "system"):  # That has shut down.
+        return store
+    from perdure.device.eras import board_clock
+
+    return board_clock(None)  # Not the store's, whose era is for its own device.
+
+
+class PendingSleep:
+    """Waits for the system to go quiet, shuts it down and calls `sleep`. As an extension,
+    a system has at most one.
+
+    `ms` is the time until the network is next used. A `cycle` gives the deadline.
+    """
+
+    def __init__(
+        self,
+        ms: "int | None",
+        sleep: "Callable[[], None]",
+        cycle: "DutyCycle | None" = None,
+    ) -> None:
         self._ms = ms
+        self._sleep = sleep
+        self._cycle = cycle
         # By persistence id, the highest sequence number that a recovery has reached.
         self._replayed: dict[str, int] = {}
 
-    def create_extension(self, system: "ActorSystem") -> "_PendingSleep":
+    def create_extension(self, system: "ActorSystem") -> "PendingSleep":
+        from perdure.device.startup import wifi_station
+
         self._system = system
         now_ms = system.toolbox.now_ms()
         self._deadline_ms = now_ms + _TIMEOUT_MS
         self._wifi = wifi_station(system)
-        self._budget_end_ms = now_ms
+        # None if connections may take until the deadline to reach their servers.
+        self._budget_end_ms: "int | None" = None
         if self._wifi:
-            self._budget_end_ms += self._wifi.before_sleep(self._ms)
+            self._budget_end_ms = now_ms + self._wifi.before_sleep(self._ms)
             self._deadline_ms = max(
                 self._deadline_ms, self._budget_end_ms + _SENDING_MS
             )
+        elif self._cycle and not self._cycle.has_radio:
+            self._budget_end_ms = now_ms
         system.on_shutdown(self._after_shutdown, last=True)
-        system.scheduler.after(0, _PendingSleep._shut_down_if_quiet, self)
+        system.scheduler.after(0, PendingSleep._shut_down_if_quiet, self)
         return self
 
     def _shut_down_if_quiet(self) -> None:
@@ -67,23 +111,31 @@ class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
         if system.is_finished:
             return
         if self._is_busy():
-            if self._has_replayed_further():
-                # Cut short, a long recovery would start over at every wake.
-                later_ms = system.toolbox.now_ms() + _TIMEOUT_MS
-                self._deadline_ms = max(self._deadline_ms, later_ms)
-            if system.toolbox.now_ms() < self._deadline_ms:
-                system.scheduler.after(
-                    _POLL_MS, _PendingSleep._shut_down_if_quiet, self
-                )
+            if self._has_time():
+                system.scheduler.after(_POLL_MS, PendingSleep._shut_down_if_quiet, self)
                 return
-            system.toolbox.log("still busy after 30 s; going to sleep all the same")
+            when = "at the end of awake_ms" if self._cycle else "after 30 s"
+            system.toolbox.log("still busy %s; going to sleep all the same" % when)
         system.shutdown()
+
+    def _has_time(self) -> bool:
+        # Cut short, a long recovery would start over at every wake.
+        is_recovering, cycle = self._has_replayed_further(), self._cycle
+        if cycle:
+            if is_recovering and cycle.left_ms() < _RECOVERY_MS:
+                cycle.extend(_RECOVERY_MS - cycle.left_ms())
+            return cycle.left_ms() > 0
+        now_ms = self._system.toolbox.now_ms()
+        if is_recovering:
+            self._deadline_ms = max(self._deadline_ms, now_ms + _TIMEOUT_MS)
+        return now_ms < self._deadline_ms
 
     def _is_busy(self) -> bool:
         system = self._system
         if system.has_work() or system.has_pending_work():
             return True
-        is_in_budget = not self._wifi or system.toolbox.now_ms() < self._budget_end_ms
+        end_ms = self._budget_end_ms
+        is_in_budget = end_ms is None or system.toolbox.now_ms() < end_ms
         # Connections count too, or an app that wakes only to measure would never send.
         sources: Any = system.sources()
         for source in sources:
@@ -91,11 +143,16 @@ class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
                 is_in_budget or not hasattr(source, "is_reached") or source.is_reached()
             ):
                 return True
-        sntp = self._wifi and self._wifi.sntp
-        return bool(is_in_budget and sntp and sntp.is_asking())
+        wifi = self._wifi
+        if not (wifi and wifi.sntp and wifi.sntp.is_asking()):
+            return False
+        # A backlog waits for the time, so a duty cycle sees the quick tries through.
+        return bool(is_in_budget or self._cycle and wifi.address)
 
     def _has_replayed_further(self) -> bool:
         """Whether a recovery has reached a new highest event. A restart loop does not."""
+        from perdure.persistence import PersistenceExtensionId
+
         persistence = self._system.extension(PersistenceExtensionId)
         further = False
         for name, number in persistence.positions(True) if persistence else ():
@@ -104,30 +161,8 @@ class _PendingSleep(ExtensionId):  # type: ignore[type-arg]
         return further
 
     def _after_shutdown(self) -> None:
+        from perdure.device.startup import is_rebooting
+
         # If Ctrl-C came first and the app is starting again, the sleep is cancelled.
         if not is_rebooting():
-            _sleep(self._system, self._ms)
-
-
-def _sleep(system: "ActorSystem", ms: "int | None") -> None:
-    machine = machine_module()
-    if not hasattr(machine, "deepsleep"):
-        system.toolbox.log("there is no deep sleep here, so the app ends")
-    elif ms is None:
-        machine.deepsleep()
-    elif not is_rp2():
-        machine.deepsleep(ms)
-    else:
-        # There `deepsleep` is one `lightsleep` and a reset. It would refuse over 71
-        # minutes, and end at any interrupt.
-        now_ms = system.toolbox.now_ms
-        time_ms, start_ms = timestamp_ms(system), now_ms()
-        end_ms = start_ms + ms
-        while (left_ms := end_ms - now_ms()) > 0:
-            machine.lightsleep(min(left_ms, _LONGEST_RP2_NAP_MS))
-        # By the ticks, since an RP2040's clock stands still in a light sleep.
-        if time_ms:
-            save_time(time_ms + now_ms() - start_ms)
-        elif system.toolbox.era_start_ms is not None:
-            save_time(now_ms() - system.toolbox.era_start_ms)
-        machine.reset()
+            self._sleep()

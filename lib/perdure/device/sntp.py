@@ -33,6 +33,8 @@ class SntpClient(Source):
 
     _socket: "Any" = None
     _alarm: "Any" = None
+    # Called when the quick tries have failed.
+    on_problem: "Any" = None
     _problem = ""
     _is_waiting_for_link = False
     # Tries since the last good reply. `_turn` chooses among the server's addresses.
@@ -198,6 +200,8 @@ class SntpClient(Source):
         if tries >= _QUICK_TRIES and problem != self._problem:
             self._problem = problem
             system.toolbox.log("time server %s: %s" % (self._host, problem))
+            if self.on_problem:
+                self.on_problem()
 
     def _close(self) -> None:
         if self._socket:

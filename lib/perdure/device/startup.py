@@ -12,7 +12,7 @@ from perdure.device.local_flash import (
     unload_set_up,
 )
 from perdure.device.settings import FILE_NAME, Settings, SettingsError
-from perdure.toolbox import MICROPYTHON
+from perdure.toolbox import MICROPYTHON, Toolbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,7 +100,10 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
     settings, app_folder = _read_settings()
     _end_earlier_boot()
     _settings = settings
-    failed_boots_file = _start_watchdog() if settings.watchdog_ms else None
+    # A duty cycle's limit takes the watchdog's place.
+    cycle, failed_boots_file = Toolbox.duty_cycle, None
+    if settings.watchdog_ms and not cycle:
+        failed_boots_file = _start_watchdog()
     radio = None
     if (kinds or homes) and not settings.cluster:
         raise SettingsError(
@@ -108,7 +111,7 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
             % (app_folder + FILE_NAME)
         )
     try:
-        if settings.wifi:
+        if settings.wifi and (not cycle or cycle.has_radio):
             from perdure.device.radio import start_radio
 
             # Before the storage and the actors, whose heap an ESP32's radio would lack.
@@ -118,7 +121,11 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
         toolbox = DeviceToolbox(_state_folder(), settings.secret_texts)
         system = _new_system(settings, toolbox, failed_boots_file)
         _restore_time(system)
+        if cycle:
+            cycle.prepare(system, settings)
         _add_services(system, settings, kinds, homes, app_folder, radio)
+        if cycle:
+            cycle.attach(system, radio)
         _unload_start_up_modules()
         return system
     except BaseException:
@@ -173,7 +180,7 @@ def _new_system(
     # Not at the top: loading it can fill a board's heap, which the watchdog must cover.
     from perdure.actor.system import ActorSystem
 
-    if settings.watchdog_ms:
+    if settings.watchdog_ms and not toolbox.duty_cycle:
         from perdure.device.watchdog import WatchedSystem
 
         toolbox.system = WatchedSystem(toolbox, settings.watchdog_ms, failed_boots_file)
@@ -203,7 +210,8 @@ def _add_services(
     global _system, _station
     from perdure.persistence import PersistenceExtensionId
 
-    if settings.wifi:
+    cycle = Toolbox.duty_cycle
+    if settings.wifi and (not cycle or cycle.has_radio):
         from perdure.device.wifi import start_wifi
 
         # Before any connection, so that the radio is switched off after they have closed.
@@ -247,6 +255,9 @@ class _OnDemand:
 
         sntp = _station.sntp if _station else None
         ValueJournal(self._system, store, sntp.is_expected if sntp else None)
+        if sntp:
+            # Outboxes that were waiting for the time go on without it.
+            sntp.on_problem = lambda: [store.announce(v) for v in store.values.values()]
         return store
 
 

@@ -1,5 +1,6 @@
 """Copies a board's own journal to JetStream, each event once."""
 
+from perdure.actor.dispatcher import Source
 from perdure.future import Future
 from perdure.nats.journal import NatsJournal
 from perdure.persistence.errors import EventsDeleted, JournalError
@@ -30,6 +31,19 @@ class _Shipment:
         self.error: Exception | None = None
 
 
+class _Shipping(Source):
+    """Has a deep sleep wait while a shipment is under way."""
+
+    is_interrupt = True  # It has nothing to be polled for.
+    is_under_way = False
+
+    def __init__(self, journal: NatsJournal) -> None:
+        self.is_reached = journal._client.is_reached
+
+    def is_busy(self) -> bool:
+        return self.is_under_way
+
+
 class NatsOutbox(Outbox):
     """Ships the events of `persistence_id` to `journal`, as the id `source`.
 
@@ -57,8 +71,19 @@ class NatsOutbox(Outbox):
             persistence_id, "/", name, source, when_full, resend_ms, save_every
         )
         self._journal = journal
+        self._shipping = _Shipping(journal)
+
+    def pre_start(self) -> None:
+        super().pre_start()
+        self.system.add_source(self._shipping)
+
+    def perdure_end(self) -> None:
+        super().perdure_end()
+        self._shipping.is_under_way = False
+        self.system.remove_source(self._shipping)
 
     def forward(self, events: "list[PersistentRepr]") -> None:
+        self._shipping.is_under_way = True
         self.system.pipe(Future(self._ship(events, _Shipment(self))), self.ref)
 
     def receive(self, message: "Any") -> None:
@@ -69,11 +94,11 @@ class NatsOutbox(Outbox):
         elif message.error:
             self._failed(message.error)
         else:
-            self._logged_error = None
+            self._logged_error, self._shipping.is_under_way = None, False
             self.advance_to(message.offset)
 
     def _failed(self, error: Exception) -> None:
-        self._shipped = None
+        self._shipped, self._shipping.is_under_way = None, False
         if type(error) is not self._logged_error:
             self._logged_error = type(error)
             what = "cannot ship %r yet: %s" % (self.persistence_id, error)
