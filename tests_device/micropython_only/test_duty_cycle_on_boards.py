@@ -73,12 +73,14 @@ def test_an_inexact_oscillator_neither_repeats_nor_skips_a_beat():
 
 
 def test_a_clock_that_is_stepped_by_hours_moves_the_beat_by_half_a_period_at_most():
+    steps_ms = {"rp2": -187 * MINUTE_MS, "esp32": 308 * MINUTE_MS}
+
     def step(_):
         if len(board.wakes) in (1, 3):
-            error_ms = step_ms * (len(board.wakes) == 3)
+            error_ms = steps_ms[board.port] * (len(board.wakes) == 3)
             set_clock(perdure.open_store(), board.true_ms() + error_ms)
 
-    for port, step_ms in ("rp2", -187 * MINUTE_MS), ("esp32", 308 * MINUTE_MS):
+    for port in PORTS:
         with BatteryBoard(port, wifi=None) as board:
             board.wake(app(step), 5)
             assert gaps(board.wakes)[1:] == [BEAT_MS, 22 * MINUTE_MS, BEAT_MS]
@@ -129,6 +131,20 @@ def test_a_board_that_hangs_in_c_at_every_wake_keeps_its_beat_and_its_radio_wake
             assert main.radio == [1, 0, 0, 1, 0, 0, 1]
             assert gaps(board.wakes[2::2]) == [BEAT_MS] * 5
             assert max(board.awake_ms) <= START_UP_MS + 30_000
+
+
+def test_a_tls_handshake_may_outlast_an_rp2s_watchdog_but_the_limit_holds():
+    def shake_hands(_):
+        system = perdure.boot()
+        system.hold_watchdog(True)
+        board.machine.timer = None  # As in any call into C.
+        board.pass_time(12_000)
+        system.hold_watchdog(False)
+        board.pass_time(BEAT_MS)
+
+    with BatteryBoard("rp2", wifi=None) as board:
+        assert board.wake(app(shake_hands)) == ["watchdog"]
+        assert board.awake_ms == [START_UP_MS + 30_000]
 
 
 def test_an_rp2_that_the_app_resets_sleeps_first_and_claims_no_time():

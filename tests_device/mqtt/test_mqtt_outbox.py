@@ -2,6 +2,7 @@ import json
 
 from perdure.device import deep_sleep
 from perdure.persistence import Outbox, PersistentActor
+from support.checks import raises
 from support.mqtt import Bench, puback, publish
 
 REJECTED = b"perdure/north/rejected"
@@ -235,3 +236,19 @@ def test_deep_sleep_gives_up_on_a_broker_after_three_attempts():
     assert bench.logged("no deep sleep here")
     bench.rig.reboot()
     assert start([], bench.rig).accept() == publish(b"a", b"1", 2)
+
+
+def test_a_topic_gets_each_event_as_json_that_any_parser_reads():
+    value = {"raw": b"\x01\xff", 7: (float("nan"), 'say "é"\n'), None: True}
+    bench = Bench(None)
+    bench.system.spawn(Log).tell(value)
+    destination = bench.client.json_destination("farm/log")
+    bench.system.spawn(lambda: Outbox("log", destination))
+    packet = bench.accept()
+    assert json.loads(packet[packet.index(b"{") :].decode()) == {
+        "sequence_nr": 1,
+        "time_ms": None,
+        "value": {"raw": "01ff", "7": [None, 'say "é"\n'], "null": True},
+    }
+    with raises(ValueError, "wildcard"):
+        bench.client.json_destination("farm/#")

@@ -80,7 +80,7 @@ class DutyCycle:
             raise
         return self
 
-    def __exit__(self, kind: object, error: "BaseException | None", _: object) -> bool:
+    def __exit__(self, kind: object, error: "BaseException | None", _: object) -> None:
         try:
             if isinstance(error, KeyboardInterrupt):
                 self._cancel()
@@ -91,7 +91,6 @@ class DutyCycle:
         except KeyboardInterrupt:
             self._cancel()
             raise
-        return False
 
     def sleep(self) -> None:
         """End the wake now, as `deep_sleep` would. Leaving the `with` block calls this."""
@@ -111,9 +110,9 @@ class DutyCycle:
                 _report("an error ended a wake", error, system.toolbox)
         self._end()
 
-    # The rest is for `boot()` and the store.
+    # These eight are called by `boot()`, the store and `PendingSleep`.
 
-    def prepare(self, system: "ActorSystem", settings: "Settings") -> None:
+    def _prepare(self, system: "ActorSystem", settings: "Settings") -> None:
         """`system` has no connections yet. Without the radio, they wait in silence."""
         if self._has_radio:
             return
@@ -126,7 +125,7 @@ class DutyCycle:
 
         link_of(system).report_down(True)
 
-    def attach(self, system: "ActorSystem", radio: "Radio | None") -> None:
+    def _attach(self, system: "ActorSystem", radio: "Radio | None") -> None:
         """`system` has booted, and is to shut down before the limit."""
         # Now, since the heap may be full by the end of the wake.
         from perdure.device.sleep import PendingSleep
@@ -137,7 +136,7 @@ class DutyCycle:
         )
         watched: Any = system
         watched.hold_watchdog = self._wake.hold
-        system.scheduler.after(max(self.left_ms(), 0), self._wind_down, system)
+        system.scheduler.after(max(self._left_ms(), 0), self._wind_down, system)
         if self._has_radio and date_ms(system.toolbox) is None:
             from perdure.device.eras import board_clock
 
@@ -145,27 +144,27 @@ class DutyCycle:
                 # Entries wait for their times, so the store must see the clock set.
                 open_store()
 
-    def left_ms(self) -> int:
+    def _left_ms(self) -> int:
         """Until the shutdown has to begin."""
         margin_ms = min(_SHUTDOWN_MS, self._end_ms // 4)
         return self._end_ms - margin_ms - self._wake.now_ms()
 
-    def extend(self, ms: int) -> None:
+    def _extend(self, ms: int) -> None:
         self._end_ms += ms
         self._wake.reset_at(self._end_ms)
 
-    def begin_mount(self) -> None:
+    def _begin_mount(self) -> None:
         """A mount does not count as time awake, so that a new journal can be finished."""
         self._mount_began_ms = self._wake.now_ms()
         self._wake.reset_at(self._end_ms + _MOUNT_MS)
 
-    def end_mount(self) -> None:
-        self.extend(self._wake.now_ms() - self._mount_began_ms)
+    def _end_mount(self) -> None:
+        self._extend(self._wake.now_ms() - self._mount_began_ms)
 
-    def hand_time_to(self, toolbox: Toolbox) -> None:
+    def _hand_time_to(self, toolbox: Toolbox) -> None:
         self._wake.hand_time_to(toolbox)
 
-    def save_time(self) -> None:
+    def _save_time(self) -> None:
         self._wake.save_time()
 
     def _check_begun(self) -> None:
@@ -213,7 +212,7 @@ class DutyCycle:
             _report("an error ended a wake", error, wake.toolbox)
         due_ms = self._next_beat_ms()
         if wake.cause == POWER_ON and not (is_laptop() or virtual_board()):
-            until_ms = min(_BREAK_IN_MS, wake.now_ms() + self.left_ms())
+            until_ms = min(_BREAK_IN_MS, wake.now_ms() + self._left_ms())
             while wake.now_ms() < until_ms and wake.clock_ms() < due_ms - 200:
                 wake.toolbox.sleep(100, bool)
         Toolbox.duty_cycle = None

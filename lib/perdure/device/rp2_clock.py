@@ -41,7 +41,8 @@ def forget_time(machine: "Any") -> None:
 def restore_time(toolbox: "Toolbox") -> None:
     """Set the clock if this boot ends a deep sleep, unless the app has done so."""
     if toolbox.duty_cycle:  # It has taken the time, and keeps the registers.
-        return toolbox.duty_cycle.hand_time_to(toolbox)
+        toolbox.duty_cycle._hand_time_to(toolbox)
+        return
     machine, at = machine_module(), watchdog_address() + _SCRATCH5
     if not hasattr(machine, "RTC"):
         return

@@ -3,6 +3,8 @@
 Actor code is imported only for a system, which has loaded it. A store sleeps without.
 """
 
+# First, since imports that nest deeply overflow a board's stack.
+import perdure.toolbox  # noqa: F401
 from perdure.device.power import power_down
 from perdure.toolbox import Toolbox
 
@@ -122,9 +124,9 @@ class PendingSleep:
         # Cut short, a long recovery would start over at every wake.
         is_recovering, cycle = self._has_replayed_further(), self._cycle
         if cycle:
-            if is_recovering and cycle.left_ms() < _RECOVERY_MS:
-                cycle.extend(_RECOVERY_MS - cycle.left_ms())
-            return cycle.left_ms() > 0
+            if is_recovering and cycle._left_ms() < _RECOVERY_MS:
+                cycle._extend(_RECOVERY_MS - cycle._left_ms())
+            return cycle._left_ms() > 0
         now_ms = self._system.toolbox.now_ms()
         if is_recovering:
             self._deadline_ms = max(self._deadline_ms, now_ms + _TIMEOUT_MS)

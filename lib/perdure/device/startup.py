@@ -122,10 +122,10 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
         system = _new_system(settings, toolbox, failed_boots_file)
         _restore_time(system)
         if cycle:
-            cycle.prepare(system, settings)
+            cycle._prepare(system, settings)
         _add_services(system, settings, kinds, homes, app_folder, radio)
         if cycle:
-            cycle.attach(system, radio)
+            cycle._attach(system, radio)
         _unload_start_up_modules()
         return system
     except BaseException:
@@ -257,7 +257,7 @@ class _OnDemand:
         ValueJournal(self._system, store, sntp.is_expected if sntp else None)
         if sntp:
             # Outboxes that were waiting for the time go on without it.
-            sntp.on_problem = lambda: [store.announce(v) for v in store.values.values()]
+            sntp.on_problem = lambda: list(map(store.announce, store.values.values()))
         return store
 
 

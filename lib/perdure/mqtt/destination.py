@@ -27,14 +27,10 @@ class Publisher(ActorRef):
     path = "/system/mqtt"
 
     def __init__(
-        self, client: "MqttClient", to_message: "ToMessage | str", skip: "Skip | None"
+        self, client: "MqttClient", to_message: "ToMessage", skip: "Skip | None"
     ) -> None:
-        if isinstance(to_message, str):
-            from perdure.mqtt.entries import json_on
-
-            to_message = json_on(to_message)
         if not callable(to_message) or not (skip is None or callable(skip)):
-            raise TypeError("destination takes a topic or a function, and a function as skip")
+            raise TypeError("destination takes a function, and another as skip")
         self.system = client.system
         self._client = client
         self._to_message = to_message

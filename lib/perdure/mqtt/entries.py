@@ -1,4 +1,4 @@
-"""The JSON message that `destination(topic)` makes of each entry or event."""
+"""The JSON message that `json_destination` makes of each entry or event."""
 
 import json
 import math
@@ -38,7 +38,7 @@ def _plain(value: "Any") -> "Any":
         return hexlify(value).decode()
     if value is None or kind in (int, str, bool):
         return value
-    raise TypeError("JSON has no %s; give destination a function" % kind.__name__)
+    raise TypeError("JSON has no %s; use destination, with a function" % kind.__name__)
 
 
 def _key(key: "Any") -> str:
