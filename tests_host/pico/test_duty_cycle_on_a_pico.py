@@ -41,8 +41,8 @@ def test_the_beat_and_the_times_hold_through_sleeps_and_a_hang(stock, image_of, 
     while not (found := re.search(rb"times (.*);", printed)):
         assert chip.seconds < 8 * BEAT_S and b">>>" not in printed, printed.decode()
         chip.run_until(chip.seconds + 1)
-    wakes = re.findall(rb"wake \d (\w+) (\d+);", printed)
-    assert [radio for radio, _ in wakes] == ([b"True", b"False", b"False"] * 3)[:7]
+    wakes = re.findall(rb"wake \d (\w+) (\d+) (\d+);", printed)
+    assert [radio for radio, *_ in wakes] == ([b"True", b"False", b"False"] * 3)[:7]
     assert printed.count(b"the watchdog ended a wake") == 1
     loaded = packages_in(re.search(rb"loaded (.*);", printed)[1].decode().split())
     assert loaded & {"store", "actor", "persistence"} == {"store"}
@@ -56,5 +56,6 @@ def test_the_beat_and_the_times_hold_through_sleeps_and_a_hang(stock, image_of, 
     report(
         f"A duty cycle: a beat of {gaps_s[0]:.3f} s, times within {spread_ms:.0f} ms"
     )
-    report(f"A duty cycle, from .mpy: {int(wakes[-1][1])} ms from a wake to its entry")
+    began_ms, stored_ms = map(int, wakes[5][1:])
+    report(f"A duty cycle, from .mpy: begins at {began_ms} ms, stores at {stored_ms}")
     report(f"A duty cycle leaves {chip.stack_headroom()} bytes of stack")

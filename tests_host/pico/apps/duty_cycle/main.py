@@ -5,11 +5,12 @@ import perdure
 from perdure.device import DutyCycle, set_clock
 
 with DutyCycle(60_000, awake_ms=8000, radio_every=3) as cycle:
+    began_ms = time.ticks_ms()
     store = perdure.open_store()
     log = store.log("wakes")
     number = log.append(None)
     stored_ms = time.ticks_ms()
-    print("wake", number, cycle.has_radio, stored_ms, end=";\n")
+    print("wake", number, cycle.has_radio, began_ms, stored_ms, end=";\n")
     time.sleep_ms(100 * number)
     if number == 2:
         print("loaded", *sys.modules, end=";\n")
