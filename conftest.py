@@ -24,6 +24,8 @@ _SLOW = (
     "tests_device/flash/test_flash_failures.py::micropython",
     "tests_device/flash/test_flash_sharing.py::micropython",
     "tests_device/micropython_only/test_boot_on_boards.py",
+    "tests_device/micropython_only/test_duty_cycle_on_boards.py",
+    "tests_device/micropython_only/test_entries_through_sleeps.py",
     "tests_device/micropython_only/test_fat_boards.py",
     "tests_device/micropython_only/test_rejoining_on_boards.py::micropython64",
     "tests_device/micropython_only/test_reserved_files.py",

@@ -26,11 +26,24 @@ refuse_star_import(globals())
 
 # An ESP32's heap grows into the memory that the Wi-Fi driver needs, and never shrinks. So
 # the driver is made before the app's imports, though the radio stays off until `boot()`.
+# A `DutyCycle` leaves word if this wake will have no radio; see device/wake.py.
 if sys.platform == "esp32":
+
+    def _is_wake_without_radio() -> bool:
+        try:
+            import machine  # type: ignore[import-not-found,unused-ignore]
+
+            if machine.reset_cause() != machine.DEEPSLEEP_RESET:  # type: ignore[attr-defined,unused-ignore]
+                return False
+            end = machine.RTC().memory()[-6:]  # type: ignore[attr-defined,unused-ignore]
+        except AttributeError:  # Firmware may be built without that memory.
+            return False
+        return bool(end[2:] == b"PDC1" and end[:2] != b"\0\0")
+
     for _path in "/perdure.json", "/perdure.secrets.json":
         try:
             with open(_path, "rb") as _file:
-                if b'"wifi"' in _file.read():
+                if b'"wifi"' in _file.read() and not _is_wake_without_radio():
                     import network  # type: ignore[import-not-found,unused-ignore]
 
                     network.WLAN(network.STA_IF)  # type: ignore[attr-defined,unused-ignore]

@@ -35,6 +35,8 @@ class Toolbox:
     era_start_ms: "int | None" = None
     # Called before and after the library sets the clock.
     on_clock_set: "Callable[[], object] | None" = None
+    # The `DutyCycle` whose wake this is. It is set on the class, as a machine has one.
+    duty_cycle: "Any" = None
     _streams: "Streams" = ()
 
     def __init__(self, ticks_ms: "Callable[[], int] | None" = None) -> None:

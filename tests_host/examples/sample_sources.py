@@ -107,7 +107,7 @@ def assert_outlasts_its_journal(interpreter, name, sample, folder, blocks, **opt
 
 def assert_wakes_at_a_steady_cost(interpreter, folder, blocks, journals, most_wakes):
     """The manual's logger, at one reading a boot. Returns what its wakes cost at most."""
-    name = "device:Logger"
+    name = "batteries:Logger"
     options = {"block_count": blocks, "journals": journals, "most_wakes": most_wakes}
     worst = drive(
         interpreter, "wake", name, persistent_samples()[name], folder, **options

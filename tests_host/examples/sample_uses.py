@@ -143,7 +143,7 @@ USES = {
     "tutorial:Meter": Adds("litres"),
     "persistence:PeakMeter": Adds("litres"),
     "persistence:Billing": Bills("owed"),
-    "device:Logger": ReadsAtBoot("last", is_app=True),
+    "batteries:Logger": ReadsAtBoot("last", is_app=True),
     "mqtt:Valve": ObeysABroker("position", is_app=True),
     "new:Counter": Ticks("count", 1),
     "delivery:Controller": OrdersDoses(None),

@@ -15,6 +15,8 @@ NESTED_APP_MODULES = 3
     [
         ("perdure", "ActorSystem"),
         ("perdure", "OneForOne"),
+        ("perdure.device", "DutyCycle"),
+        ("perdure.device", "deep_sleep"),
         ("perdure.device", "InterruptCounter"),
         ("perdure.mqtt", "MqttMessage"),
         ("perdure.persistence", "PersistentActor"),

@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN_BY = {
     "README": "project/test_manual.py",
     "actors": "project/test_manual.py",
+    "batteries": "servers/test_sleeping_logger.py",
     "cluster": "cluster/test_cluster_manual.py",
     "device": "project/test_manual.py",
     "extending": "project/test_manual.py",
@@ -134,7 +135,8 @@ system.run_forever()
 
 
 def test_the_device_samples_count_hear_of_wifi_and_sleep(micropython32, tmp_path):
-    _settings, *parts, sleeping_app = samples("device.md")
+    _settings, *parts = samples("device.md")
+    (sleeping_app,) = samples("batteries.md", section="Deep sleep")
     code = ON_A_LAPTOP % ("\n".join(parts), sleeping_app)
     pins, address, sleep, kept = printed_by(micropython32, code, tmp_path).splitlines()
     assert (pins, address, kept) == ("[2, 'open']", "127.0.0.1", "21")

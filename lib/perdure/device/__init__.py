@@ -5,6 +5,7 @@ from perdure._lazy import load, refuse_star_import
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.device.clock import timestamp_ms as timestamp_ms
+    from perdure.device.cycle import DutyCycle as DutyCycle
     from perdure.device.errors import SettingsError as SettingsError
     from perdure.device.interrupts import InterruptCounter as InterruptCounter
     from perdure.device.interrupts import InterruptOverflow as InterruptOverflow
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = (
     "clock timestamp_ms ",
+    "cycle DutyCycle ",
     "errors SettingsError ",
     "interrupts InterruptCounter InterruptOverflow InterruptQueue ",
     "local local_time local_zone ",

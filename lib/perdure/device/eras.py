@@ -73,6 +73,8 @@ class EraClock:
             write_rtc(toolbox, _START_OF_2005_MS)
             self._take(toolbox)
         toolbox.era_start_ms = self._now_ms
+        if toolbox.duty_cycle:
+            toolbox.duty_cycle._save_time()
 
     def end_era(self) -> None:
         self.toolbox.era_start_ms = None

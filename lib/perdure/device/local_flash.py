@@ -63,14 +63,24 @@ def local_engine(journal_kib: "int | None") -> "Engine":
     if _engine is None:
         from perdure.device.storage import open_region
 
-        _region = open_region(journal_kib)
+        cycle = Toolbox.duty_cycle
+        if cycle:
+            cycle._begin_mount()
         try:
+            _region = open_region(journal_kib)
             _unload_storage_set_up()  # Loading the flash log needs that heap.
             _engine = _mount(_region)
         finally:
             if _engine is None:
                 close()
+            if cycle:
+                cycle._end_mount()
     return _engine
+
+
+def opened() -> "ActorSystem | Store | None":
+    """The booted system, or else this machine's store if that is open."""
+    return _system or (_store if _store and not _store.is_closed else None)
 
 
 def share_with(system: "ActorSystem") -> None:

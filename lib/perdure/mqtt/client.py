@@ -141,6 +141,12 @@ class MqttClient(Session):
 
         return Publisher(self, to_message, skip)
 
+    def json_destination(self, topic: str, skip: "Skip | None" = None) -> ActorRef:
+        """A `destination` that publishes each event's number, time and value as JSON."""
+        from perdure.mqtt.entries import json_on
+
+        return self.destination(json_on(topic), skip)
+
     def subscribers(self) -> "list[ActorRef]":
         return [each.ref for each in self._subscriptions]
 

@@ -25,6 +25,9 @@ _SMALL = 160
 _SMALL_FOR_START_UP = 300
 _LEAST_BULK = 1500
 _BULK_SHARE = 0.4
+_ACTOR = "perdure.actor.actor"
+_FLASH_LOG = "perdure.flash.engine"
+_STORE = "perdure.store.store"
 
 
 @dataclass(eq=False)
@@ -59,7 +62,7 @@ class Parts:
         for unit in program.units:
             self._units[unit.module.name].append(unit)
         entries = self._entries(offers)
-        keys = self._keys(entries, offers)
+        keys = self._keys(entries, offers, whole)
         parts: dict[Hashable, Part] = {}
         self._of_unit: dict[Unit, Part] = {}
         for module in self._in_order(entries):
@@ -127,17 +130,23 @@ class Parts:
                 reached[module].add(entry)
         return reached
 
-    def _keys(self, entries: list[str], offers: Offers) -> dict[str, Hashable]:
+    def _keys(
+        self, entries: list[str], offers: Offers, whole: bool
+    ) -> dict[str, Hashable]:
         """Modules with the same key load together, and share a part."""
         reached = self._reached_from(entries)
         keys: dict[str, Hashable] = {m: frozenset(by) for m, by in reached.items()}
         certain = set(self._in_order(offers.certain))
+        # An app that opens the store may never boot, as in a wake without the radio.
+        may_not_boot = _STORE in reached and _ACTOR not in certain and not whole
         for layer in sorted({self._library.layer_of(each) for each in entries} - {""}):
             lazy = [
                 m
                 for m in reached
                 if self._library.layer_of(m) == layer and m not in certain
             ]
+            if may_not_boot and layer == self._library.layer_of(_FLASH_LOG):
+                lazy = [m for m in lazy if _ACTOR not in self._library.closure(m)]
             if bulk := self._bulk_of(lazy):
                 # What only its top module needs of the layers below joins it too.
                 top = bulk[-1]
