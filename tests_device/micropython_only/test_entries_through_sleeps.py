@@ -177,3 +177,20 @@ def test_ctrl_c_in_an_rp2s_sleep_leaves_its_clock_right():
         with raises(KeyboardInterrupt):
             deep_sleep(store, 3 * HOUR_MS)
         assert timestamp_ms(store) == board.true_ms()
+
+
+def test_a_store_that_is_first_used_after_the_answer_still_dates_earlier_entries():
+    def main():
+        system = perdure.boot()
+        system.run_for(8000)
+        log_time(board)
+        deep_sleep(system, HOUR_MS)
+
+    for port in PORTS:
+        with BatteryBoard(port) as board:
+            board.radio.router = None
+            board.wake(main, 2)
+            board.radio.router = ROUTER
+            board.wake(main)
+            board.restart("power")
+            assert errors_ms() == [0] * 3

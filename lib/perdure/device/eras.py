@@ -5,15 +5,13 @@ does the time, and any other board in its real-time clock, which is moved to 200
 No clock starts near there, so one that reads so has run on since it was moved.
 """
 
-from perdure.device.clock import EARLIEST_MS, date_ms
+from perdure.device.clock import EARLIEST_MS, START_OF_2005_MS, date_ms, recall_era
 from perdure.toolbox import TICKS_MASK, Toolbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_START_OF_2005_MS = 1_104_537_600_000
-_FIVE_YEARS_MS = 5 * 365 * 86_400_000
 # The clock and the ticks may differ by this much without the clock having been set.
 _JITTER_MS = 2000
 _TICKS_PERIOD_MS = TICKS_MASK + 1
@@ -34,9 +32,8 @@ class EraClock:
         self._uses_rtc = uses_rtc
         self._is_watched = False
         self._take(toolbox)
-        era_ms = toolbox.wall_time_ms() - _START_OF_2005_MS
-        if uses_rtc and 0 <= era_ms < _FIVE_YEARS_MS:
-            toolbox.era_start_ms = self._now_ms - era_ms
+        if uses_rtc:
+            recall_era(toolbox)
 
     def follow(self, toolbox: "Any") -> None:
         """Go on with an actor system's toolbox."""
@@ -70,7 +67,7 @@ class EraClock:
         if self._uses_rtc:
             from perdure.device.rtc import write_rtc
 
-            write_rtc(toolbox, _START_OF_2005_MS)
+            write_rtc(toolbox, START_OF_2005_MS)
             self._take(toolbox)
         toolbox.era_start_ms = self._now_ms
         if toolbox.duty_cycle:

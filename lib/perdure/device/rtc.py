@@ -1,6 +1,6 @@
 """Sets a board's real-time clock, and tells the actors."""
 
-from perdure.device.clock import EARLIEST_MS, timestamp_ms
+from perdure.device.clock import EARLIEST_MS, recall_era, timestamp_ms
 from perdure.device.ports import machine_module
 
 TYPE_CHECKING = False
@@ -50,6 +50,8 @@ def set_clock(system: "ActorSystem | Store", time_ms: int) -> None:
         event = ClockSet(time_ms, step_ms, before_ms is None)
         if toolbox.on_clock_set:
             toolbox.on_clock_set()
+        else:
+            recall_era(toolbox)  # For a store that is opened later.
         if is_virtual:
             toolbox.set_wall_time(time_ms)
         else:
