@@ -246,7 +246,7 @@ def encode(
                 out += number.to_bytes(1 << power, "big")
             if body:
                 if len(out) + number > MAX_SIZE:
-                    raise _too_large("store")
+                    raise _too_large("cannot store a value")
                 out += body
             elif items is not None:
                 if len(unfinished) == MAX_DEPTH:
@@ -259,14 +259,14 @@ def encode(
                 break
         else:
             if len(out) > MAX_SIZE:
-                raise _too_large("store")
+                raise _too_large("cannot store a value")
             if not unfinished:
                 return bytes(out)
             todo = unfinished.pop()
 
 
-def _too_large(verb: str) -> CodecError:
-    return CodecError("cannot %s a value of over %d bytes" % (verb, MAX_SIZE))
+def _too_large(text: str) -> CodecError:
+    return CodecError("%s of over %d bytes" % (text, MAX_SIZE))
 
 
 def _shortest_float(value: float) -> bytes:
@@ -294,7 +294,7 @@ def decode(
     """The value in `data`, or `CodecError`. `rebuild` makes each object in it."""
     size = len(data)
     if size > MAX_SIZE:
-        raise _too_large("read")
+        raise _too_large("cannot read a value")
     # The container being read: its items so far, how many it lacks, its type, and the
     # same four for the one that it lies in.
     items: Any = None

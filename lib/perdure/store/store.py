@@ -55,18 +55,18 @@ class Store:
 
     def counter(self, name: str) -> Counter:
         """A whole number, which starts at 0."""
-        return self.open(Counter, _checked(name))
+        return self.open(Counter, self._checked(name))
 
     def dict(self, name: str, defaults: "Any" = None) -> DurableDict:
         """A dict. A key that is not stored has its value in `defaults`, if any."""
-        value = self.open(DurableDict, _checked(name))
+        value = self.open(DurableDict, self._checked(name))
         if defaults is not None:
             value.set_defaults(defaults)
         return value
 
     def log(self, name: str, max_entries: "int | None" = None) -> RingLog:
         """A history, whose oldest entries go when room is short, or beyond the limit."""
-        value = self.open(RingLog, _checked(name))
+        value = self.open(RingLog, self._checked(name))
         if max_entries is not None:
             value.set_limit(max_entries)
         return value
@@ -152,13 +152,13 @@ class Store:
             except MemoryError:
                 pass  # The write has succeeded, and the next one is announced too.
 
-
-def _checked(name: str) -> str:
-    if type(name) is not str:
-        raise TypeError("a value's name is text, not %r" % (name,))
-    if not name.strip() or name[0] == "$" or len(name.encode()) > MAX_NAME_BYTES:
-        raise ValueError(
-            "a value's name is 1 to %d bytes, not blank and with no $ first, unlike %r"
-            % (MAX_NAME_BYTES, name)
-        )
-    return name
+    def _checked(self, name: str) -> str:
+        self.check_caller()  # First, since checking the name allocates.
+        if type(name) is not str:
+            raise TypeError("a value's name is text, not %r" % (name,))
+        if not name.strip() or name[0] == "$" or len(name.encode()) > MAX_NAME_BYTES:
+            raise ValueError(
+                "a value's name is 1 to %d bytes, not blank and with no $ first, unlike %r"
+                % (MAX_NAME_BYTES, name)
+            )
+        return name
