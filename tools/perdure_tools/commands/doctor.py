@@ -26,7 +26,9 @@ from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import crash_lines, decoded_log
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_board import BoardJournal
+from perdure_tools.journal.payloads import as_text, decode
 from perdure_tools.journal.report import contents
+from perdure_tools.journal.values import is_value
 from perdure_tools.journal.wear import held_bytes
 from perdure_tools.link.board_link import BoardLink
 from perdure_tools.link.connection import connect
@@ -34,6 +36,8 @@ from perdure_tools.link.ports import add_port_option
 from perdure_tools.packing.source_map import MAX_BYTES, read_map
 from perdure_tools.terminal import printable
 from perdure_tools.toolchain.interpreters import HOW_TO_GET_MICROPYTHON, find_builds
+
+_MOST_VALUES = 8
 
 _LIBRARY = """
 def library():
@@ -85,10 +89,10 @@ def run(args: argparse.Namespace) -> int:
         settings = settings_on(link, {})
         _require_code_for(link, settings)
         if settings.nats and settings.nats.journal == "jetstream":
-            _row("Journal", "boot() keeps it on JetStream")
+            _row("Journal", "boot() keeps it on JetStream; values stay on the flash")
         elif image is None:
             require_room_for_journal(link, settings.journal_kib)
-            _row("Journal", "none yet; perdure.boot() makes one")
+            _row("Journal", "none yet; perdure.boot() or open_store() makes one")
         need = heap.estimate(_code_sizes(link), settings)
         if need and free_kib:
             _row("App", f"needs {need}")
@@ -139,6 +143,13 @@ def _show_journal(image: Image) -> None:
     state = "damaged" if found.damage else "sound"
     size_kib = len(image.data) // 1024
     _row("Journal", f"{state}; {size_kib} KiB, {share:.0%} in use; {contents(found)}")
+    values = [each for each in found.ids if is_value(each)]
+    for number, each in enumerate(values[:_MOST_VALUES]):
+        now = as_text(decode(each.events[-1].payload)) if each.events else "(lost)"
+        line = f"{each.persistence_id} ({each.kind}): {now}"
+        _row("" if number else "Values", line[:61] + "..." if line[64:] else line)
+    if values[_MOST_VALUES:]:
+        _row("", f"and {len(values) - _MOST_VALUES:,} more; see `perdure inspect`")
     if found.damage:
         raise CommandError("the journal is damaged. `perdure inspect` shows where.")
 

@@ -1,4 +1,4 @@
-"""Show a journal's ids, events, snapshots, space and wear, and the last crashes.
+"""Show a journal's values, events, snapshots, space and wear, and the last crashes.
 
 It never writes, and needs none of the app's classes. A board's app is stopped while its
 journal is read, and then restarted. The exit status is 1 if the journal is damaged.
@@ -8,15 +8,19 @@ import argparse
 import io
 import json
 import sys
+from datetime import UTC
 
 from rich.console import Console
 
 from perdure_tools.arguments import positive_number
 from perdure_tools.errors import CommandError
+from perdure_tools.journal.ids import find_id
 from perdure_tools.journal.payloads import as_json, decode
 from perdure_tools.journal.places import add_source, read_source
 from perdure_tools.journal.report import Report
 from perdure_tools.journal.salvage import History
+from perdure_tools.journal.times import Times, iso_time
+from perdure_tools.journal.values import is_value
 from perdure_tools.terminal import printable
 
 _LAST = 5
@@ -24,7 +28,7 @@ _LAST = 5
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_source(parser)
-    parser.add_argument("--id", help="show this persistence id only")
+    parser.add_argument("--id", help="show this value or persistence id only")
     parser.add_argument(
         "--all",
         action="store_true",
@@ -50,11 +54,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     image = read_source(args.source, restart=not args.no_restart)
     found = image.survey()
-    histories = [each for each in found.ids if args.id in (None, each.persistence_id)]
-    if args.id is not None and not histories:
-        raise CommandError(f"{image.origin} has no id {args.id!r}")
+    histories = found.ids
+    if args.id is not None:
+        histories = [find_id(found, args.id, image.origin)]
     if args.json:
-        _print_json(histories)
+        _print_json(histories, Times(found))
         for line in found.damage:
             print(f"perdure: {printable(line)}", file=sys.stderr)
     else:
@@ -75,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _print_json(histories: list[History]) -> None:
+def _print_json(histories: list[History], times: Times) -> None:
     for history in histories:
         for event in history.events:
             line = {
@@ -83,4 +87,6 @@ def _print_json(histories: list[History]) -> None:
                 "sequence_nr": event.sequence_nr,
                 "payload": as_json(decode(event.payload)),
             }
+            if is_value(history):
+                line |= {"kind": history.kind, "time": iso_time(times.of(event), UTC)}
             print(json.dumps(line))

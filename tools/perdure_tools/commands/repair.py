@@ -11,6 +11,7 @@ from pathlib import Path
 
 from perdure.flash.regions.region import BLOCK_SIZE, MAX_BLOCKS, MIN_BLOCKS
 from perdure_tools.errors import CommandError
+from perdure_tools.journal.ids import find_id
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_laptop import require_new, write_new_file
 from perdure_tools.journal.outboxes import with_outboxes
@@ -19,6 +20,7 @@ from perdure_tools.journal.places import add_source, read_source
 from perdure_tools.journal.rebuild import rebuild
 from perdure_tools.journal.report import contents
 from perdure_tools.journal.survey import Survey, read_label
+from perdure_tools.journal.values import KINDS, end_era, mend_values, set_kind
 from perdure_tools.terminal import printable
 
 
@@ -40,6 +42,13 @@ def _naming(text: str) -> tuple[str, str]:
     raise argparse.ArgumentTypeError(
         "expected unnamed-N=ID, with an ID of 1 to 255 bytes of UTF-8"
     )
+
+
+def _kind(text: str) -> tuple[str, str]:
+    name, _, kind = text.rpartition("=")
+    if name and kind in KINDS:
+        return name, kind
+    raise argparse.ArgumentTypeError("expected ID=counter, ID=dict or ID=log")
 
 
 def _event(text: str) -> tuple[str, int]:
@@ -64,6 +73,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="give an id its lost name back; may be repeated",
     )
     parser.add_argument(
+        "--kind",
+        type=_kind,
+        action="append",
+        default=[],
+        metavar="ID=KIND",
+        help="give a counter, dict or log its lost kind back; may be repeated",
+    )
+    parser.add_argument(
         "--skip",
         type=_event,
         action="append",
@@ -79,11 +96,18 @@ def run(args: argparse.Namespace) -> int:
     found = image.survey()
     for old, new in args.name:
         _rename(found, old, new)
+    for name, kind in args.kind:
+        set_kind(find_id(found, name, "the journal"), kind)
     skipped = [_skip(found, *event) for event in dict.fromkeys(args.skip)]
     for history, offset in with_outboxes(found):
         # The outbox's offset may be the only record left of the id's highest number.
         history.highest = max(history.highest, offset)
+    mended = mend_values(found)
     original_count = _original_block_count(image, found)
+    is_cut_short = image.flaws or image.block_count < original_count
+    may_lack_end = found.damage and (is_cut_short or not found.capacity_bytes)
+    if may_lack_end:
+        end_era(found)  # The board may be in a later one.
     block_count = args.kib // 4 if args.kib else original_count
     rebuilt = Image(str(args.file), rebuild(found, block_count))
     write_new_file(args.file, rebuilt.data)
@@ -93,17 +117,21 @@ def run(args: argparse.Namespace) -> int:
     print("Damage:" if found.damage else "No damage was found.")
     for line in found.damage:
         print("  " + printable(line))
-    incomplete = image.flaws or image.block_count < original_count
-    if found.damage and (incomplete or not found.capacity_bytes):
+    if may_lack_end:
         print(
             "  any id's last events may be gone without being listed here, and their "
             "numbers will then be used again"
         )
+    for line in mended:
+        print(printable(line))
     for each in found.ids:
         if not each.named:
+            loss = "actor would recover with nothing"
+            if each.kind:
+                loss = f"{each.kind} would start afresh"
             print(
-                f"Warning: the name of {each.persistence_id!r} is lost, so its actor "
-                "would recover with nothing. Find out whose events these are with "
+                f"Warning: the name of {each.persistence_id!r} is lost, so its {loss}. "
+                "Find out whose events these are with "
                 f"`perdure inspect`, and repair again with --name {each.persistence_id}=ID."
             )
     return 0
@@ -130,9 +158,7 @@ def _original_block_count(image: Image, found: Survey) -> int:
 
 def _skip(found: Survey, name: str, number: int) -> str:
     """Takes an event out of `found`, and describes it."""
-    history = next((each for each in found.ids if each.persistence_id == name), None)
-    if history is None:
-        raise CommandError(f"the journal has no id {name!r}")
+    history = find_id(found, name, "the journal")
     event = next((each for each in history.events if each.sequence_nr == number), None)
     if event is None:
         raise CommandError(

@@ -10,11 +10,14 @@ from pathlib import Path
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.image import Image
+from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.journal.on_laptop import read_path, save_aside
 from perdure_tools.journal.outboxes import with_outboxes
 from perdure_tools.journal.places import add_target, open_target
 from perdure_tools.journal.rebuild import rebuild
 from perdure_tools.journal.report import contents
+from perdure_tools.journal.survey import Survey
+from perdure_tools.journal.values import end_era
 from perdure_tools.terminal import printable
 
 
@@ -41,14 +44,18 @@ def run(args: argparse.Namespace) -> int:
     with open_target(args.target, restart=not args.no_restart) as target:
         # An interrupted restore had saved the journal before it began.
         old = None if target.interrupted else target.read()
-        reached = _highest_numbers(old)
+        there = _survey_of(old)
+        reached = {each.persistence_id: each.highest for each in there.ids}
         forwarding = [history for history, _ in with_outboxes(found)]
         behind = [x for x in forwarding if x.highest < reached.get(x.persistence_id, 0)]
         for history in behind:
             # A receiver has seen these numbers, and would drop new events as repeats.
             history.highest = reached[history.persistence_id]
+        # Only a board's clock carries an era through a reset.
+        has_ended = isinstance(target, BoardJournal) and end_era(found, there)
         block_count = target.fixed_blocks or image.block_count
-        if behind or (block_count, BLOCK_SIZE) != (image.block_count, found.block_size):
+        fits = (block_count, BLOCK_SIZE) == (image.block_count, found.block_size)
+        if behind or has_ended or not fits:
             image = Image(image.origin, rebuild(found, block_count))
             found = image.survey()
         if old is not None and old.data != image.data and (held := _held(old)):
@@ -69,12 +76,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _highest_numbers(image: Image | None) -> dict[str, int]:
+def _survey_of(image: Image | None) -> Survey:
     try:
-        histories = image.survey().ids if image else []
+        return image.survey() if image else Survey(BLOCK_SIZE)
     except CommandError:
-        return {}
-    return {each.persistence_id: each.highest for each in histories}
+        return Survey(BLOCK_SIZE)
 
 
 def _held(image: Image) -> str:

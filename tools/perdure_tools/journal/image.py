@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from perdure.errors import JournalError
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.lost_names import recover_names
+from perdure_tools.journal.lost_names import recover_kinds, recover_names
 from perdure_tools.journal.survey import Survey, survey
 
 MAX_IMAGE_SIZE = 64 << 20  # Twice the largest flash that an ESP32-S3 module has.
@@ -37,14 +37,15 @@ class Image:
         starts = range(0, len(self.data), BLOCK_SIZE)
         return [self.data[at : at + BLOCK_SIZE] for at in starts]
 
-    def survey(self) -> Survey:
+    def survey(self, outline: bool = False) -> Survey:
         """All that can be read, with `flaws` counted as damage."""
         if not self.data:
             raise CommandError(f"{self.origin} is empty")
         try:
-            found = survey(self.data)
+            found = survey(self.data, None, outline)
             if names := recover_names(self.data, found):
-                found = survey(self.data, names)
+                found = survey(self.data, names, outline)
+            recover_kinds(self.data, found)
         except JournalError as error:
             raise CommandError(f"{self.origin}: {error}")
         found.damage[:0] = self.flaws

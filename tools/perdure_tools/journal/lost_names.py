@@ -1,5 +1,6 @@
-"""Finds an id's name in what is left of the damaged state record that held it."""
+"""Finds an id's name, or a value's kind, in what is left of the record that held it."""
 
+import re
 from binascii import crc32
 from collections.abc import Iterator
 
@@ -18,6 +19,9 @@ _MAX_RECORD = 0x3FE
 # How many damaged records are tried. Each costs some 8,000 checksums, and an image with
 # more has worse damage than flipped bits.
 _MAX_REMAINS = 256
+# A value's writer id, which lies within a record's first bytes.
+_VALUE_WRITER = re.compile(rb"\$(counter|dict|log):[0-9]+:([0-9a-f]{8})")
+_WRITER_END = 64
 
 
 def recover_names(data: bytes, found: Survey) -> dict[int, str]:
@@ -42,6 +46,24 @@ def recover_names(data: bytes, found: Survey) -> dict[int, str]:
         for number, names in guesses.items()
         if len(names) == 1 and not names & taken
     }
+
+
+def recover_kinds(data: bytes, found: Survey) -> None:
+    """Gives a kind to each value whose only writer id is in a damaged record."""
+    unknown = {
+        each.number << 2: each
+        for each in found.ids
+        if each.damage
+        and not each.kind
+        and not any(event.writer_uuid for event in each.events)
+    }
+    if not unknown:
+        return
+    for _, (remains, seed) in zip(range(_MAX_REMAINS), _unreadable(data, found)):
+        record = _mend_one_bit(remains, seed) or remains
+        history = unknown.get(int.from_bytes(record[2:4], "little"))
+        if history and (writer := _VALUE_WRITER.search(record[:_WRITER_END])):
+            history.kind, history.origin = writer[1].decode(), writer[2].decode()
 
 
 def _unreadable(data: bytes, found: Survey) -> Iterator[tuple[bytes, int]]:

@@ -1,5 +1,6 @@
 """Reads and writes journals among the laptop's own files."""
 
+import hashlib
 import itertools
 import os
 from collections.abc import Iterator
@@ -139,14 +140,16 @@ def _read_file(path: Path) -> Image:
 
 def _stable_bytes(path: Path) -> bytes:
     """Reads until two readings are equal, since a running app may be writing."""
-    previous = None
     for _ in range(_READ_ATTEMPTS):
-        with path.open("rb") as file:
-            data = file.read(MAX_IMAGE_SIZE + 1)
-        if len(data) > MAX_IMAGE_SIZE:
+        size = path.stat().st_size
+        if size > MAX_IMAGE_SIZE:
             limit = MAX_IMAGE_SIZE >> 20
             raise CommandError(f"{path} is over {limit} MiB: no journal or flash dump")
-        if data == previous:
+        with path.open("rb") as file:
+            data = file.read(size)
+        # By its digest, so that only one reading is in memory.
+        with path.open("rb") as file:
+            again = hashlib.file_digest(file, "sha256")
+        if again.digest() == hashlib.sha256(data).digest():
             return data
-        previous = data
     raise CommandError(f"{path} keeps changing. Stop the app, and try again.")

@@ -4,16 +4,18 @@ import argparse
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from perdure_tools.deploy.maps import files_of
+from perdure_tools.deploy.preflight import settings_on
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import decoded_log
 from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.journal.on_laptop import AppJournal, lock_app, read_path
+from perdure_tools.link.board_link import BoardLink
 from perdure_tools.link.connection import connect
 
 _PORT_WITHOUT_A_FILE = re.compile(r"auto|(?i:COM)[0-9]+|(socket|rfc2217)://.+")
@@ -51,12 +53,22 @@ def read_source(source: str, restart: bool) -> Image:
         return read_path(Path(source))
     with connect(source, restart) as link:
         journal = BoardJournal(link)
-        image, crash_log = journal.read(), decoded_log(
-            journal.crash_log(), files_of(link)
-        )
-    if image is None:
-        raise CommandError(f"{journal.name} has no journal. perdure.boot() makes one.")
+        image = journal.read()
+        if image is None:
+            raise CommandError(f"{journal.name} has no journal{_why_none(link)}")
+        crash_log = decoded_log(journal.crash_log(), files_of(link))
     return replace(image, crash_log=crash_log)
+
+
+def _why_none(link: BoardLink) -> str:
+    with suppress(CommandError):  # `perdure doctor` explains bad settings.
+        nats = settings_on(link, {}).nats
+        if nats and nats.journal == "jetstream":
+            return (
+                " on its flash: its actors keep theirs on JetStream, and it has no "
+                "counter, dict or log."
+            )
+    return ". perdure.boot() or open_store() makes one."
 
 
 @contextmanager
@@ -69,6 +81,11 @@ def open_target(target: str, restart: bool) -> Iterator[BoardJournal | AppJourna
             yield journal
     else:
         raise CommandError(f"{target} is a file. Name a port or an app's folder.")
+
+
+def exists(name: str) -> bool:
+    """Whether this names a folder, a file or what may be a port."""
+    return bool(os.path.exists(name) or _PORT_WITHOUT_A_FILE.fullmatch(name))
 
 
 def _is_port(name: str) -> bool:

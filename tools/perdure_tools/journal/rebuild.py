@@ -8,7 +8,7 @@ from perdure.errors import JournalFull, PersistenceError
 from perdure.flash import Engine, Event
 from perdure.flash.allocator import SMALL_SNAPSHOT
 from perdure.flash.index import Entry
-from perdure.flash.layout import Item
+from perdure.flash.layout import OVERHEAD, Item
 from perdure.flash.log import Log
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.flash.snapshots import FlashSnapshots
@@ -16,6 +16,10 @@ from perdure.testkit.nor_flash import SimulatedFlash
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.salvage import History
 from perdure_tools.journal.survey import Survey
+from perdure_tools.journal.values import expendable_to
+
+# In a journal that shrinks, an id's events are marked as expendable this often, in bytes.
+_MARK_EVERY = 1024
 
 
 class _WithoutQuotas(Engine):
@@ -44,7 +48,7 @@ def rebuild(found: Survey, block_count: int) -> bytes:
     )
     try:
         for history in found.ids:
-            _copy_events(history, engine)
+            _copy_events(history, engine, shrinks)
             if shrinks:
                 _copy_expendable_mark(history, engine)
         # Last, since a full journal still has room for a small snapshot.
@@ -66,7 +70,7 @@ def _placeholder(number: int) -> Event:
     return Event(number, b"", "", b"")
 
 
-def _copy_events(history: History, engine: Engine) -> None:
+def _copy_events(history: History, engine: Engine, shrinks: bool) -> None:
     name, last = history.persistence_id, history.deleted_to
     if last:
         # Only an event can set `deleted_to`, so one is written and deleted at once.
@@ -76,7 +80,13 @@ def _copy_events(history: History, engine: Engine) -> None:
     if history.highest > (events[-1].sequence_nr if events else last):
         # The numbers stay used, or a receiver would drop new events as duplicates.
         events.append(_placeholder(history.highest))
+    unmarked = 0
     for event in events:
+        unmarked += OVERHEAD + len(event.details) + len(event.payload)
+        if shrinks and unmarked > _MARK_EVERY:
+            # Or this id's events would evict all those of the ids before it.
+            _copy_expendable_mark(history, engine)
+            unmarked = 0
         try:
             engine.wait(engine.append(name, [event], after=last))
         except JournalFull:
@@ -86,7 +96,7 @@ def _copy_events(history: History, engine: Engine) -> None:
 
 
 def _copy_expendable_mark(history: History, engine: Engine) -> None:
-    engine.wait(engine.mark_expendable(history.persistence_id, history.expendable_to))
+    engine.wait(engine.mark_expendable(history.persistence_id, expendable_to(history)))
 
 
 def _copy_snapshots(history: History, engine: Engine) -> None:

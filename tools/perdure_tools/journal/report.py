@@ -6,25 +6,39 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from perdure.persistence.values import OFFSETS_PREFIX
+from perdure.store.timeline import CLOCK_ID
 from perdure_tools.journal.crashes import crash_lines, moment
 from perdure_tools.journal.payloads import as_text, decode
 from perdure_tools.journal.salvage import History
 from perdure_tools.journal.survey import Block, Survey
+from perdure_tools.journal.times import Times, is_date
+from perdure_tools.journal.values import is_value
 from perdure_tools.journal.wear import duration, held_bytes, outlook
 from perdure_tools.terminal import printable
 
 _BLOCKS_PER_ROW = 64
+_LONGEST_VALUE = 120
+_TIME_WIDTH = len("2027-01-15 08:00:00")
 _MARKS = {"retired": "R", "damaged": "!", "foreign": "?"}
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def contents(found: Survey) -> str:
-    events = count(sum(len(each.events) for each in found.ids), "event")
-    snapshots = count(sum(len(each.snapshots) for each in found.ids), "snapshot")
-    return f"{events} and {snapshots} of {count(len(found.ids), 'id')}"
+    values = [each for each in found.ids if is_value(each)]
+    others = [each for each in found.ids if not each.kind]
+    parts = []
+    if values:
+        entries = count(sum(len(each.events) for each in values), "entry", "entries")
+        parts.append(f"{entries} of {count(len(values), 'value')}")
+    if others or not values:
+        events = count(sum(len(each.events) for each in others), "event")
+        snapshots = count(sum(len(each.snapshots) for each in others), "snapshot")
+        parts.append(f"{events} and {snapshots} of {count(len(others), 'id')}")
+    return ", and ".join(parts)
 
 
 class Report:
@@ -33,6 +47,7 @@ class Report:
     def __init__(self, console: Console, found: Survey) -> None:
         self._console = console
         self._found = found
+        self._times = Times(found)
 
     def summary(self, origin: str) -> None:
         found = self._found
@@ -57,7 +72,31 @@ class Report:
     def ids(self, histories: list[History]) -> None:
         if not histories:
             self._section("No events or snapshots.")
-            return
+        if values := [each for each in histories if is_value(each)]:
+            self._values(values)
+        if others := [each for each in histories if not is_value(each)]:
+            self._other_ids(others)
+
+    def _values(self, histories: list[History]) -> None:
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        table.add_column("value", overflow="fold")
+        table.add_column("kind", overflow="fold")
+        table.add_column("entries", justify="right", overflow="fold")
+        table.add_column("last entry (UTC)", overflow="fold")
+        table.add_column("now", overflow="fold")
+        for each in histories:
+            when, now = "", "(lost)"
+            for last in each.events[-1:]:
+                when = moment(self._times.of(last)) or "undated"
+                now = printable(as_text(decode(last.payload)))
+            if len(now) > _LONGEST_VALUE:
+                now = now[: _LONGEST_VALUE - 3] + "..."
+            name = Text(printable(each.persistence_id))
+            table.add_row(name, each.kind, str(len(each.events)), when, Text(now))
+        self._console.print()
+        self._console.print(table)
+
+    def _other_ids(self, histories: list[History]) -> None:
         table = Table(box=None, pad_edge=False, header_style="bold")
         table.add_column("id", overflow="fold")
         for title in ("events", "highest", "deleted to", "snapshots", "bytes"):
@@ -74,10 +113,12 @@ class Report:
 
     def history(self, history: History, last: int | None) -> None:
         """With `last`, only that many events and snapshots, each on one line."""
-        rows = sorted(_rows(history, last), key=lambda row: row[0])
+        rows = sorted(_rows(history, last, self._times), key=lambda row: row[0])
         if not rows:
             return
         self._section(history.persistence_id)
+        if purpose := _purpose(history.persistence_id):
+            self._line(f"  {purpose}", "dim")
         hidden = len(history.events) + len(history.snapshots) - len(rows)
         if hidden:
             self._line(f"  ({hidden:,} earlier; --all shows them)", "dim")
@@ -126,9 +167,12 @@ class Report:
             f"  Flash life: {duration(ahead.events_until_worn / rate)} "
             f"({ahead.erases_per_event:.4f} erases an event, {cycles:,} a block)"
         )
-        self._line(
-            f"  Full, if nothing is deleted: {duration(ahead.events_until_full / rate)}"
-        )
+        with_events = [each for each in self._found.ids if each.highest]
+        if with_events and all(each.kind for each in with_events):
+            self._line("  Never full: old entries go when their room is needed")
+        else:
+            until_full = duration(ahead.events_until_full / rate)
+            self._line(f"  Full, if nothing is deleted: {until_full}")
 
     def flaws(self, crash_log: bytes) -> None:
         for title, lines, style in (
@@ -149,9 +193,34 @@ class Report:
         self._console.print(Text(printable(text), style), soft_wrap=True)
 
 
-def _rows(history: History, last: int | None) -> Iterator[tuple[int, str, str]]:
+def _purpose(persistence_id: str) -> str:
+    """What one of the library's own ids is for."""
+    if persistence_id == CLOCK_ID:
+        return "Perdure's own: it dates entries from before the clock was set"
+    if persistence_id.startswith(OFFSETS_PREFIX):
+        forwarded = persistence_id.removeprefix(OFFSETS_PREFIX)
+        return f"Perdure's own: how far each outbox has forwarded {forwarded!r}"
+    return "Perdure's own" if persistence_id.startswith("$") else ""
+
+
+def _clock_event(value: object) -> str:
+    if value is None:
+        return "entries began without a date"
+    if is_date(value):
+        return f"the clock was set: they had begun at {moment(value)} UTC"
+    return as_text(value)
+
+
+def _rows(
+    history: History, last: int | None, times: Times
+) -> Iterator[tuple[int, str, str]]:
     for event in history.events[-last:] if last else history.events:
-        yield event.sequence_nr, as_text(decode(event.payload)), ""
+        value = decode(event.payload)
+        is_clock = history.persistence_id == CLOCK_ID
+        text = _clock_event(value) if is_clock else as_text(value)
+        if is_value(history):
+            text = f"{moment(times.of(event)) or 'undated':{_TIME_WIDTH}}  {text}"
+        yield event.sequence_nr, text, ""
     for snapshot in history.snapshots[-last:] if last else history.snapshots:
         text = f"snapshot{_when(snapshot.timestamp)}: {as_text(decode(snapshot.data))}"
         yield snapshot.sequence_nr, text, "cyan"

@@ -1,7 +1,10 @@
 """Puts each id's history together from whichever records a survey could read."""
 
+import functools
+import re
 import struct
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from perdure.flash.events import Event, unpack_event
@@ -18,6 +21,10 @@ from perdure.flash.layout import (
     STATE,
     Record,
 )
+from perdure.store.timeline import CLOCK_ID
+
+# The writer id of a value's entry: its kind, the entry's era and the value's origin.
+VALUE_WRITER = re.compile(r"\$([a-z]+):([0-9]+):([0-9a-f]*)")
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,9 @@ class History:
     highest: int
     deleted_to: int
     expendable_to: int
+    # "counter", "dict", "log" or "clock". Empty for an actor, or if no writer id is left.
+    kind: str = ""
+    origin: str = ""
     # An event's `writer_uuid` is "" if the event that stored it is lost.
     events: list[Event] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)
@@ -58,14 +68,17 @@ class _Pieces:
     """What was found of one event or snapshot."""
 
     def __init__(self) -> None:
-        # Both by the piece's place in the item.
+        # All by the piece's place in the item.
         self.records: dict[int, Record] = {}
         self.blocks: dict[int, int] = {}
+        self._ranks: dict[int, int] = {}
 
-    def add(self, block: int, record: Record) -> None:
+    def add(self, block: int, record: Record, rank: int) -> None:
+        """Of two copies of a piece, the one with the lower `rank` counts."""
         piece = record.note if record.flags & CONTINUED else 0
-        self.records.setdefault(piece, record)
-        self.blocks.setdefault(piece, block)
+        if piece not in self._ranks or rank < self._ranks[piece]:
+            self.records[piece], self.blocks[piece] = record, block
+            self._ranks[piece] = rank
 
     def body(self) -> bytes | None:
         """None unless all pieces are there."""
@@ -76,29 +89,44 @@ class _Pieces:
 
 
 class Salvage:
-    """Takes records through `add`, and then gives the `histories`."""
+    """Takes records through `add`, and then gives the `histories`.
 
-    def __init__(self) -> None:
+    It notes only which blocks hold an id's records, and gets those from `records_in`
+    when they are needed. So `events` runs in the memory of a block or two.
+    """
+
+    def __init__(self, records_in: Callable[[int], Iterable[Record]]) -> None:
         # By block, the bytes of the records that are part of a history.
         self.live_bytes: Counter[int] = Counter()
+        self._records_in = records_in
         self._index = Index()
-        # By tag, and then by the item's number.
-        self._items: dict[int, dict[int, _Pieces]] = {}
+        # By tag and then by block, the lowest number there.
+        self._lowest: dict[int, dict[int, int]] = {}
+        # By block, the end of the last record that was added.
+        self._ends: dict[int, int] = {}
+        # By tag, a value's kind and origin.
+        self._kinds: dict[int, tuple[str, str]] = {}
+        self._by_tag: Callable[[int], dict[int, list[Record]]] = self._read_block
 
     def add(self, block: int, record: Record, in_order: bool) -> None:
         """Unless `in_order`, the record may be older than those added before."""
-        kind = record.tag & KIND_MASK
+        tag, number = record.tag, record.number
+        kind = tag & KIND_MASK
         if kind == STATE:
             self._add_state(record, in_order)
         elif kind in (EVENT, SNAPSHOT):
-            entry = self._index.at(record.tag)
+            entry = self._index.at(tag)
             if kind == EVENT:
-                entry.highest = max(entry.highest, record.number)
-            items = self._items.setdefault(record.tag, {})
-            items.setdefault(record.number, _Pieces()).add(block, record)
+                entry.highest = max(entry.highest, number)
+                if not (record.note & DISTANCE or record.flags & CONTINUED):
+                    self._note_kind(record)
+            lowest = self._lowest.setdefault(tag, {})
+            lowest[block] = min(lowest.get(block, number), number)
+            self._ends[block] = record.end
 
     def histories(self, mounted: Index | None, names: dict[int, str]) -> list[History]:
-        """Sorted by name. `mounted` is the log's own index, if the log mounts."""
+        """Sorted by name, and empty until `fill`. `mounted` is the log's own index, if
+        the log mounts."""
         # Mounting knows of lost records from what their successors say.
         for tag, known in mounted.by_tag.items() if mounted else ():
             entry = self._index.at(tag)
@@ -106,6 +134,73 @@ class Salvage:
             entry.damaged = known.damaged
         found = [self._history(entry, names) for entry in self._index.by_tag.values()]
         return sorted(found, key=lambda history: history.persistence_id)
+
+    def fill(self, histories: list[History]) -> None:
+        """Reads all their events and snapshots into memory."""
+        # Many ids may share a block.
+        self._by_tag = functools.cache(self._read_block)
+        for history in histories:
+            history.events = list(self.events(history, history.damage.append))
+            self._add_snapshots(history)
+        self._by_tag = self._read_block
+
+    def events(
+        self, history: History, report: Callable[[str], object]
+    ) -> Iterator[Event]:
+        """The id's live events. `report` gets a line for each loss, as it is passed."""
+        name = history.persistence_id
+        expected = history.deleted_to + 1
+        bearer, writer, is_reported = -1, "", False
+
+        def report_lost(first: int, last: int) -> None:
+            which = f"event {first}" if first == last else f"events {first} to {last}"
+            report(f"{which} of {name!r} cannot be read")
+
+        for number, pieces in self._items(history.number << 2 | EVENT):
+            start, body = pieces.records.get(0), pieces.body()
+            parts = start and unpack_event(number, start.note, body or start.body)
+            if not (start and parts):
+                continue
+            previous, stored_writer, details, payload = parts
+            if stored_writer is not None:
+                bearer, writer = number, stored_writer
+            if number < expected or body is None:
+                continue
+            if expected <= previous:
+                report_lost(expected, previous)
+            expected = number + 1
+            self._count_as_live(pieces)
+            if payload:
+                is_lost = bearer != number - (start.note & DISTANCE)
+                if is_lost and not is_reported:
+                    report(f"the writer id of event {number} of {name!r} is lost")
+                is_reported = is_lost
+                yield Event(number, payload, "" if is_lost else writer, details)
+        if expected <= history.highest:
+            report_lost(expected, history.highest)
+
+    def _items(self, tag: int) -> Iterator[tuple[int, _Pieces]]:
+        """By rising number. An item is complete once no later block can add to it."""
+        lowest = self._lowest.get(tag, {})
+        waiting: dict[int, _Pieces] = {}
+        for rank, block in sorted(enumerate(lowest), key=lambda each: lowest[each[1]]):
+            for number in sorted(each for each in waiting if each < lowest[block]):
+                yield number, waiting.pop(number)
+            for record in self._by_tag(block).get(tag, ()):
+                waiting.setdefault(record.number, _Pieces()).add(block, record, rank)
+        yield from sorted(waiting.items())
+
+    def _read_block(self, block: int) -> dict[int, list[Record]]:
+        by_tag: dict[int, list[Record]] = {}
+        for record in self._records_in(block):
+            if record.end <= self._ends[block]:
+                by_tag.setdefault(record.tag, []).append(record)
+        return by_tag
+
+    def _note_kind(self, record: Record) -> None:
+        parts = unpack_event(record.number, record.note, record.body)
+        if found := parts and VALUE_WRITER.fullmatch(parts[1] or ""):
+            self._kinds.setdefault(record.tag, (found[1], found[3]))
 
     def _add_state(self, record: Record, in_order: bool) -> None:
         """Apply a state record, but never lower a sequence number or serial."""
@@ -120,7 +215,8 @@ class Salvage:
 
     def _history(self, entry: Entry, names: dict[int, str]) -> History:
         number = entry.tag >> 2
-        name = entry.name or names.get(number, "")
+        kind, origin = self._kinds.get(entry.tag, ("", ""))
+        name = entry.name or names.get(number, CLOCK_ID if kind == "clock" else "")
         history = History(
             name or f"unnamed-{number}",
             number,
@@ -128,55 +224,21 @@ class Salvage:
             entry.highest,
             entry.deleted_to,
             entry.expendable_to,
+            kind,
+            origin,
         )
         if entry.damaged or not entry.name:
             history.damage.append(
                 f"the state of {history.persistence_id!r} is lost: what it deleted "
                 "last may reappear"
             )
-        self._add_events(history, self._items.get(entry.tag, {}))
-        self._add_snapshots(history, entry, self._items.get(entry.tag | SNAPSHOT, {}))
         return history
 
-    def _add_events(self, history: History, items: dict[int, _Pieces]) -> None:
-        name = history.persistence_id
-        writers = {}
-        gaps = []
-        expected = history.deleted_to + 1
-        for number, pieces in sorted(items.items()):
-            start, body = pieces.records.get(0), pieces.body()
-            parts = start and unpack_event(number, start.note, body or start.body)
-            if not (start and parts):
-                continue
-            previous, writer, details, payload = parts
-            if writer is not None:
-                writers[number] = writer
-            if number < expected or body is None:
-                continue
-            gaps.append((expected, previous))
-            expected = number + 1
-            writer = writers.get(number - (start.note & DISTANCE))
-            if payload:
-                reported = history.events and not history.events[-1].writer_uuid
-                if writer is None and not reported:
-                    history.damage.append(
-                        f"the writer id of event {number} of {name!r} is lost"
-                    )
-                history.events.append(Event(number, payload, writer or "", details))
-            self._count_as_live(pieces)
-        for first, last in [*gaps, (expected, history.highest)]:
-            if first <= last:
-                which = (
-                    f"event {first}" if first == last else f"events {first} to {last}"
-                )
-                history.damage.append(f"{which} of {name!r} cannot be read")
-
-    def _add_snapshots(
-        self, history: History, entry: Entry, items: dict[int, _Pieces]
-    ) -> None:
+    def _add_snapshots(self, history: History) -> None:
+        entry = self._index.at(history.number << 2)
         ranges, missing = entry.serial_ranges(), entry.snapshot_count()
         by_number = {}
-        for serial, pieces in sorted(items.items()):
+        for serial, pieces in self._items(entry.tag | SNAPSHOT):
             body = pieces.body() or b""
             listed = any(first <= serial <= last for first, last in ranges)
             # One that is newer than the state was listed in a state that is lost.

@@ -3,6 +3,8 @@
 It never writes, and needs none of the app's classes: values stay encoded.
 """
 
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -62,6 +64,11 @@ class Survey:
     used_bytes: int = 0
     expendable_bytes: int = 0
     capacity_bytes: int = 0
+    # It reads an id's events one at a time, which is the only way to them in an outline.
+    salvage: Salvage = field(default_factory=lambda: Salvage(lambda block: ()))
+
+    def history(self, persistence_id: str) -> History | None:
+        return next((x for x in self.ids if x.persistence_id == persistence_id), None)
 
 
 class _ImageDevice:
@@ -92,11 +99,16 @@ def read_label(block: bytes) -> Label | None:
     return blocks_of(block, BLOCK_SIZE).label(0)
 
 
-def survey(image: bytes, names: dict[int, str] | None = None) -> Survey:
+def survey(
+    image: bytes, names: dict[int, str] | None = None, outline: bool = False
+) -> Survey:
     """The image's blocks, ids and damage.
 
     `names` stands in for names that are lost, by the id's number. Raises `JournalError`
     if the image is neither blank nor a journal that this release can read.
+
+    An `outline` has the ids without their events, snapshots and damage, so its size does
+    not depend on how many of those there are.
     """
     owner = _commonest_label(image)
     found = Survey(1 << owner.size_bits if owner else BLOCK_SIZE)
@@ -124,6 +136,12 @@ def survey(image: bytes, names: dict[int, str] | None = None) -> Survey:
     found.store_id = owner.store_id
     blocks = blocks_of(image, found.block_size, owner.store_id)
     _Surveyor(found, blocks, log).read(names or {})
+    if not outline:
+        found.salvage.fill(found.ids)
+        for block, size in found.salvage.live_bytes.items():
+            found.blocks[block].live_bytes = size
+        for history in found.ids:
+            found.damage += history.damage
     return found
 
 
@@ -167,26 +185,35 @@ class _Surveyor:
             order = order[: len(log.order)]
         if order:
             found.blocks[order[-1]].state = "head"
-        records = [each for block in order for each in self._records(block)]
-        if not (log or head_is_lost):
-            records = _without_torn_write(records)
-        salvage = Salvage()
-        for block, record in records:
-            salvage.add(block, record, in_order=True)
+        for block in order:
+            self._note_index_and_end(block)
+        found.salvage = Salvage(self._records)
+        self._add(order, in_order=True, may_be_torn=not (log or head_is_lost))
         # A block without a label has no known order, so its records only fill gaps.
         for block in (
             each.position for each in found.blocks if each.state == "damaged"
         ):
-            records = self._records(block)
-            if not self._blocks.trailer(block):
-                records = _without_torn_write(records)
-            for _, record in records:
-                salvage.add(block, record, in_order=False)
-        found.ids = salvage.histories(log.index if log else None, names)
-        for block, size in salvage.live_bytes.items():
-            found.blocks[block].live_bytes = size
-        for history in found.ids:
-            found.damage += history.damage
+            self._note_index_and_end(block)
+            is_sealed = self._blocks.trailer(block)
+            self._add([block], in_order=False, may_be_torn=not is_sealed)
+        found.ids = found.salvage.histories(log.index if log else None, names)
+
+    def _add(self, order: list[int], in_order: bool, may_be_torn: bool) -> None:
+        """Gives these blocks' records to the salvage, and notes bytes that are none."""
+        found, blocks = self._found, self._blocks
+        whole = math.inf
+        if may_be_torn:
+            whole = _count_whole(x for block in order for x in self._records(block))
+        for block in order:
+            faults = blocks.faults
+            found.blocks[block].used_bytes = HEADER_SIZE
+            for record in self._records(block):
+                found.blocks[block].used_bytes = record.end
+                if whole > 0:
+                    found.salvage.add(block, record, in_order)
+                whole -= 1
+            if blocks.faults > faults:
+                found.notes.append(f"block {block} has bytes that fail their checksum")
 
     def _classify_blocks(self) -> bool:
         """Give each block its state. Returns whether the head is lost."""
@@ -230,33 +257,31 @@ class _Surveyor:
             found.blocks.append(Block(block, state, label.erases if label else 0))
         return head_is_lost
 
-    def _records(self, block: int) -> list[tuple[int, Record]]:
-        """A block's readable records, each with the block. Notes the block's flaws."""
+    def _note_index_and_end(self, block: int) -> None:
         blocks, log, notes = self._blocks, self._log, self._found.notes
-        run_count, stop = blocks.trailer(block) or (0, blocks.size)
+        run_count, _ = blocks.trailer(block) or (0, 0)
         if run_count and not blocks.run_index(block, run_count):
             notes.append(f"block {block} has a flawed index")
         if log and block == log.head.block:
-            stop = log.head.end
             reached_later_blocks = len(log.free) > log.published
-            if reached_later_blocks or not blocks.is_blank(block, stop):
+            if reached_later_blocks or not blocks.is_blank(block, log.head.end):
                 notes.append(f"block {block} ends in a write that was cut")
-        faults = blocks.faults
-        records = list(blocks.records(block, HEADER_SIZE, stop))
-        if blocks.faults > faults:
-            notes.append(f"block {block} has bytes that fail their checksum")
-        self._found.blocks[block].used_bytes = (
-            records[-1].end if records else HEADER_SIZE
-        )
-        return [(block, record) for record in records]
+
+    def _records(self, block: int) -> Iterator[Record]:
+        """A block's readable records."""
+        blocks, log = self._blocks, self._log
+        _, stop = blocks.trailer(block) or (0, blocks.size)
+        if log and block == log.head.block:
+            stop = log.head.end
+        return blocks.records(block, HEADER_SIZE, stop)
 
 
-def _without_torn_write(records: list[tuple[int, Record]]) -> list[tuple[int, Record]]:
-    """The records up to the end of the last whole operation."""
+def _count_whole(records: Iterable[Record]) -> int:
+    """How many records there are up to the end of the last whole operation."""
     keep = 0
     intact = True
     counter = None
-    for at, (_, record) in enumerate(records):
+    for at, record in enumerate(records):
         if record.flags == SPACER:
             continue
         if record.flags & BEGIN:
@@ -266,4 +291,4 @@ def _without_torn_write(records: list[tuple[int, Record]]) -> list[tuple[int, Re
         counter = record.link + 1
         if record.flags & COMMIT and intact:
             keep = at + 1
-    return records[:keep]
+    return keep

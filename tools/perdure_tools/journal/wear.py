@@ -23,7 +23,8 @@ def held_bytes(found: Survey) -> int:
 
 
 def outlook(found: Survey, cycles: int) -> Outlook:
-    sizes = [len(event.payload) for each in found.ids for event in each.events]
+    events_held = (event for each in found.ids for event in each.events)
+    sizes = [len(event.payload) + len(event.details) for event in events_held]
     event_bytes = OVERHEAD + (
         sum(sizes) / len(sizes) if sizes else _TYPICAL_PAYLOAD_BYTES
     )
