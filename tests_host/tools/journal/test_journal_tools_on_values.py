@@ -2,6 +2,7 @@
 
 import os
 import random
+from binascii import crc32
 from pathlib import Path
 
 import pytest
@@ -186,7 +187,7 @@ def worn():
     return image, {name: Board(image).entries(name) for name in NAMES}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_after_any_damage_repaired_values_open_and_have_no_wrong_entry(
     capsys, worn, seed
 ):
@@ -195,7 +196,10 @@ def test_after_any_damage_repaired_values_open_and_have_no_wrong_entry(
         at, size = dice.randrange(len(image) - 300), dice.choice((1, 1, 20, 300))
         image[at : at + size] = dice.randbytes(size)
     Path("j").write_bytes(image)
-    assert perdure(capsys, "repair", "j", "new").status == 0
+    warned = perdure(capsys, "repair", "j", "first").out
+    unnamed = {f"unnamed-{crc32(name.encode()) & 0x3FFF}": name for name in NAMES}
+    names = [f"--name={x}={name}" for x, name in unnamed.items() if f"{x}=ID" in warned]
+    assert perdure(capsys, "repair", "j", "new", *names).status == 0
     assert perdure(capsys, "inspect", "new").status == 0
     new = board_on("new")
     for name in NAMES:

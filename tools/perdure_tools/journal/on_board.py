@@ -17,6 +17,7 @@ from perdure_tools.journal.image import Image, from_reserved_files, reserved_nam
 from perdure_tools.link.board_link import BoardLink
 from perdure_tools.link.progress import progress_bar
 
+_READING = "Reading the journal"
 _BLOCKS_PER_FOLDER = 2  # At least; LittleFS keeps each folder in a pair of blocks.
 
 
@@ -39,7 +40,7 @@ class BoardJournal:
         if not (volume and found):
             return choose(self.name, self._read_folder(), self._read_partition())
         with progress_bar() as progress:
-            indexes = progress.track(volume.journal_blocks(), description="Reading")
+            indexes = progress.track(volume.journal_blocks(), description=_READING)
             data = b"".join(map(volume.block, indexes))
         image = Image(self._origin("the FAT volume"), data)
         if found.is_finished() or not found.is_copy:
@@ -178,7 +179,7 @@ class BoardJournal:
             names = self._link.entries(folder)
             if names is not None:
                 with progress_bar() as progress:
-                    task = progress.add_task("Reading", total=len(names))
+                    task = progress.add_task(_READING, total=len(names))
                     return from_reserved_files(self._origin(folder), names, read)
         return None
 
@@ -186,7 +187,7 @@ class BoardJournal:
         if self.fixed_blocks is None:
             return None
         with progress_bar() as progress:
-            indexes = progress.track(range(self.fixed_blocks), description="Reading")
+            indexes = progress.track(range(self.fixed_blocks), description=_READING)
             data = b"".join(self._blocks.read(PARTITION, index) for index in indexes)
         return Image(self._origin(f"partition '{PARTITION_LABEL}'"), data)
 
