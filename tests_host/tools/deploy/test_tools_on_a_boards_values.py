@@ -31,7 +31,9 @@ def test_an_app_with_only_a_store_is_read_repaired_and_restored(
 ):
     board, began = plug_in(journal=None), time.time()
     app = write_app(tmp_path / "app", {"main.py": MAIN})
-    assert perdure(capsys, "deploy", app, "--port", board.port).status == 0
+    assert (
+        perdure(capsys, "deploy", app, "--port", board.port, "--no-follow").status == 0
+    )
     board.wait_for("total 3")
     shown = perdure(capsys, "doctor", "--port", board.port)
     assert shown.status == 0 and "Values         litres (counter): 3\n" in shown.out

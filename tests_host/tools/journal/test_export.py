@@ -145,7 +145,9 @@ def test_json_lines_are_strict_json_whatever_was_stored(capsys):
 
 
 def test_no_text_or_header_can_begin_a_formula(capsys):
-    forms = {text: "'" + text for text in ("=1+1", "+1", "-5", "@A1", " =1", "＝1", "'a")}
+    forms = {
+        text: "'" + text for text in ("=1+1", "+1", "-5", "@A1", " =1", "＝1", "'a")
+    }
     forms |= {"\t=1": "'\t'=1", "a;=1": "a;'=1", 'a\n"=1': "a\n'\"=1", "a=b-c": "a=b-c"}
     header, row = cells(capsys, {text: text for text in forms})
     assert header == row == list(forms.values())

@@ -93,7 +93,7 @@ ROWS = [
         export_time,
         _ENTRIES,
         (Limit(TIME, "µs"),),
-        rounds=3,
+        rounds=5,
         scales=TIME,
     ),
     Row(

@@ -60,7 +60,9 @@ class Chart:
             self.draw(figure)
             figure.savefig(path)
         # An SVG file leaves the letters to its viewer.
-        if path.suffix.lower() != ".svg" and any("Glyph" in str(x.message) for x in met):
+        if path.suffix.lower() != ".svg" and any(
+            "Glyph" in str(x.message) for x in met
+        ):
             complain("the font lacks some of the letters; an .svg file has them all")
 
     def show(self) -> None:

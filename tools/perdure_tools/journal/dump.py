@@ -58,14 +58,15 @@ def carve(name: str, dump: bytes) -> Image | None:
 
     This is what is left after a Pico has reformatted a damaged filesystem.
     """
-    stores: dict[tuple[int, int], dict[int, list[bytes]]] = {}
+    stores: dict[tuple[int, int], dict[int, list[memoryview]]] = {}
     in_place = True
     for at in range(0, len(dump) - BLOCK_SIZE + 1, _SECTOR_SIZE):
         label = read_label(dump[at : at + HEADER_SIZE])
         if label and 1 << label.size_bits == BLOCK_SIZE:
             in_place &= at == label.position * BLOCK_SIZE
             copies = stores.setdefault((label.store_id, label.block_count), {})
-            copies.setdefault(label.position, []).append(dump[at : at + BLOCK_SIZE])
+            block = memoryview(dump)[at : at + BLOCK_SIZE]
+            copies.setdefault(label.position, []).append(block)
     if in_place:
         return None
     (_, count), copies = max(stores.items(), key=lambda store: len(store[1]))
@@ -74,8 +75,10 @@ def carve(name: str, dump: bytes) -> Image | None:
     flaws = ["no filesystem leads to this journal; it may be old or incomplete"]
     if len(stores) > 1:
         flaws.append(f"it is the largest of {len(stores)} that have left blocks there")
-    blank = [b"\xff" * BLOCK_SIZE]
-    blocks = (max(copies.get(at, blank), key=_recency) for at in range(count))
+    blank = [memoryview(b"\xff" * BLOCK_SIZE)]
+    blocks = (
+        max(map(bytes, copies.get(at, blank)), key=_recency) for at in range(count)
+    )
     return Image(f"blocks found in {name}", b"".join(blocks), tuple(flaws))
 
 

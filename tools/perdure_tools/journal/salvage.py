@@ -3,16 +3,19 @@
 import functools
 import re
 import struct
+from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from perdure.flash.blocks import Blocks
 from perdure.flash.events import Event, unpack_event
 from perdure.flash.index import Entry, Index
 from perdure.flash.layout import (
     CONTINUED,
     DISTANCE,
     EVENT,
+    HEADER_SIZE,
     KIND_MASK,
     MORE,
     SNAPSHOT,
@@ -91,25 +94,26 @@ class _Pieces:
 class Salvage:
     """Takes records through `add`, and then gives the `histories`.
 
-    It notes only which blocks hold an id's records, and gets those from `records_in`
+    It notes only which blocks hold an id's records, and reads those again
     when they are needed. So `events` runs in the memory of a block or two.
     """
 
-    def __init__(self, records_in: Callable[[int], Iterable[Record]]) -> None:
+    def __init__(self, blocks: Blocks) -> None:
         # By block, the bytes of the records that are part of a history.
         self.live_bytes: Counter[int] = Counter()
-        self._records_in = records_in
+        self._blocks = blocks
         self._index = Index()
-        # By tag and then by block, the lowest number there.
-        self._lowest: dict[int, dict[int, int]] = {}
+        # By tag: the blocks that hold its records, and its lowest number in each.
+        self._places: dict[int, tuple[array[int], array[int]]] = {}
         # By block, the end of the last record that was added.
-        self._ends: dict[int, int] = {}
+        self._ends = array("L", [0]) * blocks.count
         # By tag, a value's kind and origin.
         self._kinds: dict[int, tuple[str, str]] = {}
         self._by_tag: Callable[[int], dict[int, list[Record]]] = self._read_block
 
     def add(self, block: int, record: Record, in_order: bool) -> None:
-        """Unless `in_order`, the record may be older than those added before."""
+        """A block's records come together. Unless `in_order`, they may be older than
+        those added before."""
         tag, number = record.tag, record.number
         kind = tag & KIND_MASK
         if kind == STATE:
@@ -120,8 +124,13 @@ class Salvage:
                 entry.highest = max(entry.highest, number)
                 if not (record.note & DISTANCE or record.flags & CONTINUED):
                     self._note_kind(record)
-            lowest = self._lowest.setdefault(tag, {})
-            lowest[block] = min(lowest.get(block, number), number)
+            if tag not in self._places:
+                self._places[tag] = array("L"), array("Q")
+            blocks, lowest = self._places[tag]
+            if not blocks or blocks[-1] != block:
+                blocks.append(block)
+                lowest.append(number)
+            lowest[-1] = min(lowest[-1], number)
             self._ends[block] = record.end
 
     def histories(self, mounted: Index | None, names: dict[int, str]) -> list[History]:
@@ -181,10 +190,11 @@ class Salvage:
 
     def _items(self, tag: int) -> Iterator[tuple[int, _Pieces]]:
         """By rising number. An item is complete once no later block can add to it."""
-        lowest = self._lowest.get(tag, {})
+        blocks, lowest = self._places.get(tag, ((), ()))
         waiting: dict[int, _Pieces] = {}
-        for rank, block in sorted(enumerate(lowest), key=lambda each: lowest[each[1]]):
-            for number in sorted(each for each in waiting if each < lowest[block]):
+        for rank in array("L", sorted(range(len(blocks)), key=lowest.__getitem__)):
+            block = blocks[rank]
+            for number in sorted(each for each in waiting if each < lowest[rank]):
                 yield number, waiting.pop(number)
             for record in self._by_tag(block).get(tag, ()):
                 waiting.setdefault(record.number, _Pieces()).add(block, record, rank)
@@ -192,9 +202,8 @@ class Salvage:
 
     def _read_block(self, block: int) -> dict[int, list[Record]]:
         by_tag: dict[int, list[Record]] = {}
-        for record in self._records_in(block):
-            if record.end <= self._ends[block]:
-                by_tag.setdefault(record.tag, []).append(record)
+        for record in self._blocks.records(block, HEADER_SIZE, self._ends[block]):
+            by_tag.setdefault(record.tag, []).append(record)
         return by_tag
 
     def _note_kind(self, record: Record) -> None:

@@ -65,7 +65,9 @@ class Survey:
     expendable_bytes: int = 0
     capacity_bytes: int = 0
     # It reads an id's events one at a time, which is the only way to them in an outline.
-    salvage: Salvage = field(default_factory=lambda: Salvage(lambda block: ()))
+    salvage: Salvage = field(
+        default_factory=lambda: Salvage(blocks_of(b"", BLOCK_SIZE))
+    )
 
     def history(self, persistence_id: str) -> History | None:
         return next((x for x in self.ids if x.persistence_id == persistence_id), None)
@@ -187,7 +189,7 @@ class _Surveyor:
             found.blocks[order[-1]].state = "head"
         for block in order:
             self._note_index_and_end(block)
-        found.salvage = Salvage(self._records)
+        found.salvage = Salvage(self._blocks)
         self._add(order, in_order=True, may_be_torn=not (log or head_is_lost))
         # A block without a label has no known order, so its records only fill gaps.
         for block in (

@@ -26,9 +26,7 @@ _SIGNS = "-=+@\uff0d\uff1d\uff0b\uff20"
 _FORMULA = rf'(?:[^\S\t\r\n]|["\x00\ufeff])*[{_SIGNS}]'
 # Where lists are separated by semicolons, a spreadsheet splits there and ignores our
 # quotes. So a cell can also begin in the middle of a text.
-_NEEDS_APOSTROPHE = re.compile(
-    rf"\A(?=['\t\r\n])|(?:\A|(?<=[;\t\r\n]))(?={_FORMULA})"
-)
+_NEEDS_APOSTROPHE = re.compile(rf"\A(?=['\t\r\n])|(?:\A|(?<=[;\t\r\n]))(?={_FORMULA})")
 _LARGEST_SINGLE = 3.4e38
 
 
@@ -96,7 +94,9 @@ def _inert(text: str) -> str:
 
 def _decimal(value: float) -> str:
     """A board's 21.3 is a single, which as a double would read 21.299999237060547."""
-    if abs(value) < _LARGEST_SINGLE and float(f"{value:.12g}") != value == _single(value):
+    if abs(value) < _LARGEST_SINGLE and float(f"{value:.12g}") != value == _single(
+        value
+    ):
         for digits in range(6, 10):
             if _single(short := float(f"{value:.{digits}g}")) == value:
                 return repr(short)
