@@ -4,7 +4,6 @@ import functools
 import re
 import struct
 from array import array
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -100,7 +99,7 @@ class Salvage:
 
     def __init__(self, blocks: Blocks) -> None:
         # By block, the bytes of the records that are part of a history.
-        self.live_bytes: Counter[int] = Counter()
+        self.live_bytes = array("Q", [0]) * blocks.count
         self._blocks = blocks
         self._index = Index()
         # By tag: the blocks that hold its records, and its lowest number in each.

@@ -140,8 +140,8 @@ def survey(
     _Surveyor(found, blocks, log).read(names or {})
     if not outline:
         found.salvage.fill(found.ids)
-        for block, size in found.salvage.live_bytes.items():
-            found.blocks[block].live_bytes = size
+        for block, size in zip(found.blocks, found.salvage.live_bytes):
+            block.live_bytes = size
         for history in found.ids:
             found.damage += history.damage
     return found
