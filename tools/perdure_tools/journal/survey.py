@@ -41,8 +41,7 @@ class Block:
     state: State
     # 0 where no label tells it.
     erase_count: int
-    # Up to the end of its records, and the part of that in live events and snapshots.
-    used_bytes: int = 0
+    # In live events and snapshots.
     live_bytes: int = 0
 
 
@@ -208,9 +207,7 @@ class _Surveyor:
             whole = _count_whole(x for block in order for x in self._records(block))
         for block in order:
             faults = blocks.faults
-            found.blocks[block].used_bytes = HEADER_SIZE
             for record in self._records(block):
-                found.blocks[block].used_bytes = record.end
                 if whole > 0:
                     found.salvage.add(block, record, in_order)
                 whole -= 1

@@ -68,7 +68,8 @@ def mend_values(found: Survey) -> list[str]:
             # Without its era, an entry has only a time that was stored with it.
             writer = f"${history.kind}:0:{history.origin}"
             history.events = [
-                x._replace(writer_uuid=x.writer_uuid or writer) for x in events
+                Event(number, payload, its_writer or writer, details)
+                for number, payload, its_writer, details in events
             ]
             if history.kind != "log" and events[-1].sequence_nr < history.highest:
                 lines.append(
