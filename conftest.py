@@ -19,6 +19,7 @@ collect_ignore = [
 ]
 # `make test-slow` runs these, so that `make test` stays under five minutes.
 _SLOW = (
+    "tests_host/tools/deploy/test_tools_on_a_boards_values.py",
     "tests_device/flash/test_flash_costs.py::micropython",
     "tests_device/flash/test_flash_damage.py::micropython",
     "tests_device/flash/test_flash_failures.py::micropython",

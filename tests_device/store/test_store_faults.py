@@ -1,6 +1,7 @@
 """A call is durable when it returns, or raises and has changed nothing."""
 
 from perdure.device import set_clock
+from perdure.flash import Event
 from perdure.store import JournalError
 from perdure.testkit.nor_flash import MARGINAL_TEARS, TEARS, PowerCut
 from perdure.testkit.virtual_toolbox import Random
@@ -80,3 +81,16 @@ def test_after_ctrl_c_in_a_write_a_counter_goes_on_from_what_the_flash_has():
             litres.add(1)
         total = litres.add(10)
         assert total in (11, 12) and store_on(flash).counter("litres").value == total
+
+
+def test_a_value_goes_on_after_the_gap_that_a_restore_leaves_at_its_end():
+    store, flash = new_store()
+    for _ in range(20):
+        store.counter("n").add(2)
+    store.engine.wait(store.engine.append("n", [Event(50_000, b"", "", b"")], 20))
+    store = store_on(flash)
+    flash.reset_counters()
+    counter = store.counter("n")
+    assert flash.reads < 500
+    assert (counter.value, counter.latest().sequence_nr) == (40, 20)
+    assert (counter.add(1), counter.latest().sequence_nr) == (41, 50_001)

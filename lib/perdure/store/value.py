@@ -39,10 +39,12 @@ class Value:
         self.store = store
         self.name = name
         self._origin = origin
-        # The last entry's number, and what the subclass keeps of it.
+        # The highest number used, and what the subclass keeps of the newest entry.
         self._number = 0
         self._latest: Any = None
-        # Whether those two may differ from the flash.
+        # How many numbers up to that one have no entry.
+        self._gap = 0
+        # Whether those may differ from the flash.
         self._is_stale = True
         self._era = -1
         self._writer = ""
@@ -58,7 +60,7 @@ class Value:
     def latest(self) -> "LogEntry | None":
         """The newest entry, if there is one."""
         self.refresh()
-        for entry in self.entries(self._number - 1):
+        for entry in self.entries(self._number - self._gap - 1):
             return entry
         return None
 
@@ -117,7 +119,8 @@ class Value:
             self._is_stale = True
             try:
                 store.engine.put(self.name, number, payload, self._writer, details)
-                self._number, self._latest, self._is_stale = number, latest, False
+                self._number, self._latest, self._gap = number, latest, 0
+                self._is_stale = False
             except WriteRejected:
                 self._is_stale = False
                 raise
@@ -141,14 +144,8 @@ class Value:
 
     def _load(self) -> "Event | None":
         engine, name = self.store.engine, self.name
-        number = highest = engine.wait(engine.highest(name))
-        deleted_to = engine.wait(engine.deleted_to(name))
-        found: "list[Event]" = []
-        # `perdure repair` may have left out the last ones.
-        while number > deleted_to and not found:
-            found = engine.wait(engine.read(name, number, number, 1))
-            number -= 1
-        last = found[0] if found else None
+        highest = engine.wait(engine.highest(name))
+        last = self._newest(highest)
         if last and last.writer_uuid[:1] == "$":
             kind, _, self._origin = last.writer_uuid[1:].split(":")
             if kind != self.kind:
@@ -156,8 +153,23 @@ class Value:
             self._latest = self._restore(last.payload)
         elif highest or engine.has_snapshots(name):
             raise ValueError("%r is the persistence_id of an actor" % name)
+        self._gap = highest - last.sequence_nr if last else 0
         self._number, self._is_stale = highest, False
         return last
+
+    def _newest(self, highest: int) -> "Event | None":
+        """It has the highest number, unless a repair or a restore has left a gap."""
+        engine, newest = self.store.engine, None
+        low, first, last = 0, highest, highest
+        while low < last:
+            found = engine.wait(engine.read(self.name, first, last, 1))
+            if found:
+                newest = found[0]
+                low = newest.sequence_nr
+            else:
+                last = first - 1
+            first = (low + last) // 2 + 1
+        return newest
 
     def _entries(self, first: int, last: int) -> "Iterator[LogEntry]":
         limit = 1

@@ -1,6 +1,6 @@
 """The rows of `make bench`, in the table's order."""
 
-from dev.bench import actor_rows, durable_rows, endurance, store_rows
+from dev.bench import actor_rows, durable_rows, endurance, export_rows, store_rows
 from dev.bench.row import LARGER, Figures, Row
 
 ROWS: list[Row] = [
@@ -8,6 +8,7 @@ ROWS: list[Row] = [
     *actor_rows.ROWS,
     *durable_rows.ROWS,
     *endurance.ROWS,
+    *export_rows.ROWS,
 ]
 
 
