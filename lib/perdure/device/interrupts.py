@@ -11,17 +11,18 @@ what `system.notify` does inline, and make a call only if the system is asleep.
 from perdure.actor.cell import Cell
 from perdure.actor.dispatcher import Source
 from perdure.actor.messages import Control
+from perdure.device.pulse_input import COUNT_MASK, DEBOUNCE_MS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
     from perdure.actor.ref import ActorRef
+    from perdure.device.pulse_input import PulseInput
 
-# Counts wrap here. One more than this is still a small int, which takes no heap.
-_COUNT_MASK = 0x1FFF_FFFF
 _MAX_SOURCES = 64
 _MAX_QUEUE_SIZE = 4096
+_TAKEN = "this counter is closed, or has a pin already"
 
 
 class InterruptOverflow:
@@ -41,6 +42,7 @@ class _InterruptSource(Source):
 
     is_interrupt = True
     _pin: "Any" = None
+    _pulse_input: "PulseInput | None" = None
     _has_overflowed = False
 
     def __init__(self, ref: "ActorRef") -> None:
@@ -68,6 +70,9 @@ class _InterruptSource(Source):
 
     def close(self) -> None:
         """Take no more interrupts. Those that were taken are still delivered."""
+        if self._pulse_input:
+            self._pulse_input.close()
+            self._take_pulses()
         self._open = False
         if self._pin is not None:
             self._pin.irq(None)
@@ -92,8 +97,11 @@ class _InterruptSource(Source):
     def _take(self) -> object:
         raise NotImplementedError
 
+    def _take_pulses(self, _cause: object = None) -> None:
+        raise NotImplementedError
+
     def _overflow(self, lost: int) -> InterruptOverflow:
-        overflow = InterruptOverflow(self, (lost - self._reported) & _COUNT_MASK)
+        overflow = InterruptOverflow(self, (lost - self._reported) & COUNT_MASK)
         self._reported = lost
         if not self._has_overflowed:
             self._has_overflowed = True
@@ -127,21 +135,33 @@ class InterruptCounter(_InterruptSource):
 
     def attach(self, pin: "Any", trigger: int) -> None:
         """Count a `machine.Pin`'s edges, in a hard interrupt if the port has those."""
-        if self._pin is not None or not self._open:
-            raise RuntimeError("this counter is closed, or has a pin already")
+        if self._pin is not None or self._pulse_input or not self._open:
+            raise RuntimeError(_TAKEN)
         try:
             pin.irq(self.increment, trigger, hard=True)
         except TypeError:  # An ESP32's handlers are all soft.
             pin.irq(self.increment, trigger)
         self._pin = pin
 
+    def count_pulses(self, pin: "Any", *, debounce_ms: int = DEBOUNCE_MS) -> None:
+        """Count the debounced pulses on `pin`, in hardware if the chip can."""
+        from perdure.device.pulse_pins import open_input
+
+        if self._pin is not None or self._pulse_input or not self._open:
+            raise RuntimeError(_TAKEN)
+        toolbox, is_wanted = self._system.toolbox, self._cell.is_alive
+        self._pulses_taken = 0
+        self._pulse_input = open_input(
+            pin, debounce_ms, toolbox, is_wanted, self._take_pulses
+        )
+
     def increment(self, _cause: object = None) -> bool:
         """Count one. False if the counter is closed or full. Never allocates."""
-        put = (self._put + 1) & _COUNT_MASK
+        put = (self._put + 1) & COUNT_MASK
         if not self._open:
             return False
         if put == self._taken:
-            self._lost = (self._lost + 1) & _COUNT_MASK
+            self._lost = (self._lost + 1) & COUNT_MASK
             return False
         self._put = put
         self._system.is_notified = True
@@ -149,11 +169,18 @@ class InterruptCounter(_InterruptSource):
             self._system.toolbox.wake()
         return True
 
+    def _take_pulses(self, _cause: object = None) -> None:
+        if self._pulse_input:
+            total = self._pulse_input.total()
+            self._put = (self._put + total - self._pulses_taken) & COUNT_MASK
+            self._pulses_taken = total
+            self._system.notify()
+
     def _take(self) -> object:
         put = self._put
         if self._lost != self._reported:
             return self._overflow(self._lost)
-        count, self._taken = (put - self._taken) & _COUNT_MASK, put
+        count, self._taken = (put - self._taken) & COUNT_MASK, put
         return self._make_message(count)
 
 
@@ -176,7 +203,7 @@ class InterruptQueue(_InterruptSource):
         at = self._put
         put = (at + 1) % self._slots
         if put == self._taken:
-            self._lost = (self._lost + 1) & _COUNT_MASK
+            self._lost = (self._lost + 1) & COUNT_MASK
             return False
         self._messages[at] = message
         self._lost_before[at] = self._lost

@@ -6,7 +6,7 @@ import hashlib
 import os
 import random
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from rp2040py.rp2040 import RP2040
 from rp2040py.usb.cdc import USBCDC
 from rp2040py.utils.logging import ConsoleLogger, LogLevel
 
+from dev.emulator.pio import PioClock
 from dev.environment import VENV
 
 FLASH_BYTES = 2 * 1024 * 1024
@@ -32,6 +33,9 @@ _RANDOM_BIT = 0x1C
 _ROM_FUNCTIONS = 0x14
 _BKPT, _RETURN = 0xBE00, 0x4770
 _PAGE_BYTES, _PAGE_NS = 256, 400_000
+_SECTOR_BYTES = 4096
+# Of a `pulse`, and of the pause after it. Both pass a debounce of 10 ms.
+_PULSE_MS = 15
 
 
 class _State(ctypes.Structure):
@@ -97,6 +101,11 @@ class Chip:
         self._timer_zero_ns = 0.0
         self._wanted = 0, 0  # the endpoint that the chip is reading, and how much
         self._end_of_run = chip.clock.create_alarm(lambda: None)
+        self._pio_clock = PioClock(chip)
+        # By pin, when the last level that `drive` was given ends.
+        self._driven_until_ns: dict[int, float] = {}
+        # When each erase that took time began and ended, in seconds.
+        self.erases: list[tuple[float, float]] = []
         self._attach_usb(on_output, on_reset)
         # rp2040py lacks the ring oscillator, from which all randomness comes.
         bit = random.Random(None if seed is None else str(seed)).getrandbits
@@ -113,10 +122,11 @@ class Chip:
         registers.read_uint32, registers.write_uint32 = read, write
         self.rp2040.peripherals[address >> 12] = registers
 
-    def shortcut_flash_writes(self) -> None:
+    def shortcut_flash_writes(self, erase_ms: Callable[[], float] = lambda: 0) -> None:
         """Erases and programs in one step, where the ROM would send each byte by SPI.
 
-        A page then takes its usual 0.4 ms, and an erase no time.
+        A page then takes its usual 0.4 ms, and each sector's erase `erase_ms()`. The
+        firmware has interrupts off meanwhile, while pins, timers and PIO go on.
         """
         chip, rom = self.rp2040, self.rp2040.bootrom.cast("B").cast("H")
         at = rom[_ROM_FUNCTIONS // 2] // 2
@@ -130,6 +140,10 @@ class Chip:
             offset, second, size = chip.core.registers[:3]
             if letter == ord("E"):
                 chip.flash[offset : offset + second] = b"\xff" * second
+                start = self.seconds
+                if ms := sum(erase_ms() for _ in range(second // _SECTOR_BYTES)):
+                    chip.clock.tick(round(ms * 1e6))
+                    self.erases.append((start, self.seconds))
             elif letter == ord("P"):
                 size += -size % _PAGE_BYTES  # The ROM programs whole pages.
                 data = chip.sram[second - RAM_ADDRESS :][:size]
@@ -145,7 +159,7 @@ class Chip:
         return float(self.rp2040.clock.nanos / 1e9)
 
     def run_until(self, seconds: float) -> None:
-        """Skips the time in which the core sleeps. PIO does not run."""
+        """Skips the time in which the core sleeps."""
         core, clock, state = self.rp2040.core, self.rp2040.clock, self._state
         run, address, end_ns = _thumb(), ctypes.addressof(state), round(seconds * 1e9)
         if clock.nanos < end_ns:
@@ -179,9 +193,22 @@ class Chip:
         return bytes(self.rp2040.flash[:FLASH_BYTES])
 
     def pulse(self, pin: int) -> None:
-        """One falling edge, and the line is high again."""
-        for level in (True, False, True):
-            self.rp2040.gpio[pin].set_input_value(level)
+        """One clean pulse to ground, which begins now or after those before it."""
+        self.drive(pin, [(False, _PULSE_MS), (True, _PULSE_MS)])
+
+    def drive(self, pin: int, levels: Iterable[tuple[bool, float]]) -> None:
+        """Holds `pin` at each level for its ms, after any that it was given before."""
+        clock = self.rp2040.clock
+        at_ns = max(self._driven_until_ns.get(pin, 0), clock.nanos)
+        for level, ms in levels:
+            change = functools.partial(self._set_level, pin, level)
+            clock.create_alarm(change).schedule(at_ns - clock.nanos)
+            at_ns += round(ms * 1e6)
+        self._driven_until_ns[pin] = at_ns
+
+    def _set_level(self, pin: int, level: bool) -> None:
+        self.rp2040.gpio[pin].set_input_value(level)
+        self._pio_clock.resume()
 
     def stack_headroom(self) -> int:
         """Bytes of MicroPython's stack limit that were never reached since power-on."""

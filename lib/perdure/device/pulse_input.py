@@ -1,0 +1,37 @@
+"""What the ways of counting a pin's pulses have in common.
+
+A pulse is a fall from high to low, where each level has lasted `debounce_ms`. The level at
+the start is taken as it is, so a switch that is closed then does not count.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
+# Totals wrap here, and so stay small ints, which take no heap.
+COUNT_MASK = 0x1FFF_FFFF
+# A reed bounces for a few ms at most, and an S0 pulse or pause lasts at least 30.
+DEBOUNCE_MS = 10
+
+
+class PulseInput:
+    """Only soft callbacks change the total. Each reader keeps the last one that it saw."""
+
+    # Whether it counts while interrupts are held back.
+    in_hardware = False
+    is_open = True
+    # Says whether the owner is still there. If not, another may take the pin.
+    is_wanted: "Callable[[], object]"
+    _total = 0
+
+    def total(self) -> int:
+        """The pulses so far, under COUNT_MASK. It still answers after `close`."""
+        return self._total
+
+    def close(self) -> None:
+        if self.is_open:
+            self._release()
+            self.is_open = False
+
+    def _release(self) -> None:
+        raise NotImplementedError
