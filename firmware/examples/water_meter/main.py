@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable
 
-PULSE_PIN = 15  # one clean pulse a litre: a Hall sensor, or a reed switch and RC filter
+PULSE_PIN = 15  # to ground once a litre: a reed switch, which may bounce, or a Hall sensor
 ALARM_PIN = 14  # high while there is a leak
 
 # It is a leak if LEAK_LITRES flow without the water ever stopping for PAUSE_MS.
@@ -94,7 +94,7 @@ def main() -> None:
     # Imported only now, as boot() needs the most heap.
     from perdure.device import InterruptCounter
 
-    InterruptCounter(meter).attach(Pin(PULSE_PIN, Pin.IN, Pin.PULL_UP), Pin.IRQ_FALLING)
+    InterruptCounter(meter).count_pulses(PULSE_PIN)
     if system.mqtt:
         from home_assistant import report  # type: ignore[import-not-found]
 

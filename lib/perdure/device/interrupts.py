@@ -43,6 +43,7 @@ class _InterruptSource(Source):
     is_interrupt = True
     _pin: "Any" = None
     _pulse_input: "PulseInput | None" = None
+    _pulses_seen: int
     _has_overflowed = False
 
     def __init__(self, ref: "ActorRef") -> None:
@@ -72,7 +73,6 @@ class _InterruptSource(Source):
         """Take no more interrupts. Those that were taken are still delivered."""
         if self._pulse_input:
             self._pulse_input.close()
-            self._take_pulses()
         self._open = False
         if self._pin is not None:
             self._pin.irq(None)
@@ -85,6 +85,10 @@ class _InterruptSource(Source):
         return [self._cell]
 
     def poll(self) -> None:
+        if self._pulse_input:
+            total = self._pulse_input.total()
+            self._put = (self._put + total - self._pulses_seen) & COUNT_MASK
+            self._pulses_seen = total
         if self._put == self._taken and self._lost == self._reported:
             return
         if not self._cell.is_alive():
@@ -95,9 +99,6 @@ class _InterruptSource(Source):
             self._queued = True
 
     def _take(self) -> object:
-        raise NotImplementedError
-
-    def _take_pulses(self, _cause: object = None) -> None:
         raise NotImplementedError
 
     def _overflow(self, lost: int) -> InterruptOverflow:
@@ -150,9 +151,9 @@ class InterruptCounter(_InterruptSource):
         if self._pin is not None or self._pulse_input or not self._open:
             raise RuntimeError(_TAKEN)
         toolbox, is_wanted = self._system.toolbox, self._cell.is_alive
-        self._pulses_taken = 0
+        self._pulses_seen = 0
         self._pulse_input = open_input(
-            pin, debounce_ms, toolbox, is_wanted, self._take_pulses
+            pin, debounce_ms, toolbox, is_wanted, self._on_pulse
         )
 
     def increment(self, _cause: object = None) -> bool:
@@ -169,12 +170,10 @@ class InterruptCounter(_InterruptSource):
             self._system.toolbox.wake()
         return True
 
-    def _take_pulses(self, _cause: object = None) -> None:
-        if self._pulse_input:
-            total = self._pulse_input.total()
-            self._put = (self._put + total - self._pulses_taken) & COUNT_MASK
-            self._pulses_taken = total
-            self._system.notify()
+    def _on_pulse(self, _cause: object) -> None:
+        self._system.is_notified = True
+        if self._system.is_asleep:
+            self._system.toolbox.wake()
 
     def _take(self) -> object:
         put = self._put

@@ -4,9 +4,9 @@ All handlers are soft, as an ESP32's must be. So they run late, and see the pin'
 it is by then.
 """
 
-from perdure.device.ports import esp32_module
+from perdure.device.ports import esp32_module, virtual_board
 from perdure.device.pulse_input import COUNT_MASK, PulseInput
-from perdure.device.ticker import start_ticks, stop_ticks
+from perdure.device.ticker import start_ticks, stop_ticks, tick_until_idle
 from perdure.toolbox import TICKS_MASK
 
 TYPE_CHECKING = False
@@ -61,9 +61,12 @@ class _SoftInput(PulseInput):
     def __init__(self, pin: "Any", notify: "Notify", pcnt: "_Pcnt | None") -> None:
         self._pin, self._notify, self._pcnt = pin, notify, pcnt
         self._on_tick = self._sample  # Bound once, for `stop_ticks`.
+        self._is_virtual = bool(virtual_board())
+        if self._is_virtual:
+            tick_until_idle()
 
-    def _sample(self, edge: object = None) -> None:
-        """Called by the ticker, and with the pin by its interrupt."""
+    def _sample(self, edge: object = None) -> bool:
+        """Called by the ticker, and with the pin by its interrupt. True if idle."""
         raise NotImplementedError
 
     def _add(self, pulses: int) -> None:
@@ -92,8 +95,11 @@ class FallingEdges(_SoftInput):
         else:
             pin.irq(self._sample, pin.IRQ_FALLING)
 
-    def _sample(self, edge: object = None) -> None:
+    def _sample(self, edge: object = None) -> bool:
+        if self._is_virtual:
+            tick_until_idle()
         self._add(self._pcnt.new_falls() if self._pcnt else int(edge is not None))
+        return False
 
 
 class Debouncer(_SoftInput):
@@ -114,7 +120,8 @@ class Debouncer(_SoftInput):
     ) -> None:
         super().__init__(pin, notify, pcnt)
         self._debounce_ms = debounce_ms
-        self._stall_ms = max(debounce_ms, _STALL_MS)
+        # On the virtual board, pulses wait until the program can see them.
+        self._stall_ms = TICKS_MASK if self._is_virtual else max(debounce_ms, _STALL_MS)
         self._ticks_ms = toolbox.ticks_ms
         # The level at the last sample, and the debounced one.
         self._level = self._state = pin.value()
@@ -131,7 +138,7 @@ class Debouncer(_SoftInput):
         start_ticks(self._on_tick, _TICK_MS)
         pin.irq(self._sample, pin.IRQ_FALLING | pin.IRQ_RISING)
 
-    def _sample(self, edge: object = None) -> None:
+    def _sample(self, edge: object = None) -> bool:
         now, level = self._ticks_ms(), self._pin.value()
         falls = self._pcnt.new_falls() if self._pcnt else 0
         has_edge = edge is not None or level != self._level
@@ -154,7 +161,10 @@ class Debouncer(_SoftInput):
         if has_edge or falls:
             self._level, self._edge_at = level, now
             self._surplus += falls
+            if self._is_virtual:
+                tick_until_idle()
         self._add(pulses)
+        return self._edge_at is None
 
     def _enter(self, state: int) -> int:
         """Returns the number of pulses that this makes."""

@@ -15,7 +15,7 @@ DEBOUNCE_MS = 10
 
 
 class PulseInput:
-    """Only soft callbacks change the total. Each reader keeps the last one that it saw."""
+    """The total only grows, and its reader keeps the last one that it saw."""
 
     # Whether it counts while interrupts are held back.
     in_hardware = False

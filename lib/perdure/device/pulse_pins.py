@@ -22,7 +22,7 @@ def open_input(
     is_wanted: "Callable[[], object]",
     notify: "Callable[[Any], object] | None" = None,
 ) -> "PulseInput":
-    """`notify(anything)` is called from a soft callback when the total has changed."""
+    """`notify(anything)` is called at each pulse, perhaps from a hard interrupt."""
     if type(debounce_ms) is not int or not 0 <= debounce_ms <= _MAX_DEBOUNCE_MS:
         raise ValueError(
             "debounce_ms is an int from 0 to %d, not %r"

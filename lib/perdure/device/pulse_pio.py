@@ -66,7 +66,7 @@ class PioInput(PulseInput):
         machine.put(debounce_ms * _SAMPLES_PER_MS)
         for instruction in _PULL, _CLEAR_X, _CLEAR_Y:
             machine.exec(instruction)
-        machine.irq(notify)
+        machine.irq(notify, hard=True)  # A soft one is lost if their queue is full.
         machine.active(1)
 
     def total(self) -> int:

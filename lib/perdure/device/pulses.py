@@ -4,12 +4,14 @@ The input keeps a running total, and this remembers how much of it is stored. So
 that fails, or has to wait, loses nothing.
 """
 
+import sys
+
 from perdure import codec
 from perdure.device.pulse_input import COUNT_MASK, DEBOUNCE_MS
 from perdure.device.pulse_pins import open_input
 from perdure.device.ticker import start_ticks, stop_ticks
 from perdure.store.counter import Counter
-from perdure.toolbox import TICKS_MASK
+from perdure.toolbox import MICROPYTHON, TICKS_MASK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,14 +19,20 @@ if TYPE_CHECKING:
 
     from perdure.store.store import Store
 
+if MICROPYTHON:
+    import micropython
+
+    _micropython: "Any" = micropython
+
 _TICK_MS = 100
 _MAX_BATCH_MS = 86_400_000
 _RETRY_MS = 1000
 # How long an actor system has to make a write, before the timer's callback makes it.
 _DISPATCHER_MS = 500
-# The stack that a write needs if it collects garbage, in calls of `_descend`.
-_WRITE_FRAMES = 18
-# After so many ticks with less, the write is tried anyway, and its error is logged.
+# With more of the stack in use, a write that must collect garbage might not fit. An RP2
+# has 8 KiB, and an ESP32 16.
+_MOST_STACK_BYTES = {"rp2": 3000, "esp32": 7000}.get(sys.platform)
+# After so many such ticks the write is tried anyway, since most need far less.
 _MAX_DEEP_TICKS = 100
 
 # Those that are open, or have pulses left to store.
@@ -73,8 +81,7 @@ class PulseCounter:
         # A write that raised, and may be on the flash all the same: its entry's number,
         # the counter's total and the input's.
         self._attempt: "tuple[int, int, int] | None" = None
-        # The total that `on_change` has yet to hear of.
-        self._news: "int | None" = None
+        self._has_news = False  # For `on_change`.
         self._rest_start = self._rest_ms = self._deep_ticks = 0
         self._is_writing = self._is_signalled = self._is_failing = False
         self._on_tick = self._tick  # Bound once, for `stop_ticks`.
@@ -105,56 +112,55 @@ class PulseCounter:
         self.flush()
         self._forget()
 
-    def _tick(self) -> None:
-        """This may have interrupted anything but another soft callback."""
+    def _tick(self) -> bool:
+        """True if idle. This may have interrupted anything but another soft callback."""
         store = self._store
-        if store.is_closed:
-            self._input.close()
-            return self._forget()
-        if (store.toolbox.ticks_ms() - self._rest_start) & TICKS_MASK < self._rest_ms:
-            return
-        self._rest_ms = 0
-        if self._is_writing or store.is_busy or store.engine.queue.busy:
-            return
-        system = store.system
-        if not self.pending() and self._news is None:
-            if not self._input.is_open:
+        if store.is_closed or not (self.pending() or self._has_news):
+            if store.is_closed or not self._input.is_open:
+                self._input.close()
                 self._forget()
-        elif system and not self._is_signalled:
-            # Between two handlers, `on_change` can use whatever an actor can.
-            system.call_soon(PulseCounter._on_signal, self)
-            self._is_signalled = True
-            self._rest(_DISPATCHER_MS)
-        elif self._has_stack():
-            self._write_or_log()
-            if not (system and system.is_running):
-                self._announce()
+            return True
+        if (store.toolbox.ticks_ms() - self._rest_start) & TICKS_MASK < self._rest_ms:
+            return False
+        if self._is_writing or store.is_busy or store.engine.queue.busy:
+            return False
+        system = store.system
+        # Not by `_on_signal`, since each call takes stack that the write may need.
+        try:
+            if system and not self._is_signalled:
+                # Between two handlers, `on_change` can use whatever an actor can.
+                system.call_soon(PulseCounter._on_signal, self)
+                self._is_signalled = True
+                self._rest(_DISPATCHER_MS)
+            elif self._has_stack():
+                self._write()
+                if not (system and system.is_running):
+                    self._announce()
+        except Exception as error:
+            self._retry_later(error)
+        return False
 
     def _on_signal(self) -> None:
         self._is_signalled = False
-        self._write_or_log()
-        self._announce()
+        try:
+            self.flush()
+        except Exception as error:
+            self._retry_later(error)
 
     def _has_stack(self) -> bool:
-        """A callback runs on top of what it interrupted, and a Pico's stack is small."""
-        try:
-            _descend(_WRITE_FRAMES)
-        except RuntimeError:
+        """A callback runs on top of what it interrupted, and a board's stack is small."""
+        if _MOST_STACK_BYTES and _micropython.stack_use() > _MOST_STACK_BYTES:
             self._deep_ticks += 1
             if self._deep_ticks < _MAX_DEEP_TICKS:
                 return False
         self._deep_ticks = 0
         return True
 
-    def _write_or_log(self) -> None:
-        try:
-            self._write()
-            self._is_failing = False
-        except Exception as error:
-            self._rest(_RETRY_MS)
-            if not self._is_failing:
-                self._is_failing = True
-                self._log("could not store the pulses of %r yet", error)
+    def _retry_later(self, error: Exception) -> None:
+        self._rest(_RETRY_MS)
+        if not self._is_failing:
+            self._is_failing = True
+            self._log("could not store the pulses of %r yet", error)
 
     def _write(self) -> None:
         if not self.pending():
@@ -170,7 +176,7 @@ class PulseCounter:
                 number, total, counted = self._attempt
                 found = engine.wait(engine.read(counter.name, number, number, 1))
                 if found and found[0].payload == codec.encode(total):
-                    self._stored, self._news = counted, total
+                    self._stored, self._has_news = counted, True
                 self._attempt = None
             counted = self._input.total()
             pulses = (counted - self._stored) & COUNT_MASK
@@ -178,16 +184,18 @@ class PulseCounter:
                 number = engine.wait(engine.highest(counter.name)) + 1
                 self._rest(self._batch_ms)
                 self._attempt = number, counter.value + pulses, counted
-                self._news = counter.add(pulses)
+                counter.add(pulses)
                 self._stored, self._attempt = counted, None
+                self._has_news = True
+            self._is_failing = False
         finally:
             self._is_writing = False
 
     def _announce(self) -> None:
-        total, self._news = self._news, None
-        if total is not None and self._on_change:
+        has_news, self._has_news = self._has_news, False
+        if has_news and self._on_change:
             try:
-                self._on_change(total)
+                self._on_change(self._counter.value)
             except Exception as error:
                 self._log("on_change of %r failed", error)
 
@@ -213,8 +221,3 @@ def _close_all(store: "Store") -> None:
                 each.close()
             except Exception as error:
                 each._log("could not store the last pulses of %r", error)
-
-
-def _descend(frames: int) -> None:
-    if frames:
-        _descend(frames - 1)

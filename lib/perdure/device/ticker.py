@@ -14,10 +14,11 @@ _TIMER_IDS = (-1, 3, 2, 1, 0)
 _timer: "Any" = None
 # Each callback and its period. It is replaced whole, so a tick never sees half a change.
 _callbacks: "tuple[tuple[Callable[[], object], int], ...]" = ()
+_may_pause = _is_paused = False
 
 
 def start_ticks(callback: "Callable[[], object]", period_ms: int) -> None:
-    """Call `callback` at least this often."""
+    """Call `callback` at least this often. It returns True if it is idle."""
     _use(_callbacks + ((callback, period_ms),))
 
 
@@ -26,15 +27,26 @@ def stop_ticks(callback: "Callable[[], object]") -> None:
     _use(tuple(each for each in _callbacks if each[0] is not callback))
 
 
+def tick_until_idle() -> None:
+    """From now on, pause whenever all are idle, until this is called again.
+
+    That is for the virtual board, on which a test may skip days.
+    """
+    global _may_pause
+    _may_pause = True
+    if _is_paused:
+        _use(_callbacks)
+
+
 def _use(callbacks: "Any") -> None:
-    global _timer, _callbacks
+    global _timer, _callbacks, _is_paused
     if callbacks:
         _timer = _timer or _new_timer()
         _timer.init(period=min(each[1] for each in callbacks), callback=_tick)
     elif _timer:
         _timer.deinit()
         _timer = None
-    _callbacks = callbacks
+    _callbacks, _is_paused = callbacks, False
 
 
 def _new_timer() -> "Any":
@@ -48,6 +60,12 @@ def _new_timer() -> "Any":
     raise OSError("counting pulses needs a machine.Timer, and this board has none")
 
 
-def _tick(_timer: object) -> None:
-    for callback, _ in _callbacks:
-        callback()
+def _tick(timer: "Any") -> None:
+    global _is_paused
+    called, pauses = _callbacks, _may_pause
+    for callback, _ in called:
+        if not callback():
+            pauses = False
+    if pauses and called is _callbacks:
+        timer.deinit()
+        _is_paused = True
