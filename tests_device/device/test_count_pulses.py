@@ -118,7 +118,9 @@ def test_an_error_in_on_change_is_logged_and_the_counting_goes_on():
         count_pulses(PIN, board.litres, batch_ms=0, on_change=lambda total: 1 // 0)
         board.pulse(PIN, 2)
         assert board.litres.value == 2
-        assert [line[:28] for line in board.logged] == ["on_change of 'litres' failed"] * 2
+        assert [line[:28] for line in board.logged] == [
+            "on_change of 'litres' failed"
+        ] * 2
 
 
 def test_closing_stores_what_is_pending_and_frees_the_pin_and_the_timer():
@@ -196,8 +198,20 @@ def test_bad_arguments_are_refused_and_take_no_pin():
             (TypeError, "a Pin or its number", "15", board.litres, {}),
             (TypeError, "store.counter(name)", PIN, "litres", {}),
             (TypeError, "store.counter(name)", PIN, board.store.log("log"), {}),
-            (ValueError, "debounce_ms is an int", PIN, board.litres, {"debounce_ms": 0.5}),
-            (ValueError, "debounce_ms is an int", PIN, board.litres, {"debounce_ms": -1}),
+            (
+                ValueError,
+                "debounce_ms is an int",
+                PIN,
+                board.litres,
+                {"debounce_ms": 0.5},
+            ),
+            (
+                ValueError,
+                "debounce_ms is an int",
+                PIN,
+                board.litres,
+                {"debounce_ms": -1},
+            ),
             (ValueError, "batch_ms is an int", PIN, board.litres, {"batch_ms": None}),
             (TypeError, "must be callable", PIN, board.litres, {"on_change": 3}),
         ):

@@ -45,7 +45,8 @@ class _Pcnt:
             max=_PCNT_LIMIT,
         )
         self._unit.start()
-        self._number, self._reading = number, 0
+        self._number = number
+        self._reading: int = 0
         _units_in_use.append(number)
 
     def new_falls(self) -> int:
