@@ -32,3 +32,13 @@ def power_cycle(board):
 def boot_into(board, main):
     put(board, main=main)
     power_cycle(board)
+
+
+def app_in(folder, main, **settings):
+    """Makes an app's folder, and returns it."""
+    app = folder / "app"
+    app.mkdir(exist_ok=True)
+    (app / "main.py").write_text(main)
+    if settings:
+        (app / "perdure.json").write_text(json.dumps(settings))
+    return app

@@ -83,15 +83,24 @@ def tear(file: BinaryIO, address: int, data: bytes | None, how: str, seed: int) 
             flash.writeblocks(block, data, offset)
 
 
+def _mounted_copy(flash: Path) -> LittleFS:
+    context = UserContext(buffer=bytearray(flash.read_bytes()))
+    filesystem = LittleFS(context, mount=False, block_size=BLOCK_SIZE, block_count=0)
+    filesystem.mount()
+    return filesystem
+
+
+def has_no_files(flash: Path) -> bool:
+    try:
+        return not _mounted_copy(flash).listdir("/")
+    except LittleFSError:
+        return True  # The board would format it.
+
+
 def read_file(flash: Path, path: str, max_bytes: int) -> bytes:
     """From a copy of the board's filesystem as it is now. Empty if it cannot be read."""
     try:
-        context = UserContext(buffer=bytearray(flash.read_bytes()))
-        filesystem = LittleFS(
-            context, mount=False, block_size=BLOCK_SIZE, block_count=0
-        )
-        filesystem.mount()
-        with filesystem.open(path, "rb") as file:
+        with _mounted_copy(flash).open(path, "rb") as file:
             return bytes(file.read(max_bytes))
     except (LittleFSError, OSError):
         return b""

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from perdure_tools.board.onboard import wire
 from perdure_tools.toolchain.interpreters import Interpreter
 
 # What the firmware and the simulated chip add to the heap, by word size.
-_FIRMWARE_KIB = {32: 34, 64: 49}
+_FIRMWARE_KIB = {32: 45, 64: 64}
+_PART_KIB = {"rtc": {32: 1, 64: 1}, "radio": {32: 7, 64: 10}}
 _READY_TIMEOUT_S = 10
 _BUSY_TIMEOUT_S = 1
 _SELF_TEST_TIMEOUT_S = 3
@@ -72,8 +73,12 @@ class Processor:
         serial_input: int,
         start: str,
         reset_cause: int,
+        parts: Collection[str] = (),
     ) -> None:
-        """`start` is "main", or "raw" or "friendly" for that REPL without main.py."""
+        """`start` is "main", or "raw" or "friendly" for that REPL without main.py.
+
+        `parts` has "rtc" and "radio" if the board has those.
+        """
         self._interpreter = interpreter
         self._marker = secrets.token_hex(8).encode()
         self.ready = threading.Event()
@@ -82,6 +87,7 @@ class Processor:
         if interpreter.is_micropython:
             scaled_kib = heap_kib * interpreter.bits // 32
             scaled_kib += _FIRMWARE_KIB[interpreter.bits]
+            scaled_kib += sum(_PART_KIB[part][interpreter.bits] for part in parts)
             options = ["-X", f"heapsize={scaled_kib}K"]
         else:
             options = ["-I", "-S", "-B", "-u", "-X", "utf8"]
@@ -89,7 +95,7 @@ class Processor:
         self._orders = open(writer, "wb", buffering=0)
         number, handing = _hand_over(orders)
         arguments = [_FIRMWARE_FOLDER, flash_path, number, self._marker.decode()]
-        arguments += [start, reset_cause]
+        arguments += [start, reset_cause, ",".join(parts) or "none"]
         try:
             self._process = subprocess.Popen(
                 [str(interpreter.path), *options, "-c", _LAUNCH]
@@ -106,10 +112,12 @@ class Processor:
         finally:
             os.close(orders)
 
-    def order(self, code: int, argument: int = 0, count: int = 0) -> None:
+    def order(self, code: int, pin: int = 0, count: int = 0, value: int = 0) -> None:
+        order = struct.pack(wire.ORDER_FORMAT, code, pin, count, value)
         # A processor that has just ended takes no orders, like a board without power.
         with contextlib.suppress(OSError, ValueError):
-            self._orders.write(struct.pack("<BBH", code, argument, count))
+            while self._orders.write(order) is None:  # The pipe is full.
+                time.sleep(0.001)
 
     def output(self) -> Iterator[tuple[bytes, bytes]]:
         """Yields what was printed and the event that followed, if any, to the end."""

@@ -11,21 +11,37 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import datetime
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
+from perdure.device.clock import EARLIEST_MS
+from perdure.device.rtc import LATEST_MS
 from perdure.testkit.nor_flash import TEARS
-from perdure_tools.board import flash_file
+from perdure_tools.board import flash_file, loading
 from perdure_tools.board.onboard import wire
 from perdure_tools.board.processor import Processor, nonblocking_pipe
 from perdure_tools.board.serial_port import LoopbackSocket, PseudoTerminal, SerialPort
+from perdure_tools.board.surroundings import Boot, Order, Surroundings, laptop_ms
 from perdure_tools.board.transcript import Transcript
+from perdure_tools.deploy.app import read_app
+from perdure_tools.deploy.install import install
 from perdure_tools.deploy.maps import decoder_for
 from perdure_tools.errors import CommandError
+from perdure_tools.link.connection import connect
 from perdure_tools.toolchain.interpreters import Interpreter, board_interpreter
 
+if TYPE_CHECKING:
+    from perdure_tools.board.broker_server import BrokerServer
+
 DEFAULT_HEAP_KIB = 232  # a Pico's; plan for 160 on a board with Wi-Fi
+DEFAULT_WIDTH_MS = 20
+_MAX_WIDTH_MS = 5000
+_MAX_BOUNCES = 100
+_HOUR_MS = 3_600_000
+_MAX_ADVANCE_MS = 366 * 24 * _HOUR_MS
+_ANSWER_TIMEOUT_S = 30
 _MAX_COUNT = 0xFFFF
 _MPREMOTE = sys.executable, "-X", "utf8", "-m", "mpremote"
 _CTRL_C = b"\x03"
@@ -35,6 +51,7 @@ _RESETS = {
     wire.HARD_RESET: wire.BY_RESET,
     wire.WAKE_FROM_DEEP_SLEEP: wire.BY_WAKING,
 }
+_WITH_NUMBERS = wire.FED, wire.LEVEL, wire.TIME, wire.ARRIVED, wire.FORWARDED
 _CUTS = {
     wire.CUT_IN_PROGRAM: "cut inside a flash program",
     wire.CUT_IN_ERASE: "cut inside a flash erase",
@@ -42,8 +59,14 @@ _CUTS = {
 
 
 def _check_range(what: str, value: int, lowest: int, highest: int) -> None:
+    if not isinstance(value, int):
+        raise CommandError(f"{what} must be a whole number, not {value!r}")
     if not lowest <= value <= highest:
         raise CommandError(f"{what} must be from {lowest} to {highest}, not {value}")
+
+
+def _check_pin(pin: int) -> None:
+    _check_range("the pin", pin, 0, wire.PIN_COUNT - 1)
 
 
 class VirtualBoard:
@@ -51,6 +74,9 @@ class VirtualBoard:
 
     Entering the `with` block plugs it in. `port` is then what mpremote connects to,
     and stays the same over resets and power cuts. `seed` decides which bits a cut tears.
+
+    With `rtc` it has a clock of its own, which starts unset, in place of the laptop's.
+    With `wifi` it has a radio, and through that alone reaches 127.0.0.1 and a time server.
     """
 
     def __init__(
@@ -61,6 +87,8 @@ class VirtualBoard:
         heap_kib: int = DEFAULT_HEAP_KIB,
         use_socket: bool = os.name == "nt",
         seed: int = 0,
+        rtc: bool = False,
+        wifi: bool = False,
         _start_in_repl: bool = False,
     ) -> None:
         _check_range("the heap, in KiB,", heap_kib, 32, 65_536)
@@ -76,6 +104,7 @@ class VirtualBoard:
         self._decoder = decoder_for(
             functools.partial(flash_file.read_file, self.flash_path)
         )
+        self._around = Surroundings(rtc, wifi)
         self._plugged_in = False
         # Guards why_off and what follows. Never held while waiting for the board.
         self._state = threading.Condition()
@@ -86,6 +115,7 @@ class VirtualBoard:
         self._ctrl_c_is_data = False
         self._watchdog_due = math.inf
         self._printing = False
+        self._questions = 0
 
     def __enter__(self) -> Self:
         size = flash_file.FILESYSTEM_SIZE
@@ -112,11 +142,16 @@ class VirtualBoard:
 
     def power_on(self) -> None:
         """Boots the board if it is off, and returns as it comes to boot.py."""
+        self._power_on(keeps_clock=False)
+
+    def _power_on(self, keeps_clock: bool) -> None:
         with self._state:
             if not self._plugged_in:
                 raise CommandError("use the VirtualBoard in a `with` statement")
             if self.why_off is None:
                 return
+            if not keeps_clock:
+                self._around.lose_clock()
             # It outlives a soft reset, as the bytes in a board's USB buffer do.
             self._input = nonblocking_pipe()
             processor = self._start(self._first_start, wire.BY_POWER)
@@ -153,13 +188,129 @@ class VirtualBoard:
         with self._state:
             return self._state.wait_for(lambda: self.why_off is not None, timeout_s)
 
-    def pulse(self, pin: int, count: int = 1) -> None:
-        """Takes a pin to its other level and back, `count` times with no pause."""
-        _check_range("the pin", pin, 0, wire.PIN_COUNT - 1)
+    def deploy(
+        self,
+        folder: str | os.PathLike[str],
+        broker: "BrokerServer | None" = None,
+        **settings: Any,
+    ) -> None:
+        """Puts an app on the board, packed as by `perdure deploy`, and starts it.
+
+        `settings` change those in its files, and `broker` takes the place of its own.
+        The journal and the clock stay as they are. Unread lines are dropped.
+        """
+        if broker is not None:
+            own = {"broker": broker.url, "ca_file": None}
+            settings["mqtt"] = own | settings.get("mqtt", {})
+        app = loading.with_settings(read_app(Path(folder)), settings)
+        if loading.is_blank(self.flash_path, self.interpreter):
+            was_on = self.why_off is None
+            self.cut_power()
+            loading.write_app(app, self._flash, self.flash_path, self.interpreter)
+            self._drop_unread_lines()
+            self._around.boots.clear()
+            self._power_on(keeps_clock=was_on)
+        else:
+            self.power_on()
+            with connect(self.port) as link:
+                install(link, app)
+                self._drop_unread_lines()
+
+    def pulse(
+        self,
+        pin: int,
+        count: int = 1,
+        *,
+        width_ms: int = DEFAULT_WIDTH_MS,
+        bounces: int = 0,
+    ) -> None:
+        """Takes a pin to its other level and back, `count` times, and returns at once.
+
+        Each level lasts `width_ms` on the board's ticks, and no real time. Before it,
+        the pin bounces back `bounces` times, with a millisecond between edges.
+        """
+        _check_pin(pin)
         _check_range("the number of pulses", count, 1, _MAX_COUNT)
+        _check_range("a pulse's width, in ms,", width_ms, 0, _MAX_WIDTH_MS)
+        _check_range("the number of bounces", bounces, 0, _MAX_BOUNCES)
         with self._state:
             if self._processor is not None:
-                self._processor.order(wire.PULSE, pin, count)
+                self._processor.order(wire.PULSE, pin, count, width_ms | bounces << 16)
+
+    def set_pin(self, pin: int, level: int) -> None:
+        """Holds an input at 0 or 1, against its pull resistor and through resets."""
+        _check_pin(pin)
+        _check_range("a level", level, 0, 1)
+        self._around.held[pin] = level
+        self._ask(lambda: [(wire.HOLD, pin, level, 0)])
+
+    def read_pin(self, pin: int | str) -> int:
+        """Its level, after the pulses sent so far. A board that is off drives no pin."""
+        if pin == "LED":
+            return self._ask(list, wire.LED)
+        _check_pin(pin)  # type: ignore[arg-type]
+        return self._ask(list, int(pin))
+
+    def set_adc(self, pin: int, reading: int) -> None:
+        """Sets what `read_u16()` gives on that pin from now on, through resets."""
+        _check_pin(pin)
+        _check_range("a reading", reading, 0, _MAX_COUNT)
+        self._around.readings[pin] = reading
+        self._ask(lambda: [(wire.ANALOG, pin, reading, 0)])
+
+    def set_wifi(self, is_up: bool) -> None:
+        """Begins or ends an outage. One that begins breaks the board's connections."""
+        self._require_radio()
+        self._around.wifi_is_up = is_up = bool(is_up)
+        self._ask(lambda: [(wire.WIFI, 0, is_up, 0)])
+
+    def url(self, port: int = 80, timeout_s: float = 30) -> str:
+        """Where the laptop finds a port of the board's, once the app has bound it."""
+        self._require_radio()
+        around = self._around
+        with around.changed:
+            if not around.changed.wait_for(lambda: port in around.forwarded, timeout_s):
+                raise TimeoutError(f"the board has not bound port {port}")
+            url = f"http://127.0.0.1:{around.forwarded[port]}"
+        self._ask(list)  # It listens within microseconds of binding.
+        return url
+
+    @property
+    def boots(self) -> list[Boot]:
+        """The latest 10,000, oldest first. Each wake from a deep sleep is one."""
+        return list(self._around.boots)
+
+    def time_ms(self) -> int:
+        """The true time around the board, since 1970. Its own clock may be unset."""
+        self._ask(list)
+        return self._around.time_ms()
+
+    def set_clock(self, when: datetime | int) -> None:
+        """Sets the true time, and the board's clock as `mpremote rtc --set` would."""
+        if isinstance(when, datetime):
+            if when.tzinfo is None:
+                raise CommandError(f"{when} has no time zone; give it one, such as UTC")
+            when = round(when.timestamp() * 1000)
+        if not isinstance(when, int) or not EARLIEST_MS <= when < LATEST_MS:
+            raise CommandError("a time is a datetime or ms since 1970, in 2025 to 2099")
+        lead_ms = when - laptop_ms()
+
+        def orders() -> list[Order]:
+            self._around.lead_ms, self._around.error_ms = lead_ms, 0
+            return [(wire.LEAD, 0, 0, lead_ms), (wire.ERROR, 0, 0, 0)]
+
+        self._ask(orders)
+
+    def advance(self, ms: int, timeout_s: float = 60) -> None:
+        """Runs the board for `ms` of its time, skipping every wait and deep sleep.
+
+        It returns when the program next waits. Each hour may take `timeout_s`.
+        """
+        _check_range("the time to advance, in ms,", ms, 0, _MAX_ADVANCE_MS)
+        around, start_ms = self._around, self.time_ms()
+        for step_ms in (*range(_HOUR_MS, ms, _HOUR_MS), ms):
+            self._advance_to(start_ms + step_ms, timeout_s)
+        around.lead_ms += max(0, start_ms + ms - around.time_ms())  # if it is off
 
     def read_line(self, timeout_s: float = 0) -> str | None:
         """The next line printed outside mpremote's raw REPL, decoded; or None."""
@@ -196,6 +347,56 @@ class VirtualBoard:
             raise CommandError(f"mpremote failed: {done.stdout[-2000:].strip()}")
         return done.stdout
 
+    def _require_radio(self) -> None:
+        if not self._around.has_radio:
+            raise CommandError("this board has no radio; give it wifi=True, or --wifi")
+
+    def _drop_unread_lines(self) -> None:
+        while self._transcript.read_line(0) is not None:
+            pass
+
+    def _ask(self, orders: Callable[[], list[Order]], pin: int = 0) -> int:
+        """Returns a pin's level once the orders are obeyed. A reset repeats them."""
+        around = self._around
+        while True:
+            with self._state:
+                processor, sent = self._processor, orders()
+                if processor is None:
+                    return around.held.get(pin, 0)
+                self._questions = self._questions % _MAX_COUNT + 1
+                for order in (*sent, (wire.ASK, pin, self._questions, 0)):
+                    processor.order(*order)
+            with around.changed:
+                if not around.changed.wait_for(
+                    lambda: around.answered == self._questions
+                    or self._processor is not processor,  # noqa: B023
+                    _ANSWER_TIMEOUT_S,
+                ):
+                    raise TimeoutError("the board is in a call that blocks interrupts")
+                if around.answered == self._questions:
+                    return around.level
+
+    def _advance_to(self, time_ms: int, timeout_s: float) -> None:
+        around = self._around
+        try:
+            self._order_advance(time_ms)
+            with around.changed:
+                if not around.changed.wait_for(
+                    lambda: not around.until_ms or self._processor is None, timeout_s
+                ):
+                    raise TimeoutError(
+                        f"the board was busy for {timeout_s} s; only waits are skipped"
+                    )
+        finally:
+            if around.until_ms:
+                self._order_advance(0)
+
+    def _order_advance(self, until_ms: int) -> None:
+        with self._state:
+            self._around.until_ms = until_ms
+            if self._processor is not None:
+                self._processor.order(wire.ADVANCE, value=until_ms)
+
     def _unplug(self) -> None:
         self._plugged_in = False
         self.cut_power()
@@ -212,7 +413,11 @@ class VirtualBoard:
             serial_input=self._input[0],
             start=start,
             reset_cause=cause,
+            parts=["rtc"] * self._around.has_rtc + ["radio"] * self._around.has_radio,
         )
+        self._around.end_boot()
+        for order in self._around.begin_boot(cause):
+            self._processor.order(*order)
         self._processor.order(wire.ARM_CUT, count=self._operations_until_cut)
         return self._processor
 
@@ -255,25 +460,31 @@ class VirtualBoard:
                 os.close(descriptor)
             self.why_off = why_off
             self._state.notify_all()
+            self._around.end_boot()
 
     def _relay_output(self, processor: Processor) -> bytes:
         """Returns the event that ended the processor's run, if one did."""
         output = processor.output()
         for printed, event in output:
-            if event == wire.FED:
-                timeout_s = int(printed) / 1000 or math.inf
-                self._watchdog_due = time.monotonic() + timeout_s
+            if event in _WITH_NUMBERS:
+                first, second = map(int, printed.split())
+                if event == wire.FED:
+                    self._watchdog_due = time.monotonic() + (first / 1000 or math.inf)
+                else:
+                    self._around.hear(event, first, second)
                 continue
             self._print(printed)
             if event == wire.READY:
                 processor.ready.set()
             elif event == wire.HEALTHY:
                 processor.healthy.set()
+            elif event == wire.RADIO_ON:
+                self._around.boots[-1].used_radio = True
             elif event in (wire.RAW_REPL, wire.FRIENDLY_REPL):
                 self._raw_repl = event == wire.RAW_REPL
             elif event in (wire.CTRL_C_IS_DATA, wire.CTRL_C_INTERRUPTS):
                 self._ctrl_c_is_data = event == wire.CTRL_C_IS_DATA
-            elif event and event != wire.FEEDING:
+            elif event and event != wire.NUMBERS:
                 if event in _CUTS:
                     self._tear_operation(event, (data for data, _ in output))
                 return event

@@ -3,7 +3,14 @@
 It is MicroPython with LittleFS on simulated flash, kept in FILE. It runs boot.py and
 main.py, and shows here what they print. While it runs, type:
 
-  pulse PIN [COUNT]   send pulses to a pin
+  pulse PIN [COUNT [WIDTH_MS [BOUNCES]]]
+                      send pulses to a pin
+  pin PIN [LEVEL]     hold a pin at 0 or 1, or show its level
+  adc PIN READING     set what read_u16() gives
+  clock [TIME]        set the clock, as in 2027-05-01T06:00+02:00, or show the time
+  advance DURATION    skip ahead, as in 90s, 15m, 6h or 2d
+  wifi off, wifi on   begin and end an outage
+  url [PORT]          show where a port of the board's is served
   cut                 cut the power now
   tear [N]            cut the power inside the Nth next flash program or erase
   quit                or Ctrl-C
@@ -15,10 +22,12 @@ import argparse
 import contextlib
 import queue
 import random
+import re
 import signal
 import sys
 import threading
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 from perdure_tools.board import VirtualBoard
@@ -31,6 +40,11 @@ from perdure_tools.toolchain.interpreters import STAND_IN_NOTICE
 _MAX_RATE_HZ = 1000
 _MAX_TYPED_LENGTH = 200
 _TICK_S = 0.01
+_UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_HELP = (
+    "type pulse PIN [COUNT], pin PIN [LEVEL], adc PIN READING, clock [TIME], "
+    "advance DURATION, wifi off|on, url [PORT], cut, tear [N] or quit"
+)
 
 
 def _pin_and_rate(text: str) -> tuple[int, float]:
@@ -70,6 +84,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--socket", action="store_true", help="serve a socket:// port on 127.0.0.1"
     )
+    parser.add_argument(
+        "--rtc",
+        action="store_true",
+        help="give it a clock of its own, which starts unset and is lost at a cut",
+    )
+    parser.add_argument(
+        "--wifi",
+        action="store_true",
+        help="give it a radio, whose network has only 127.0.0.1 and a time server",
+    )
     parser.add_argument("--seed", type=int, help="decides which bits a cut tears")
 
 
@@ -85,14 +109,55 @@ def _read_keyboard(typed: queue.Queue[str]) -> None:
             typed.put(line.decode(errors="replace"))
 
 
+def _duration_ms(text: str) -> int:
+    if found := re.fullmatch(r"(\d+) ?(ms|s|m|h|d)", text):
+        return int(found[1]) * _UNITS_MS[found[2]]
+    raise CommandError("a duration is a whole number and ms, s, m, h or d, such as 15m")
+
+
+def _time(text: str) -> datetime:
+    try:
+        when = datetime.fromisoformat(text)
+    except ValueError:
+        raise CommandError("a time looks like 2027-05-01T06:00+02:00")
+    return when if when.tzinfo else when.astimezone()  # in the laptop's zone
+
+
+def _say_time(board: VirtualBoard) -> None:
+    _say(f"-- it is {datetime.fromtimestamp(board.time_ms() // 1000, UTC).isoformat()}")
+
+
 def _run_typed_command(board: VirtualBoard, line: str) -> None:
     verb, *words = line.split() or [""]
     numbers = [int(word) for word in words if word.isdecimal()]
     match verb, numbers if len(numbers) == len(words) else None:
-        case "pulse", [pin]:
-            board.pulse(pin)
-        case "pulse", [pin, count]:
-            board.pulse(pin, count)
+        case "pulse", [_] | [_, _]:
+            board.pulse(*numbers)
+        case "pulse", [pin, count, width_ms]:
+            board.pulse(pin, count, width_ms=width_ms)
+        case "pulse", [pin, count, width_ms, bounces]:
+            board.pulse(pin, count, width_ms=width_ms, bounces=bounces)
+        case "pin", [pin, level]:
+            board.set_pin(pin, level)
+        case "pin", [pin]:
+            _say(f"-- pin {pin} is {board.read_pin(pin)}")
+        case "pin", None if words == ["LED"]:
+            _say(f"-- pin LED is {board.read_pin('LED')}")
+        case "adc", [pin, reading]:
+            board.set_adc(pin, reading)
+        case "clock", _:
+            if words:
+                board.set_clock(_time(" ".join(words)))
+            _say_time(board)
+        case "advance", _:
+            board.advance(_duration_ms(" ".join(words)))
+            while (printed := board.read_line()) is not None:
+                _say(printed)
+            _say_time(board)
+        case "wifi", None if words in (["on"], ["off"]):
+            board.set_wifi(words == ["on"])
+        case "url", [] | [_]:
+            _say(f"-- {board.url(numbers[0] if numbers else 80, timeout_s=1)}")
         case "cut", []:
             board.cut_power()
         case "tear", [] | [_]:
@@ -103,7 +168,7 @@ def _run_typed_command(board: VirtualBoard, line: str) -> None:
         case "", _:
             pass
         case _:
-            raise CommandError("type pulse PIN [COUNT], cut, tear [N] or quit")
+            raise CommandError(_HELP)
 
 
 def _show_output(board: VirtualBoard) -> None:
@@ -137,7 +202,7 @@ def _run_console(board: VirtualBoard, streams: list[tuple[int, float]]) -> None:
         if not typed.empty():
             try:
                 _run_typed_command(board, typed.get())
-            except CommandError as error:
+            except (CommandError, TimeoutError) as error:
                 _say(f"-- {error}")
 
 
@@ -151,6 +216,8 @@ def run(args: argparse.Namespace) -> int:
         heap_kib=args.heap,
         use_socket=args.socket or sys.platform == "win32",
         seed=random.getrandbits(32) if args.seed is None else args.seed,
+        rtc=args.rtc,
+        wifi=args.wifi,
     )
     with contextlib.suppress(KeyboardInterrupt), board:
         _say(f"-- virtual board on {board.port} ({board.interpreter})")
@@ -161,6 +228,6 @@ def run(args: argparse.Namespace) -> int:
                 f"warning: git does not ignore {args.flash}, which may hold secrets"
             )
         _say(f"-- connect with: mpremote connect {board.port}")
-        _say("-- type pulse PIN [COUNT], cut, tear [N] or quit")
+        _say(f"-- {_HELP}")
         _run_console(board, args.pulse)
     return 0

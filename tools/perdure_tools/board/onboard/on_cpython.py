@@ -2,9 +2,13 @@
 
 import builtins
 import errno
+import functools
 import io
+import math
 import os
 import posixpath
+import select
+import selectors
 import shutil
 import signal
 import sys
@@ -14,9 +18,10 @@ import traceback
 from collections import namedtuple
 from collections.abc import Callable, Iterator
 from importlib.machinery import FileFinder, SourceFileLoader
+from types import SimpleNamespace
 from typing import Any
 
-from . import hardware, wire
+from . import clock, hardware, wire
 from .flash import Flash
 
 BANNER = "CPython %d.%d.%d" % sys.version_info[:3]
@@ -24,6 +29,7 @@ PASTE_WINDOW = 4096
 
 _TICKS_PERIOD = 1 << 30
 _host_open = open
+_host_select = vars(select)
 _Uname = namedtuple("_Uname", "sysname nodename release version machine")
 _MAX_NAME_BYTES = 255
 
@@ -83,6 +89,62 @@ def _ticks_diff(later: int, earlier: int) -> int:
     return (later - earlier + half) % _TICKS_PERIOD - half
 
 
+def _by_the_clock(wait: Callable[[float], Any], seconds: float | None) -> Any:
+    """What `wait(seconds)` returns, with those seconds passing on the board's clock."""
+
+    def is_ready(ms: int) -> bool:
+        found[:] = [wait(ms / 1000)]
+        return any(found[0])
+
+    found: list[Any] = []
+    ms = -1 if seconds is None else math.ceil(seconds * 1000)
+    clock.wait(ms, SimpleNamespace(is_ready=is_ready))
+    return found[0]
+
+
+class _Poll:
+    def __init__(self) -> None:
+        self._poll = _host_select["poll"]()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._poll, name)
+
+    def poll(self, ms: float | None = None) -> Any:
+        seconds = None if ms is None or ms < 0 else ms / 1000
+        return _by_the_clock(lambda s: self._poll.poll(s * 1000), seconds)
+
+
+class _Selector(selectors.DefaultSelector):
+    def select(self, timeout: float | None = None) -> Any:
+        return _by_the_clock(super().select, timeout and max(timeout, 0))
+
+
+def _select(read: Any, write: Any, fail: Any, seconds: float | None = None) -> Any:
+    wait = functools.partial(_host_select["select"], read, write, fail)
+    return _by_the_clock(wait, seconds)
+
+
+def _install_clock() -> None:
+    def on_jump(ms: int) -> None:
+        nonlocal skipped_ms
+        skipped_ms += ms
+
+    skipped_ms, monotonic = 0, time.monotonic
+    clock.on_jump = on_jump
+    vars(time).update(
+        clock.time_functions(),
+        monotonic=lambda: monotonic() + skipped_ms / 1000,  # asyncio's clock
+        sleep_us=lambda us: clock.real_sleep_ms(us / 1000),
+        ticks_add=lambda ticks, delta: (ticks + delta) % _TICKS_PERIOD,
+        ticks_diff=_ticks_diff,
+    )
+    waits = {"select": _select, "poll": _Poll}
+    hardware.module(
+        "select", select, **{name: waits[name] for name in waits.keys() & _host_select}
+    )
+    vars(selectors)["DefaultSelector"] = _Selector
+
+
 def open_orders(descriptor: int) -> Any:
     if sys.platform == "win32":
         import msvcrt
@@ -110,12 +172,7 @@ def install(flash: Flash, flash_path: str) -> None:
         **{name: files.confine(getattr(os, name)) for name in by_path},
     )
     vars(builtins)["open"] = files.confine(_open)
-    vars(time).update(
-        sleep_ms=lambda ms: time.sleep(ms / 1000),
-        ticks_ms=lambda: time.monotonic_ns() // 1_000_000 % _TICKS_PERIOD,
-        ticks_add=lambda ticks, delta: (ticks + delta) % _TICKS_PERIOD,
-        ticks_diff=_ticks_diff,
-    )
+    _install_clock()
     hardware.install_machine(None, flash_path)
     hardware.module("virtual_board", flash=None, region=flash)
     sys.path[:1] = ["", "/lib"]  # in place of the firmware's folder

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 
-from . import hardware, wire
+from . import clock, hardware, wire
 from .flash import Flash
 
 TYPE_CHECKING = False
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 # This file is typed against CPython, which has other modules under these names.
+_asyncio: "Any" = __import__("_asyncio")
 _builtins: "Any" = __import__("builtins")
 _micropython: "Any" = __import__("micropython")
 _select: "Any" = __import__("select")
@@ -35,8 +36,9 @@ def install(flash: Flash, flash_path: str) -> None:
     hardware.install_machine(__import__("machine"), flash_path)
     hardware.module("virtual_board", flash=flash, region=None)
     hardware.module("micropython", _micropython, kbd_intr=_set_interrupt_character)
-    # The port's own sleep() would hold back pin interrupts until it ends.
-    hardware.module("time", _time, sleep=lambda s: _time.sleep_ms(int(s * 1000)))
+    hardware.module("time", _time, **clock.time_functions())
+    hardware.module("select", _select, poll=_Poll)
+    _sys.modules["_asyncio"] = _AsyncioTasks()
     # Code that sees "linux" takes it that there are no interrupts to wake it.
     hardware.module("sys", sys, platform="virtual")
     sys.path[:] = ["", ".frozen", "/lib"]
@@ -48,6 +50,65 @@ def install(flash: Flash, flash_path: str) -> None:
     _vfs.umount("/")
     _vfs.mount(filesystem, "/")
     os.chdir("/")
+
+
+class _Poll:
+    """`select.poll()`, with its timeouts by the board's clock."""
+
+    def __init__(self) -> None:
+        self._poll = _select.poll()
+
+    def register(self, stream: object, events: int = 5) -> None:
+        self._poll.register(stream, events)
+
+    def modify(self, stream: object, events: int) -> None:
+        self._poll.modify(stream, events)
+
+    def unregister(self, stream: object) -> None:
+        self._poll.unregister(stream)
+
+    def is_ready(self, ms: int) -> bool:
+        for _ in self._poll.ipoll(ms):
+            return True
+        return False
+
+    def ipoll(self, timeout: "int | None" = -1, flags: int = 0) -> "Any":
+        if timeout != 0:
+            clock.wait(timeout or -1, self)
+        return self._poll.ipoll(0, flags)
+
+    def poll(self, timeout: "int | None" = -1) -> "Any":
+        self.ipoll(timeout)
+        return self._poll.poll(0)
+
+
+class _AsyncioTasks:
+    """Stands for `_asyncio`, whose queue reads the port's own ticks, in C.
+
+    So asyncio keeps those ticks, and its tasks are brought forward at each jump.
+    """
+
+    def __getattr__(self, name: str) -> object:
+        if core := _sys.modules.get("asyncio.core"):
+            core.ticks = _time.ticks_ms
+            self._core, self._spare = core, _asyncio.TaskQueue()
+            clock.on_jump = self._bring_forward
+        return getattr(_asyncio, name)
+
+    def _bring_forward(self, ms: int) -> None:
+        if queue := getattr(self._core, "_task_queue", None):
+            _move_tasks(queue, self._spare, ms)
+            _move_tasks(self._spare, queue, 0)
+
+
+def _move_tasks(source: "Any", target: "Any", sooner_ms: int) -> None:
+    now = _time.ticks_ms()
+    while source.peek():
+        task = source.pop()
+        left_ms = max(0, _time.ticks_diff(task.ph_key, now) - sooner_ms)
+        cancellation = task.data  # which a push clears
+        target.push(task, _time.ticks_add(now, left_ms))
+        task.data = cancellation
 
 
 def _set_interrupt_character(character: int) -> None:

@@ -7,7 +7,7 @@ import gc
 import os
 import sys
 
-from . import wire
+from . import clock, wire
 from .hardware import halt
 from .wire import write
 
@@ -70,9 +70,15 @@ class Repl:
         self._greeted = False
 
     def _read(self) -> int:
-        self._port.wait_for_input()
-        if not self._stdin.readinto(self._byte):
-            self._port.die()
+        try:
+            clock.at_prompt = True
+            if clock.until_ms:
+                clock.wiring.serve()
+            self._port.wait_for_input()
+            if not self._stdin.readinto(self._byte):
+                self._port.die()
+        finally:
+            clock.at_prompt = False
         return self._byte[0]
 
     def _describe(self, error: BaseException) -> bytes:
