@@ -51,11 +51,14 @@ class _Pcnt:
     INCREMENT = 1
     units: "dict[int, _Pcnt]" = {}
 
-    def __init__(self, number, *, pin, falling, filter, max):
+    def __init__(self, number):
         if not 0 <= number < 4:
             raise ValueError("invalid id")
+        self.number = number
+
+    def init(self, *, pin, falling, filter, max):
         assert falling == self.INCREMENT and filter <= 1023 and 0 < max <= 32767
-        self.number, self.pin, self.limit, self.count = number, pin, max, 0
+        self.pin, self.limit, self.count = pin, max, 0
 
     def start(self):
         self.units[self.number] = self
@@ -96,7 +99,7 @@ class SimulatedChip:
         for name in "machine", "esp32":
             sys.modules.pop(name, None)
         # As a reset does.
-        for name in "pulses", "pulse_pins", "pulse_edges", "ticker":
+        for name in "pulses", "pulse_pins", "pulse_pcnt", "ticker":
             module = sys.modules.get("perdure.device." + name)
             for table in "_pulse_counters", "_inputs", "_units_in_use":
                 getattr(module, table, []).clear()

@@ -13,9 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable
 
-PULSE_PIN = (
-    15  # to ground once a litre: a reed switch, which may bounce, or a Hall sensor
-)
+PULSE_PIN = 15  # pulled to ground once a litre, by a reed switch or a Hall sensor
 ALARM_PIN = 14  # high while there is a leak
 
 # It is a leak if LEAK_LITRES flow without the water ever stopping for PAUSE_MS.

@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+    from perdure.device.pulse_pcnt import Pcnt
     from perdure.toolbox import Toolbox
 
     Notify = Callable[[Any], object] | None
@@ -22,44 +23,13 @@ _TICK_MS = 10
 # 30 ms pulse to pass the usual debounce.
 _STALL_MS = 20
 
-_PCNT_UNITS = 8
-# A power of two, so that a difference is right whether the unit restarts here or at 2**16.
-_PCNT_LIMIT = 16_384
-_PCNT_FILTER = 1023  # The most, in cycles of 80 MHz: 12.8 us, far less than a bounce.
 # How many changes of level must come without a bounce before PCNT's count is believed:
 # at the start, and after a bounce.
 _CLEAN_AT_FIRST, _CLEAN_AGAIN = 8, 200
 
-_units_in_use: "list[int]" = []
-
-
-class _Pcnt:
-    """A unit that counts falling edges, bounces included."""
-
-    def __init__(self, kind: "Any", number: int, pin: "Any") -> None:
-        self._unit = kind(
-            number,
-            pin=pin,
-            falling=kind.INCREMENT,
-            filter=_PCNT_FILTER,
-            max=_PCNT_LIMIT,
-        )
-        self._unit.start()
-        self._number = number
-        self._reading: int = 0
-        _units_in_use.append(number)
-
-    def new_falls(self) -> int:
-        earlier, self._reading = self._reading, self._unit.value()
-        return (self._reading - earlier) % _PCNT_LIMIT
-
-    def close(self) -> None:
-        self._unit.deinit()
-        _units_in_use.remove(self._number)
-
 
 class _SoftInput(PulseInput):
-    def __init__(self, pin: "Any", notify: "Notify", pcnt: "_Pcnt | None") -> None:
+    def __init__(self, pin: "Any", notify: "Notify", pcnt: "Pcnt | None") -> None:
         self._pin, self._notify, self._pcnt = pin, notify, pcnt
         self._on_tick = self._sample  # Bound once, for `stop_ticks`.
         self._is_virtual = bool(virtual_board())
@@ -88,7 +58,7 @@ class _SoftInput(PulseInput):
 class FallingEdges(_SoftInput):
     """Counts each one, with no debouncing."""
 
-    def __init__(self, pin: "Any", notify: "Notify", pcnt: "_Pcnt | None") -> None:
+    def __init__(self, pin: "Any", notify: "Notify", pcnt: "Pcnt | None") -> None:
         super().__init__(pin, notify, pcnt)
         if pcnt:
             self.in_hardware = True
@@ -117,7 +87,7 @@ class Debouncer(_SoftInput):
         debounce_ms: int,
         toolbox: "Toolbox",
         notify: "Notify",
-        pcnt: "_Pcnt | None",
+        pcnt: "Pcnt | None",
     ) -> None:
         super().__init__(pin, notify, pcnt)
         self._debounce_ms = debounce_ms
@@ -191,19 +161,11 @@ class Debouncer(_SoftInput):
 def edge_input(
     pin: "Any", debounce_ms: int, toolbox: "Toolbox", notify: "Notify"
 ) -> PulseInput:
-    pcnt = _free_pcnt(pin)
+    pcnt = None
+    if hasattr(esp32_module(), "PCNT"):
+        from perdure.device.pulse_pcnt import free_pcnt
+
+        pcnt = free_pcnt(esp32_module().PCNT, pin)
     if debounce_ms:
         return Debouncer(pin, debounce_ms, toolbox, notify, pcnt)
     return FallingEdges(pin, notify, pcnt)
-
-
-def _free_pcnt(pin: "Any") -> "_Pcnt | None":
-    """From the top, since apps count from 0, and MicroPython does not say which they use."""
-    kind = getattr(esp32_module(), "PCNT", None)
-    for number in range(_PCNT_UNITS - 1, -1, -1) if kind else ():
-        if number not in _units_in_use:
-            try:
-                return _Pcnt(kind, number, pin)
-            except ValueError:
-                pass  # This chip has fewer.
-    return None

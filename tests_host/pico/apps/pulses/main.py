@@ -40,11 +40,8 @@ own = rp2.StateMachine(7, own_program, freq=100_000)
 own.active(1)
 
 store = perdure.open_store()
-litres, turns, filler = (
-    store.counter("litres"),
-    store.counter("turns"),
-    store.log("log"),
-)
+litres, turns = store.counter("litres"), store.counter("turns")
+filler = store.log("log")
 bouncing, clean = count_falls(REED), count_falls(CLEAN_COPY)
 totals = []
 reed = count_pulses(REED, litres, batch_ms=200, on_change=totals.append)
