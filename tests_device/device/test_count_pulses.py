@@ -30,6 +30,10 @@ class Board(SimulatedChip):
         self.litres = self.store.counter("litres")
         self.totals = []
 
+    def __exit__(self, *exception):
+        self.store.close()
+        super().__exit__(*exception)
+
     def count(self, **options):
         return count_pulses(PIN, self.litres, on_change=self.totals.append, **options)
 
@@ -77,6 +81,7 @@ def test_a_tick_that_interrupts_a_write_leaves_its_pulses_to_the_next():
             write()
             board.tick()
         assert (board.totals, board.logged, board.after_a_cut()) == ([1, 2], [], 2)
+        board.flash.on_write = None
 
 
 def test_writes_that_fail_are_logged_once_and_lose_no_pulse():
@@ -174,6 +179,7 @@ def test_pulses_are_stored_although_nothing_runs_the_system():
         chip.pulse(PIN, 2)
         chip.run(500)
         assert totals == [2]
+        rig.store.close()
 
 
 def test_during_a_stuck_handler_pulses_are_stored_and_on_change_waits():
@@ -190,6 +196,7 @@ def test_during_a_stuck_handler_pulses_are_stored_and_on_change_waits():
         rig.system.call_soon(stuck, None)
         rig.system.run_until_idle()
         assert totals == [2]
+        rig.store.close()
 
 
 def test_bad_arguments_are_refused_and_take_no_pin():

@@ -5,6 +5,8 @@ They follow machine_pin.c, machine_timer.c and esp32_pcnt.c in ports/esp32.
 
 import sys
 
+from perdure.device.pulse_input import inputs
+
 _QUEUE_SIZE = 8
 
 
@@ -96,15 +98,11 @@ class SimulatedChip:
         return self
 
     def __exit__(self, *exception):
+        for each in inputs.values():
+            each.close()
+        assert self.timer is None, "a store that counts pulses was left open"
         for name in "machine", "esp32":
             sys.modules.pop(name, None)
-        # As a reset does.
-        for name in "pulses", "pulse_pins", "pulse_pcnt", "ticker":
-            module = sys.modules.get("perdure.device." + name)
-            for table in "_pulse_counters", "_inputs", "_units_in_use":
-                getattr(module, table, []).clear()
-            if module and name == "ticker":
-                module._callbacks, module._timer = (), None
 
     def _new_timer(self, number):
         if not 0 <= number < 2:

@@ -82,6 +82,7 @@ def test_pio_counts_each_bouncing_pulse_through_erases_that_an_interrupt_misses(
     assert bouncing > 3 * PULSES
     assert pico.wait_for("own (.*)")[1] == "42 actors False"
     assert "perdure:" not in pico.printed and "Traceback" not in pico.printed
+    assert chip.stack_headroom() > 0
     report(
         f"Of {PULSES} pulses, {in_erases} in {len(chip.erases)} erases: PIO counts all; "
         f"an interrupt {plain}, or {bouncing} with bounces; "
@@ -91,10 +92,16 @@ def test_pio_counts_each_bouncing_pulse_through_erases_that_an_interrupt_misses(
     again = Pico(chip.read_flash())
     again.chip.drive(REED, [(False, 0)])
     assert again.wait_for("ready (.*)")[1] == f"{total} True"
+    assert again.wait_for("more (.*)")[1] == "True True True False"
+    assert again.wait_for("idle (.*)")[1] == "0 4"
     again.run(0.3)
+    # Far enough apart for the last pin, whose interrupt waits while the others write.
+    for pin in range(4):
+        again.chip.drive(pin, [*reed_pulses(1), (True, 200)] * (pin + 1))
     again.chip.drive(REED, bouncing_to(True, 50, random.Random(2)))
     again.chip.drive(FINISH, [(False, 0)])
     assert again.wait_for("stored (.*)")[1] == f"{total} [] {FAST_PULSES}"
+    assert again.wait_for("others (.*)")[1] == "1 2 3 4"
 
 
 def test_the_water_meter_counts_a_litre_for_each_turn_of_a_bouncing_reed(

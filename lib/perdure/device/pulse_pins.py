@@ -1,6 +1,12 @@
-"""Gives each pin one `PulseInput`, the best that this chip has."""
+"""Gives each pin one `PulseInput`, the best that this chip has.
+
+This module then gives back its heap, so import it inside a function.
+"""
 
 import sys
+
+from perdure._lazy import unload
+from perdure.device.pulse_input import inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,9 +16,6 @@ if TYPE_CHECKING:
     from perdure.toolbox import Toolbox
 
 _MAX_DEBOUNCE_MS = 60_000
-
-# By the pin's name.
-_inputs: "dict[str, PulseInput]" = {}
 
 
 def open_input(
@@ -36,7 +39,7 @@ def open_input(
         raise TypeError("pulses come from a Pin or its number, not %r" % (pin,))
     # An RP2 prints "Pin(GPIO15, mode=IN)", and others "Pin(15)".
     name = str(pin)[4:-1].split(",")[0]
-    for other, earlier in _inputs.items():
+    for other, earlier in inputs.items():
         if not earlier.is_wanted():
             earlier.close()
         elif other == name and earlier.is_open:
@@ -52,5 +55,6 @@ def open_input(
 
         made = edge_input(pin, debounce_ms, toolbox, notify)
     made.is_wanted = is_wanted
-    _inputs[name] = made
+    inputs[name] = made
+    unload("perdure.device", "pulse_pins pulse_pio")
     return made

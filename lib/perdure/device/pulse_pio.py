@@ -2,7 +2,7 @@
 
 import rp2  # type: ignore[import-not-found,unused-ignore]
 
-from perdure.device.pulse_input import COUNT_MASK, PulseInput
+from perdure.device.pulse_input import PioInput
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,9 +33,33 @@ _INSTRUCTIONS = (
     0xA047,  # 10         mov y, osr, and wrap to 0
 )
 _PULL, _CLEAR_X, _CLEAR_Y = 0x80A0, 0xE020, 0xE040
-# "in x, 29" pushes the bits of COUNT_MASK in one step, and the program goes on as it was.
-_COUNT_BITS = 29
-_PUSH_X = 0x403D
+_COUNT_BITS = 29  # Those of COUNT_MASK.
+
+
+def pio_input(
+    pin: "Any", debounce_ms: int, notify: "Callable[[Any], object] | None"
+) -> "PioInput | None":
+    """None if no state machine is free."""
+    PioInput.program = program = PioInput.program or _assemble()
+    for block in _STATE_MACHINES:
+        for number in block:
+            try:
+                machine = _rp2.StateMachine(number)
+                if machine.active():
+                    continue
+                machine.init(program, freq=_CLOCK_HZ, in_base=pin, jmp_pin=pin)
+                # Hard, since a soft one is lost if their queue is full.
+                machine.irq(notify, hard=True)
+            except ValueError:
+                continue  # The firmware has claimed it, or its block's interrupt.
+            except OSError:
+                break  # This block has no room for the program.
+            machine.put(debounce_ms * _SAMPLES_PER_MS)
+            for instruction in _PULL, _CLEAR_X, _CLEAR_Y:
+                machine.exec(instruction)
+            machine.active(1)
+            return PioInput(machine)
+    return None
 
 
 def _assemble() -> "Any":
@@ -45,54 +69,3 @@ def _assemble() -> "Any":
         for instruction in _INSTRUCTIONS:
             emitter.word(instruction)
     return emitter.prog
-
-
-# All the state machines of a block share one copy.
-_program = _assemble()
-
-
-class PioInput(PulseInput):
-    in_hardware = True
-
-    def __init__(
-        self,
-        machine: "Any",
-        pin: "Any",
-        debounce_ms: int,
-        notify: "Callable[[Any], object] | None",
-    ) -> None:
-        self._machine = machine
-        machine.init(_program, freq=_CLOCK_HZ, in_base=pin, jmp_pin=pin)
-        machine.put(debounce_ms * _SAMPLES_PER_MS)
-        for instruction in _PULL, _CLEAR_X, _CLEAR_Y:
-            machine.exec(instruction)
-        machine.irq(notify, hard=True)  # A soft one is lost if their queue is full.
-        machine.active(1)
-
-    def total(self) -> int:
-        if self.is_open:
-            self._machine.exec(_PUSH_X)
-            self._total = -self._machine.get() & COUNT_MASK
-        return self._total
-
-    def _release(self) -> None:
-        self._machine.active(0)
-        self._machine.irq(None)
-        self.total()
-
-
-def pio_input(
-    pin: "Any", debounce_ms: int, notify: "Callable[[Any], object] | None"
-) -> "PioInput | None":
-    """None if no state machine is free."""
-    for block in _STATE_MACHINES:
-        for number in block:
-            try:
-                machine = _rp2.StateMachine(number)
-                if not machine.active():
-                    return PioInput(machine, pin, debounce_ms, notify)
-            except ValueError:
-                pass  # The firmware has claimed it, or its block's interrupt.
-            except OSError:
-                break  # This block has no room for the program.
-    return None

@@ -8,7 +8,6 @@ import sys
 
 from perdure import codec
 from perdure.device.pulse_input import COUNT_MASK, DEBOUNCE_MS
-from perdure.device.pulse_pins import open_input
 from perdure.device.ticker import start_ticks, stop_ticks
 from perdure.store.counter import Counter
 from perdure.toolbox import MICROPYTHON, TICKS_MASK
@@ -74,6 +73,8 @@ class PulseCounter:
         batch_ms: int,
         on_change: "Callable[[int], object] | None",
     ) -> None:
+        from perdure.device.pulse_pins import open_input
+
         self._counter, self._batch_ms, self._on_change = counter, batch_ms, on_change
         self._store = store = counter.store
         # The input's total, as far as it is stored.

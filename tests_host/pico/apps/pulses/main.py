@@ -46,6 +46,11 @@ bouncing, clean = count_falls(REED), count_falls(CLEAN_COPY)
 totals = []
 reed = count_pulses(REED, litres, batch_ms=200, on_change=totals.append)
 fast = count_pulses(FAST, turns, debounce_ms=0)
+more = []
+if litres.value:  # At the second boot, more pins than there are state machines.
+    more = [store.counter(f"pin {pin}") for pin in range(4)]
+    print("more", *(count_pulses(*each).in_hardware for each in enumerate(more)))
+    print("idle", *(n for n in range(8) if not rp2.StateMachine(n).active()))
 finish = Pin(FINISH, Pin.IN, Pin.PULL_UP)
 print("ready", litres.value, reed.in_hardware)
 
@@ -58,4 +63,6 @@ own.put(~42)
 print("stored", litres.value, totals[-1:], turns.value)
 print("interrupts", bouncing[0], clean[0])
 print("own", own.get(), "actors", "perdure.actor" in sys.modules)
+store.close()
+print("others", *(counter.value for counter in more))
 print("done")
