@@ -37,6 +37,7 @@ _SLOW = (
     "tests_host/cluster/test_cluster_simulations.py",
     "tests_host/device/test_boot_after_ctrl_c.py",
     "tests_host/device/test_in_the_field.py",
+    "tests_host/device/test_pulses_manual.py",
     "tests_host/examples/test_first_meter.py",
     "tests_host/flash/test_sweep_finds_faults.py",
     "tests_host/fleet/test_booted_members.py",

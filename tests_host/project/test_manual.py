@@ -24,6 +24,7 @@ RUN_BY = {
     "mqtt": "servers/test_mqtt_bridge.py",
     "nats": "servers/test_nats_manual.py",
     "persistence": "project/test_manual.py",
+    "pulses": "device/test_pulses_manual.py",
     "storage": "project/test_manual.py",
     "testing": "project/test_manual.py",
     "tutorial": "packed/test_tutorial.py",
@@ -97,14 +98,9 @@ def test_the_settings_sample_reads_the_files_shown(micropython32, tmp_path):
 ON_A_LAPTOP = """
 import sys
 import perdure
-from perdure.testkit import Probe
 
 class Pin:
-    IN = PULL_UP = IRQ_FALLING = 0
-    handlers = {}
-    def __init__(self, number, *mode): self.number = number
-    def __call__(self): return 1
-    def irq(self, handler=None, *rest, **options): Pin.handlers[self.number] = handler
+    def __init__(self, number): pass
 
 class ADC:
     def __init__(self, pin): pass
@@ -114,13 +110,8 @@ class machine:
     Pin, ADC = Pin, ADC
 
 system = perdure.boot()
-probe = Probe(system)
-meter = door = probe.ref
 sys.modules["machine"] = machine
 %s
-for number in (15, 15, 2):
-    Pin.handlers[number](Pin(number))
-print(probe.take())
 Uploader.receive = lambda self, event: print(event.address)
 system.spawn(Uploader)
 system.run_until_idle()
@@ -134,12 +125,12 @@ system.run_forever()
 """
 
 
-def test_the_device_samples_count_hear_of_wifi_and_sleep(micropython32, tmp_path):
+def test_the_device_samples_hear_of_wifi_and_sleep(micropython32, tmp_path):
     _settings, *parts = samples("device.md")
     (sleeping_app,) = samples("batteries.md", section="Deep sleep")
     code = ON_A_LAPTOP % ("\n".join(parts), sleeping_app)
-    pins, address, sleep, kept = printed_by(micropython32, code, tmp_path).splitlines()
-    assert (pins, address, kept) == ("[2, 'open']", "127.0.0.1", "21")
+    address, sleep, kept = printed_by(micropython32, code, tmp_path).splitlines()
+    assert (address, kept) == ("127.0.0.1", "21")
     assert "no deep sleep here" in sleep
 
 

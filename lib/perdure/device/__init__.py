@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from perdure.device.local import local_time as local_time
     from perdure.device.local import local_zone as local_zone
     from perdure.device.local_flash import open_store as open_store
+    from perdure.device.pulses import count_pulses as count_pulses
     from perdure.device.reset_timer import pause_watchdog as pause_watchdog
     from perdure.device.rtc import ClockSet as ClockSet
     from perdure.device.rtc import set_clock as set_clock
@@ -33,6 +34,7 @@ _EXPORTS = (
     "interrupts InterruptCounter InterruptOverflow InterruptQueue ",
     "local local_time local_zone ",
     "local_flash open_store ",
+    "pulses count_pulses ",
     "reset_timer pause_watchdog ",
     "rtc ClockSet set_clock ",
     "sleep deep_sleep ",

@@ -39,6 +39,7 @@ class ValueJournal(FlashJournal):
         extension.add_values(self)
         store.is_actor = extension.has_writer
         store.listeners.append(lambda value: extension.notify_readers(value.name))
+        store.system = system
         store.follow(system.toolbox)
         system.on_shutdown(store.close)
 

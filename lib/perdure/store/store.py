@@ -38,6 +38,11 @@ _IN_HARD_INTERRUPT = RuntimeError(
 class Store:
     """The values in `engine`'s log. `perdure.open_store()` makes one."""
 
+    # The actor system that it has joined, if any.
+    system: "Any" = None
+    # Called with the store by `close`, while it can still be written.
+    before_close: "Callable[[Store], object] | None" = None
+
     def __init__(self, engine: "Engine", clock: "Clock") -> None:
         self.engine = engine
         self.timeline = Timeline(engine, clock)
@@ -78,6 +83,8 @@ class Store:
     def close(self) -> None:
         """Refuse further use. Nothing is lost without this."""
         if not self.is_closed:
+            if self.before_close:
+                self.before_close(self)
             self.check_clock()
             self.is_closed = True
             self.engine.wait(self.engine.mark_end())

@@ -4,7 +4,6 @@ It is the main.py of `heap_lives.MqttMeter`, and the example's own is water_mete
 """
 
 import water_meter as example  # type: ignore[import-not-found]
-from machine import Pin  # type: ignore[import-not-found]
 
 import perdure
 
@@ -40,8 +39,7 @@ def main() -> None:
     meter = system.spawn(supervised, "meter", mailbox_size=4)
     from perdure.device import InterruptCounter
 
-    pin = Pin(example.PULSE_PIN, Pin.IN, Pin.PULL_UP)
-    InterruptCounter(meter).attach(pin, Pin.IRQ_FALLING)
+    InterruptCounter(meter).count_pulses(example.PULSE_PIN)
     from home_assistant import report  # type: ignore[import-not-found]
 
     report(system, example.WaterMeter.persistence_id, example.LEAK_LITRES)
