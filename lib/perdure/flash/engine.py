@@ -60,7 +60,7 @@ class Engine:
         self._warned = False
         # The bytes that `append`'s fast path may write without asking the allocator.
         self._credit = 0
-        # The bytes of one id that `put` may leave unmarked as expendable.
+        # The bytes of one id that `put_latest` may leave unmarked as expendable.
         self._slack = 0
         try:
             self.wait(self.queue.enqueue(self.queue.settled()))
@@ -103,7 +103,7 @@ class Engine:
                         return future
         return queue.submit(JournalError, self._append, name, events, after)
 
-    def put(
+    def put_latest(
         self, name: str, number: int, payload: bytes, writer: str, details: bytes
     ) -> None:
         """Store the id's next event now, and make all its earlier ones expendable.

@@ -38,7 +38,7 @@ class ValueJournal(FlashJournal):
         extension = extension_of(system)
         extension.add_values(self)
         store.is_actor = extension.has_writer
-        store.listeners.append(lambda value: extension.notify_readers(value.name))
+        store.listeners.append(lambda value: extension.announce_write(value.name))
         store.system = system
         store.follow(system.toolbox)
         system.on_shutdown(store.close)
@@ -46,11 +46,15 @@ class ValueJournal(FlashJournal):
     def is_value(self, name: str) -> bool:
         return self._values.value_named(name) is not None
 
-    def awaits_time(self, event: PersistentRepr) -> bool:
-        """Whether the event has no time, but will soon have one."""
+    def awaits_time(self, events: "list[PersistentRepr]") -> bool:
+        """Whether any is an entry that has no time, but will soon have one."""
         era = self._values.timeline.era
-        is_waiting = era and not event.timestamp and era_of(event.writer_uuid) == era
-        return bool(is_waiting and self._expects_time and self._expects_time())
+        if not (era and self._expects_time and self._expects_time()):
+            return False
+        return any(
+            each.persistence_id in self.names and era_of(each.writer_uuid) == era
+            for each in events
+        )
 
     def replay_messages(
         self, persistence_id: str, from_sequence_nr: int, to_sequence_nr: int, max: int

@@ -69,7 +69,7 @@ class PersistenceExtension(Extension):
         """Let readers read the ids that are a store's values, and keep actors off them.
 
         `values` is a journal that also has `is_value(id)`, `names` of the values that
-        this has found, `snapshots` for their outboxes' offsets, and `awaits_time(event)`.
+        this has found, `snapshots` for their outboxes' offsets, and `awaits_time(events)`.
         """
 
         def journal_for(name: str) -> "Any":
@@ -88,7 +88,7 @@ class PersistenceExtension(Extension):
         """Whether a persistent actor with this id is running."""
         return persistence_id in self._writers
 
-    def notify_readers(self, persistence_id: str) -> None:
+    def announce_write(self, persistence_id: str) -> None:
         """Tell the id's outboxes and followers that it has changed."""
         watermark = self._journal._watermarks.get(persistence_id)
         if watermark:

@@ -129,7 +129,7 @@ class Outbox(Reader):
         """
         event = events[0]
         # All of a value's entries have the same origin, so any will do.
-        if self._origin == "" and (not self.offset or self._reads_value()):
+        if self._origin == "" and (not self.offset or event.writer_uuid[:1] == "$"):
             self._origin = event.writer_uuid[-8:]
         try:
             self._sent = Forwarded(self.source, event.sequence_nr, event.payload)
@@ -257,14 +257,10 @@ class Outbox(Reader):
 
     def _on_fetched(self) -> None:
         values = self._extension._values
-        if self._reads_value() and any(map(values.awaits_time, self._batch)):
+        if values and values.awaits_time(self._batch):
             self._fetch_again_later()
         elif self._batch:
             self.forward(self._batch)
-
-    def _reads_value(self) -> bool:
-        values = self._extension._values
-        return bool(values and self.persistence_id in values.names)
 
     def _on_fetch_failed(self, error: Exception) -> None:
         first = self.offset + 1

@@ -100,7 +100,7 @@ class Timeline:
         return found
 
     def _put(self, number: int, payload: bytes) -> None:
-        self._engine.put(CLOCK_ID, number, payload, "$clock:0:", b"")
+        self._engine.put_latest(CLOCK_ID, number, payload, "$clock:0:", b"")
 
     def _payload(self, number: int) -> bytes:
         """Empty if that event is not there, or is damaged: a time is then unknown."""
