@@ -56,3 +56,38 @@ def test_the_fixtures_work_and_a_failure_prints_the_seed_that_repeats_it(tmp_pat
     assert "Repeat this run with --perdure-seed=41" in first
     assert drawn(pytest_in(tmp_path, "--perdure-seed=41")) == drawn(first) != ""
     assert drawn(pytest_in(tmp_path)) not in ("", drawn(first))
+
+
+STORE_TESTS = """
+import perdure
+from perdure.testkit import sweep_power_cuts
+from perdure import open_store
+
+at_import = open_store().counter("litres")
+
+def count():
+    return perdure.open_store().counter("litres").add(1)
+
+def test_without_a_fixture():
+    assert (count(), count(), at_import.add(5)) == (1, 2, 5)
+
+def test_with_the_fixtures(rig, store):
+    assert count() == store.counter("litres").value == 1
+    rig.reboot()
+    assert count() == 2
+
+def test_in_a_sweep():
+    def check(rig, acknowledged):
+        assert len(acknowledged) <= rig.store.counter("litres").value <= 1
+    assert sweep_power_cuts(lambda rig, done: done.append(count()), check, seed=1)
+
+def test_in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert count() == 1 and (tmp_path / "perdure-state").is_dir()
+"""
+
+
+def test_open_store_leaves_the_projects_own_journal_alone(tmp_path):
+    (tmp_path / "test_app.py").write_text(STORE_TESTS)
+    assert "4 passed" in pytest_in(tmp_path)
+    assert not (tmp_path / "perdure-state").exists()

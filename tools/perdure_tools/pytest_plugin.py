@@ -1,16 +1,23 @@
-"""Fixtures for testing actors. pytest finds them wherever Perdure is installed."""
+"""Fixtures for testing apps. pytest finds them wherever Perdure is installed."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from typing import TYPE_CHECKING
+import functools
+import sys
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-# Every pytest run in the environment loads this file, so the library loads on first use.
+from perdure.device import local_flash
+
+# Every pytest run in the environment loads this file, so the rest loads on first use.
 if TYPE_CHECKING:
     from perdure import ActorSystem
-    from perdure.testkit import Probe, Rig
+    from perdure.store import Store
+    from perdure.testkit import Broker, Probe, Rig
+    from perdure_tools.board import BrokerServer, VirtualBoard
 
 _SEED = pytest.StashKey[int]()
 _FLASH_BLOCKS = 64
@@ -23,6 +30,42 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=0,
         help="seeds the random numbers of Perdure's fixtures (default: 0)",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Keeps `open_store()` from the project's own journal, before any app is imported."""
+    real = local_flash.open_store
+
+    @functools.wraps(real)
+    def open_store(block_device: Any = None) -> Store:
+        if block_device is not None or not _would_open_project(early_config):
+            return real(block_device)
+        from perdure.testkit import Rig
+
+        return (Rig.latest or Rig()).store
+
+    patch = pytest.MonkeyPatch()
+    patch.setattr(local_flash, "open_store", open_store)
+    early_config.add_cleanup(patch.undo)
+
+
+def _would_open_project(config: pytest.Config) -> bool:
+    """False once a test has called `boot()`, or has moved to a folder such as tmp_path."""
+    from perdure.device.ports import is_laptop
+    from perdure.device.storage import app_folder
+
+    if local_flash.is_mounted() or not is_laptop():
+        return False
+    folder = Path(app_folder()).resolve()
+    started_in = config.invocation_params.dir.resolve()
+    return folder == started_in or folder.is_relative_to(config.rootpath.resolve())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup() -> None:
+    if rigs := sys.modules.get("perdure.testkit.rig"):
+        rigs.Rig.latest = None  # Each test starts with an empty store.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -70,3 +113,34 @@ def system(rig: Rig) -> ActorSystem:
 def probe(rig: Rig) -> Probe:
     """A `Probe` in the `rig`'s system, until it reboots."""
     return rig.probe()
+
+
+@pytest.fixture
+def store(rig: Rig) -> Store:
+    """The `rig`'s counters, dicts and logs, until it reboots."""
+    return rig.store
+
+
+@pytest.fixture
+def broker(rig: Rig) -> Broker:
+    """An MQTT broker, of which the `rig`'s `system.mqtt` is a client at every boot."""
+    return rig.add_broker()
+
+
+@pytest.fixture
+def board(tmp_path: Path, perdure_seed: int) -> Iterator[VirtualBoard]:
+    """A blank virtual board with a radio, and with a clock that is not set."""
+    from perdure_tools.board import VirtualBoard
+
+    flash = tmp_path / "board.flash"
+    with VirtualBoard(flash, seed=perdure_seed, rtc=True, wifi=True) as board:
+        yield board
+
+
+@pytest.fixture
+def board_broker() -> Iterator[BrokerServer]:
+    """An MQTT broker on a port of 127.0.0.1, for `board.deploy(folder, board_broker)`."""
+    from perdure_tools.board import BrokerServer
+
+    with BrokerServer() as server:
+        yield server

@@ -4,6 +4,7 @@ from perdure._lazy import load, refuse_star_import
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
+    "broker Broker ",
     "fleet Fleet ",
     "journal_suite check_journal ",
     "network SimulatedNetwork ",

@@ -1,3 +1,4 @@
+from perdure.testkit.broker import Broker as Broker
 from perdure.testkit.fleet import Fleet as Fleet
 from perdure.testkit.journal_suite import check_journal as check_journal
 from perdure.testkit.network import SimulatedNetwork as SimulatedNetwork

@@ -1,10 +1,12 @@
 """A system in virtual time whose storage outlives its reboots."""
 
 from perdure import PENDING, ActorSystem
+from perdure.actor.ref import check_ms
 from perdure.persistence import MAX_SEQUENCE_NR, PersistenceExtensionId
 from perdure.testkit.probe import Probe
 from perdure.testkit.scripted import ScriptedStore
 from perdure.testkit.virtual_toolbox import VirtualToolbox
+from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from perdure.flash.engine import Engine
     from perdure.future import Future
     from perdure.store.store import Store
+    from perdure.testkit.broker import Broker
 
 _STORE_BLOCKS = 64
 
@@ -27,6 +30,11 @@ class Rig:
     `settings` go to `PersistenceExtensionId`.
     """
 
+    toolbox: VirtualToolbox
+    # The one that booted last, whose store `open_store()` gives under pytest.
+    latest: "Rig | None" = None
+    _connect: "Callable[[], None] | None" = None
+
     def __init__(
         self, seed: int = 0, flash: "Any" = None, quiet: bool = False, **settings: int
     ) -> None:
@@ -34,7 +42,7 @@ class Rig:
         self._seed = seed
         self._quiet = quiet
         self._settings = settings
-        self._boots = 0
+        self._boots = self._earlier_ms = 0
         self._on_demand = _OnDemand(self)
         self._stores: tuple[Any, Any]
         if flash is None:
@@ -43,11 +51,14 @@ class Rig:
             self._stores = memory.InMemoryJournal(), memory.InMemorySnapshotStore()
         self.reboot()
 
-    def reboot(self) -> ActorSystem:
-        """Lose everything but storage, without a shutdown, as a power cut does.
+    def reboot(self, keep_clock: bool = False, off_ms: int = 0) -> ActorSystem:
+        """Lose everything but storage, without a shutdown, and boot `off_ms` later.
 
-        The clock starts over, cues are forgotten, and there are no actors.
+        Cues are forgotten, and there are no actors. The clock starts over, as after a
+        power cut, or with `keep_clock` runs on, as through a deep sleep.
         """
+        check_ms("off_ms", off_ms, 0)
+        self._on_demand.forget()
         if self.flash is not None:
             from perdure.flash import FlashStore
 
@@ -56,7 +67,12 @@ class Rig:
             self._stores = store.journal, store.snapshots
             self._on_demand.engine = store.engine
         self._boots += 1
-        self.toolbox = VirtualToolbox(self._seed * 1000 + self._boots, self._quiet)
+        toolbox = VirtualToolbox(self._seed * 1000 + self._boots, self._quiet)
+        if self._boots > 1:
+            self._earlier_ms += self.toolbox.now_ms() + off_ms
+            if keep_clock:
+                toolbox.continue_clock(self.toolbox, off_ms)
+        self.toolbox = toolbox
         self.system = ActorSystem(self.toolbox)
         journal, snapshots = self._stores
         self.journal = ScriptedStore(journal)
@@ -66,8 +82,33 @@ class Rig:
             PersistenceExtensionId(scripted[0], scripted[1], **self._settings)
         )
         self.system.on_demand = self._on_demand
-        self._on_demand.values = None
+        if self._connect:
+            self._connect()
+        if not MICROPYTHON:  # which has no pytest, and needs a dropped rig's heap
+            Rig.latest = self
         return self.system
+
+    def add_broker(self, client_id: str = "node", **options: "Any") -> "Broker":
+        """An MQTT broker. Now and at each boot, `system.mqtt` is a client of it.
+
+        `options` go to `MqttClient`.
+        """
+        from perdure.testkit.broker import Broker
+        from perdure.testkit.broker_client import BrokerClient
+
+        def connect() -> None:
+            self.system.mqtt = BrokerClient(self.system, broker, client_id, **options)
+
+        def catch_up() -> None:
+            if not self.system.is_running:
+                self.system.run_until_idle()
+
+        if self._connect:
+            raise RuntimeError("this rig has a broker already")
+        broker = Broker(lambda: self._earlier_ms + self.toolbox.now_ms(), catch_up)
+        connect()
+        self._connect = connect
+        return broker
 
     @property
     def store(self) -> "Store":
@@ -109,9 +150,8 @@ class Rig:
         self.system.run_until_idle()
         everything = MAX_SEQUENCE_NR
         journal, _ = self._stores
-        values = self._on_demand.values
-        if values and persistence_id in values.names:
-            journal = values
+        if self._on_demand.was_used and self.store.find(persistence_id) is not None:
+            journal = self._on_demand.values
         replay = journal.replay_messages(persistence_id, 1, everything, everything)
         return [event.payload for event in self.wait(replay)]
 
@@ -121,10 +161,18 @@ class _OnDemand:
 
     engine: "Engine | None" = None
     values: "Any" = None
+    was_used = False
+    _store: "Store | None" = None
     _own_flash: "Any" = None
 
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
+
+    def forget(self) -> None:
+        """A value from before a reboot must not write beside its successor."""
+        if self._store:
+            self._store.is_closed = True
+        self._store = self.values = None
 
     def store(self) -> "Store":
         from perdure.device.eras import EraClock
@@ -137,6 +185,7 @@ class _OnDemand:
         if engine is None:
             self._own_flash = self._own_flash or SimulatedFlash(_STORE_BLOCKS)
             engine = Engine(self._own_flash)
-        store = Store(engine, EraClock(self._rig.toolbox))
+        store = self._store = Store(engine, EraClock(self._rig.toolbox))
         self.values = ValueJournal(self._rig.system, store)
+        self.was_used = True
         return store

@@ -42,6 +42,13 @@ class VirtualToolbox(Toolbox):
         """`perdure.device.set_clock` calls this, and also tells the actors."""
         self._started_ms = time_ms - self.now_ms()
 
+    def continue_clock(self, earlier: "VirtualToolbox", off_ms: int) -> None:
+        """Take over the clock of a boot that ended `off_ms` ago, set or not."""
+        self.set_wall_time(earlier.wall_time_ms() + off_ms)
+        if earlier.era_start_ms is not None:
+            era_ms = earlier.now_ms() - earlier.era_start_ms + off_ms
+            self.era_start_ms = self.now_ms() - era_ms
+
     def random_bytes(self, count: int) -> bytes:
         return bytes([self._random.below(256) for _ in range(count)])
 

@@ -14,12 +14,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from perdure.device.clock import EARLIEST_MS
 from perdure.device.rtc import LATEST_MS
 from perdure.testkit.nor_flash import TEARS
 from perdure_tools.board import flash_file, loading
+from perdure_tools.board.broker_server import BrokerServer
 from perdure_tools.board.onboard import wire
 from perdure_tools.board.processor import Processor, nonblocking_pipe
 from perdure_tools.board.serial_port import LoopbackSocket, PseudoTerminal, SerialPort
@@ -31,9 +32,6 @@ from perdure_tools.deploy.maps import decoder_for
 from perdure_tools.errors import CommandError
 from perdure_tools.link.connection import connect
 from perdure_tools.toolchain.interpreters import Interpreter, board_interpreter
-
-if TYPE_CHECKING:
-    from perdure_tools.board.broker_server import BrokerServer
 
 DEFAULT_HEAP_KIB = 232  # a Pico's; plan for 160 on a board with Wi-Fi
 DEFAULT_WIDTH_MS = 20
@@ -191,7 +189,7 @@ class VirtualBoard:
     def deploy(
         self,
         folder: str | os.PathLike[str],
-        broker: "BrokerServer | None" = None,
+        broker: BrokerServer | None = None,
         **settings: Any,
     ) -> None:
         """Puts an app on the board, packed as by `perdure deploy`, and starts it.
