@@ -20,7 +20,9 @@ def listener(rig, topic_filter, **options):
 
 
 def heard(probe):
-    return [(each.topic, each.payload, each.retained, each.queued) for each in probe.take()]
+    return [
+        (each.topic, each.payload, each.retained, each.queued) for each in probe.take()
+    ]
 
 
 def forward_log(rig):
@@ -38,7 +40,10 @@ def test_what_an_app_publishes_is_acknowledged_and_listed_in_no_time():
     first = broker.messages()[0]
     assert (first.topic, first.qos, first.retain) == (STATUS, 1, True)
     assert (first.client_id, broker.clients()) == ("north", ["north"])
-    assert (broker.retained("a/b"), broker.retained("a/c")) == ("ü".encode() * 900, None)
+    assert (broker.retained("a/b"), broker.retained("a/c")) == (
+        "ü".encode() * 900,
+        None,
+    )
     assert rig.toolbox.now_ms() == 0
 
 

@@ -87,6 +87,21 @@ def test_in_a_folder_of_its_own(tmp_path, monkeypatch):
 """
 
 
+BOARD_TEST = """
+def test_a_broken_app(board, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "main.py").write_text("1 / 0")
+    board.deploy(tmp_path / "app")
+    board.advance(0)
+    assert board.read_pin(16)
+"""
+
+
+def test_a_failure_shows_what_the_board_printed(tmp_path):
+    (tmp_path / "test_app.py").write_text(BOARD_TEST)
+    assert "ZeroDivisionError" in pytest_in(tmp_path).split("last unread lines")[1]
+
+
 def test_open_store_leaves_the_projects_own_journal_alone(tmp_path):
     (tmp_path / "test_app.py").write_text(STORE_TESTS)
     assert "4 passed" in pytest_in(tmp_path)

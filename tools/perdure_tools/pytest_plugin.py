@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from perdure_tools.board import BrokerServer, VirtualBoard
 
 _SEED = pytest.StashKey[int]()
+_BOARD = pytest.StashKey["VirtualBoard"]()
 _FLASH_BLOCKS = 64
+_LINES_SHOWN = 40
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -76,6 +78,9 @@ def pytest_runtest_makereport(
     if report.failed and _SEED in item.stash:
         hint = f"Repeat this run with --perdure-seed={item.stash[_SEED]}"
         report.sections.append(("perdure", hint))
+    if report.failed and _BOARD in item.stash:
+        unread = list(iter(item.stash[_BOARD].read_line, None))[-_LINES_SHOWN:]
+        report.sections.append(("the board's last unread lines", "\n".join(unread)))
     return report
 
 
@@ -128,12 +133,15 @@ def broker(rig: Rig) -> Broker:
 
 
 @pytest.fixture
-def board(tmp_path: Path, perdure_seed: int) -> Iterator[VirtualBoard]:
+def board(
+    request: pytest.FixtureRequest, tmp_path: Path, perdure_seed: int
+) -> Iterator[VirtualBoard]:
     """A blank virtual board with a radio, and with a clock that is not set."""
     from perdure_tools.board import VirtualBoard
 
     flash = tmp_path / "board.flash"
     with VirtualBoard(flash, seed=perdure_seed, rtc=True, wifi=True) as board:
+        request.node.stash[_BOARD] = board
         yield board
 
 

@@ -30,7 +30,12 @@ class Message:
     """`client_id` is the publisher's, or None for the test's own."""
 
     def __init__(
-        self, topic: str, payload: bytes, qos: int, retain: bool, client_id: "str | None"
+        self,
+        topic: str,
+        payload: bytes,
+        qos: int,
+        retain: bool,
+        client_id: "str | None",
     ) -> None:
         self.topic = topic
         self.payload = payload
@@ -302,7 +307,11 @@ class Peer:
     def _connect(self, fields: _Fields) -> None:
         if fields.data() != b"MQTT" or fields.take(1) != b"\x04":
             return self._refuse(1)
-        flags, keep_alive_s, client_id = fields.take(1)[0], fields.number(), fields.text()
+        flags, keep_alive_s, client_id = (
+            fields.take(1)[0],
+            fields.number(),
+            fields.text(),
+        )
         is_clean, sessions = bool(flags & _CLEAN_SESSION), self._broker._sessions
         if not client_id and is_clean:
             client_id = "anonymous-%x" % id(self)

@@ -48,7 +48,9 @@ def test_two_weeks_pass_in_each_kind_of_wait(board, wait, tmp_path):
     board.deploy(app_in(tmp_path, TICK + WAITS[wait]))
     board.advance(14 * 24 * HOUR_MS + HOUR_MS // 2)  # The ticks wrap in that time.
     hours = range(6, 6 + 14 * 24)
-    ticks = [line.removeprefix(">>> ") for line in lines_of(board, ("tick", ">>> tick"))]
+    ticks = [
+        line.removeprefix(">>> ") for line in lines_of(board, ("tick", ">>> tick"))
+    ]
     assert ticks == [f"tick {1 + hour // 24} {hour % 24}" for hour in hours]
 
 
@@ -65,7 +67,11 @@ def test_the_clock_runs_through_deep_sleeps_and_is_lost_at_a_cut(board, tmp_path
     board.power_on()
     assert board.wait_for("woke (.*)")[1] == "2021 1 1 0"
     assert (board.time_ms() - DAWN.timestamp() * 1000) // HOUR_MS == 26
-    assert [boot.cause for boot in board.boots] == ["power", *["deep sleep"] * 3, "power"]
+    assert [boot.cause for boot in board.boots] == [
+        "power",
+        *["deep sleep"] * 3,
+        "power",
+    ]
 
 
 def test_an_app_can_set_the_clock_and_sleep_from_a_timer(board, tmp_path):
@@ -86,7 +92,9 @@ print("stayed awake")
     ]
 
 
-def test_by_default_the_clock_is_the_laptops_and_there_is_no_radio(blank_board, tmp_path):
+def test_by_default_the_clock_is_the_laptops_and_there_is_no_radio(
+    blank_board, tmp_path
+):
     main = "import machine, time\nprint('at', time.time(), hasattr(machine, 'RTC'))\n"
     before = time.time()
     blank_board.deploy(app_in(tmp_path, main + "import network"))

@@ -65,6 +65,21 @@ def test_a_user_sends_pulses_and_cuts_the_power_from_the_keyboard(tmp_path):
         )
 
 
+def test_a_user_sets_pins_the_clock_and_the_wifi_from_the_keyboard(tmp_path):
+    with console(tmp_path, "--rtc", "--wifi") as exchange:
+        exchange("", "booted")
+        assert exchange("pin 15 1", "count") == "count 1"
+        assert exchange("adc 26 500\nwifi off\npin 15", "--") == "-- pin 15 is 1"
+        assert exchange("pulse 15 1 50 1", "count 4") == "count 4"
+        assert exchange("clock 2027-05-01 06:00+02:00", "--").startswith(
+            "-- it is 2027-05-01T04:00:"
+        )
+        assert exchange("advance 36h", "--").startswith("-- it is 2027-05-02T16:0")
+        assert exchange("advance 5", "--").startswith("-- a duration is a whole number")
+        assert exchange("clock noon", "--").startswith("-- a time looks like")
+        assert exchange("url", "--") == "-- the board does not listen on port 80"
+
+
 def test_a_steady_stream_of_pulses_needs_no_typing(tmp_path):
     with console(tmp_path, "--pulse", "15:100") as exchange:
         assert exchange("", "count 20") == "count 20"

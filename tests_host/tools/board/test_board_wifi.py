@@ -113,7 +113,9 @@ def test_a_logger_sends_its_backlog_with_true_times_after_an_outage(
         assert -1000 < time_ms - boot.time_ms < MINUTE_MS
 
 
-def test_an_outage_reaches_the_app_its_broker_and_its_page(board, board_broker, tmp_path):
+def test_an_outage_reaches_the_app_its_broker_and_its_page(
+    board, board_broker, tmp_path
+):
     # The broker in the settings, even in the secrets, gives way to the test's.
     app = app_in(tmp_path, VALVE, wifi=WIFI, node_name="north", watchdog_ms=60_000)
     secrets = {"mqtt": {"broker": "mqtt://127.0.0.1:1"}}

@@ -244,10 +244,12 @@ class VirtualBoard:
 
     def read_pin(self, pin: int | str) -> int:
         """Its level, after the pulses sent so far. A board that is off drives no pin."""
-        if pin == "LED":
+        if isinstance(pin, str):
+            if pin != "LED":
+                raise CommandError(f'a pin is a number or "LED", not {pin!r}')
             return self._ask(list, wire.LED)
-        _check_pin(pin)  # type: ignore[arg-type]
-        return self._ask(list, int(pin))
+        _check_pin(pin)
+        return self._ask(list, pin)
 
     def set_adc(self, pin: int, reading: int) -> None:
         """Sets what `read_u16()` gives on that pin from now on, through resets."""
@@ -263,15 +265,13 @@ class VirtualBoard:
         self._ask(lambda: [(wire.WIFI, 0, is_up, 0)])
 
     def url(self, port: int = 80, timeout_s: float = 30) -> str:
-        """Where the laptop finds a port of the board's, once the app has bound it."""
+        """Where the laptop finds a port of the board's, once the app listens there."""
         self._require_radio()
         around = self._around
         with around.changed:
             if not around.changed.wait_for(lambda: port in around.forwarded, timeout_s):
-                raise TimeoutError(f"the board has not bound port {port}")
-            url = f"http://127.0.0.1:{around.forwarded[port]}"
-        self._ask(list)  # It listens within microseconds of binding.
-        return url
+                raise TimeoutError(f"the board does not listen on port {port}")
+            return f"http://127.0.0.1:{around.forwarded[port]}"
 
     @property
     def boots(self) -> list[Boot]:

@@ -125,7 +125,8 @@ def wait(ms: int, source: "Any") -> None:
         if _is_asleep and _thread.get_ident() != _main_thread:
             wire.hang()
         skips = until_ms and _may_skip()
-        if source.is_ready(0 if skips else ms if 0 <= ms < _SLICE_MS else _SLICE_MS):
+        real_ms = 0 if skips else 1 if until_ms else _SLICE_MS
+        if source.is_ready(ms if 0 <= ms < real_ms else real_ms):
             return
         if skips and ms:
             wiring.serve(ms)

@@ -20,6 +20,7 @@ _sys: "Any" = sys
 _time: "Any" = __import__("time")
 _vfs: "Any" = __import__("vfs")
 
+_STREAM_POLL = 3
 _byte = bytearray(1)
 _stdin = _select.poll()
 _stdin.register(sys.stdin, _select.POLLIN)
@@ -53,33 +54,71 @@ def install(flash: Flash, flash_path: str) -> None:
 
 
 class _Poll:
-    """`select.poll()`, with its timeouts by the board's clock."""
+    """`select.poll()`, with its timeouts by the board's clock.
+
+    It asks streams that are written in Python itself. Given one of those, the port's
+    own poll takes a millisecond even when its timeout is 0.
+    """
 
     def __init__(self) -> None:
         self._poll = _select.poll()
+        self._own: "list[_PythonStream]" = []
 
     def register(self, stream: object, events: int = 5) -> None:
-        self._poll.register(stream, events)
+        if hasattr(stream, "ioctl") and not hasattr(stream, "fileno"):
+            self.unregister(stream)
+            self._own.append(_PythonStream(stream, events))
+        else:
+            self._poll.register(stream, events)
 
     def modify(self, stream: object, events: int) -> None:
+        for each in self._own:
+            if each.stream is stream:
+                each.events = events
+                return
         self._poll.modify(stream, events)
 
     def unregister(self, stream: object) -> None:
+        for each in self._own:
+            if each.stream is stream:
+                return self._own.remove(each)
         self._poll.unregister(stream)
 
     def is_ready(self, ms: int) -> bool:
-        for _ in self._poll.ipoll(ms):
+        for each in self._own:
+            if each.poll():
+                return True
+        for _ in self._poll.ipoll(1 if ms and self._own else ms):
             return True
         return False
 
     def ipoll(self, timeout: "int | None" = -1, flags: int = 0) -> "Any":
+        """Like the real one it needs no heap, unless several kinds are ready at once."""
         if timeout != 0:
             clock.wait(timeout or -1, self)
-        return self._poll.ipoll(0, flags)
+        found: Any = None
+        for each in self._own:
+            if each.poll():
+                found = found + each.result if found else each.result
+        if not found:
+            return self._poll.ipoll(0, flags)
+        for stream, events in self._poll.ipoll(0, flags):
+            found += ((stream, events),)
+        return found
 
-    def poll(self, timeout: "int | None" = -1) -> "Any":
-        self.ipoll(timeout)
-        return self._poll.poll(0)
+    def poll(self, timeout: "int | None" = -1) -> "list[tuple[object, int]]":
+        return [(stream, events) for stream, events in self.ipoll(timeout)]
+
+
+class _PythonStream:
+    def __init__(self, stream: "Any", events: int) -> None:
+        self.stream, self.events = stream, events
+        self.result = ([stream, 0],)
+
+    def poll(self) -> bool:
+        ready: int = self.stream.ioctl(_STREAM_POLL, self.events)
+        self.result[0][1] = ready
+        return ready > 0
 
 
 class _AsyncioTasks:

@@ -167,6 +167,8 @@ class Socket(_Socket):  # type: ignore[misc]
     # `_losses` when it connected.
     _made_at: "int | None" = None
     _is_client = False
+    # The port that it is bound to on the board, and on the laptop.
+    _ports = 0, 0
     # Where the time server's reply really comes from, and where it seems to.
     _time_server: "Any" = None, None
 
@@ -192,9 +194,13 @@ class Socket(_Socket):  # type: ignore[misc]
     def bind(self, address: "Any") -> None:
         port = _host_and_port(address)[1]
         if self._is_stream:
-            wire.tell(wire.FORWARDED, port, _bind_free_port(self.real("bind"), port))
+            self._ports = port, _bind_free_port(self.real("bind"), port)
         else:
             self.real("bind")(_local(port))
+
+    def listen(self, *backlog: int) -> None:
+        self.real("listen")(*backlog)
+        wire.tell(wire.FORWARDED, *self._ports)
 
     def accept(self) -> "tuple[Socket, Any]":
         accepted, address = self.real("accept")()
