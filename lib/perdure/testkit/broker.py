@@ -338,7 +338,8 @@ class Peer:
         self.close()
 
     def _subscribe(self, session: _Session, fields: _Fields) -> None:
-        packet_id, granted = fields.take(2), []
+        packet_id = fields.take(2)
+        granted: "list[tuple[str, int]]" = []
         while fields.rest or not granted:
             pattern, qos = fields.text(), fields.take(1)[0]
             filter_field(pattern)

@@ -13,7 +13,7 @@ from perdure_tools.board.onboard.flash import Flash
 from perdure_tools.board.transcript import MAX_LINE_BYTES, MAX_LINES, Transcript
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import CPYTHON
-from support.board_scripts import ROOT, boot_into, power_cycle
+from support.board_scripts import ROOT, app_in, boot_into, power_cycle
 
 WRITE_THREE_PAGES = """
 import virtual_board
@@ -129,6 +129,12 @@ def test_the_heap_is_a_boards_and_running_out_is_survived(micropython, tmp_path)
         assert free_kib == pytest.approx(232 * micropython.bits / 32, rel=0.05)
         board.wait_for("MemoryError")
         assert board.mpremote("eval", "6 * 7") == "42\n"
+
+
+def test_the_firmwares_names_fit_the_first_four_pools(micropython32, tmp_path):
+    with VirtualBoard(tmp_path / "b.flash", interpreter=micropython32) as board:
+        board.deploy(app_in(tmp_path, "import micropython; micropython.qstr_info()"))
+        assert int(board.wait_for(r"n_pool=(\d+)")[1]) <= 4
 
 
 def test_the_laptops_files_and_libraries_are_out_of_sight(

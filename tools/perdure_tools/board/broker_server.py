@@ -40,8 +40,9 @@ class BrokerServer(Broker):
     def __exit__(self, *_: object) -> None:
         self._is_serving = False
         self._thread.join()
-        for each in (*self._connections, self._listener, self._selector):
+        for each in (*self._connections, self._listener):
             each.close()
+        self._selector.close()
 
     def wait_for(
         self, topic_filter: str, count: int = 1, timeout_s: float = 30

@@ -13,12 +13,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from perdure_tools.board import firmware
 from perdure_tools.board.onboard import wire
 from perdure_tools.toolchain.interpreters import Interpreter
 
 # What the firmware and the simulated chip add to the heap, by word size.
-_FIRMWARE_KIB = {32: 46, 64: 65}
-_PART_KIB = {"rtc": {32: 1, 64: 1}, "radio": {32: 7, 64: 10}}
+_FIRMWARE_KIB = {32: 43, 64: 61}
+_PART_KIB = {"rtc": {32: 1, 64: 1}, "radio": {32: 8, 64: 13}}
 _READY_TIMEOUT_S = 10
 _BUSY_TIMEOUT_S = 1
 _SELF_TEST_TIMEOUT_S = 3
@@ -28,7 +29,6 @@ _LAUNCH = (
     "__import__('sys').path[:0] = __import__('sys').argv[1:2];"
     "__import__('onboard.start').start.main()"
 )
-_FIRMWARE_FOLDER = Path(__file__).parent
 
 
 def nonblocking_pipe() -> tuple[int, int]:
@@ -89,12 +89,14 @@ class Processor:
             scaled_kib += _FIRMWARE_KIB[interpreter.bits]
             scaled_kib += sum(_PART_KIB[part][interpreter.bits] for part in parts)
             options = ["-X", f"heapsize={scaled_kib}K"]
+            folder = firmware.compact_folder()
         else:
+            folder = firmware.SOURCE_FOLDER
             options = ["-I", "-S", "-B", "-u", "-X", "utf8"]
         orders, writer = nonblocking_pipe()
         self._orders = open(writer, "wb", buffering=0)
         number, handing = _hand_over(orders)
-        arguments = [_FIRMWARE_FOLDER, flash_path, number, self._marker.decode()]
+        arguments = [folder, flash_path, number, self._marker.decode()]
         arguments += [start, reset_cause, ",".join(parts) or "none"]
         try:
             self._process = subprocess.Popen(

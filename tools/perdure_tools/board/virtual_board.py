@@ -258,10 +258,10 @@ class VirtualBoard:
         self._around.readings[pin] = reading
         self._ask(lambda: [(wire.ANALOG, pin, reading, 0)])
 
-    def set_wifi(self, is_up: bool) -> None:
+    def set_wifi(self, is_in_range: bool) -> None:
         """Begins or ends an outage. One that begins breaks the board's connections."""
         self._require_radio()
-        self._around.wifi_is_up = is_up = bool(is_up)
+        self._around.wifi_is_up = is_up = bool(is_in_range)
         self._ask(lambda: [(wire.WIFI, 0, is_up, 0)])
 
     def url(self, port: int = 80, timeout_s: float = 30) -> str:

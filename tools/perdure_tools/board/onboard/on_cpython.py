@@ -125,11 +125,12 @@ def _select(read: Any, write: Any, fail: Any, seconds: float | None = None) -> A
 
 
 def _install_clock() -> None:
+    skipped_ms, monotonic = 0, time.monotonic
+
     def on_jump(ms: int) -> None:
         nonlocal skipped_ms
         skipped_ms += ms
 
-    skipped_ms, monotonic = 0, time.monotonic
     clock.on_jump = on_jump
     vars(time).update(
         clock.time_functions(),

@@ -51,6 +51,7 @@ def install(flash: Flash, flash_path: str) -> None:
     _vfs.umount("/")
     _vfs.mount(filesystem, "/")
     os.chdir("/")
+    __import__("gc").threshold(-1)
 
 
 class _Poll:

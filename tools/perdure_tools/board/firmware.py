@@ -1,0 +1,93 @@
+"""A copy of the board's firmware with few names in it, for MicroPython.
+
+MicroPython keeps every name that it has compiled, in pools that double in size. The
+firmware's names would push an app into a further pool, of up to 18 KiB, sooner than on
+a real board. So each file's private names become the same few short ones.
+"""
+
+import ast
+import functools
+import tempfile
+from pathlib import Path
+
+SOURCE_FOLDER = Path(__file__).parent
+
+
+def compact_folder() -> Path:
+    """It holds the package `onboard`, until this process ends."""
+    return Path(_written().name)
+
+
+@functools.cache
+def _written() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="perdure-firmware-")
+    Path(folder.name, "onboard").mkdir()
+    for path in (SOURCE_FOLDER / "onboard").glob("*.py"):
+        if path.stem != "on_cpython":
+            source = _compact(path.read_text("utf-8"))
+            Path(folder.name, "onboard", path.name).write_text(source, "utf-8")
+    return folder
+
+
+def _compact(source: str) -> str:
+    tree = ast.parse(source)
+    nodes = list(ast.walk(tree))
+    variables, attributes = _short(_own_variables(tree)), _short(_own_attributes(nodes))
+    members = _class_members(nodes)
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            node.id = variables.get(node.id, node.id)
+        elif isinstance(node, ast.Global):
+            node.names = [variables.get(name, name) for name in node.names]
+        elif isinstance(node, ast.Attribute):
+            node.attr = attributes.get(node.attr, node.attr)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names = attributes if node in members else variables
+            node.name = names.get(node.name, node.name)
+    return ast.unparse(tree)
+
+
+def _is_private(name: str) -> bool:
+    return name.startswith("_") and name.strip("_") != "" and not name.endswith("__")
+
+
+def _stored(tree: ast.AST) -> set[str]:
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def _class_members(nodes: list[ast.AST]) -> list[ast.stmt]:
+    return [n for each in nodes if isinstance(each, ast.ClassDef) for n in each.body]
+
+
+def _own_variables(tree: ast.Module) -> set[str]:
+    """Private globals, and locals whose names stand for nothing else in the file."""
+    nodes = list(ast.walk(tree))
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    members = _class_members(nodes)
+    found = set(filter(_is_private, _stored(tree)))
+    found.update(f.name for f in functions if f not in members and _is_private(f.name))
+    found.update(*map(_stored, functions))
+    for node in nodes:
+        if isinstance(node, ast.arg):
+            found.discard(node.arg)
+        elif isinstance(node, ast.alias | ast.ExceptHandler):
+            found.discard(getattr(node, "asname", None) or node.name or "")
+        elif isinstance(node, ast.Global):
+            found -= {name for name in node.names if not _is_private(name)}
+    return found.difference(*(_stored(n) for n in members if n not in functions))
+
+
+def _own_attributes(nodes: list[ast.AST]) -> set[str]:
+    """Private methods, and private attributes that are set only on instances."""
+    members = _class_members(nodes)
+    found = {node.name for node in members if isinstance(node, ast.FunctionDef)}
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            found.add(node.attr)
+    in_classes = (_stored(n) for n in members if not isinstance(n, ast.FunctionDef))
+    return set(filter(_is_private, found.difference(*in_classes)))
+
+
+def _short(names: set[str]) -> dict[str, str]:
+    return {name: f"_{number}" for number, name in enumerate(sorted(names))}
