@@ -130,7 +130,7 @@ def test_an_outage_reaches_the_app_its_broker_and_its_page(
     board.wait_for("saw <WifiDisconnected: link lost>")
     board.wait_for("saw <WifiDisconnected: network not found>")
     assert board_broker.wait_for("perdure/north/status", 2) == [b"online", b"offline"]
-    with pytest.raises(OSError):
+    with pytest.raises(OSError, match="reset|closed|aborted|pipe"):
         fetch(board.url(80))
     board_broker.publish("valve", "open")
     board.advance(MINUTE_MS)

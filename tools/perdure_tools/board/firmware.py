@@ -7,6 +7,7 @@ a real board. So each file's private names become the same few short ones.
 
 import ast
 import functools
+import re
 import tempfile
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def _written() -> tempfile.TemporaryDirectory[str]:
     Path(folder.name, "onboard").mkdir()
     for path in (SOURCE_FOLDER / "onboard").glob("*.py"):
         if path.stem != "on_cpython":
-            source = _compact(path.read_text("utf-8"))
+            source = _compact(path.read_text("ascii"))  # so that columns are bytes
             Path(folder.name, "onboard", path.name).write_text(source, "utf-8")
     return folder
 
@@ -34,17 +35,29 @@ def _compact(source: str) -> str:
     nodes = list(ast.walk(tree))
     variables, attributes = _short(_own_variables(tree)), _short(_own_attributes(nodes))
     members = _class_members(nodes)
+    # By line and column, which table renames the word there. The text is edited in
+    # place, since `ast.unparse` adds brackets that make `a, b = c, d` allocate.
+    places: dict[tuple[int | None, int | None], dict[str, str]] = {}
     for node in nodes:
         if isinstance(node, ast.Name):
-            node.id = variables.get(node.id, node.id)
-        elif isinstance(node, ast.Global):
-            node.names = [variables.get(name, name) for name in node.names]
-        elif isinstance(node, ast.Attribute):
-            node.attr = attributes.get(node.attr, node.attr)
+            places[node.lineno, node.col_offset] = variables
+        elif isinstance(node, ast.Attribute) and node.end_col_offset:
+            places[node.end_lineno, node.end_col_offset - len(node.attr)] = attributes
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            keyword = "def " if isinstance(node, ast.FunctionDef) else "class "
             names = attributes if node in members else variables
-            node.name = names.get(node.name, node.name)
-    return ast.unparse(tree)
+            places[node.lineno, node.col_offset + len(keyword)] = names
+        elif isinstance(node, ast.Global):
+            places[node.lineno, None] = variables
+
+    def rename(line: int, word: re.Match[str]) -> str:
+        names = places.get((line, word.start())) or places.get((line, None), {})
+        return names.get(word[0], word[0])
+
+    return "\n".join(
+        re.sub(r"\w+", functools.partial(rename, number), line)
+        for number, line in enumerate(source.split("\n"), 1)
+    )
 
 
 def _is_private(name: str) -> bool:

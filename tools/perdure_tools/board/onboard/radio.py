@@ -204,8 +204,11 @@ class Socket(_Socket):  # type: ignore[misc]
 
     def accept(self) -> "tuple[Socket, Any]":
         accepted, address = self.real("accept")()
+        if not _is_up():
+            accepted.close()
+            raise OSError(errno.ECONNABORTED, "ECONNABORTED")
         connection = Socket(accepted=accepted)
-        connection._made_at = _losses if _is_up() else -1
+        connection._made_at = _losses
         return connection, address
 
     def sendto(self, data: bytes, address: "Any") -> int:
