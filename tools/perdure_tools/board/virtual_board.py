@@ -14,12 +14,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from perdure.device.clock import EARLIEST_MS
 from perdure.device.rtc import LATEST_MS
 from perdure.testkit.nor_flash import TEARS
 from perdure_tools.board import flash_file, loading
+from perdure_tools.board.broker_server import BrokerServer
 from perdure_tools.board.onboard import wire
 from perdure_tools.board.processor import Processor, nonblocking_pipe
 from perdure_tools.board.serial_port import LoopbackSocket, PseudoTerminal, SerialPort
@@ -31,9 +32,6 @@ from perdure_tools.deploy.maps import decoder_for
 from perdure_tools.errors import CommandError
 from perdure_tools.link.connection import connect
 from perdure_tools.toolchain.interpreters import Interpreter, board_interpreter
-
-if TYPE_CHECKING:
-    from perdure_tools.board.broker_server import BrokerServer
 
 DEFAULT_HEAP_KIB = 232  # a Pico's; plan for 160 on a board with Wi-Fi
 DEFAULT_WIDTH_MS = 20
@@ -191,7 +189,7 @@ class VirtualBoard:
     def deploy(
         self,
         folder: str | os.PathLike[str],
-        broker: "BrokerServer | None" = None,
+        broker: BrokerServer | None = None,
         **settings: Any,
     ) -> None:
         """Puts an app on the board, packed as by `perdure deploy`, and starts it.
@@ -246,10 +244,12 @@ class VirtualBoard:
 
     def read_pin(self, pin: int | str) -> int:
         """Its level, after the pulses sent so far. A board that is off drives no pin."""
-        if pin == "LED":
+        if isinstance(pin, str):
+            if pin != "LED":
+                raise CommandError(f'a pin is a number or "LED", not {pin!r}')
             return self._ask(list, wire.LED)
-        _check_pin(pin)  # type: ignore[arg-type]
-        return self._ask(list, int(pin))
+        _check_pin(pin)
+        return self._ask(list, pin)
 
     def set_adc(self, pin: int, reading: int) -> None:
         """Sets what `read_u16()` gives on that pin from now on, through resets."""
@@ -258,22 +258,20 @@ class VirtualBoard:
         self._around.readings[pin] = reading
         self._ask(lambda: [(wire.ANALOG, pin, reading, 0)])
 
-    def set_wifi(self, is_up: bool) -> None:
+    def set_wifi(self, is_in_range: bool) -> None:
         """Begins or ends an outage. One that begins breaks the board's connections."""
         self._require_radio()
-        self._around.wifi_is_up = is_up = bool(is_up)
+        self._around.wifi_is_up = is_up = bool(is_in_range)
         self._ask(lambda: [(wire.WIFI, 0, is_up, 0)])
 
     def url(self, port: int = 80, timeout_s: float = 30) -> str:
-        """Where the laptop finds a port of the board's, once the app has bound it."""
+        """Where the laptop finds a port of the board's, once the app listens there."""
         self._require_radio()
         around = self._around
         with around.changed:
             if not around.changed.wait_for(lambda: port in around.forwarded, timeout_s):
-                raise TimeoutError(f"the board has not bound port {port}")
-            url = f"http://127.0.0.1:{around.forwarded[port]}"
-        self._ask(list)  # It listens within microseconds of binding.
-        return url
+                raise TimeoutError(f"the board does not listen on port {port}")
+            return f"http://127.0.0.1:{around.forwarded[port]}"
 
     @property
     def boots(self) -> list[Boot]:
