@@ -1,4 +1,6 @@
-"""A client whose socket is a script, for what no real broker can be made to say.
+"""A client whose socket is a script, for what no broker can be made to say.
+
+A test that needs only a well-behaved broker takes `Rig.add_broker()`.
 
 The bytes here are spelt out from the standard, and share no code with the client.
 """
@@ -71,7 +73,7 @@ class ScriptedClient(MqttClient):
         self.wire = self._socket = self.stream = ScriptedSocket()
         self.set_alarm(5000)
 
-    def _is_ready(self, event):
+    def is_ready(self, event):
         return True
 
 

@@ -71,11 +71,11 @@ def test_the_meter_with_a_new_field_upgrades_its_snapshot(interpreter, tmp_path)
 def test_the_sample_tests_pass_under_pytest(tmp_path):
     write_meter(tmp_path)
     (tmp_path / "test_sample.py").write_text("\n".join(samples("testing.md")))
-    # test_board_manual.py and test_cluster_manual.py run the other three.
-    others = "torn_write or acknowledged_litre or cut_link"
+    # test_board_manual.py and test_cluster_manual.py run the other four.
+    others = "torn_write or meter_reports or acknowledged_litre or cut_link"
     command = [sys.executable, "-m", "pytest", "-q", "-k", f"not ({others})"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "2 passed, 3 deselected" in done.stdout and done.returncode == 0
+    assert "5 passed, 4 deselected" in done.stdout and done.returncode == 0
 
 
 def test_the_storage_samples_make_journals_of_their_sizes(interpreter, tmp_path):

@@ -25,7 +25,7 @@ PACKAGES = [
 HANDED_OUT = {"perdure": [EventStream, Scheduler, Source], "perdure.testkit": [Node]}
 # Exported for their names in the original design, or made only by the library.
 NO_CONSTRUCTOR = """
-    ActivatedKind ActorInitializationError ActorRef ClusterCore ClusterExtension
+    ActivatedKind ActorInitializationError ActorRef Broker ClusterCore ClusterExtension
     ClusterExtensionGeneric ClusterMetrics EventStream Gossiper IdentityLookup
     KindRegistry MemberList Node OutboxGap PersistenceExtension PersistentActorBase
     PidCache PubSubCore RemoteExtension Scheduler Usage Store Counter DurableDict RingLog
@@ -48,6 +48,7 @@ INTERNAL = re.compile(
     | ClusterCore\.(?!on_topology$|log$)\w+ | MemberList\.(?!initialize_consensus$)\w+
     | (ClusterExtensionGeneric|ClusterMetrics|Gossiper|KindRegistry|PidCache|PubSubCore
         |SeedProvider)\.\w+
+    | Broker\.(accept|expire) | VirtualToolbox\.continue_clock
     | ScriptedStore\.(attach|replay_batch) | SimulatedNetwork\.(inject|next_ms|advance)
     )""",
     re.X,

@@ -60,6 +60,8 @@ class Connection:
     ping_packet = b""
     # If set, no connection is attempted while `link_up()` is false.
     link_up: "Any" = None
+    # If set, it is called in place of `socket.socket`.
+    new_socket: "Any" = None
     # What CPython raises where MicroPython returns None.
     would_block: "Any" = () if MICROPYTHON else _builtins.BlockingIOError
     _due = has_heard = _in_handshake = is_closed = False
@@ -276,7 +278,7 @@ class Connection:
         """Called once a slice. True if the system should not sleep yet."""
         busy = self._due
         try:
-            if self._socket and not self._conversation and self._is_ready(WRITE):
+            if self._socket and not self._conversation and self.is_ready(WRITE):
                 self._conversation = self.converse()
                 self._need = next(self._conversation)
                 busy = True
@@ -286,7 +288,7 @@ class Connection:
             if not self._in_handshake:
                 if self._conversation:
                     self.flush_writes()
-            elif not self._sending or self._is_ready(READ):
+            elif not self._sending or self.is_ready(READ):
                 busy = True
                 # The time that this side computes is not held against the server.
                 if self.tls.shake_hands(self) > _RECHECK_MS:
@@ -336,7 +338,7 @@ class Connection:
         found = lookup.poll()
         host = found[rounds % len(found)]
         family = _socket.AF_INET6 if ":" in host else _socket.AF_INET
-        sock = _socket.socket(family, _socket.SOCK_STREAM)
+        sock = (self.new_socket or _socket.socket)(family, _socket.SOCK_STREAM)
         self._socket = self.stream = sock
         if self._window:
             self.stream = self._write_timeout.around(sock)
@@ -373,7 +375,7 @@ class Connection:
         self._failures = 2 * len(self._servers)
         raise OSError(why)
 
-    def _is_ready(self, event: int) -> object:
+    def is_ready(self, event: int) -> object:
         """Also true if the connection has failed. The next read or write says why."""
         sock = self._socket
         if not MICROPYTHON and not hasattr(_select, "poll"):  # Windows

@@ -44,6 +44,10 @@ def open_store(block_device: "Any" = None) -> "Store":
     return store
 
 
+def is_mounted() -> bool:
+    return _engine is not None
+
+
 def local_store(toolbox: "Toolbox | None") -> "Store":
     """`toolbox` is that of the system, if there is one."""
     global _store

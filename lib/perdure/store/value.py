@@ -118,7 +118,9 @@ class Value:
             number = self._number + 1
             self._is_stale = True
             try:
-                store.engine.put_latest(self.name, number, payload, self._writer, details)
+                store.engine.put_latest(
+                    self.name, number, payload, self._writer, details
+                )
                 self._number, self._latest, self._gap = number, latest, 0
                 self._is_stale = False
             except WriteRejected:
