@@ -2,16 +2,7 @@
 
 from perdure._lazy import load, refuse_star_import
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from perdure.errors import JournalError as JournalError
-    from perdure.errors import JournalFull as JournalFull
-    from perdure.store.counter import Counter as Counter
-    from perdure.store.durable_dict import DurableDict as DurableDict
-    from perdure.store.ring import RingLog as RingLog
-    from perdure.store.store import Store as Store
-    from perdure.store.value import LogEntry as LogEntry
-
+# Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
     "counter Counter ",
     "durable_dict DurableDict ",

@@ -2,16 +2,26 @@
 
 MicroPython keeps every name that it has compiled, in pools that double in size. The
 firmware's names would push an app into a further pool, of up to 18 KiB, sooner than on
-a real board. So each file's private names become the same few short ones.
+a real board. So the constants of `wire` are inlined, and each file's private names
+become those of `math`, which MicroPython has anyway.
 """
 
 import ast
 import functools
+import math
 import re
 import tempfile
 from pathlib import Path
 
+from perdure_tools.board.onboard import wire
+from perdure_tools.packing.vocabulary import firmware_names
+
 SOURCE_FOLDER = Path(__file__).parent
+_CONSTANTS = {
+    name: repr(value)
+    for name, value in vars(wire).items()
+    if name.isupper() and name != "TYPE_CHECKING"
+}
 
 
 def compact_folder() -> Path:
@@ -25,15 +35,27 @@ def _written() -> tempfile.TemporaryDirectory[str]:
     Path(folder.name, "onboard").mkdir()
     for path in (SOURCE_FOLDER / "onboard").glob("*.py"):
         if path.stem != "on_cpython":
-            source = _compact(path.read_text("ascii"))  # so that columns are bytes
+            source = path.read_text("ascii")  # so that columns are bytes
+            source = _compact(_inlined(source, is_wire=path.stem == "wire"))
             Path(folder.name, "onboard", path.name).write_text(source, "utf-8")
     return folder
+
+
+def _inlined(source: str, is_wire: bool) -> str:
+    constant = rf"\b({'|'.join(_CONSTANTS)})\b"
+    if is_wire:
+        source = re.sub(rf"(?m)^{constant}.*", "", source)
+    prefix = "" if is_wire else r"\bwire\."
+    return re.sub(prefix + constant, lambda found: _CONSTANTS[found[1]], source)
 
 
 def _compact(source: str) -> str:
     tree = ast.parse(source)
     nodes = list(ast.walk(tree))
-    variables, attributes = _short(_own_variables(tree)), _short(_own_attributes(nodes))
+    spare = sorted(set(dir(math)).difference(re.findall(r"\w+", source)))
+    spare = [name for name in spare if name in firmware_names() and name[0] != "_"]
+    variables = _short(_own_variables(tree), spare)
+    attributes = _short(_own_attributes(nodes), spare)
     members = _class_members(nodes)
     # By line and column, which table renames the word there. The text is edited in
     # place, since `ast.unparse` adds brackets that make `a, b = c, d` allocate.
@@ -102,5 +124,6 @@ def _own_attributes(nodes: list[ast.AST]) -> set[str]:
     return set(filter(_is_private, found.difference(*in_classes)))
 
 
-def _short(names: set[str]) -> dict[str, str]:
-    return {name: f"_{number}" for number, name in enumerate(sorted(names))}
+def _short(names: set[str], spare: list[str]) -> dict[str, str]:
+    numbered = (f"_{number}" for number in range(len(names)))
+    return dict(zip(sorted(names), [*spare, *numbered]))
