@@ -64,7 +64,7 @@ class Actor:
     def unhandled(self, message: object) -> None:
         """Publish `message` as an `UnhandledMessage`, and log its type."""
         if isinstance(message, Terminated):
-            what = "did not handle the Terminated of " + message.ref.path
+            what = "did not handle the Terminated of %s" % message.ref.path
             self.system.log(self.ref, what)
         else:
             what = "did not handle a message"

@@ -375,8 +375,9 @@ class Cell(ActorRef):
         children = self._children or {}
         problem = None
         if not callable(factory):
-            problem = "give a class or a function that makes the actor, not %r"
-            problem %= (factory,)
+            problem = "give a class or a function that makes the actor, not %r" % (
+                factory,
+            )
         elif type(mailbox_size) is not int or mailbox_size < 1:
             problem = "mailbox_size must be 1 or more, not %r" % (mailbox_size,)
         elif name is not None and not is_valid_name(name):

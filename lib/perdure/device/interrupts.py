@@ -106,8 +106,9 @@ class _InterruptSource(Source):
         self._reported = lost
         if not self._has_overflowed:
             self._has_overflowed = True
-            what = "lost %d interrupts; only this first overflow is logged"
-            self._system.log(self._cell, what % overflow.lost, None)
+            lost = overflow.lost
+            what = "lost %d interrupts; only this first overflow is logged" % lost
+            self._system.log(self._cell, what, None)
         return overflow
 
 

@@ -112,25 +112,20 @@ class Settings(_Opaque):
         values = values or {}
         # The app's own values, which Perdure only passes on.
         self.app: dict[str, Any] = {}
+        sections = {
+            "cluster": ClusterSettings,
+            "mqtt": MqttSettings,
+            "nats": NatsSettings,
+            "wifi": WifiSettings,
+        }
         for name, value in values.items():
+            if name in sections:
+                section = sections[name]()
+                for key in value:
+                    setattr(section, key, value[key])
+                value = section
             setattr(self, name, value)
-        # Tested as "settings.NAME", so that the packer leaves out the classes not needed.
-        settings: Any = self
-        if settings.cluster is not None:
-            self.cluster = _filled(ClusterSettings(), settings.cluster)
-        if settings.mqtt is not None:
-            self.mqtt = _filled(MqttSettings(), settings.mqtt)
-        if settings.nats is not None:
-            self.nats = _filled(NatsSettings(), settings.nats)
-        if settings.wifi is not None:
-            self.wifi = _filled(WifiSettings(), settings.wifi)
         self.secrets = Secrets(values.get("secrets", {}))
-
-
-def _filled(section: "Any", values: "dict[str, Any]") -> "Any":
-    for key in values:
-        setattr(section, key, values[key])
-    return section
 
 
 def load(path: object, required: bool = True) -> Settings:

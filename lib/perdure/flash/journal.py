@@ -50,8 +50,8 @@ class FlashJournal(Journal):
         try:
             for each in messages:
                 if each.persistence_id != name:
-                    reason = "one write holds events of one id: %r, not %r"
-                    return failed(SequenceMismatch(reason % (name, each)))
+                    why = "one write holds events of one id: %r, not %r" % (name, each)
+                    return failed(SequenceMismatch(why))
                 payload, details = each.encoded_payload(), b""
                 if each.manifest or each.timestamp or each.metadata is not None:
                     details = codec.encode(

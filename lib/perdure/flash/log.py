@@ -321,7 +321,7 @@ class Log:
             # The whole device may have been at fault, so forget which blocks failed.
             self.blocks.worn.clear()
             raise JournalError(
-                "the flash is worn out: %d blocks have failed, and none can replace "
+                "the flash is worn out: %d blocks are bad, and none can replace "
                 "them. What is stored can still be read." % len(self.retired)
             )
         # Never-used blocks are taken first, as long as the map has the slots to list them

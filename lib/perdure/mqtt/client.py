@@ -101,8 +101,9 @@ class MqttClient(Session):
         subscription = Subscription(topic_filter, ref, qos, retained, now_ms)
         needs_retained = retained and (not earlier or subscription.replace(earlier))
         if retained and not needs_retained:
-            why = "keeps restarting, so it gets no retained message again"
-            self.system.log(ref, why, None)
+            self.system.log(
+                ref, "keeps restarting, so it gets no retained message again", None
+            )
         self._subscriptions = others + [subscription]
         payload = self._subscribe_payload(topic_filter)
         # An actor that keeps restarting must not fill the queue, or flood the broker.

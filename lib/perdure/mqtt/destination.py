@@ -110,13 +110,16 @@ class Attempt:
             is_skipped = bool(skip and skip(event, error))
         except Exception as skip_error:
             system.log(self._outbox, "failed in its destination's skip", skip_error)
-        what = (
-            "skips event %d of %r, which cannot be published"
-            if is_skipped
-            else "stops at event %d of %r, which cannot be published. It and the rest "
-            "are kept. Mend to_message, or have it return None to skip the event"
-        )
-        system.log(self._outbox, what % (event.sequence_nr, event.source), error)
+        which = event.sequence_nr, event.source
+        if is_skipped:
+            what = "skips event %d of %r, which cannot be published" % which
+        else:
+            what = (
+                "stops at event %d of %r, which cannot be published. It and the rest are "
+                "kept. Mend to_message, or have it return None to skip the event"
+                % which
+            )
+        system.log(self._outbox, what, error)
         if is_skipped or not self._is_reported:
             self._report(error, is_skipped)
 

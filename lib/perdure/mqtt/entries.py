@@ -12,15 +12,18 @@ if TYPE_CHECKING:
 
     from perdure.mqtt.destination import ToMessage
 
-_LAYOUT = '{"sequence_nr": %d, "time_ms": %s, "value": %s}'
-
 
 def json_on(topic: str) -> "ToMessage":
     topic_field(topic)  # A bad topic is refused now, and not at the first event.
 
     def to_message(event: "Any") -> "tuple[str, str]":
-        value = json.dumps(_plain(event.payload))
-        return topic, _LAYOUT % (event.sequence_nr, json.dumps(event.time_ms), value)
+        # Not as a dict, whose order MicroPython does not keep.
+        fields = (
+            '"sequence_nr": %d' % event.sequence_nr,
+            '"time_ms": ' + json.dumps(event.time_ms),
+            '"value": ' + json.dumps(_plain(event.payload)),
+        )
+        return topic, "{" + ", ".join(fields) + "}"
 
     return to_message
 

@@ -204,8 +204,8 @@ class Session(Connection):
                 self._requests.remove(request)
                 self._end_backlog_if_probed()
                 if kind == SUBACK and code > 1:
-                    why = "the broker refuses the filter %r"
-                    why %= request.tail[2:-1].decode()
+                    refused = request.tail[2:-1].decode()
+                    why = "the broker refuses the filter %r" % refused
                     self.system.toolbox.log("MQTT: " + why)
                     request.set_exception(MqttRefused(why))
                 request.set_result(None)
@@ -384,11 +384,18 @@ class Session(Connection):
                 refs.append(subscription.ref)
                 subscription.post(message)
         if not refs and not (message.retained and matching and matching[0].retained):
+            topic = message.topic[:80]
             if not matching:
-                why = "no actor subscribes to %r"
+                why = "no actor subscribes to %r" % topic
             elif message.retained:
-                why = "ignores a retained message on %r; retained=True would take it"
+                why = (
+                    "ignores a retained message on %r; retained=True would take it"
+                    % topic
+                )
             else:
-                why = "ignores a queued message on %r, as its subscriber has qos=0"
-            self._note_dropped(why % message.topic[:80])
+                why = (
+                    "ignores a queued message on %r, as its subscriber has qos=0"
+                    % topic
+                )
+            self._note_dropped(why)
         return [ref.caught_up() for ref in refs]

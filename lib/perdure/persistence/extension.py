@@ -33,7 +33,7 @@ class PersistenceExtension(Extension):
     # On a shared journal every `writer_uuid` of this system starts with this, so a claim
     # shows whether it is this system's.
     _writer_prefix = ""
-    _values: "Any" = None
+    _value_journal: "Any" = None
 
     def __init__(self, system: "ActorSystem", given: "PersistenceExtensionId") -> None:
         self._system = system
@@ -80,7 +80,7 @@ class PersistenceExtension(Extension):
             is_local = prefix == OFFSETS_PREFIX and value in values.names
             return values.snapshots if is_local else None
 
-        self._values = values
+        self._value_journal = values
         self._journal._other_store = journal_for
         self._snapshots._other_store = snapshots_for
 
@@ -102,7 +102,7 @@ class PersistenceExtension(Extension):
         return uuid
 
     def _add_writer(self, persistence_id: str, base: "PersistentActorBase") -> None:
-        if self._values and self._values.is_value(persistence_id):
+        if self._value_journal and self._value_journal.is_value(persistence_id):
             raise value_taken(persistence_id)
         holder = self._writers.get(persistence_id)
         if holder is not None:

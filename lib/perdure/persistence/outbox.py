@@ -256,7 +256,7 @@ class Outbox(Reader):
         self.ref.tell_unbounded(FETCH)
 
     def _on_fetched(self) -> None:
-        values = self._extension._values
+        values = self._extension._value_journal
         if values and values.awaits_time(self._batch):
             self._fetch_again_later()
         elif self._batch:

@@ -50,9 +50,9 @@ class Reader(Actor):
         self._instance_id = self.system.next_serial()
         self._batch = []
         self._at_end = False
-        if self._extension._values:
+        if self._extension._value_journal:
             # So that a value which the app has not opened is found.
-            self._extension._values.is_value(self.persistence_id)
+            self._extension._value_journal.is_value(self.persistence_id)
         self._watermark = Watermark.join(self._extension, self.persistence_id, self)
         self._watermark.readers.append(self)
 

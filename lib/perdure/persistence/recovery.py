@@ -97,8 +97,11 @@ class Recoverer:
         self._read = None
         self.close()
         if self._outdated:
-            what = "replayed every event, in place of a snapshot"
-            self._system.log(base._cell, what, self._outdated)
+            self._system.log(
+                base._cell,
+                "replayed every event, in place of a snapshot",
+                self._outdated,
+            )
         base._complete_recovery(message.highest_sequence_nr)
 
     def close(self) -> None:

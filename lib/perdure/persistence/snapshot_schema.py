@@ -139,11 +139,15 @@ class SnapshotSchema:
             problem = "was taken by snapshot_fields, which the class no longer has"
         else:
             problem = self._changed_event_class(data)
+        if problem and stored < current:
+            raise OutdatedSnapshot(
+                "%s %s. Correct snapshot_upgrades." % (name, problem)
+            )
         if problem:
-            advice = "Raise snapshot_version, and convert it in snapshot_upgrades"
-            if stored < current:
-                advice = "Correct snapshot_upgrades"
-            raise OutdatedSnapshot("%s %s. %s." % (name, problem, advice))
+            raise OutdatedSnapshot(
+                "%s %s. Raise snapshot_version, and convert it in snapshot_upgrades."
+                % (name, problem)
+            )
 
     def _changed_event_class(self, data: object) -> str:
         for name, version in self._current_versions().items():
