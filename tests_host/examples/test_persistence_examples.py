@@ -60,13 +60,14 @@ def test_an_example_prints_its_story(interpreter, name, tmp_path):
     assert program.returncode == 0
 
 
-def test_the_valve_goes_on_where_it_was_killed(interpreter, tmp_path):
-    def lines(count):
+def test_a_killed_valve_goes_on_by_the_laptops_clock(interpreter, tmp_path):
+    def first_line():
         with start(interpreter, "valve", tmp_path) as program:
-            printed = [program.stdout.readline() for _ in range(count)]
+            line = program.stdout.readline()
             program.kill()
-            return printed + program.stdout.readlines()
+            return line.split()
 
-    before = lines(2)
-    assert before[:2] == ["open for 3000 ms more\n", "open for 2000 ms more\n"]
-    assert lines(1)[0] not in before[:-1]
+    assert first_line() == "open for 3000 ms more".split()
+    resumed = first_line()
+    # A busy machine may take all of the 3 s to start it again.
+    assert resumed == ["shut"] or (resumed[0] == "open" and int(resumed[2]) < 3000)

@@ -1,24 +1,26 @@
-"""A valve that resumes its schedule after a power cut, although the clock is lost.
+"""A valve that waters in a cycle, and shuts on time whatever happens in between.
 
-It never asks what time it is. It stores how long it has run, a slice at a time, so a
-cut repeats at most one slice. The time without power does not count: the valve was
-shut, and the field still needs its water.
+Its "off" is a durable timer, which outlives the actor's restarts and the board's reboots.
+If a boot cannot tell how long the power was away, that timer fires and the valve shuts.
+The pause is an ordinary timer, which starts over. So every doubt ends in less water.
 """
 
 import perdure
+from perdure.device import DurableTimer
 from perdure.persistence import PersistentActor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable
 
-# In seconds, so that you can watch it. In a field these would be minutes and hours;
-# a slice of a minute is 1,440 small events a day.
-SCHEDULE = (("open", 3000), ("shut", 5000))
-SLICE_MS = 1000
+# In seconds, so that you can watch it. In a field these would be minutes and hours.
+OPEN_MS = 3000
+SHUT_MS = 5000
 
 
 class Valve(PersistentActor):
+    """`run_ms` is the length of all the steps that are over. Each event adds one."""
+
     persistence_id = "valve"
     snapshot_fields = ("run_ms",)
     snapshot_version = 2  # Version 1 was a bare number.
@@ -29,32 +31,45 @@ class Valve(PersistentActor):
         self.run_ms = 0
 
     def on_recovery_completed(self) -> None:
-        self.begin_slice()
+        self.off = DurableTimer(self.system, "valve", self.ref, "off")
+        self.begin_step()
 
-    def begin_slice(self) -> None:
-        position, left_ms = step_at(self.run_ms)
-        self.drive(position, left_ms)
-        self.slice_ms = min(SLICE_MS, left_ms)
-        self.start_timer("slice", "slice is over", self.slice_ms)
+    def begin_step(self) -> None:
+        position, step_ms = step_at(self.run_ms)
+        if position == "shut":
+            self.drive("shut", step_ms)
+            self.start_timer("on", "on", step_ms)
+            return
+        # The timer comes first: if it cannot be stored, the valve never opens.
+        left_ms = self.off.remaining_ms
+        if left_ms is None:
+            self.off.start(step_ms)
+            left_ms = step_ms
+        if left_ms:  # Otherwise "off" is on its way.
+            self.drive("open", left_ms)
 
     def receive_command(self, command: object) -> None:
-        if command == "slice is over":
-            self.persist(self.slice_ms, self.on_stored)
-        else:
+        position, step_ms = step_at(self.run_ms)
+        if command not in ("on", "off"):
             self.unhandled(command)
+        elif command == "on" and position == "shut":
+            self.persist(step_ms, self.on_stored)
+        elif command == "off" and position == "open":  # After a cut it may come twice.
+            self.drive("shut", 0)  # Without waiting for the flash.
+            self.persist(step_ms, self.on_stored)
 
-    def on_stored(self, passed_ms: int) -> None:
-        self.receive_recover(passed_ms)
-        self.begin_slice()
+    def on_stored(self, step_ms: int) -> None:
+        self.receive_recover(step_ms)
+        self.begin_step()
 
-    def receive_recover(self, passed_ms: int) -> None:
+    def receive_recover(self, step_ms: int) -> None:
         # Replay must not move the valve, so this changes the state and nothing else.
-        self.run_ms += passed_ms
+        self.run_ms += step_ms
 
-    def on_persist_rejected(self, error: Exception, passed_ms: int) -> None:
-        # Better to repeat this slice after a reboot than to leave the valve open.
-        super().on_persist_rejected(error, passed_ms)
-        self.on_stored(passed_ms)
+    def on_persist_rejected(self, error: Exception, step_ms: int) -> None:
+        # Better to repeat this step after a reboot than to stop watering.
+        super().on_persist_rejected(error, step_ms)
+        self.on_stored(step_ms)
 
     def post_stop(self) -> None:
         self.drive("shut", 0)
@@ -62,17 +77,16 @@ class Valve(PersistentActor):
 
 def step_at(run_ms: int) -> "tuple[str, int]":
     """The valve's position after `run_ms`, and for how much longer."""
-    run_ms %= sum(duration_ms for _, duration_ms in SCHEDULE)
-    step = 0
-    while run_ms >= SCHEDULE[step][1]:
-        run_ms -= SCHEDULE[step][1]
-        step += 1
-    return SCHEDULE[step][0], SCHEDULE[step][1] - run_ms
+    run_ms %= OPEN_MS + SHUT_MS
+    if run_ms < OPEN_MS:
+        return "open", OPEN_MS - run_ms
+    return "shut", OPEN_MS + SHUT_MS - run_ms
 
 
 def main() -> None:
     def drive(position: str, left_ms: int) -> None:
-        print(position, "for", left_ms, "ms more")  # On a board, set a Pin here too.
+        # On a board, set a Pin here too.
+        print(position + (" for %d ms more" % left_ms if left_ms else ""))
 
     system = perdure.boot()
     # A persistent actor stops if its storage fails. This starts it again.
