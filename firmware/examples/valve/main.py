@@ -7,7 +7,7 @@ The pause is an ordinary timer, which starts over. So every doubt ends in less w
 
 import perdure
 from perdure.device import DurableTimer
-from perdure.persistence import PersistentActor
+from perdure.persistence import JournalError, PersistentActor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,27 +30,36 @@ class Valve(PersistentActor):
         self.drive = drive
         self.run_ms = 0
 
-    def on_recovery_completed(self) -> None:
+    def pre_start(self) -> None:
         self.off = DurableTimer(self.system, "valve", self.ref, "off")
-        self.begin_step()
+
+    def on_recovery_completed(self) -> None:
+        # By a message, since this hook leaves the store little of a Pico's stack.
+        self.start_timer("step", "resume", 0)
 
     def begin_step(self) -> None:
         position, step_ms = step_at(self.run_ms)
         if position == "shut":
             self.drive("shut", step_ms)
-            self.start_timer("on", "on", step_ms)
+            self.start_timer("step", "on", step_ms)
             return
         # The timer comes first: if it cannot be stored, the valve never opens.
         left_ms = self.off.remaining_ms
         if left_ms is None:
-            self.off.start(step_ms)
+            try:
+                self.off.start(step_ms)
+            except JournalError as error:
+                self.system.toolbox.log("the valve stays shut", error)
+                return self.stop()  # A restart would try again with no pause.
             left_ms = step_ms
         if left_ms:  # Otherwise "off" is on its way.
             self.drive("open", left_ms)
 
     def receive_command(self, command: object) -> None:
         position, step_ms = step_at(self.run_ms)
-        if command not in ("on", "off"):
+        if command == "resume":
+            self.begin_step()
+        elif command not in ("on", "off"):
             self.unhandled(command)
         elif command == "on" and position == "shut":
             self.persist(step_ms, self.on_stored)

@@ -2,6 +2,9 @@
 
 While the board runs, it counts on the monotonic clock. The store has how long was left at
 some moment, and the next boot works out how long ago that was, or else lets it fire.
+
+The public methods call the store themselves. It needs most of the stack that a Pico has
+left in an actor's hook.
 """
 
 from perdure.actor.messages import Control
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from perdure.actor.cell import Cell
     from perdure.actor.system import ActorSystem
     from perdure.device.trigger import Target
+    from perdure.store.value import LogEntry
 
 _LONGEST_MS = 3660 * 86_400_000
 # The bounds of a boot's wait for the clock. A router needs minutes after a power cut.
@@ -52,22 +56,45 @@ class DurableTimer(Trigger):
     ) -> None:
         super().__init__(system, name, target)
         if self._target is None:
-            self._entries: RingLog = system.store.open(RingLog, self._id)
-            self._recover()
+            self._entries = entries = system.store.open(RingLog, self._id)
+            last = entries.latest()
+            if last and last.value:
+                _, _, _, writer = entries.read(last.sequence_nr, last.sequence_nr, 1)[0]
+                wait_ms = self._recover(last, era_of(writer))
+                try:
+                    if wait_ms:
+                        entries.append(self._stored)
+                        self._due_ms = wait_ms
+                except JournalError as error:
+                    self._report("could not be stored, and fires now", error)
         self._aim(target, message)
 
     def start(self, ms: int) -> None:
         """Fire in `ms`, in place of any earlier start. If it raises, nothing has changed."""
-        self._entries.store.check_caller()
+        store = self._entries.store
+        store.check_caller()
         check_ms("ms", ms, 0)
         if ms > _LONGEST_MS:
             raise ValueError("a timer runs for ten years at most, not %d ms" % ms)
-        self._set(self._system.toolbox.now_ms() + ms)
+        store.check_clock()
+        try:
+            store.is_busy = True
+            store.timeline.stamp()  # Begins an era with less stack than `append` would.
+        finally:
+            store.is_busy = False
+        due_ms = self._system.toolbox.now_ms() + ms
+        stored, epoch_ms = self._entry_for(due_ms, True)
+        self._check_soon()  # First, since nothing may fail after the write.
+        self._entries.append(stored)
+        self._set(due_ms, stored, epoch_ms)
 
     def cancel(self) -> None:
         """It will not fire, even if its message is already queued."""
         self._entries.store.check_caller()
-        self._set(None)
+        self._check_soon()
+        if self._stored:
+            self._entries.append(None)
+        self._set(None, None, None)
 
     @property
     def remaining_ms(self) -> "int | None":
@@ -77,78 +104,62 @@ class DurableTimer(Trigger):
         due_ms = self._due_ms
         return due_ms and max(due_ms - self._system.toolbox.now_ms(), 0)
 
-    def _set(self, due_ms: "int | None") -> None:
-        self._check_soon()  # First, since nothing may fail after the write.
-        self._save(due_ms)
-        self._due_ms, self._awaits_clock = due_ms, False
+    def _set(self, due_ms: "int | None", stored: "Any", epoch_ms: "int | None") -> None:
+        self._due_ms, self._stored, self._epoch_ms = due_ms, stored, epoch_ms
         self._firing = self._pause_ms = self._retry_at_ms = 0
+        self._awaits_clock, self._problem = False, ""
 
-    def _save(self, due_ms: "int | None", may_wait: bool = True) -> None:
-        stored = epoch_ms = None
-        if due_ms is not None:
-            store = self._entries.store
-            store.check_clock()
-            time_ms, now_ms = timestamp_ms(store), store.toolbox.now_ms()
-            left_ms = max(due_ms - now_ms, 0)
-            stored = {"left_ms": left_ms, "wait_ms": 0}
-            if time_ms is None:
-                stored["era_ms"] = self._era_ms()
-            else:
-                stored["time_ms"], epoch_ms = time_ms, time_ms - now_ms
-                if may_wait:
-                    stored["wait_ms"] = _bounded_wait_ms(left_ms // 10)
-        if stored or self._stored:
-            self._entries.append(stored)
-        self._stored, self._epoch_ms, self._problem = stored, epoch_ms, ""
+    def _entry_for(self, due_ms: int, may_wait: bool) -> "tuple[Any, int | None]":
+        """What to store now, and the `_epoch_ms` that goes with it."""
+        time_ms, now_ms = timestamp_ms(self._system), self._system.toolbox.now_ms()
+        left_ms = max(due_ms - now_ms, 0)
+        if time_ms is None:
+            return {"left_ms": left_ms, "wait_ms": 0, "era_ms": self._era_ms()}, None
+        wait_ms = _bounded_wait_ms(left_ms // 10) if may_wait else 0
+        stored = {"left_ms": left_ms, "wait_ms": wait_ms, "time_ms": time_ms}
+        return stored, time_ms - now_ms
 
     def _try_to_save(self, may_wait: bool = True) -> None:
+        due_ms, stored, epoch_ms = self._due_ms, None, None
+        if due_ms is not None:
+            stored, epoch_ms = self._entry_for(due_ms, may_wait)
         try:
-            self._save(self._due_ms, may_wait)
+            self._entries.append(stored)
+            self._set(due_ms, stored, epoch_ms)
         except JournalError as error:
             self._report("could not be stored, and goes on in RAM", error)
 
-    def _recover(self) -> None:
-        entry = self._entries.latest()
-        if not entry or not entry.value:
-            return
+    def _recover(self, entry: "LogEntry", era: int) -> int:
+        """Returns how long to wait for the clock, once `_stored` has been stored again."""
         self._stored = stored = entry.value
         self._due_ms = 0  # Unless one of the following knows better.
-        passed_ms = self._passed_in_era_ms(entry.sequence_nr)
+        # Since the entry, if the board has counted the time without a break.
+        passed_ms = None
+        if era and era == self._entries.store.timeline.era:
+            passed_ms = self._era_ms() - stored.get("era_ms", 0)
         # An entry from before the clock was set may have been given its time since.
         time_ms = stored.get("time_ms") or entry.time_ms
-        if time_ms:
-            stored["time_ms"] = time_ms
-            if not self._resume_by_date():
-                self._await_clock(passed_ms or 0)
-        elif passed_ms is not None:
-            self._resume(passed_ms)
-
-    def _await_clock(self, waited_ms: int) -> None:
-        """`waited_ms` is how long ago the last boot's wait began, if a sleep lies between."""
-        self._awaits_clock, stored = True, self._stored
-        wait_ms = min(stored["wait_ms"], 2 * stored["wait_ms"] - waited_ms)
-        if wait_ms > self._system.toolbox.now_ms():
-            # Halved before it begins, so that a loop of reboots soon has none left.
-            stored["wait_ms"] = _bounded_wait_ms(wait_ms // 2)
-            stored["era_ms"] = self._era_ms()
-            try:
-                self._entries.append(stored)
-                self._due_ms = wait_ms
-            except JournalError as error:
-                self._report("could not be stored, and fires now", error)
+        if not time_ms:
+            if passed_ms is not None:
+                self._resume(passed_ms)
+            return 0
+        stored["time_ms"] = time_ms
+        if self._resume_by_date():
+            return 0
+        self._awaits_clock = True
+        # The last boot's wait has gone on during a deep sleep.
+        wait_ms: int = min(stored["wait_ms"], 2 * stored["wait_ms"] - (passed_ms or 0))
+        if wait_ms <= self._system.toolbox.now_ms():
+            return 0
+        # Halved before it begins, so that a loop of reboots soon has none left.
+        stored["wait_ms"] = _bounded_wait_ms(wait_ms // 2)
+        stored["era_ms"] = self._era_ms()
+        return wait_ms
 
     def _era_ms(self) -> int:
         """If there is no era yet, the next write begins one."""
         timeline = self._entries.store.timeline
         return (timeline.era and timeline.clock.era_ms()) or 0
-
-    def _passed_in_era_ms(self, number: int) -> "int | None":
-        """Since this entry, if the board has counted the time without a break."""
-        _, _, _, writer = self._entries.read(number, number, 1)[0]
-        era = era_of(writer)
-        if not era or era != self._entries.store.timeline.era:
-            return None
-        return self._era_ms() - int(self._stored.get("era_ms", 0))
 
     def _resume_by_date(self) -> bool:
         time_ms = timestamp_ms(self._system)

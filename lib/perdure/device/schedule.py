@@ -64,7 +64,14 @@ class Schedule(Trigger):
         self._zone, self._late_ms = zone, max(late_ms, _ON_TIME_MS)
         self._idle_to_ms = 0
         self._aim(target, message)
-        self._plan()  # New times count from now, however late the system runs.
+        # New times count from now, however late the system runs. Not by `_plan`, whose
+        # frames would leave the store too little of a Pico's stack.
+        time_ms = timestamp_ms(system)
+        try:
+            if time_ms is not None:
+                self._record.update(self._adoption(self._times, time_ms))
+        except JournalError as error:
+            self._report(_UNSTORED, error)
 
     def change(self, at: "Texts | None" = None, days: "Texts | None" = None) -> None:
         """Store new times or days, which count from now. If it raises, the old ones stay."""
