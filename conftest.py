@@ -31,6 +31,7 @@ _SLOW = (
     "tests_device/micropython_only/test_rejoining_on_boards.py::micropython64",
     "tests_device/micropython_only/test_reserved_files.py",
     "tests_device/micropython_only/test_time_on_boards.py",
+    "tests_device/micropython_only/test_triggers_on_boards.py",
     "tests_device/micropython_only/test_watchdog_on_boards.py",
     "tests_device/persistence/test_full_journal.py::micropython",
     "tests_device/persistence/test_snapshot_fields.py::micropython",

@@ -79,6 +79,21 @@ class Ticks(Adds):
         board.expected += self.each
 
 
+class Waters(Adds):
+    """Its own timers end its steps, and a boot with no clock ends one that is open."""
+
+    bad_commands = [-1, 1, 1000]
+
+    def on_boot(self, board):
+        if board.names and board.names["step_at"](board.expected)[0] == "open":
+            board.expected += board.names["step_at"](board.expected)[1]
+
+    def act(self, board):
+        _, step_ms = board.names["step_at"](board.expected)
+        board.rig.toolbox.advance(step_ms)
+        board.expected += step_ms
+
+
 class Bills(Adds):
     def act(self, board):
         board.actor.ref.tell(Forwarded("meter", board.steps, 3), board.sender)
@@ -154,6 +169,6 @@ USES = {
     "replay:Tank": FillsAndDrains("litres"),
     "snapshots:Declared": Adds("total"),
     "snapshots:ByHand": Adds("total"),
-    "valve:Valve": Ticks("run_ms", 1000, is_app=True),
+    "valve:Valve": Waters("run_ms", is_app=True),
     "water_meter:WaterMeter": MetersWater(None, is_app=True),
 }

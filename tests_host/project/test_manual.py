@@ -25,6 +25,7 @@ RUN_BY = {
     "nats": "servers/test_nats_manual.py",
     "persistence": "project/test_manual.py",
     "pulses": "device/test_pulses_manual.py",
+    "schedules": "device/test_schedules_manual.py",
     "storage": "project/test_manual.py",
     "testing": "project/test_manual.py",
     "tutorial": "packed/test_tutorial.py",

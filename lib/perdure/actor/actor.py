@@ -30,6 +30,8 @@ class Actor:
     perdure_persistent = False
     # True if it will stop when its child stops, as a backoff supervisor may.
     perdure_follows_child = False
+    # True if it only passes its messages on to its one child, as a backoff supervisor does.
+    perdure_forwards = False
     # The same as `ref`, which a subclass might assign to by mistake.
     _perdure_cell: "Cell | None" = None
 

@@ -46,6 +46,7 @@ def _check(min_ms: int, max_ms: int, random_factor: float) -> None:
 class _Backoff(Actor):
     """Forwards each message to its child, keeping the sender."""
 
+    perdure_forwards = True
     _poisoned = False
 
     def __init__(

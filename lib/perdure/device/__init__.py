@@ -6,6 +6,7 @@ from perdure._lazy import load, refuse_star_import
 _EXPORTS = (
     "clock timestamp_ms ",
     "cycle DutyCycle ",
+    "durable_timer DurableTimer ",
     "errors SettingsError ",
     "interrupts InterruptCounter InterruptOverflow InterruptQueue ",
     "local local_time local_zone ",
@@ -13,6 +14,7 @@ _EXPORTS = (
     "pulses count_pulses ",
     "reset_timer pause_watchdog ",
     "rtc ClockSet set_clock ",
+    "schedule Schedule ",
     "sleep deep_sleep ",
     "startup boot current_settings flash_store ",
     "wifi WifiConnected WifiDisconnected wifi_address ",

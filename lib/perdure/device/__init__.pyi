@@ -20,3 +20,5 @@ from perdure.device.wifi import WifiDisconnected as WifiDisconnected
 from perdure.device.wifi import wifi_address as wifi_address
 from perdure.device.zones import LocalTime as LocalTime
 from perdure.device.zones import TimeZone as TimeZone
+from perdure.device.durable_timer import DurableTimer as DurableTimer
+from perdure.device.schedule import Schedule as Schedule
