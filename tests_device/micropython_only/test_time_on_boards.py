@@ -307,4 +307,4 @@ def test_a_zones_name_that_was_not_converted_is_refused_before_anything_is_writt
         board.chip.reset_counters()
         with raises(SettingsError, '/perdure.json: "time_zone" is no rule like'):
             perdure.boot()
-        assert board.writes() == 0 and "perdure.device.names" not in sys.modules
+        assert board.writes() == 0 and "perdure.device.node_names" not in sys.modules

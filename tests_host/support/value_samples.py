@@ -44,7 +44,7 @@ class Board:
         return self
 
     def entries(self, name):
-        found = self.store.find(name).entries()
+        found = self.store.value_named(name).entries()
         return [(x.sequence_nr, x.time_ms, x.value) for x in found]
 
     def save(self, path="j"):

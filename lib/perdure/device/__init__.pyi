@@ -1,5 +1,6 @@
 from perdure.device.clock import timestamp_ms as timestamp_ms
 from perdure.device.cycle import DutyCycle as DutyCycle
+from perdure.device.durable_timer import DurableTimer as DurableTimer
 from perdure.device.errors import SettingsError as SettingsError
 from perdure.device.interrupts import InterruptCounter as InterruptCounter
 from perdure.device.interrupts import InterruptOverflow as InterruptOverflow
@@ -11,6 +12,7 @@ from perdure.device.pulses import count_pulses as count_pulses
 from perdure.device.reset_timer import pause_watchdog as pause_watchdog
 from perdure.device.rtc import ClockSet as ClockSet
 from perdure.device.rtc import set_clock as set_clock
+from perdure.device.schedule import Schedule as Schedule
 from perdure.device.sleep import deep_sleep as deep_sleep
 from perdure.device.startup import boot as boot
 from perdure.device.startup import current_settings as current_settings
@@ -20,5 +22,3 @@ from perdure.device.wifi import WifiDisconnected as WifiDisconnected
 from perdure.device.wifi import wifi_address as wifi_address
 from perdure.device.zones import LocalTime as LocalTime
 from perdure.device.zones import TimeZone as TimeZone
-from perdure.device.durable_timer import DurableTimer as DurableTimer
-from perdure.device.schedule import Schedule as Schedule

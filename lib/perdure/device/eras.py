@@ -47,8 +47,8 @@ class EraClock:
         self._is_watched = True
 
     def time_ms(self) -> "int | None":
-        toolbox = self.toolbox
-        wall_ms: int = toolbox.wall_time_ms()
+        toolbox: Toolbox = self.toolbox
+        wall_ms = toolbox.wall_time_ms()
         if self._is_set and toolbox.era_start_ms is None and wall_ms >= EARLIEST_MS:
             return wall_ms + toolbox.clock_lag_ms
         now_ms = toolbox.now_ms()

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
     from perdure.actor.system import ActorSystem
-    from perdure.device.settings import ClusterSettings, NatsSettings, Settings
+    from perdure.device.sections import ClusterSettings, NatsSettings
+    from perdure.device.settings import Settings
     from perdure.device.startup import Homes, Kinds
     from perdure.persistence import Journal, SnapshotStore
     from perdure.remote import Transport

@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from perdure.device.settings import WifiSettings
+    from perdure.device.sections import WifiSettings
 
 _HOST_NAME_BYTES = b"abcdefghijklmnopqrstuvwxyz0123456789-"
 

@@ -1,76 +1,25 @@
 """An app's settings, with their defaults. `schema` has the values that each may take."""
 
 from perdure.device.errors import SettingsError as SettingsError
+from perdure.device.sections import Opaque
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from perdure.device.sections import (
+        ClusterSettings,
+        MqttSettings,
+        NatsSettings,
+        WifiSettings,
+    )
 
 FILE_NAME = "perdure.json"
 # Beside it and in the same format, for what has to stay out of git.
 SECRETS_FILE_NAME = "perdure.secrets.json"
 
 
-class _Opaque:
-    """Prints no value, since any may be a secret."""
-
-    def __repr__(self) -> str:
-        return "<%s>" % type(self).__name__
-
-
-class WifiSettings(_Opaque):
-    ssid = ""
-    password = ""  # Empty for an open network.
-    country: "str | None" = None
-    wake_budget_ms = 10_000
-    # No key of the file: the node's name, if the settings give one.
-    host_name = ""
-
-
-class ClusterSettings(_Opaque):
-    name: str
-    key: "str | None" = None
-    second_key: "str | None" = None
-    client = False
-    seeds: "list[str] | tuple[()]" = ()
-    host = "0.0.0.0"
-    port: "int | None" = None
-    uart: "int | str | None" = None
-    baudrate = 115_200
-    tx: "int | None" = None
-    rx: "int | None" = None
-    # None leaves these to `ClusterExtensionConfig`.
-    gossip_interval_ms: "int | None" = None
-    heartbeat_expiry_ms: "int | None" = None
-    idle_timeout_ms: "int | None" = None
-    max_activations: "int | None" = None
-
-
-class MqttSettings(_Opaque):
-    broker: str
-    ca_file: "str | None" = None
-    client_id: "str | None" = None
-    keep_alive_ms = 60_000
-    max_message_bytes = 2048
-    password: "str | None" = None
-    topic_prefix: "str | None" = None
-    user: "str | None" = None
-
-
-class NatsSettings(_Opaque):
-    servers: "list[str]"
-    token: "str | None" = None
-    user: "str | None" = None
-    password: "str | None" = None
-    ca_file: "str | None" = None
-    namespace = "perdure"
-    replicas = 1
-    # The same on laptops and boards, so that each can read what the other has stored.
-    max_message_bytes = 16384
-    journal = "flash"
-
-
-class Secrets(_Opaque):
+class Secrets(Opaque):
     """The "app" values of the secrets file. Unlike a dict, it does not print them."""
 
     def __init__(self, values: "dict[str, Any]") -> None:
@@ -88,7 +37,7 @@ class Secrets(_Opaque):
         return self._values.get(key, default)
 
 
-class Settings(_Opaque):
+class Settings(Opaque):
     """`Settings()` is what an app without either file gets."""
 
     board: "str | None" = None
@@ -112,20 +61,33 @@ class Settings(_Opaque):
         values = values or {}
         # The app's own values, which Perdure only passes on.
         self.app: dict[str, Any] = {}
-        sections = {
-            "cluster": ClusterSettings,
-            "mqtt": MqttSettings,
-            "nats": NatsSettings,
-            "wifi": WifiSettings,
-        }
         for name, value in values.items():
-            if name in sections:
-                section = sections[name]()
-                for key in value:
-                    setattr(section, key, value[key])
-                value = section
             setattr(self, name, value)
+        # In the form by which the packer leaves out what the settings do not switch on.
+        settings: Any = self
+        if settings.cluster is not None:
+            from perdure.device.sections import ClusterSettings
+
+            self.cluster = _filled(ClusterSettings(), settings.cluster)
+        if settings.mqtt is not None:
+            from perdure.device.sections import MqttSettings
+
+            self.mqtt = _filled(MqttSettings(), settings.mqtt)
+        if settings.nats is not None:
+            from perdure.device.sections import NatsSettings
+
+            self.nats = _filled(NatsSettings(), settings.nats)
+        if settings.wifi is not None:
+            from perdure.device.sections import WifiSettings
+
+            self.wifi = _filled(WifiSettings(), settings.wifi)
         self.secrets = Secrets(values.get("secrets", {}))
+
+
+def _filled(section: "Any", values: "dict[str, Any]") -> "Any":
+    for key in values:
+        setattr(section, key, values[key])
+    return section
 
 
 def load(path: object, required: bool = True) -> Settings:

@@ -140,10 +140,10 @@ def _read_settings() -> "tuple[Settings, str]":
     from perdure.device.storage import read_settings
 
     settings, folder = read_settings()
-    from perdure.device.names import name_node
+    from perdure.device.node_names import name_node
 
     name_node(settings, folder)
-    unload("perdure.device", "names")
+    unload("perdure.device", "node_names")
     if settings.time_zone:
         from perdure.device.zones import TimeZone
 

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
     from perdure.actor.system import ActorSystem
     from perdure.device.radio import Radio
-    from perdure.device.settings import Settings, WifiSettings
+    from perdure.device.sections import WifiSettings
+    from perdure.device.settings import Settings
 
 _ATTEMPT_MS = 20_000
 _JOINING_POLL_MS = 250

@@ -127,6 +127,8 @@ class Engine:
             events = [Event(number, payload, writer, details)]
             future = queue.submit(JournalError, self._append, name, events, None, True)
         if future is not _DONE:
+            for _ in () if queue.busy else queue.serve_all():
+                pass
             self.wait(future)
 
     def read(

@@ -26,7 +26,7 @@ from perdure.future import PENDING, Future, failed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Generator
+    from typing import Any, Callable, Generator, Iterable
 
     from perdure.flash.log import Log
 
@@ -132,6 +132,10 @@ class RequestQueue:
         future = Future(self._serve_until(outcome))
         self.waiting.append(([steps], outcome, error_class, harmless))
         return future
+
+    def serve_all(self) -> "Iterable[None]":
+        """Iterating this runs every request, with less of the stack than polling does."""
+        return self._serve_until(self.waiting[-1][1]) if self.waiting else ()
 
     def _serve_until(self, awaited: "Future[Any]") -> "Steps":
         """Run the requests in turn, pausing whenever one does."""

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 
 CLOCK_ID = "$clock"
+_WRITER = "$clock:0:"
 _BEGINNING = b"\xf6"  # None.
 
 
@@ -64,7 +65,10 @@ class Timeline:
             elif time_ms is not None:
                 self._known = self.era, time_ms - era_ms
                 try:
-                    self._put(self.era + 1, codec.encode(time_ms - era_ms))
+                    anchor = codec.encode(time_ms - era_ms)
+                    self._engine.put_latest(
+                        CLOCK_ID, self.era + 1, anchor, _WRITER, b""
+                    )
                     self.era = 0
                     self.clock.end_era()
                 except JournalError:
@@ -79,7 +83,7 @@ class Timeline:
             return 0, struct.pack(">3sQB", b"\x83\x60\x1b", time_ms, 0xF6)
         if not self.era:
             number = self._engine.wait(self._engine.highest(CLOCK_ID)) + 1
-            self._put(number, _BEGINNING)
+            self._engine.put_latest(CLOCK_ID, number, _BEGINNING, _WRITER, b"")
             self.clock.begin_era()
             self.era = number
         era_ms = self.clock.era_ms() or 0
@@ -98,9 +102,6 @@ class Timeline:
             time_ms = anchor and anchor + era_ms
         found: "int | None" = time_ms
         return found
-
-    def _put(self, number: int, payload: bytes) -> None:
-        self._engine.put_latest(CLOCK_ID, number, payload, "$clock:0:", b"")
 
     def _payload(self, number: int) -> bytes:
         """Empty if that event is not there, or is damaged: a time is then unknown."""

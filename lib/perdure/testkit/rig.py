@@ -150,7 +150,10 @@ class Rig:
         self.system.run_until_idle()
         everything = MAX_SEQUENCE_NR
         journal, _ = self._stores
-        if self._on_demand.was_used and self.store.value_named(persistence_id) is not None:
+        if (
+            self._on_demand.was_used
+            and self.store.value_named(persistence_id) is not None
+        ):
             journal = self._on_demand.values
         replay = journal.replay_messages(persistence_id, 1, everything, everything)
         return [event.payload for event in self.wait(replay)]

@@ -87,7 +87,7 @@ def test_a_resized_ring_keeps_a_share_of_each_history_and_never_fills(capsys, ki
         assert len(before) < 1200 and after == before[-len(after) :]
         assert len(after) > 150 if kib == 64 else after == before
         assert after[-1][1] == MORNING_MS + 1_199_000
-        assert new.store.find(name).kind == old.store.find(name).kind
+        assert new.store.value_named(name).kind == old.store.value_named(name).kind
     fill(new)
     assert new.store.counter("litres").add(1) == 3601
     assert new.store.dict("config")["minutes"] == 1199

@@ -57,7 +57,7 @@ def _report(spans: "dict[str, Any]") -> None:
 
 def write(kind: str, times: int, with_peers: bool) -> None:
     store = perdure.open_store()
-    value = store.counter("value") if kind == "counter" else store.log("value")
+    value: "Any" = store.counter("value") if kind == "counter" else store.log("value")
     latest = value.latest()
     if latest:
         __import__("machine").RTC().datetime((2026, 6, 1, 0, 12, 0, 0, 0))

@@ -12,11 +12,10 @@ from perdure.actor.system import ActorSystem
 from perdure.cluster import ClusterError, ClusterExtension
 from perdure.device.network import connect_nats, join_cluster
 from perdure.device.schema import is_key
+from perdure.device.sections import ClusterSettings, NatsSettings
 from perdure.device.settings import (
     FILE_NAME,
     SECRETS_FILE_NAME,
-    ClusterSettings,
-    NatsSettings,
     Settings,
 )
 from perdure.future import PENDING, Future

@@ -5,7 +5,7 @@ import importlib.util
 import json
 from pathlib import Path
 
-from perdure.device.names import guest_name
+from perdure.device.node_names import guest_name
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure.device.storage import STATE_FOLDER
 from perdure_tools.errors import CommandError

@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from perdure.device.names import (
+from perdure.device.node_names import (
     CHIP_ID,
     DEFAULT_NAME,
     NAME_VARIABLE,
