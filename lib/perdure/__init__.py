@@ -1,4 +1,4 @@
-"""Actors whose state outlives power cuts, for MicroPython boards and laptops."""
+"""Values and actors that outlive power cuts, for MicroPython boards and laptops."""
 
 import sys
 

@@ -27,6 +27,7 @@ RUN_BY = {
     "pulses": "device/test_pulses_manual.py",
     "schedules": "device/test_schedules_manual.py",
     "storage": "project/test_manual.py",
+    "store": "project/test_manual.py",
     "testing": "project/test_manual.py",
     "tutorial": "packed/test_tutorial.py",
 }
@@ -77,6 +78,28 @@ def test_the_sample_tests_pass_under_pytest(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-k", f"not ({others})"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "5 passed, 4 deselected" in done.stdout and done.returncode == 0
+
+
+ACTOR_CODE = """
+import sys
+print([name for name in sys.modules if "perdure.actor" in name or "persistence" in name])
+"""
+
+
+def test_the_readmes_counter_counts_on_and_loads_no_actor_code(interpreter, tmp_path):
+    code = samples("../README.md")[0] + ACTOR_CODE
+    runs = [printed_by(interpreter, code, tmp_path) for _ in range(2)]
+    assert runs == ["boot 1\n[]\n", "boot 2\n[]\n"]
+
+
+def test_the_store_samples_run_one_after_another(interpreter, tmp_path):
+    printed = printed_by(interpreter, "\n".join(samples("store.md")), tmp_path)
+    assert printed.splitlines() == [
+        "3 5 lawn",
+        "1 {'moisture': 512}",
+        "forwarded 1 {'moisture': 512}",
+        "forwarded 2 {'moisture': 498}",
+    ]
 
 
 def test_the_storage_samples_make_journals_of_their_sizes(interpreter, tmp_path):
@@ -137,7 +160,7 @@ def test_the_device_samples_hear_of_wifi_and_sleep(micropython32, tmp_path):
 
 def test_the_readme_shows_the_example_that_is_tested():
     example = ROOT / "firmware/examples/first_meter/main.py"
-    assert samples("../README.md") == [example.read_text(encoding="utf-8")]
+    assert samples("../README.md")[1:] == [example.read_text(encoding="utf-8")]
 
 
 def test_only_the_tutorial_defines_the_meter():
