@@ -261,3 +261,9 @@ def test_a_lone_surrogate_is_refused_on_every_interpreter():
     assert codec.decode(codec.encode(chr(0xD7FF))) == chr(0xD7FF)
     with raises(codec.CodecError, "surrogate"):
         codec.encode(chr(0xD800))
+
+
+def test_the_quick_encoding_of_an_int_gives_the_same_bytes():
+    for edge in 0, 24, 2**8, 2**16, 2**30, 2**32, 2**64:
+        for value in edge - 1, edge, -edge:
+            assert codec.encode_int(value) == codec.encode(value)

@@ -168,12 +168,6 @@ def encode(
     `take_apart` may give [name, version, fields] for an object of an unregistered class.
     `versions` is given the version of each registered class that is met, by name.
     """
-    # The commonest event and total, at a third of the cost.
-    if type(value) is int and 0 <= value <= 0x3FFF_FFFF:
-        if value >> 8:
-            wide = value >> 16
-            return struct.pack(">BI" if wide else ">BH", 26 if wide else 25, value)
-        return bytes((value,) if value < 24 else (24, value))
     out = bytearray()
     # Iterators over the current container, and over those that enclose it.
     todo: Any = iter((value,))
@@ -263,6 +257,15 @@ def encode(
             if not unfinished:
                 return bytes(out)
             todo = unfinished.pop()
+
+
+def encode_int(value: int) -> bytes:
+    """The same as `encode`, and usually in a third of the time."""
+    if not 0x100 <= value <= 0x3FFF_FFFF:
+        return bytes((value,)) if 0 <= value < 24 else encode(value)
+    return (
+        struct.pack(">BI", 26, value) if value >> 16 else struct.pack(">BH", 25, value)
+    )
 
 
 def _too_large(text: str) -> CodecError:

@@ -37,7 +37,7 @@ INTERNAL = re.compile(
     | ActorSystem\.(abandon|ask|has_work|next_serial|on_idle|poll_again|run_slice
         |running_actor|sources)
     | EventStream\.has_subscribers | Future\.listen | Scheduler\.(ring|wait_ms)
-    | Registration(\.\w+)? | rebuild | registered_classes | registered_version
+    | Registration(\.\w+)? | rebuild | encode_int | registered_classes | registered_version
     | Store\.(?!counter$|dict$|log$|usage$|close$)\w+ | DurableDict\.set_defaults
     | (Counter|DurableDict|RingLog)\.(read|refresh) | RingLog\.set_limit
     | PersistenceExtension\.(add_values|has_writer|announce_write)

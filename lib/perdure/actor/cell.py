@@ -537,7 +537,7 @@ class Cell(ActorRef):
                 del parent._children[self.name]
             if parent._after_children:
                 parent._once_children_stopped(parent._after_children)
-        self.system.event_stream.unsubscribe(self)
+        self.system.event_stream._replace(self, None, [])
 
         urgent, mailbox = self._urgent, self._mailbox
         if urgent is not None:

@@ -98,7 +98,7 @@ class Allocator:
         lacking = max(self._headroom() - self._log.index.expendable_bytes, 0)
         return self._free_bytes() - self._reserve(EVENTS) - lacking - _MARGIN
 
-    def slack(self) -> int:
+    def slack_per_id(self) -> int:
         """What each id may hold needlessly, so that all together hold little."""
         ids = len(self._log.index.by_tag) + 1
         return min(self._share() // 2 // ids, self._log.usable)

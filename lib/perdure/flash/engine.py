@@ -125,7 +125,7 @@ class Engine:
                 future = self._append_at_once(log, entry, items, size, writer)
         if future is None:
             events = [Event(number, payload, writer, details)]
-            future = queue.submit(JournalError, self._append, name, events, None, True)
+            future = queue.submit(JournalError, self._supersede, name, events)
         if future is not _DONE:
             for _ in () if queue.busy else queue.serve_all():
                 pass
@@ -270,6 +270,12 @@ class Engine:
         finally:
             queue.busy = False
 
+    def _supersede(self, log: "Log", name: str, events: "list[Event]") -> "Steps":
+        entry = log.index.find(name)
+        self._slack = Allocator(log).slack_per_id()
+        is_due = 2 * (entry.event_bytes - entry.expendable_bytes) >= self._slack
+        return self._append(log, name, events, None, is_due)
+
     def _append(
         self,
         log: "Log",
@@ -281,9 +287,6 @@ class Engine:
         entry = log.index.find(name)
         items, size = pack_events(events, after, entry)
         _, number, note, _ = items[-1]
-        if supersedes:
-            self._slack = Allocator(log).slack()
-            supersedes = 2 * (entry.event_bytes - entry.expendable_bytes) >= self._slack
 
         def state(current: Entry) -> Item:
             earlier = current.highest, current.event_bytes

@@ -27,7 +27,7 @@ class Counter(Value):
         if type(amount) is not int:
             raise self._not_whole(amount)
         total = (self._latest or 0) + amount
-        return total, codec.encode(total) if amount else b""
+        return total, codec.encode_int(total) if amount else b""
 
     def _replaced(self, total: int) -> "tuple[int, bytes]":
         if type(total) is not int:
