@@ -30,7 +30,8 @@ def test_the_meter_runs_on_and_loses_no_reading(lab, fault):
 
 
 def test_the_meter_from_mpy_files_does_so_in_the_heap_of_a_pico_w(lab):
-    meter = Meter(lab, firmware=STOCK)
+    # Debouncing takes another 1.5 KB, which this heap does not have.
+    meter = Meter(lab, firmware=STOCK, debounces=False)
     for fault in faults.loss, faults.dead_link, faults.silent_dns:
         ride_out(meter, fault, 20)
 

@@ -61,14 +61,22 @@ def meter_image(
     tls: bool = False,
     host: str = "broker.lan",
     modules: Sequence[Path] = (),
+    debounces: bool = True,
     **settings: Any,
 ) -> Path:
-    """The water meter, reporting to the lab's broker."""
+    """The water meter, reporting to the lab's broker.
+
+    Unless it `debounces`, it counts raw edges, as the example of 0.4.0 did.
+    """
     mqtt = {"broker": f"mqtt://{host}"}
     if tls:
         mqtt = {"broker": f"mqtts://{host}", "ca_file": "ca.pem"}
     source, settings = _EXAMPLES / "water_meter", {"mqtt": mqtt, **settings}
     app = write_app(lab.folder / "meter", source, settings, modules=modules)
+    if not debounces:
+        before, after = (app / "main.py").read_text().split("count_pulses(PULSE_PIN)")
+        edges = "attach(Pin(PULSE_PIN, Pin.IN, Pin.PULL_UP), Pin.IRQ_FALLING)"
+        (app / "main.py").write_text(before + edges + after)
     if tls:
         shutil.copy(lab.certificates.ca, app)
     return make_image(app, firmware)
