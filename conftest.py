@@ -48,6 +48,7 @@ _SLOW = (
     "tests_host/project/test_heap_of_a_board.py",
     "tests_host/tools/board/test_board_manual.py",
     "tests_host/tools/board/test_board_unread.py",
+    "tests_host/tools/board/test_board_wifi.py",
     "tests_host/tools/deploy/test_app_files.py",
     "tests_host/tools/deploy/test_deploy_command.py",
     "tests_host/tools/deploy/test_deploy_interrupted.py",

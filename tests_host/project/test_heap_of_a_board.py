@@ -11,6 +11,11 @@ from dev.bench.heap_board import LifeFailed, RunningApp, deploy
 from perdure_tools.errors import CommandError
 
 
+def test_a_counter_lives_its_whole_life_in_its_heap_budget(micropython32):
+    with trial_of("counter", micropython32) as trial:
+        trial.live(HEAP_BUDGET_KIB["counter"])
+
+
 def test_one_persistent_actor_keeps_to_its_heap_and_filesystem_budgets(micropython32):
     with trial_of("meter", micropython32) as trial:
         assert 32 < trial.deployed.files_kib <= FILES_BUDGET_KIB
