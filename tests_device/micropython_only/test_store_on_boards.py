@@ -84,7 +84,7 @@ def test_reading_ten_times_the_entries_holds_no_more_heap():
 def test_an_add_in_a_nearly_full_heap_counts_once_or_raises_and_counts_nothing():
     store, flash = new_store(8)
     litres, total, failures = store.counter("litres"), 0, 0
-    for spare in range(0, 9000, 600):
+    for spare in range(0, 24_000, 1600):
         ballast, room = None, bytearray(spare)
         for size in 1 << 16, 1 << 12, 1 << 8, 0:
             try:

@@ -207,9 +207,12 @@ def test_an_app_without_settings_loads_nothing_optional(python, app):
     loaded = {
         name.split(".")[-1] for name in run(python, "-c", program, cwd=app).split()
     }
-    set_up = {"names", "storage", "ports"}
+    set_up = {"node_names", "storage", "ports"}
     # `crashes` stays loaded, as the heap may be too full to load it after a crash.
-    always = {"3", "startup", "settings", "errors", "clock", "crashes"}
+    always = {
+        "3",
+        *"startup settings sections local_flash errors clock crashes".split(),
+    }
     assert loaded <= always | (set_up if python == sys.executable else set())
 
 

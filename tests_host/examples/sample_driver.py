@@ -12,6 +12,7 @@ from sample_uses import USES
 import perdure
 import perdure.device
 from perdure.device import deep_sleep
+from perdure.device.pulse_input import inputs
 from perdure.mqtt import MqttMessage
 from perdure.persistence import PersistentActor
 from perdure.testkit import Rig, SimulatedFlash
@@ -44,13 +45,13 @@ def stay_awake(system, ms):
 class Hardware:
     """Stands for `machine`, and for each of its classes that a sample uses."""
 
-    IN = OUT = PULL_UP = IRQ_FALLING = 0
+    IN = OUT = PULL_UP = IRQ_FALLING = IRQ_RISING = 0
     reading = 0
 
     def __call__(self, *arguments, **options):
         return self
 
-    irq = value = __call__
+    irq = value = init = deinit = __call__
 
     def read_u16(self):
         return self.reading
@@ -62,7 +63,7 @@ class Board:
         self.sample = sample
         self.flash = SimulatedFlash(block_count)
         self.hardware = sys.modules["machine"] = Hardware()
-        self.hardware.Pin = self.hardware.ADC = self.hardware
+        self.hardware.Pin = self.hardware.ADC = self.hardware.Timer = self.hardware
         self.code = compile(sample["source"], name, "exec")
         self.rig = self.names = self.actor = None
         self.steps, self.expected, self.rejected = 0, self.use.initial, []
@@ -76,6 +77,8 @@ class Board:
         bytes_before = self.flash.bytes_read
         if self.rig:
             self.rig.reboot()
+            for pulse_input in inputs.values():  # A power cut frees the pins too.
+                pulse_input.close()
         else:
             self.rig = Rig(flash=self.flash, quiet=True)
         if broker or self.use.needs_broker:  # It never answers.

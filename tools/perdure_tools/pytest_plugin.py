@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
-from perdure.device import local_flash
-
-# Every pytest run in the environment loads this file, so the rest loads on first use.
+# Every pytest run in the environment loads this file, so the library loads on first use.
 if TYPE_CHECKING:
     from perdure import ActorSystem
     from perdure.store import Store
@@ -23,6 +20,9 @@ _SEED = pytest.StashKey[int]()
 _BOARD = pytest.StashKey["VirtualBoard"]()
 _FLASH_BLOCKS = 64
 _LINES_SHOWN = 40
+
+# The runs under way, the innermost last.
+_configs: list[pytest.Config] = []
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,28 +36,26 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Keeps `open_store()` from the project's own journal, before any app is imported."""
-    real = local_flash.open_store
+    """Before any app is imported, since one may open the store as it is."""
+    _configs.append(early_config)
+    early_config.add_cleanup(lambda: _configs.remove(early_config))
 
-    @functools.wraps(real)
-    def open_store(block_device: Any = None) -> Store:
-        if block_device is not None or not _would_open_project(early_config):
-            return real(block_device)
-        from perdure.testkit import Rig
 
-        return (Rig.latest or Rig()).store
+def simulated_store() -> Store | None:
+    """`open_store()` asks this, so that no test opens the project's own journal."""
+    if not (_configs and _would_open_project(_configs[-1])):
+        return None
+    from perdure.testkit import Rig
 
-    patch = pytest.MonkeyPatch()
-    patch.setattr(local_flash, "open_store", open_store)
-    early_config.add_cleanup(patch.undo)
+    return (Rig.latest or Rig()).store
 
 
 def _would_open_project(config: pytest.Config) -> bool:
-    """False once a test has called `boot()`, or has moved to a folder such as tmp_path."""
+    """False once a test has moved to a folder such as tmp_path."""
     from perdure.device.ports import is_laptop
     from perdure.device.storage import app_folder
 
-    if local_flash.is_mounted() or not is_laptop():
+    if not is_laptop():
         return False
     folder = Path(app_folder()).resolve()
     started_in = config.invocation_params.dir.resolve()

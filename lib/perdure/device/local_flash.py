@@ -1,9 +1,10 @@
 """`open_store()`, and this machine's one flash log, which it shares with `boot()`."""
 
 import os
+import sys
 
 from perdure._lazy import unload, with_gc_threshold
-from perdure.toolbox import Toolbox
+from perdure.toolbox import MICROPYTHON, Toolbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +35,11 @@ def open_store(block_device: "Any" = None) -> "Store":
     """
     global _join
     store: Store
+    if not MICROPYTHON and block_device is None and _engine is None:
+        pytest_plugin: Any = sys.modules.get("perdure_tools.pytest_plugin")
+        simulated: "Store | None" = pytest_plugin and pytest_plugin.simulated_store()
+        if simulated:
+            return simulated
     if block_device is not None:
         store = with_gc_threshold(_store_on, block_device, kib=_GARBAGE_KIB)
     elif _system:
@@ -42,10 +48,6 @@ def open_store(block_device: "Any" = None) -> "Store":
         store = with_gc_threshold(local_store, None, kib=_GARBAGE_KIB)
         _join = _store_of
     return store
-
-
-def is_mounted() -> bool:
-    return _engine is not None
 
 
 def local_store(toolbox: "Toolbox | None") -> "Store":

@@ -36,12 +36,31 @@ class Compactor:
             # Numbers rise, so most runs need not be read.
             rest_is_live = {MARK: False}
             for tag, start, stop in log.runs(block):
-                if tag not in rest_is_live:
-                    size = self._measure(place, tag, start, stop, rest_is_live)
-                else:
-                    size = (stop - start) * rest_is_live[tag]
-                live += size
-                index_bytes += 4 * (size > 0 and tag != ANY_TAG)
+                before = live
+                entry = log.index.by_tag.get(tag)
+                if tag in rest_is_live:
+                    live += (stop - start) * rest_is_live[tag]
+                elif entry and (entry.damaged or not entry.deleted_to):
+                    live += stop - start
+                elif not (entry and entry.deleted_to == entry.highest):
+                    for record in log.blocks.records(block, start, stop):
+                        if entry and record.number > entry.deleted_to:
+                            rest_is_live[tag] = True
+                            live += stop - record.offset
+                            break
+                        if log.index.is_live(record):
+                            live += record.end - record.offset
+                        elif entry and record.offset == start:
+                            # The id's first record in the next block may settle it.
+                            after = log.walk(tag, place + 1, place + 2)
+                            _, later = next(after, (0, None))
+                            last = later and later.number - (
+                                not later.flags & CONTINUED
+                            )
+                            if last and last + entry.reach <= entry.deleted_to:
+                                rest_is_live[tag] = False
+                                break
+                index_bytes += 4 * (live > before and tag != ANY_TAG)
             needed = live + index_bytes
             # Rewriting gains nothing if nothing is dead and the next record may not fit.
             if (
@@ -52,37 +71,6 @@ class Compactor:
             log.live[block] = 1 + needed
         # A dead block stays if its header says that the next one's first records moved.
         return log.live[block] - 1 or int(log.order[place + 1] in log.starts)
-
-    def _measure(
-        self,
-        place: int,
-        tag: int,
-        start: int,
-        stop: int,
-        rest_is_live: "dict[int, bool]",
-    ) -> int:
-        """The live bytes of one run. What it shows of later ones goes in `rest_is_live`."""
-        log = self._log
-        entry = log.index.by_tag.get(tag)
-        if entry and (entry.damaged or not entry.deleted_to):
-            return stop - start
-        if entry and entry.deleted_to == entry.highest:
-            return 0
-        live = 0
-        for record in log.blocks.records(log.order[place], start, stop):
-            if entry and record.number > entry.deleted_to:
-                rest_is_live[tag] = True
-                return live + stop - record.offset
-            if log.index.is_live(record):
-                live += record.end - record.offset
-            elif entry and record.offset == start:
-                # The id's first record in the next block may show that all here are dead.
-                _, later = next(log.walk(tag, place + 1, place + 2), (0, None))
-                last = later and later.number - (not later.flags & CONTINUED)
-                if last and last + entry.reach <= entry.deleted_to:
-                    rest_is_live[tag] = False
-                    return 0
-        return live
 
     def compact(self, longest: int, only_cheap: bool) -> "Steps":
         """Release one dead block, or merge up to `longest` neighbours to free one.

@@ -140,16 +140,18 @@ class RequestQueue:
     def _serve_until(self, awaited: "Future[Any]") -> "Steps":
         """Run the requests in turn, pausing whenever one does."""
         while awaited.poll() is PENDING:
-            # In one step, since an interrupt's callback may serve the queue at any jump.
-            was_busy, self.busy = self.busy, True
-            if was_busy or not self.waiting:
-                self.busy = was_busy
+            if self.busy:
                 yield
                 continue
-            stack, outcome, error_class, harmless = self.waiting[0]
+            # Until `busy` is set, an interrupt's callback may serve the request itself.
+            try:
+                stack, outcome, error_class, harmless = request = self.waiting[0]
+            except IndexError:
+                continue
             value = None
             thrown: "Exception | None" = None
             try:
+                self.busy = True
                 while stack:
                     step = None
                     try:
@@ -180,9 +182,12 @@ class RequestQueue:
                 if not isinstance(error, Exception):
                     raise
             finally:
-                if not stack:
-                    self.waiting.pop(0)
                 self.busy = False
+                try:
+                    if not stack:
+                        self.waiting.remove(request)
+                except ValueError:
+                    pass
             if stack:
                 yield
         return awaited.poll()
