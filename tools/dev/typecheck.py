@@ -10,6 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dev.environment import PORT_STUBS, ROOT, stubs_folder
 
+_TEMPLATES = ROOT / "tools/perdure_tools/templates"
+
+
+def _template_sources() -> list[str]:
+    """Their board code. The counter has no annotations, like the tutorial that uses it."""
+    return [
+        str(path)
+        for path in sorted(_TEMPLATES.glob("*/*.py"))
+        if path.parent.name != "counter" and not path.name.startswith("test_")
+    ]
+
 
 def _mypy(target: str) -> tuple[bool, str]:
     command = [sys.executable, "-m", "mypy", f"--cache-dir=.mypy_cache/{target}"]
@@ -19,7 +30,7 @@ def _mypy(target: str) -> tuple[bool, str]:
         command += ["--follow-imports=silent", "tools"]
     else:
         stubs = str(stubs_folder(target))
-        search = ["lib", stubs]
+        search = ["lib", stubs, str(_TEMPLATES), str(_TEMPLATES / "irrigation")]
         command += ["--no-site-packages", "--custom-typeshed-dir", stubs]
         command += ["--follow-imports=silent", "--explicit-package-bases"]
         command += [
@@ -27,6 +38,7 @@ def _mypy(target: str) -> tuple[bool, str]:
             for folder in ("lib/perdure", "firmware", "boards")
             if any((ROOT / folder).rglob("*.py"))
         ]
+        command += _template_sources()
     done = subprocess.run(
         command,
         cwd=ROOT,

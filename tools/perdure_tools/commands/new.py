@@ -1,8 +1,11 @@
-"""Make a small app that stores an event each second, with its settings and a test."""
+"""Make an app from a template, with its settings and its tests."""
 
 import argparse
+import importlib.metadata
 import importlib.util
 import json
+import secrets
+from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.device.node_names import guest_name
@@ -11,70 +14,41 @@ from perdure.device.storage import STATE_FOLDER
 from perdure_tools.errors import CommandError
 from perdure_tools.terminal import printable, quoted
 
-_MAIN = '''\
-"""The board runs this file at every boot, and `perdure run` does on a laptop."""
-
-import perdure
-from counter import Counter
-
-system = perdure.boot()
-# A counter whose storage fails stops. This starts another, after 1 s to a minute.
-system.spawn(perdure.backoff_on_stop(Counter, 1000, 60_000), "counter")
-system.run_forever()
-'''
-
-_COUNTER = '''\
-"""Counts the seconds for which the app has run, over any number of power cuts."""
-
-from perdure.persistence import PersistentActor
+_FOLDER = Path(__file__).parents[1] / "templates"
 
 
-class Counter(PersistentActor):
-    persistence_id = "counter"
-    # A boot replays few events, and the journal never fills.
-    snapshot_fields = ("count",)
-    # When the fields change, raise the version and add an upgrade from the last one.
-    snapshot_version = 2
-    snapshot_upgrades = {1: lambda number: {"count": number}}
-    count = 0
-
-    def on_recovery_completed(self):
-        print("recovered", self.count)
-        self.start_timer("tick", "tick", 1000, repeat=True)
-
-    def receive_command(self, command):
-        if command == "tick":
-            self.persist(1, self.on_stored)
-        elif command == "read":
-            self.reply(self.count)
-        else:
-            self.unhandled(command)
-
-    def on_stored(self, event):
-        # From here on, no power cut can lose the event.
-        self.receive_recover(event)
-        print("count", self.count)
-
-    def receive_recover(self, event):
-        # Every boot runs this again, so it changes the state and does nothing else.
-        self.count += event
-'''
-
-_TEST = '''\
-"""Run with pytest. `flash_rig` comes with Perdure: virtual time and simulated flash."""
-
-from counter import Counter
+@dataclass(frozen=True)
+class _Template:
+    summary: str
+    needs_a_board: bool = True
+    has_page: bool = False
+    # Besides the Wi-Fi network: each a file, and what to put there.
+    to_fill_in: tuple[tuple[str, str], ...] = ()
 
 
-def test_the_count_outlives_a_power_cut(flash_rig):
-    flash_rig.spawn(Counter)
-    flash_rig.system.run_for(250_500)
-
-    flash_rig.reboot()
-
-    counter = flash_rig.spawn(Counter)
-    assert flash_rig.ask(counter, "read") == 250
-'''
+_TEMPLATES = {
+    "counter": _Template("an actor that stores an event each second", False),
+    "pulses": _Template("a meter that counts a pin's pulses"),
+    "logger": _Template(
+        "a battery logger that uploads its backlog by MQTT",
+        to_fill_in=(
+            (FILE_NAME, '"broker", such as "mqtt://192.168.1.5"'),
+            ("main.py", "the sensor's pin, if it is not 26"),
+        ),
+    ),
+    "irrigation": _Template(
+        "a valve with a schedule and a web page",
+        has_page=True,
+        to_fill_in=(
+            (FILE_NAME, '"time_zone", such as "Europe/Berlin"'),
+            ("main.py", "the valve's pin, if it is not 15. High must open it"),
+        ),
+    ),
+}
+_WIFI_TO_FILL_IN = (
+    (FILE_NAME, '"ssid", the name of your Wi-Fi network'),
+    (SECRETS_FILE_NAME, '"password", that of the network'),
+)
 
 _GITIGNORE = f"""\
 {SECRETS_FILE_NAME}
@@ -95,36 +69,91 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "folder", metavar="DIR", type=Path, help="a new or empty folder"
     )
+    listed = "; ".join(f"{name}, {each.summary}" for name, each in _TEMPLATES.items())
+    parser.add_argument(
+        "--template",
+        metavar="NAME",
+        choices=_TEMPLATES,
+        default="counter",
+        help=f"{listed} (default: counter)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     folder: Path = args.folder
-    # No journal size: the default leaves a small board room for later deploys.
-    settings = {"node_name": _node_name(folder)}
-    files = {
-        "main.py": _MAIN,
-        "counter.py": _COUNTER,
-        "test_counter.py": _TEST,
-        FILE_NAME: json.dumps(settings, indent=2, ensure_ascii=False) + "\n",
-    }
+    files = _files(args.template, _node_name(folder))
     if folder.exists() and not folder.is_dir():
         raise CommandError(f"{folder} is a file. Name a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     # A fresh clone, or a folder with only a virtual environment, counts as empty.
     if any(not path.name.startswith(".") for path in folder.iterdir()):
         raise CommandError(f"{folder} is not empty. Name a new or empty folder.")
-    for name, text in files.items():
-        (folder / name).write_text(text, "utf-8", newline="\n")
     with (folder / ".gitignore").open("a", newline="\n") as file:
         file.write("\n" * bool(file.tell()) + _GITIGNORE)
-    print(printable(f"Made an app in {folder}. Next:"))
-    print(printable(f"  cd {quoted(str(folder))}"))
-    print("  perdure run       # on this computer")
+    for name, text in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o600 if name == SECRETS_FILE_NAME else 0o666)
+        path.write_text(text, "utf-8", newline="\n")
+    _say_what_is_next(folder, _TEMPLATES[args.template], SECRETS_FILE_NAME in files)
+    return 0
+
+
+def _files(template: str, node_name: str) -> dict[str, str]:
+    source = _FOLDER / template
+    files = {path.name: path.read_text("utf-8") for path in source.glob("*.py")}
+    # No journal size: the default leaves a small board room for later deploys.
+    settings = {"node_name": node_name} | json.loads((source / FILE_NAME).read_bytes())
+    files[FILE_NAME] = _as_json(settings)
+    hidden = {"wifi": {"password": "YOUR PASSWORD"}} if "wifi" in settings else {}
+    if _TEMPLATES[template].has_page:
+        hidden["app"] = {"page_password": secrets.token_urlsafe(12)}
+        files |= _microdot()
+    if hidden:
+        files[SECRETS_FILE_NAME] = _as_json(hidden)
+    return files
+
+
+def _microdot() -> dict[str, str]:
+    """Its core and its licence, for the app's lib/. Its extensions are not needed."""
+    return {
+        f"lib/microdot/{file.name}": file.read_text("utf-8")
+        for file in importlib.metadata.files("microdot") or ()
+        if file.name in ("__init__.py", "microdot.py", "LICENSE")
+    }
+
+
+def _as_json(document: object) -> str:
+    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+
+
+def _say_what_is_next(folder: Path, template: _Template, has_wifi: bool) -> None:
     # A pytest from another environment would lack Perdure's fixtures.
     first = "" if importlib.util.find_spec("pytest") else ", after pip install pytest"
-    print(f"  pytest            # its test{first}")
-    print("  perdure deploy    # on the attached board")
-    return 0
+    if template.needs_a_board:
+        steps = {
+            "perdure setup": "once: fetches MicroPython for the virtual board",
+            "perdure run --virtual": "on this computer",
+            "pytest": f"its tests{first}",
+        }
+    else:
+        steps = {"perdure run": "on this computer", "pytest": f"its test{first}"}
+    steps["perdure deploy"] = "on the attached board"
+    print(printable(f"Made an app in {folder}. Next:"))
+    print(printable(f"  cd {quoted(str(folder))}"))
+    width = max(map(len, steps))
+    for command, purpose in steps.items():
+        print(f"  {command:{width}}    # {purpose}")
+    if to_fill_in := _WIFI_TO_FILL_IN * has_wifi + template.to_fill_in:
+        print("Before you deploy, fill in:")
+        for name, what in to_fill_in:
+            print(f"  {name:{len(SECRETS_FILE_NAME)}}    {what}")
+    if has_wifi:
+        print("A Pico W, or an ESP32 without PSRAM, needs `perdure firmware` first.")
+    if template.has_page:
+        print(
+            f'The page takes any user name, and "page_password" of {SECRETS_FILE_NAME}.'
+        )
 
 
 def _node_name(folder: Path) -> str:

@@ -1,0 +1,93 @@
+"""Microdot for a small board: behind a password, and with a limit on everything.
+
+By itself it takes any number of clients and headers, and waits for them for ever.
+"""
+
+import asyncio
+import errno
+from binascii import a2b_base64
+from hashlib import sha256
+
+from microdot import Microdot, Request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MAX_CLIENTS = 3
+MAX_SECONDS = 5
+MAX_REQUEST_BYTES = 2560
+MAX_LINES = 32
+Request.max_content_length = Request.max_body_length = 1024
+
+
+class Server(Microdot):
+    def __init__(self, password: str) -> None:
+        super().__init__()
+        self._digest: bytes = sha256(password.encode()).digest()
+        self._clients = 0
+        self.before_request(self._refusal)
+
+    async def handle_request(self, reader: "Any", writer: "Any") -> None:
+        self._clients += 1
+        try:
+            if self._clients > MAX_CLIENTS:
+                raise OSError(errno.ECONNREFUSED)
+            answering = super().handle_request(_LimitedReader(reader), writer)
+            await asyncio.wait_for(answering, MAX_SECONDS)
+        except Exception as error:
+            await writer.aclose()
+            if not isinstance(error, (OSError, asyncio.TimeoutError)):
+                raise
+        finally:
+            self._clients -= 1
+
+    async def _refusal(self, request: Request) -> "Any":
+        headers = request.headers
+        if not self._has_password(headers.get("Authorization", "")):
+            ask = {"WWW-Authenticate": 'Basic realm="Perdure", charset="UTF-8"'}
+            return "Give the page's password, with any user name.", 401, ask
+        # A browser adds the password also to a form that another site has made.
+        is_own = headers.get("Origin") == "http://" + headers.get("Host", "")
+        if request.method not in ("GET", "HEAD") and not is_own:
+            return "The Origin header must be this page's address.", 403
+        return None
+
+    def _has_password(self, authorization: str) -> bool:
+        try:
+            _, password = a2b_base64(authorization[len("Basic ") :]).split(b":", 1)
+        except ValueError:
+            return False
+        # By digests, so that the time taken says nothing about the password.
+        return self._digest == bytes(sha256(password).digest())
+
+
+class _LimitedReader:
+    """What microdot needs of a stream. It takes ECONNRESET as a bad request."""
+
+    def __init__(self, stream: "Any") -> None:
+        self._stream = stream
+        self._unread = b""
+        self._bytes_left, self._lines_left = MAX_REQUEST_BYTES, MAX_LINES
+
+    async def readline(self) -> bytes:
+        self._lines_left -= 1
+        while b"\n" not in self._unread:
+            await self._read_more()
+        return await self.readexactly(self._unread.index(b"\n") + 1)
+
+    async def readexactly(self, size: int) -> bytes:
+        if size < 0 or self._lines_left < 0:
+            raise OSError(errno.ECONNRESET)
+        while len(self._unread) < size:
+            await self._read_more()
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return data
+
+    async def _read_more(self) -> None:
+        size = min(self._bytes_left, 256)
+        data = await self._stream.read(size) if size else b""
+        if not data:
+            raise OSError(errno.ECONNRESET)
+        self._bytes_left -= len(data)
+        self._unread += data
