@@ -11,9 +11,8 @@ from server import Server
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Iterator
 
-MIN_PASSWORD_LENGTH = 12
 ENTRIES_SHOWN = 10
 HEADERS = {
     "Content-Type": "text/html; charset=utf-8",
@@ -21,25 +20,31 @@ HEADERS = {
     # No scripts, and no other site may show the buttons in a frame.
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
 }
+# Sent a paragraph at a time, since the heap may have no gap for all of it.
 HTML = """<!doctype html>
 <html lang="en">
 <meta name="viewport" content="width=device-width">
 <title>Garden</title>
 <h1>The valve is {state}</h1>
-<p role="alert"><strong>{error}</strong></p>
+
+<p role="alert"><strong>{mistake}</strong></p>
+
 <form method="post" action="/water">
 <button>Water now</button> <button formaction="/stop">Stop</button> <a href="/">Refresh</a>
 </form>
 <h2>Schedule</h2>
 <p>Next: {next}</p>
+
 <form method="post" action="/times"><p>
 <label>Daily at <input name="times" value="{times}" placeholder="never"></label>
 <button>Save</button> such as 6:00, 19:30
 </form>
+
 <form method="post" action="/minutes"><p>
 <label>Minutes <input name="minutes" value="{minutes}" type="number" min="1" max="{most}"></label>
 <button>Save</button>
 </form>
+
 <h2>History</h2>
 <pre>{history}</pre>
 """
@@ -49,10 +54,10 @@ def start(system: ActorSystem, garden: Garden) -> None:
     """The watering goes on if the page cannot be served."""
     settings = current_settings()
     password, port = settings.secrets.get("page_password"), settings.app["port"]
-    if not isinstance(password, str) or len(password) < MIN_PASSWORD_LENGTH:
+    if not isinstance(password, str) or not 12 <= len(password.encode()) <= 100:
         print(
             'no page: "app" in perdure.secrets.json needs a "page_password",',
-            "as text of %d characters or more" % MIN_PASSWORD_LENGTH,
+            "as text of 12 to 100 bytes",
         )
         return
     # A virtual board shares the laptop's network, and keeps its page off it.
@@ -87,21 +92,25 @@ def _server(garden: Garden, password: str) -> Server:
 
     @server.post("/times")
     async def times(request: Request) -> "Any":
-        garden.schedule.change(at=_field(request, "times") or [])
+        try:
+            garden.schedule.change(at=_field(request, "times") or [])
+        except ValueError as mistake:
+            return _render(garden, mistake), 400, HEADERS
         return redirect("/", 303)
 
     @server.post("/minutes")
     async def minutes(request: Request) -> "Any":
-        text = _field(request, "minutes")
-        if not text.isdigit():
-            raise ValueError("minutes must be a whole number, such as 10")
-        garden.set_minutes(int(text))
+        try:
+            text = _field(request, "minutes")
+            if not text.isdigit():
+                raise ValueError("minutes must be a whole number, such as 10")
+            garden.set_minutes(int(text))
+        except ValueError as mistake:
+            return _render(garden, mistake), 400, HEADERS
         return redirect("/", 303)
 
     @server.errorhandler(Exception)
     async def failed(request: Request, error: Exception) -> "Any":
-        if isinstance(error, ValueError):
-            return _render(garden, "Not saved: %s" % error), 400, HEADERS
         garden.stop("error")
         return "The valve was shut after an error. See the board's log.", 500
 
@@ -118,20 +127,22 @@ def _field(request: Request, name: str) -> str:
     return text.strip()
 
 
-def _render(garden: Garden, error: str = "") -> str:
+def _render(garden: Garden, mistake: "ValueError | None" = None) -> "Iterator[str]":
     left_ms, times = garden.off.remaining_ms or 0, garden.schedule.at
     is_open = "open for %d min more" % ((left_ms + 59_999) // 60_000)
     no_next = "waiting for the clock to be set" if times else "never"
     fields = {
         "state": is_open if garden.valve.value() else "shut",
-        "error": error,
+        # A long one quotes the input first, and ends with the cause.
+        "mistake": "Not saved: " + str(mistake)[-100:] if mistake else "",
         "next": garden.schedule.next_time or no_next,
         "times": ", ".join(times),
         "minutes": garden.config["minutes"],
         "most": MAX_MINUTES,
         "history": "\n".join(reversed(_history(garden))),
     }
-    return HTML.format(**{name: _escaped(str(v)) for name, v in fields.items()})
+    texts = {name: _escaped(str(value)) for name, value in fields.items()}
+    return (paragraph.format(**texts) for paragraph in HTML.split("\n\n"))
 
 
 def _history(garden: Garden) -> "list[str]":

@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 MAX_CLIENTS = 3
 MAX_SECONDS = 5
-MAX_REQUEST_BYTES = 2560
-MAX_LINES = 32
-Request.max_content_length = Request.max_body_length = 1024
+MAX_REQUEST_BYTES = 8192
+# These are small because a heap that is in use has few gaps of even a kilobyte.
+MAX_LINE_BYTES = 256
+Request.max_content_length = Request.max_body_length = 600
+# Other headers are dropped as they come.
+HEADERS_KEPT = b"authorization content-length content-type host origin".split()
 
 
 class Server(Microdot):
@@ -68,24 +71,32 @@ class _LimitedReader:
     def __init__(self, stream: "Any") -> None:
         self._stream = stream
         self._unread = b""
-        self._bytes_left, self._lines_left = MAX_REQUEST_BYTES, MAX_LINES
+        self._bytes_left = MAX_REQUEST_BYTES
+        self._at_headers = False
 
     async def readline(self) -> bytes:
-        self._lines_left -= 1
-        while b"\n" not in self._unread:
-            await self._read_more()
-        return await self.readexactly(self._unread.index(b"\n") + 1)
+        while True:
+            while b"\n" not in self._unread:
+                # Of a long line, only enough is kept to know it as one.
+                self._unread = self._unread[: MAX_LINE_BYTES + 1]
+                await self._read_more()
+            line, self._unread = self._unread.split(b"\n", 1)
+            name = line.split(b":", 1)[0].lower()
+            if not self._at_headers or name in HEADERS_KEPT or not line.strip():
+                if len(line) > MAX_LINE_BYTES:
+                    raise OSError(errno.ECONNRESET)
+                self._at_headers = True
+                return line
 
     async def readexactly(self, size: int) -> bytes:
-        if size < 0 or self._lines_left < 0:
+        if size < 0:
             raise OSError(errno.ECONNRESET)
         while len(self._unread) < size:
             await self._read_more()
-        data, self._unread = self._unread[:size], self._unread[size:]
-        return data
+        return self._unread[:size]
 
     async def _read_more(self) -> None:
-        size = min(self._bytes_left, 256)
+        size = min(self._bytes_left, 128)
         data = await self._stream.read(size) if size else b""
         if not data:
             raise OSError(errno.ECONNRESET)
