@@ -116,11 +116,11 @@ def _files(template: str, node_name: str) -> dict[str, str]:
 
 def _microdot() -> dict[str, str]:
     """Its core and its licence, for the app's lib/. Its extensions are not needed."""
-    return {
-        f"lib/microdot/{file.name}": file.read_text("utf-8")
-        for file in importlib.metadata.files("microdot") or ()
-        if file.name in ("__init__.py", "microdot.py", "LICENSE")
-    }
+    package = importlib.metadata.distribution("microdot")
+    names = ["microdot/__init__.py", "microdot/microdot.py"]
+    names += [str(file) for file in package.files or () if file.name == "LICENSE"]
+    paths = (Path(str(package.locate_file(name))) for name in names)
+    return {f"lib/microdot/{path.name}": path.read_text("utf-8") for path in paths}
 
 
 def _as_json(document: object) -> str:
