@@ -67,6 +67,7 @@ _SLOW = (
     "tests_host/tools/deploy/test_heap_estimate.py",
     "tests_host/tools/deploy/test_new_and_run.py",
     "tests_host/tools/deploy/test_readable_crashes.py",
+    "tests_host/tools/deploy/test_templates.py",
     "tests_host/tools/deploy/test_tools_on_a_boards_values.py",
     "tests_host/tools/journal/test_journal_tools_on_a_board.py",
 )

@@ -4,7 +4,6 @@ import ast
 import json
 import os
 import re
-import runpy
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,8 +35,8 @@ def _documents(root):
     for example in sorted(root.glob("firmware/examples/**/*.py")):
         yield example, [example.read_text("utf-8")]
     new = root / "tools/perdure_tools/commands/new.py"
-    templates = runpy.run_path(str(new))
-    yield new, [templates["_COUNTER"]]
+    counter = root / "tools/perdure_tools/templates/counter/counter.py"
+    yield new, [counter.read_text("utf-8")]
 
 
 def persistent_samples(root=ROOT):

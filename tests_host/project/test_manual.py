@@ -25,6 +25,7 @@ RUN_BY = {
     "nats": "servers/test_nats_manual.py",
     "persistence": "project/test_manual.py",
     "pulses": "device/test_pulses_manual.py",
+    "recipes": "tools/deploy/test_templates.py",
     "schedules": "device/test_schedules_manual.py",
     "storage": "project/test_manual.py",
     "store": "project/test_manual.py",

@@ -20,9 +20,14 @@ from perdure_tools.toolchain.interpreters import Interpreter
 _PAGE_SIZE = 256
 
 
-def with_settings(app: App, changes: dict[str, Any]) -> App:
+def with_settings(
+    app: App, changes: dict[str, Any], own_secrets: dict[str, Any] | None = None
+) -> App:
     """An object in `changes` changes only the keys that it has. None removes a key."""
-    if not changes:
+    if own_secrets is not None:
+        text = json.dumps(own_secrets).encode()
+        app = replace(app, files=app.files | {SECRETS_FILE_NAME: text})
+    elif not changes:
         return app
     public = json.loads(app.files.get(FILE_NAME, b"{}"))
     secrets = json.loads(app.files.get(SECRETS_FILE_NAME, b"{}"))

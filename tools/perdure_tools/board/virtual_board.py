@@ -190,17 +190,19 @@ class VirtualBoard:
         self,
         folder: str | os.PathLike[str],
         broker: BrokerServer | None = None,
+        secrets: dict[str, Any] | None = None,
         **settings: Any,
     ) -> None:
         """Puts an app on the board, packed as by `perdure deploy`, and starts it.
 
         `settings` change those in its files, and `broker` takes the place of its own.
+        `secrets` takes the place of its secrets file, which a fresh clone lacks.
         The journal and the clock stay as they are. Unread lines are dropped.
         """
         if broker is not None:
             own = {"broker": broker.url, "ca_file": None}
             settings["mqtt"] = own | settings.get("mqtt", {})
-        app = loading.with_settings(read_app(Path(folder)), settings)
+        app = loading.with_settings(read_app(Path(folder)), settings, secrets)
         if loading.is_blank(self.flash_path, self.interpreter):
             was_on = self.why_off is None
             self.cut_power()

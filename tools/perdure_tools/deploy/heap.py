@@ -33,6 +33,9 @@ _BYTES_PER_JOURNAL_BLOCK = 32
 # What each holds. NATS and a cluster come with about as much code that an app never
 # loads as they hold, so their code stands for that.
 _MQTT_KIB, _TLS_KIB, _WIFI_KIB = 11, 36, 8
+# asyncio's tasks, three clients, and the gaps that their requests and pages need. It is
+# fitted to the irrigation template.
+_WEB_SERVER_KIB = 22
 # The code of the flash log, which a journal on JetStream leaves unloaded.
 _FLASH_LOG_KIB = 32
 # The error of an estimate, as a share of it.
@@ -125,6 +128,7 @@ def estimate(sizes: Mapping[str, int], settings: Settings) -> Need | None:
         blocks = settings.journal_kib // 4 if settings.journal_kib else DEFAULT_BLOCKS
         data_kib += round(blocks * _BYTES_PER_JOURNAL_BLOCK / 1024)
     data_kib += _MQTT_KIB * bool(settings.mqtt) + _WIFI_KIB * bool(settings.wifi)
+    data_kib += _WEB_SERVER_KIB * any("microdot" in name for name in code)
     urls = [settings.mqtt.broker] if settings.mqtt else []
     urls += settings.nats.servers[:1] if settings.nats else []
     tls_kib = _TLS_KIB * sum(url.startswith(("mqtts", "tls")) for url in urls)
