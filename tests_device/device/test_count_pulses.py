@@ -220,7 +220,8 @@ def test_bad_arguments_are_refused_and_take_no_pin():
                 {"debounce_ms": -1},
             ),
             (ValueError, "batch_ms is an int", PIN, board.litres, {"batch_ms": None}),
-            (TypeError, "must be callable", PIN, board.litres, {"on_change": 3}),
+            (TypeError, "a plain function", PIN, board.litres, {"on_change": 3}),
+            (TypeError, "a plain function", PIN, board.litres, {"on_change": awaited}),
         ):
             with raises(kind, text):
                 count_pulses(pin, counter, **options)
@@ -228,3 +229,7 @@ def test_bad_arguments_are_refused_and_take_no_pin():
         board.count()
         with raises(ValueError, "pin 15 is counted already"):
             board.count()
+
+
+async def awaited(total):
+    pass

@@ -34,8 +34,9 @@ def started(ms, time_ms=None, flash=None):
 
 
 def remaining_after_reboot(rig, time_ms=None):
+    """Until it fires, also if that is only the end of its wait for the clock."""
     reboot(rig, time_ms)
-    return timer_on(rig)[0].remaining_ms
+    return timer_on(rig)[0]._left_ms()
 
 
 class Valve(Actor):
@@ -255,9 +256,14 @@ def test_a_target_may_start_its_own_timer_again():
     assert (fired, timer.remaining_ms) == ([700, 1400, 2100], 600)
 
 
-def test_making_it_again_changes_the_target_and_the_earlier_reference_still_works():
+def test_only_in_a_running_system_does_making_it_again_change_its_function():
     rig, first, first_fired = started(1000)
-    second, second_fired = timer_on(rig)
+    with raises(ValueError, "timer 'off' has another target"):
+        timer_on(rig)
+    again = []
+    rig.system.call_soon(lambda _: again.extend(timer_on(rig)), None)
+    rig.system.run_until_idle()
+    second, second_fired = again
     first.start(2000)
     assert second.remaining_ms == 2000
     rig.system.run_for(5000)
@@ -322,7 +328,8 @@ def test_a_loop_of_reboots_uses_up_the_wait_even_if_each_sets_the_same_time():
             if time_ms:
                 set_clock(system, time_ms)
             timer, fired = timer_on(rig)
-            waits.append(timer.remaining_ms)
+            waits.append(timer._left_ms())
+            assert timer.remaining_ms == 0
             system.run_for(100)
         assert waits == [59_995, 29_995, 14_995, 7495, 3745, 1870, 0] and fired == [5]
 
@@ -452,3 +459,13 @@ def test_bad_arguments_are_refused_with_their_cause():
         DurableTimer(system, str(number), print)
     with raises(RuntimeError, "256 timers and schedules"):
         DurableTimer(system, "one more", print)
+
+
+def test_two_live_actors_cannot_share_a_timers_name():
+    rig = Rig(quiet=True)
+    pump, valve = rig.probe(), rig.probe()
+    DurableTimer(rig.system, "off", pump.ref).start(10)
+    with raises(ValueError, "timer 'off' has another target"):
+        DurableTimer(rig.system, "off", valve.ref)
+    rig.system.run_for(20)
+    assert (pump.messages, valve.messages) == (["off"], [])

@@ -349,10 +349,10 @@ def test_days_are_read_as_people_write_them():
 def test_a_bad_zone_or_lateness_is_refused_and_leaves_the_schedule_as_it_was():
     garden = Garden(june(1, 5))
     with raises(ValueError, "the zone 'Atlantis' is no rule"):
-        Schedule(garden.system, "water", print, at="5:30", zone="Atlantis")
+        Schedule(garden.system, "water", garden.water, at="5:30", zone="Atlantis")
     with raises(TypeError, "zone is a TimeZone"):
-        Schedule(garden.system, "water", print, at="5:30", zone=2)
+        Schedule(garden.system, "water", garden.water, at="5:30", zone=2)
     with raises(ValueError, "late_ms must be whole milliseconds"):
-        Schedule(garden.system, "water", print, at="5:30", late_ms=-1)
+        Schedule(garden.system, "water", garden.water, at="5:30", late_ms=-1)
     garden.run_to(june(1, 7))
     assert garden.runs == ["06-01T06:00:00+02"]

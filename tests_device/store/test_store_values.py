@@ -16,7 +16,9 @@ def test_a_counter_starts_at_zero_and_keeps_its_total_over_a_reboot():
     litres = store.counter("litres")
     assert (litres.value, litres.latest()) == (0, None)
     assert [litres.add(3), litres.add(), litres.add(-2), litres.value] == [3, 4, 2, 2]
-    assert store.counter("litres") is litres
+    assert (
+        store.counter("litres") is litres and str(litres) == "<counter 'litres' at 2>"
+    )
     litres = store_on(flash).counter("litres")
     assert (litres.value, values_of(litres)) == (2, [3, 4, 2])
 
@@ -77,6 +79,13 @@ def test_defaults_are_not_stored_and_give_way_to_what_is():
     for missing in lambda: config["rain"], lambda: config.__delitem__("rain"):
         with raises(KeyError):
             missing()
+
+
+def test_the_defaults_of_two_modules_add_up():
+    store, _ = new_store()
+    config = store.dict("config", {"minutes": 10, "zone": "lawn"})
+    store.dict("config", {"zone": "beds", "limit": 3})
+    assert dict(config.items()) == {"minutes": 10, "zone": "beds", "limit": 3}
 
 
 def test_a_choice_that_equals_the_default_outlives_a_new_default():

@@ -98,7 +98,12 @@ class DurableTimer(Trigger):
 
     @property
     def remaining_ms(self) -> "int | None":
-        """None if it is not running, and 0 from when it is due until it is done."""
+        """None if it is not running. 0 from when it is due until it is done, and while
+        it waits for the clock, since it may then be days overdue."""
+        left_ms = self._left_ms()
+        return 0 if self._awaits_clock else left_ms
+
+    def _left_ms(self) -> "int | None":
         if self._awaits_clock:
             self._resume_by_date()
         due_ms = self._due_ms
@@ -180,7 +185,7 @@ class DurableTimer(Trigger):
         return True
 
     def _plan(self) -> "int | None":
-        left_ms = self.remaining_ms
+        left_ms = self._left_ms()
         now_ms = self._system.toolbox.now_ms()
         if self._due_ms is None:
             if self._stored:

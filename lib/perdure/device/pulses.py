@@ -7,6 +7,7 @@ that fails, or has to wait, loses nothing.
 import sys
 
 from perdure import codec
+from perdure.device.callbacks import is_plain_function
 from perdure.device.pulse_input import COUNT_MASK, DEBOUNCE_MS
 from perdure.device.ticker import start_ticks, stop_ticks
 from perdure.store.counter import Counter
@@ -56,8 +57,8 @@ def count_pulses(
         raise ValueError(
             "batch_ms is an int from 0 to %d, not %r" % (_MAX_BATCH_MS, batch_ms)
         )
-    if on_change is not None and not callable(on_change):
-        raise TypeError("on_change must be callable, not %r" % (on_change,))
+    if on_change is not None and not is_plain_function(on_change):
+        raise TypeError("on_change must be a plain function, not %r" % (on_change,))
     counter.store.check_caller()
     return PulseCounter(pin, counter, debounce_ms, batch_ms, on_change)
 
@@ -196,7 +197,8 @@ class PulseCounter:
         has_news, self._has_news = self._has_news, False
         if has_news and self._on_change:
             try:
-                self._on_change(self._counter.value)
+                if hasattr(self._on_change(self._counter.value), "send"):
+                    raise TypeError("on_change must be a plain function, not async")
             except Exception as error:
                 self._log("on_change of %r failed", error)
 

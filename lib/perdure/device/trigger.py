@@ -4,6 +4,7 @@ from perdure.actor.cell import Cell
 from perdure.actor.messages import NO_MESSAGE, Control
 from perdure.actor.ref import ActorRef, check_returned
 from perdure.actor.system import ActorSystem, ExtensionId
+from perdure.device.callbacks import is_plain_function
 from perdure.device.rtc import ClockSet
 
 TYPE_CHECKING = False
@@ -61,14 +62,26 @@ class Trigger:
         self._system = system
         self.name = name
         self._id = "$%s:%s" % (self.kind, name)
-        if not isinstance(target, Cell) and (not callable(target) or _is_async(target)):
+        if not isinstance(target, Cell) and not is_plain_function(target):
             raise TypeError(
                 "the target of %r is a plain function or a local actor's ref, not %r"
                 % (self, target)
             )
+        if self._target and self._target != target and not self._may_change_to(target):
+            raise ValueError("%r has another target; give each its own name" % self)
 
     def __repr__(self) -> str:
         return "%s %r" % (self.kind, self.name)
+
+    def _may_change_to(self, target: "Target") -> bool:
+        """As after a restart. Any other change would leave the first use without it."""
+        earlier = self._target
+        if not isinstance(earlier, Cell):
+            return bool(self._system.is_running)
+        if not earlier.is_alive() or not isinstance(target, Cell):
+            return not earlier.is_alive()
+        # One may be the other's backoff supervisor.
+        return target in earlier.children() or earlier in target.children()
 
     def _check_soon(self) -> None:
         """By a signal, since a deep sleep waits for those but not for alarms."""
@@ -205,9 +218,3 @@ class _RegistryId(ExtensionId):  # type: ignore[type-arg]
         registry = _Registry()
         system.event_stream.subscribe(registry, ClockSet)
         return registry
-
-
-def _is_async(function: object) -> bool:
-    """MicroPython hides this of methods and closures, which then fail when called."""
-    flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
-    return bool(flags & 0xA0) or type(function).__name__ == "generator"

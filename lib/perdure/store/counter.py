@@ -23,6 +23,9 @@ class Counter(Value):
         self.store.check_caller()
         self._change(self._replaced, total)
 
+    def __repr__(self) -> str:
+        return "<counter %r at %d>" % (self.name, self.value)
+
     def _added(self, amount: int) -> "tuple[int, bytes]":
         if type(amount) is not int:
             raise self._not_whole(amount)
@@ -36,7 +39,8 @@ class Counter(Value):
 
     def _not_whole(self, given: object) -> TypeError:
         # A board's floats stop counting at 16,777,216.
+        hint = "; count in a smaller unit" if type(given) is float else ""
         return TypeError(
-            "the counter %r takes an int, not a %s; count in a smaller unit"
-            % (self.name, type(given).__name__)
+            "the counter %r takes an int, not a %s%s"
+            % (self.name, type(given).__name__, hint)
         )

@@ -19,7 +19,10 @@ class DurableDict(Value):
     _defaults: "Items" = {}
 
     def set_defaults(self, defaults: "Items") -> None:
-        self._defaults = self._copy_of(defaults)
+        """They join any earlier ones, since several modules may each give their own."""
+        joined = dict(self._defaults)
+        joined.update(self._copy_of(defaults))
+        self._defaults = joined
 
     def __getitem__(self, key: "str | int") -> "Any":
         stored = self._stored()

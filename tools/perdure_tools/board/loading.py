@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure_tools.board import flash_file
+from perdure_tools.deploy import heap
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.bundle import bundle
 from perdure_tools.deploy.compiler import compiler_for
@@ -57,13 +58,16 @@ def is_blank(flash_path: Path, interpreter: Interpreter) -> bool:
 
 
 def write_app(
-    app: App, flash: BinaryIO, flash_path: Path, interpreter: Interpreter
+    app: App, flash: BinaryIO, flash_path: Path, interpreter: Interpreter, heap_kib: int
 ) -> None:
     """Gives a blank board that is off what a deploy would, without the serial port."""
     compiler = (
         compiler_for(_mpy_of(interpreter)) if interpreter.is_micropython else None
     )
     files = bundle(app, compiler)
+    need = heap.estimate(heap.code_sizes(files, compiler), app.settings)
+    if need and compiler:
+        heap.check_fit(need, heap_kib, "the board", True, ", or raise heap_kib")
     files |= inventory(files)
     if interpreter.is_micropython:
         flash.seek(0)

@@ -206,7 +206,9 @@ class VirtualBoard:
         if loading.is_blank(self.flash_path, self.interpreter):
             was_on = self.why_off is None
             self.cut_power()
-            loading.write_app(app, self._flash, self.flash_path, self.interpreter)
+            loading.write_app(
+                app, self._flash, self.flash_path, self.interpreter, self.heap_kib
+            )
             self._drop_unread_lines()
             self._around.boots.clear()
             self._power_on(keeps_clock=was_on)

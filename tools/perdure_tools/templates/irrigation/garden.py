@@ -1,7 +1,7 @@
 """When the valve opens and shuts. All of it outlives a power cut."""
 
-from perdure import ActorSystem
-from perdure.device import DurableTimer, Schedule
+from perdure import Actor, ActorSystem
+from perdure.device import ClockSet, DurableTimer, Schedule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +17,12 @@ class Garden:
         self.history = system.store.log("waterings")
         self.off = DurableTimer(system, "off", self.stop, "timer")
         self.schedule = Schedule(system, "water", self.water, "schedule", at="6:00")
-        if self.off.remaining_ms:  # the reboot came in the middle of a watering
-            valve.on()
+        self.resume()
+        system.event_stream.subscribe(system.spawn(lambda: Resumer(self)), ClockSet)
+
+    def resume(self) -> None:
+        if self.off.remaining_ms:  # a watering is known to have time left
+            self.valve.on()
 
     def water(self, by: str) -> None:
         minutes = self.config["minutes"]
@@ -36,3 +40,14 @@ class Garden:
         if not 1 <= minutes <= MAX_MINUTES:
             raise ValueError("minutes must be from 1 to %d" % MAX_MINUTES)
         self.config["minutes"] = minutes
+
+
+class Resumer(Actor):
+    """Only the clock can tell how long the power was away."""
+
+    def __init__(self, garden: Garden) -> None:
+        self.garden = garden
+
+    def receive(self, clock: ClockSet) -> None:
+        if clock.is_first:
+            self.garden.resume()

@@ -47,6 +47,16 @@ def test_a_watering_that_was_stopped_stays_so_after_a_power_cut(rig):
     assert not Garden(rig.reboot(), Valve()).valve.is_open
 
 
+def test_a_watering_does_not_go_on_after_days_without_power(rig):
+    set_clock(rig.system, FIVE_O_CLOCK)
+    Garden(rig.system, Valve()).water("test")
+    garden = Garden(rig.reboot(), Valve())
+    assert not garden.valve.is_open
+    set_clock(rig.system, FIVE_O_CLOCK + 72 * 60 * MINUTE)
+    rig.system.run_until_idle()
+    assert not garden.valve.is_open
+
+
 def test_no_power_cut_leaves_the_valve_open():
     def scenario(rig, _):
         set_clock(rig.system, FIVE_O_CLOCK)
