@@ -33,10 +33,10 @@ def layers(source, *settings):
         ("import perdure as p\ndef f(): p.ActorSystem()", "actor"),
         ("import perdure.persistence", "actor persistence"),
         ("from perdure import persistence", "actor persistence"),
-        ("__import__('perdure.flash')", "actor persistence flash device"),
+        ("__import__('perdure.flash')", "actor persistence flash device store"),
         ("import perdure\nperdure.boot()", "actor persistence flash device"),
-        ("import perdure\ngetattr(perdure, x)", "actor persistence flash device"),
-        ("from perdure import *", "actor persistence flash device"),
+        ("import perdure\ngetattr(perdure, x)", "actor persistence flash device store"),
+        ("from perdure import *", "actor persistence flash device store"),
         ("if TYPE_CHECKING:\n import perdure.flash\nimport perdure.actor", "actor"),
     ],
 )

@@ -134,7 +134,12 @@ def test_an_image_goes_by_the_board_that_the_firmware_is_for(app, tmp_path, caps
 def test_the_estimate_keeps_to_the_benchmarks_figure(name, tmp_path, monkeypatch):
     broker = SimpleNamespace(url="mqtt://127.0.0.1", close=lambda: None)
     monkeypatch.setattr(heap_lives, "Mosquitto", lambda folder: broker)
-    lives = {"meter": "Meter", "mqtt": "MqttMeter", "member": "Member"}
+    lives = {
+        "counter": "Counter",
+        "meter": "Meter",
+        "mqtt": "MqttMeter",
+        "member": "Member",
+    }
     with contextlib.ExitStack() as cleanup:
         getattr(heap_lives, lives[name])(tmp_path, cleanup)
     need, smallest_kib = need_of(tmp_path), HEAP_BUDGET_KIB[name] - 8

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import threading
 
 import pytest
@@ -101,7 +102,11 @@ def chip_of(board):
 
 
 def app():
-    files = {f"/{name}": data for name, data in main_package().items()}
+    # Without the source that it never loads, which leaves room for a second journal.
+    unused = re.compile("/store/|pulse|schedule|cycle|wake|durable_|_loop|coroutines")
+    files = {
+        f"/{n}": data for n, data in main_package().items() if not unused.search(n)
+    }
     files["/counting_app.py"] = (
         ROOT / "tests_device/support/counting_app.py"
     ).read_bytes()

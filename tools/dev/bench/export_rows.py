@@ -15,6 +15,7 @@ from dev.bench.row import LARGER, Figures, Limit, Row
 from perdure.device.eras import EraClock
 from perdure.device.rtc import set_clock
 from perdure.flash import Engine
+from perdure.flash.regions.region import MIN_BLOCKS
 from perdure.store import Store
 from perdure.testkit import VirtualToolbox
 from perdure.testkit.nor_flash import SimulatedFlash
@@ -32,11 +33,11 @@ _START_MS = 1_800_000_000_000
 @functools.cache
 def _journal(entries: int, blocks: int) -> bytes:
     """A log of dicts. In each boot, the clock is set after half of its entries."""
-    flash = SimulatedFlash(blocks)
-    for boot in range(entries // _ENTRIES_PER_BOOT):
+    flash = SimulatedFlash(max(blocks, MIN_BLOCKS))
+    for boot, stored in enumerate(range(0, entries, _ENTRIES_PER_BOOT)):
         toolbox = VirtualToolbox(boot)
         store = Store(Engine(flash), EraClock(toolbox))
-        for at in range(_ENTRIES_PER_BOOT):
+        for at in range(min(_ENTRIES_PER_BOOT, entries - stored)):
             if at == _ENTRIES_PER_BOOT // 2:
                 set_clock(store, _START_MS + boot * _ENTRIES_PER_BOOT * 1000)
             store.log("soil").append({"moisture": 300 + at, "volts": 3.25})

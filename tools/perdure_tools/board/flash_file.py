@@ -100,7 +100,8 @@ def has_no_files(flash: Path) -> bool:
 def read_file(flash: Path, path: str, max_bytes: int) -> bytes:
     """From a copy of the board's filesystem as it is now. Empty if it cannot be read."""
     try:
-        with _mounted_copy(flash).open(path, "rb") as file:
+        filesystem = _mounted_copy(flash)  # An open file does not keep it alive.
+        with filesystem.open(path, "rb") as file:
             return bytes(file.read(max_bytes))
     except (LittleFSError, OSError):
         return b""

@@ -18,7 +18,7 @@ from perdure_tools.board.onboard import wire
 from perdure_tools.toolchain.interpreters import Interpreter
 
 # What the firmware and the simulated chip add to the heap, by word size.
-_FIRMWARE_KIB = {32: 43, 64: 61}
+_FIRMWARE_KIB = {32: 41, 64: 61}
 _PART_KIB = {"rtc": {32: 1, 64: 1}, "radio": {32: 8, 64: 13}}
 _READY_TIMEOUT_S = 10
 _BUSY_TIMEOUT_S = 1

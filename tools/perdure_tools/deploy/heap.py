@@ -29,6 +29,8 @@ _START_UP_PART = re.compile(r".*/_[a-z]*\d+s\.mpy")
 _HEAP_PER_BYTE_OF_APP = {".mpy": 1.6, ".py": 0.5}
 # Actors, buffers, the journal's index, and the gaps between them.
 _BASE_KIB = 38
+# An app with little of the library, such as only the store, holds this share of its size.
+_BASE_SHARE = 0.5
 _BYTES_PER_JOURNAL_BLOCK = 32
 # What each holds. NATS and a cluster come with about as much code that an app never
 # loads as they hold, so their code stands for that.
@@ -121,7 +123,8 @@ def estimate(sizes: Mapping[str, int], settings: Settings) -> Need | None:
         for name, size in code.items()
         if name not in library
     )
-    library_kib, data_kib = round(staying * factor / 1024), _BASE_KIB
+    library_kib = round(staying * factor / 1024)
+    data_kib = min(_BASE_KIB, round(library_kib * _BASE_SHARE))
     if settings.nats and settings.nats.journal == "jetstream":
         library_kib -= _FLASH_LOG_KIB
     else:
