@@ -19,7 +19,7 @@ from support.fleets import KEY
 LEAST_HEADROOM_BYTES = 1024
 PATIENCE_S = 600
 # Loading .mpy files makes the test three times as long.
-FIRMWARE = ["frozen", "stock"] if os.environ.get("PERDURE_SOAK") else ["frozen"]
+FIRMWARE = ["frozen_for_a_member", *["stock"] * bool(os.environ.get("PERDURE_SOAK"))]
 
 
 def client_at(pico, port, app):

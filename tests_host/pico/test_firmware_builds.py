@@ -111,11 +111,15 @@ def test_each_board_is_defined_and_lacks_only_the_submodules_that_debian_lacks(
             find_target(board, SOURCE)
 
 
-def test_mqtt_and_the_cluster_are_frozen_and_would_fit_a_real_pico_w(
-    stock, frozen, report
+@pytest.mark.parametrize(
+    "firmware, packages",
+    [("frozen", {"store", "mqtt"}), ("frozen_for_a_member", {"cluster", "mqtt"})],
+)
+def test_mqtt_is_frozen_with_the_store_or_the_cluster_and_would_fit_a_real_pico_w(
+    firmware, packages, stock, request, report
 ):
-    with_library = read_firmware(frozen).code
-    assert read_mark(with_library).without <= {"nats"}
+    with_library = read_firmware(request.getfixturevalue(firmware)).code
+    assert read_mark(with_library).without.isdisjoint(packages)
     size = len(with_library) - len(read_firmware(stock).code)
     report(f"{read_mark(with_library)} takes {size // 1024} KiB of a firmware's flash")
     assert STOCK_PICO_W_BYTES + size <= board_named("pico_w").filesystem_offset
