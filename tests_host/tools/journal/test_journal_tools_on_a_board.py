@@ -103,7 +103,9 @@ def chip_of(board):
 
 def app():
     # Without the source that it never loads, which leaves room for a second journal.
-    unused = re.compile("/store/|pulse|schedule|cycle|wake|durable_|_loop|coroutines")
+    unused = re.compile(
+        "/store/|pulse|schedule.py|cycle|wake|durable_|_loop|coroutines"
+    )
     files = {
         f"/{n}": data for n, data in main_package().items() if not unused.search(n)
     }

@@ -18,6 +18,8 @@ _ARCHITECTURES = """
 x86 x64 armv6 armv6m armv7m armv7em armv7emsp armv7emdp xtensa xtensawin rv32imc rv64imc
 """.split()
 _TIMEOUT_SECONDS = 60
+# Its own 2 MB are too few for the part of a library that is all loaded at the start.
+_HEAP = "-X", "heapsize=16M"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def _compile(compiler: Compiler, name: str, source: bytes) -> bytes:
         # and gets a stand-in for the name with as many bytes.
         stand_in = re.sub(rb"[^\0-\x7f]", b"\x7f", name.encode())
         options = [*compiler.options, "-s", stand_in.decode(), "-o", "module.mpy"]
-        done = _run([compiler.program, *options, "module.py"], folder)
+        done = _run([compiler.program, *_HEAP, *options, "module.py"], folder)
         if done.returncode:
             line = re.search(r", line \d+", done.stderr)
             reason = (done.stderr.strip().splitlines() or ["mpy-cross failed"])[-1]

@@ -29,8 +29,8 @@ _START_UP_PART = re.compile(r".*/_[a-z]*\d+s\.mpy")
 _HEAP_PER_BYTE_OF_APP = {".mpy": 1.6, ".py": 0.5}
 # Actors, buffers, the journal's index, and the gaps between them.
 _BASE_KIB = 38
-# An app with little of the library, such as only the store, holds this share of its size.
-_BASE_SHARE = 0.5
+# With only the store they take the first, and grow as the library does beyond the second.
+_LEAST_BASE_KIB, _STORE_LIBRARY_KIB = 14, 55
 _BYTES_PER_JOURNAL_BLOCK = 32
 # What each holds. NATS and a cluster come with about as much code that an app never
 # loads as they hold, so their code stands for that.
@@ -124,7 +124,9 @@ def estimate(sizes: Mapping[str, int], settings: Settings) -> Need | None:
         if name not in library
     )
     library_kib = round(staying * factor / 1024)
-    data_kib = min(_BASE_KIB, round(library_kib * _BASE_SHARE))
+    data_kib = min(
+        _BASE_KIB, _LEAST_BASE_KIB + max(library_kib - _STORE_LIBRARY_KIB, 0)
+    )
     if settings.nats and settings.nats.journal == "jetstream":
         library_kib -= _FLASH_LOG_KIB
     else:
