@@ -41,7 +41,7 @@ INTERNAL = re.compile(
     | Store\.(?!counter$|dict$|log$|usage$|close$)\w+ | DurableDict\.set_defaults
     | (Counter|DurableDict|RingLog)\.(read|refresh) | RingLog\.set_limit
     | PersistenceExtension\.(add_values|has_writer|announce_write)
-    | Engine\.(write|put_latest|has_snapshots) | \w+Client\.(converse|on_lost|send_ping)
+    | Engine\.write | \w+Client\.(converse|on_lost|send_ping)
     | IdentityLookup\.(address_of|is_local|names_offering|target_of_retry|why_unowned)
     | \w+\.(readblocks|writeblocks|ioctl)
     | RemoteExtension\.(decode|encode|join|queued_bytes|send_datagram|send_frame)

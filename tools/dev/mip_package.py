@@ -28,12 +28,20 @@ _APART = {
     "nats": "package-nats.json",
     "testkit": "package-testkit.json",
 }
+# So are these modules, or the source would leave a Pico no room for a journal.
+_EXTRAS = """
+    device/cycle device/wake device/trigger device/durable_timer device/schedule
+    device/weekly_times actor/coroutines _io/job _io/cpython_loop _io/micropython_loop
+""".split()
+_EXTRAS_PACKAGE = "package-extras.json"
 
 
 def _packages(paths: Iterable[str]) -> dict[str, list[str]]:
-    packages: dict[str, list[str]] = {}
+    packages: dict[str, list[str]] = {_EXTRAS_PACKAGE: []}
     for path in sorted(paths):
         name = _APART.get(layer_of_file(path, _APART), "package.json")
+        if path.removeprefix("perdure/").rpartition(".")[0] in _EXTRAS:
+            name = _EXTRAS_PACKAGE
         packages.setdefault(name, []).append(path)
     return packages
 

@@ -98,11 +98,6 @@ class Allocator:
         lacking = max(self._headroom() - self._log.index.expendable_bytes, 0)
         return self._free_bytes() - self._reserve(EVENTS) - lacking - _MARGIN
 
-    def slack_per_id(self) -> int:
-        """What each id may hold needlessly, so that all together hold little."""
-        ids = len(self._log.index.by_tag) + 1
-        return min(self._share() // 2 // ids, self._log.usable)
-
     def room_for_events(self, entry: "Entry | None") -> int:
         """What an id can surely still write, give or take a few records."""
         index = self._log.index

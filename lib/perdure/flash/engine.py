@@ -4,7 +4,7 @@ from perdure.errors import JournalError, JournalFull, WriteRejected
 from perdure.flash.allocator import DELETION, EVENTS, Allocator, space_for
 from perdure.flash.blocks import BlockFailed
 from perdure.flash.damage import Damaged
-from perdure.flash.events import Event, StoredEvents, pack_events, pack_next_event
+from perdure.flash.events import Event, StoredEvents, pack_events
 from perdure.flash.index import Entry
 from perdure.flash.layout import (
     DISTANCE,
@@ -60,8 +60,6 @@ class Engine:
         self._warned = False
         # The bytes that `append`'s fast path may write without asking the allocator.
         self._credit = 0
-        # The bytes of one id that `put_latest` may leave unmarked as expendable.
-        self._slack = 0
         try:
             self.wait(self.queue.enqueue(self.queue.settled()))
         except JournalError:
@@ -103,34 +101,6 @@ class Engine:
                         return future
         return queue.submit(JournalError, self._append, name, events, after)
 
-    def put_latest(
-        self, name: str, number: int, payload: bytes, writer: str, details: bytes
-    ) -> None:
-        """Store the id's next event now, and make all its earlier ones expendable.
-
-        Marking them takes a state record, so it is put off while they are few.
-        """
-        queue, future = self.queue, None
-        log = queue.log
-        if log and not queue.waiting and not queue.busy:
-            entry = log.index.by_name.get(name)
-            if entry and entry.event_bytes - entry.expendable_bytes < self._slack:
-                is_usual = number - 1 == entry.highest < entry.bearer + DISTANCE
-                if is_usual and details and writer == entry.writer:
-                    items = [pack_next_event(entry, payload, details)]
-                    size = len(items[0].body) + OVERHEAD
-                else:
-                    events = [Event(number, payload, writer, details)]
-                    items, size = pack_events(events, None, entry)
-                future = self._append_at_once(log, entry, items, size, writer)
-        if future is None:
-            events = [Event(number, payload, writer, details)]
-            future = queue.submit(JournalError, self._supersede, name, events)
-        if future is not _DONE:
-            for _ in () if queue.busy else queue.serve_all():
-                pass
-            self.wait(future)
-
     def read(
         self,
         name: str,
@@ -167,9 +137,6 @@ class Engine:
     def names(self) -> "Future[list[str]]":
         """Every id that has stored an event, sorted."""
         return self.queue.query(JournalError, _names)
-
-    def has_snapshots(self, name: str) -> bool:
-        return bool(self.queue.mounted().index.find(name).snapshots)
 
     def room(self, name: str) -> "int | None":
         """About how many bytes of events the id can still write; None if unknown."""
@@ -269,12 +236,6 @@ class Engine:
             return failed(explained)
         finally:
             queue.busy = False
-
-    def _supersede(self, log: "Log", name: str, events: "list[Event]") -> "Steps":
-        entry = log.index.find(name)
-        self._slack = Allocator(log).slack_per_id()
-        is_due = 2 * (entry.event_bytes - entry.expendable_bytes) >= self._slack
-        return self._append(log, name, events, None, is_due)
 
     def _append(
         self,

@@ -92,13 +92,6 @@ def pack_events(
     return items, size
 
 
-def pack_next_event(entry: "Entry", payload: bytes, details: bytes) -> Item:
-    """What `pack_events` makes of the id's next event, if the writer id is within reach."""
-    number = entry.highest + 1
-    body = struct.pack("<I", len(details)) + details + payload
-    return Item(entry.tag, number, DETAILS | number - entry.bearer, body)
-
-
 def unpack_event(
     number: int, note: int, body: bytes
 ) -> "tuple[int, str | None, bytes, bytes] | None":

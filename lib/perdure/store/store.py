@@ -46,6 +46,7 @@ class Store:
     def __init__(self, engine: "Engine", clock: "Clock") -> None:
         self.engine = engine
         self.timeline = Timeline(engine, clock)
+        self.writer = self.timeline.writer
         # Those that have been asked for, by name.
         self.values: "dict[str, Value]" = {}
         # Each is called with a value that has a new entry, or whose entries have got

@@ -11,6 +11,7 @@ import struct
 from perdure import codec
 from perdure.errors import JournalError
 from perdure.flash.damage import Damaged
+from perdure.flash.latest import LatestWriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Timeline:
 
     def __init__(self, engine: "Engine", clock: "Clock") -> None:
         self._engine = engine
+        self.writer = LatestWriter(engine)
         self.clock = clock
         # The era that was looked up last, and its anchor.
         self._known: "tuple[int, int | None]" = 0, None
@@ -66,9 +68,7 @@ class Timeline:
                 self._known = self.era, time_ms - era_ms
                 try:
                     anchor = codec.encode(time_ms - era_ms)
-                    self._engine.put_latest(
-                        CLOCK_ID, self.era + 1, anchor, _WRITER, b""
-                    )
+                    self.writer.put_latest(CLOCK_ID, self.era + 1, anchor, _WRITER, b"")
                     self.era = 0
                     self.clock.end_era()
                 except JournalError:
@@ -83,7 +83,7 @@ class Timeline:
             return 0, struct.pack(">3sQB", b"\x83\x60\x1b", time_ms, 0xF6)
         if not self.era:
             number = self._engine.wait(self._engine.highest(CLOCK_ID)) + 1
-            self._engine.put_latest(CLOCK_ID, number, _BEGINNING, _WRITER, b"")
+            self.writer.put_latest(CLOCK_ID, number, _BEGINNING, _WRITER, b"")
             self.clock.begin_era()
             self.era = number
         era_ms = self.clock.era_ms() or 0

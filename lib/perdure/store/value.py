@@ -118,7 +118,7 @@ class Value:
             number = self._number + 1
             self._is_stale = True
             try:
-                store.engine.put_latest(
+                store.writer.put_latest(
                     self.name, number, payload, self._writer, details
                 )
                 self._number, self._latest, self._gap = number, latest, 0
@@ -153,7 +153,7 @@ class Value:
             if kind != self.kind:
                 raise ValueError("%r is a %s, not a %s" % (name, kind, self.kind))
             self._latest = self._restore(last.payload)
-        elif highest or engine.has_snapshots(name):
+        elif highest or self.store.writer.has_snapshots(name):
             raise ValueError("%r is the persistence_id of an actor" % name)
         self._gap = highest - last.sequence_nr if last else 0
         self._number, self._is_stale = highest, False
