@@ -145,8 +145,10 @@ class Parts:
                 for m in reached
                 if self._library.layer_of(m) == layer and m not in certain
             ]
-            if may_not_boot and layer == self._library.layer_of(_FLASH_LOG):
-                lazy = [m for m in lazy if _ACTOR not in self._library.closure(m)]
+            if layer == self._library.layer_of(_FLASH_LOG):
+                # The store needs the log, so what needs the store cannot share its part.
+                apart = {_STORE, _ACTOR} if may_not_boot else {_STORE}
+                lazy = [m for m in lazy if apart.isdisjoint(self._library.closure(m))]
             if bulk := self._bulk_of(lazy):
                 # What only its top module needs of the layers below joins it too.
                 top = bulk[-1]
