@@ -4,6 +4,7 @@ import argparse
 import os
 import random
 import re
+import shutil
 import sys
 import tempfile
 import time
@@ -33,12 +34,9 @@ Your own main.py on the virtual board:
   perdure board        prints its PORT; type `pulse 15 20`, `cut` or `tear` there
 and in a second terminal:
   {activate}
-  mpremote connect PORT mip install ./package.json
-  mpremote connect PORT cp main.py : + reset
+  perdure deploy FOLDER --port PORT
 
-On a real board with MicroPython 1.25 or later, leave out `connect PORT`:
-  mpremote mip install ./package.json
-  mpremote cp main.py : + reset
+On a real board with MicroPython 1.25 or later, leave out `--port PORT`.
 
 To write one, start from this meter, {meter}.
 docs/testing.md has the rest."""
@@ -57,9 +55,6 @@ class Tally:
         line = board.read_line(timeout_s)
         if line is None:
             return False
-        if line.startswith("perdure: little space is free"):
-            # This warning is expected, since the library's source takes much flash.
-            return self.read(board, timeout_s)
         reading = _READING.fullmatch(line)
         if reading is None:
             rest = iter(lambda: board.read_line(0.5), None)
@@ -69,10 +64,12 @@ class Tally:
 
 
 def deploy(board: VirtualBoard, meter: Path) -> None:
-    print("$ mpremote mip install ./package.json", flush=True)
-    board.mpremote("mip", "install", (ROOT / "package.json").as_posix())
-    print(f"$ mpremote cp {meter.as_posix()} :main.py", flush=True)
-    board.mpremote("cp", ROOT / meter, ":main.py")
+    print(f"Deploying {meter.as_posix()}, with the library packed for it", flush=True)
+    board.cut_power()
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copyfile(ROOT / meter, Path(folder, "main.py"))
+        board.deploy(folder)
+    board.wait_for(r"^\d+ litres|Error")
     board.cut_power()
     while board.read_line() is not None:
         pass  # the REPL's greetings
