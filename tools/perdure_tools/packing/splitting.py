@@ -147,7 +147,8 @@ class Parts:
             ]
             if layer == self._library.layer_of(_FLASH_LOG):
                 # The store needs the log, so what needs the store cannot share its part.
-                apart = {_STORE, _ACTOR} if may_not_boot else {_STORE}
+                apart = {m for m in reached if m.startswith("perdure.store.")}
+                apart |= {_ACTOR} if may_not_boot else set()
                 lazy = [m for m in lazy if apart.isdisjoint(self._library.closure(m))]
             if bulk := self._bulk_of(lazy):
                 # What only its top module needs of the layers below joins it too.
