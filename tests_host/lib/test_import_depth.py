@@ -20,6 +20,7 @@ NESTED_APP_MODULES = 3
         ("perdure.device", "InterruptCounter"),
         ("perdure.mqtt", "MqttMessage"),
         ("perdure.persistence", "PersistentActor"),
+        ("perdure.store", "Store"),
         ("perdure.remote", "RemoteExtensionId"),
     ],
 )

@@ -45,6 +45,9 @@ class Engine:
     erase, and `wait` polls it to its end.
     """
 
+    # What the fast path returns when it succeeds.
+    _stored_at_once = _DONE
+
     def __init__(
         self, block_device: "Any", program_size: int = 256, *, store_id: int = 0
     ) -> None:
@@ -193,6 +196,9 @@ class Engine:
                 "%r is an id too many: the limit is %d" % (entry.name, MAX_IDS)
             )
         return self._store(log, entry, items, priority, state, freed)
+
+    def _small_ids_share(self, log: "Log") -> int:
+        return Allocator(log)._share()
 
     def _append_at_once(
         self, log: "Log", entry: Entry, items: "list[Item]", size: int, writer: str

@@ -1,10 +1,11 @@
-"""Writes for ids that need only their latest event, and so never fill the log."""
+"""Writes for ids that need only their latest event, and so never fill the log.
+
+It imports neither the engine nor the allocator, which would nest too deep for a board.
+"""
 
 import struct
 
 from perdure.errors import JournalError
-from perdure.flash.allocator import Allocator
-from perdure.flash.engine import _DONE
 from perdure.flash.events import Event, pack_events
 from perdure.flash.layout import DETAILS, DISTANCE, OVERHEAD, Item
 
@@ -48,7 +49,7 @@ class LatestWriter:
         if future is None:
             events = [Event(number, payload, writer, details)]
             future = queue.submit(JournalError, self._supersede, name, events)
-        if future is not _DONE:
+        if future is not engine._stored_at_once:
             for _ in () if queue.busy else queue.serve_all():
                 pass
             engine.wait(future)
@@ -60,6 +61,6 @@ class LatestWriter:
         entry = log.index.find(name)
         # All ids together then hold at most half the share that is kept for small ones.
         ids = len(log.index.by_tag) + 1
-        self._slack = min(Allocator(log)._share() // 2 // ids, log.usable)
+        self._slack = min(self._engine._small_ids_share(log) // 2 // ids, log.usable)
         is_due = 2 * (entry.event_bytes - entry.expendable_bytes) >= self._slack
         return self._engine._append(log, name, events, None, is_due)

@@ -4,11 +4,12 @@ from perdure._lazy import load, refuse_star_import
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (
+    "*value LogEntry ",
     "counter Counter ",
     "durable_dict DurableDict ",
     "ring RingLog ",
+    "*timeline ",
     "store JournalError JournalFull Store ",
-    "value LogEntry ",
 )
 refuse_star_import(globals())
 

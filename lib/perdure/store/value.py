@@ -6,12 +6,12 @@ evicted. docs/data-formats.md#counters-dicts-and-logs has the bytes.
 
 from perdure import codec
 from perdure.errors import JournalError, WriteRejected
-from perdure.flash.events import Event
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Iterator
 
+    from perdure.flash.events import Event
     from perdure.store.store import Store
 
 MAX_VALUE_BYTES = 8192

@@ -49,7 +49,7 @@ def test_the_recipes_are_the_templates():
 
 
 @pytest.mark.parametrize(
-    "template, count", [("pulses", 1), ("logger", 2), ("irrigation", 6)]
+    "template, count", [("pulses", 1), ("logger", 2), ("irrigation", 7)]
 )
 def test_a_new_apps_own_tests_pass_in_a_clone_without_secrets(
     template, count, micropython32, tmp_path
