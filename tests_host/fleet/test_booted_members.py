@@ -77,7 +77,7 @@ def test_what_a_member_acknowledged_survives_kills_amid_requests(
     laptop = start("laptop", over_udp(ports[0], ports))
     boards = {
         "rom": MicroPython(micropython32, library, 160, in_rom=True),
-        "mpy": MicroPython(micropython32, library, 256),
+        "mpy": MicroPython(micropython32, library, 272),
     }
     members = [
         start(name, over_udp(port, ports), boards[name])
