@@ -29,7 +29,7 @@ BELOW = {
     "cluster": {"root", "actor", "remote"},
     "mqtt": {"root", "actor"},
 }
-ON_TOP = {"nats", "device", "testkit"}
+ON_TOP = {"nats", "device", "homeassistant", "testkit"}
 FLASH_STORES = {
     f"perdure.flash.{name}" for name in ("store", "journal", "snapshots", "values")
 }

@@ -25,6 +25,7 @@ _APART = {
     "remote": "package-cluster.json",
     "cluster": "package-cluster.json",
     "mqtt": "package-mqtt.json",
+    "homeassistant": "package-homeassistant.json",
     "nats": "package-nats.json",
     "testkit": "package-testkit.json",
 }

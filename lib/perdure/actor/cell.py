@@ -409,6 +409,7 @@ class Cell(ActorRef):
     def _start(self, restarted_by: "BaseException | None" = None) -> None:
         """Make a new instance, and run its `pre_start` or `post_restart`."""
         try:
+            self.system.starting_actor = self
             actor = self._factory()
             if not isinstance(actor, Actor):
                 raise TypeError("the factory gave %r, which is not an Actor" % (actor,))
@@ -443,6 +444,7 @@ class Cell(ActorRef):
                 raise
         finally:
             self._state &= ~STARTING
+            self.system.starting_actor = None
         self.system.supervisor.release(self)
 
     def mark_started(self) -> None:

@@ -81,6 +81,8 @@ class Dispatcher:
         self._work_check = self.has_work  # Bound once, since binding takes heap.
         self._turns = self._dispatch()
         self.message: Any = NO_MESSAGE
+        # The actor whose constructor, `pre_start` or replay of events is running, if any.
+        self.starting_actor: Cell | None = None
         self._serial = self._signals_in_a_row = self._polling = 0
         self.is_running = self.is_asleep = self.is_finished = self.is_notified = False
         self._deferred_log: list[tuple[ActorRef, str, BaseException | None]] = []

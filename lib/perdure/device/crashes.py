@@ -119,6 +119,9 @@ class CrashLog:
     Otherwise an app that wakes, fails and sleeps again would write at every boot.
     """
 
+    # The last crash since the boot, or else in the file once that has been read.
+    _summary = ""
+
     def __init__(self, folder: str) -> None:
         self._path = folder + FILE_NAME
         self.full_heap_mark = folder + _FULL_HEAP_MARK
@@ -136,6 +139,7 @@ class CrashLog:
         )
         self._hours = hours
         crash = _new_crash(what, traceback, time_ms, uptime_ms)
+        self._summary = _summary_of(crash)
         fingerprint = _fingerprint(crash)
         if fingerprint not in self._repeats:
             if not self._writes_left:
@@ -159,6 +163,15 @@ class CrashLog:
     ) -> None:
         """Write with no limit on the rate. Safe mode limits the watchdog's resets."""
         self._write(_new_crash(what, "", time_ms, uptime_ms))
+
+    def last_crash(self) -> str:
+        """What failed, and the class of its error, whose text may quote the app's data."""
+        if not self._summary:
+            last = None
+            for line in self._lines():
+                last = _parse_line(line) or last
+            self._summary = _summary_of(last) if last else "none"
+        return self._summary
 
     def _write(self, crash: "dict[str, Any]") -> None:
         # A line at a time, since the heap may be all but full.
@@ -209,6 +222,13 @@ def _new_crash(
             del lines[0]
         else:
             lines[0] = lines[0][: len(lines[0]) // 2]
+
+
+def _summary_of(crash: "dict[str, Any]") -> str:
+    # The error's line is the first without an indent after the last frame.
+    lines = crash["traceback"].split('  File "')[-1].split("\n")[1:]
+    errors = [line.split(":")[0] for line in lines if line[:1] != " "]
+    return ": ".join([crash["what"]] + errors[:1])
 
 
 def _fingerprint(crash: "dict[str, Any] | None") -> int:

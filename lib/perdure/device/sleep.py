@@ -104,6 +104,8 @@ class PendingSleep:
             )
         elif self._cycle and not self._cycle.has_radio:
             self._budget_end_ms = now_ms
+        if system.mqtt and system.mqtt.observer:
+            system.mqtt.observer.sleep_begins(self._ms)
         system.on_shutdown(self._after_shutdown, last=True)
         system.scheduler.after(0, PendingSleep._shut_down_if_quiet, self)
         return self

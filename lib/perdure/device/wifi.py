@@ -75,6 +75,7 @@ class Station(Actor):
 
     address: "str | None" = None
     sntp: "Any" = None
+    has_radio = False
     _reason: "str | None" = None
 
     def __init__(self, system: "ActorSystem", wifi: "WifiSettings") -> None:
@@ -97,6 +98,10 @@ class Station(Actor):
             self.sntp.before_sleep(ms)
         return self._wifi.wake_budget_ms
 
+    def signal_dbm(self) -> "int | None":
+        """None unless a radio has joined the network."""
+        return None
+
     def _begin(self) -> None:
         if is_laptop() or virtual_board():
             self._report_up("127.0.0.1")
@@ -118,6 +123,7 @@ class Station(Actor):
 
 
 class _RadioStation(Station):
+    has_radio = True
     _backoff_ms = _FIRST_BACKOFF_MS
     _patience_ms = _FIRST_PATIENCE_MS
     # Since the link last worked for a minute.
@@ -142,6 +148,12 @@ class _RadioStation(Station):
         except MemoryError:
             # A restart would leave the network, and a lost step would end the checks.
             self.start_timer("step", step, _JOINED_POLL_MS)
+
+    def signal_dbm(self) -> "int | None":
+        try:
+            return self._radio.wlan.status("rssi") if self.address else None
+        except (OSError, RuntimeError):
+            return None  # The link has just been lost.
 
     def _begin(self) -> None:
         # A soft reset leaves the radio joined or joining, perhaps to another network.

@@ -31,6 +31,8 @@ from perdure.mqtt.topics import filter_field, matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from perdure._io.tcp import Conversation
     from perdure.mqtt.subscription import Subscription
 
@@ -99,6 +101,8 @@ class Session(Connection):
     error: "MqttError | None" = None
     # Messages given up on, in either direction.
     dropped = 0
+    # A Home Assistant device's bridge, which hears of those and of a deep sleep.
+    observer: "Any" = None
 
     client_id: str
     _connect_packet: bytes
@@ -327,6 +331,8 @@ class Session(Connection):
         count = self.dropped = self.dropped + 1
         if not count & count - 1:
             self.system.toolbox.log("MQTT: %s (%d dropped so far)" % (why, count))
+        if self.observer:
+            self.observer.message_dropped()
         return why
 
     def is_busy(self) -> object:

@@ -86,6 +86,7 @@ class Recoverer:
         try:
             if message is _CHECK_PROGRESS:
                 return self._check_progress()
+            self._system.starting_actor = base._cell
             if not self._advance(message):
                 self._progress_ms = self._system.toolbox.now_ms()
                 return
@@ -94,6 +95,8 @@ class Recoverer:
             self.close()
             what, cause = self._explain(error)
             return base._stop_for_failure(what, cause, "on_recovery_failure")
+        finally:
+            self._system.starting_actor = None
         self._read = None
         self.close()
         if self._outdated:

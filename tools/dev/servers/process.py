@@ -32,12 +32,14 @@ def spawn(command: list[str], log: Path) -> subprocess.Popen[bytes]:
         ).result()
 
 
-def wait_until(condition: Callable[[], object], failure: Callable[[], str]) -> None:
+def wait_until(
+    condition: Callable[[], object], failure: Callable[[], str], pause_s: float = 0.01
+) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         if time.monotonic() > deadline:
             raise CommandError(f"after {PATIENCE_S} s, {failure()}")
-        time.sleep(0.01)
+        time.sleep(pause_s)
 
 
 class Service:

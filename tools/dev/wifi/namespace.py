@@ -45,11 +45,15 @@ def _enter_new_namespace() -> None:
         _starter.submit(_call_libc, "setns", ours.fileno(), _CLONE_NEWNET).result()
 
 
+def ways_out() -> set[str]:
+    """The interfaces of this thread's namespace that can lead elsewhere."""
+    return {name for _, name in socket.if_nameindex()} - set(_ALWAYS_THERE.split())
+
+
 def open_tap() -> int:
     """The router's end of a new network. Closing it removes the device."""
     _enter_new_namespace()
-    present = {name for _, name in socket.if_nameindex()}
-    if others := present - set(_ALWAYS_THERE.split()):
+    if others := ways_out():
         raise CommandError(f"the lab's namespace already has {', '.join(others)}")
     tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
     request = struct.pack("16sH22x", TAP.encode(), _IFF_TAP | _IFF_NO_PI)
