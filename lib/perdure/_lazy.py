@@ -7,6 +7,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+# When a booted system gets its journal and snapshot store. The packer sets these two for
+# an app: at boot if it uses persistence, and never if it cannot.
+PERSISTENCE_AT_BOOT = False
+PERSISTENCE_ON_DEMAND = True
+
 _gc: "Any" = gc
 _SMALL_HEAP_BYTES = 256 * 1024
 # The class's name is the text that the user sees; see `refuse_star_import`.

@@ -259,7 +259,8 @@ class SimulatedBoard:
                 pass
         for name in PORTS:
             sys.modules.pop(name, None)
-        startup._system = startup._stores = startup._settings = startup._station = None
+        startup._system = startup._settings = startup._station = None
+        startup._engine = startup._stores = None
         local_flash._region = None  # So that closing does not reach the flash.
         local_flash.close()
         for _, path in vfs.mount():

@@ -1,5 +1,6 @@
 """The actor system: the root of the hierarchy, what its actors share, and shutdown."""
 
+from perdure._lazy import PERSISTENCE_ON_DEMAND
 from perdure.actor.actor import Actor
 from perdure.actor.ask import Asker, Pipe
 from perdure.actor.cell import Cell
@@ -48,22 +49,27 @@ class ActorSystem(Dispatcher):
     nats: "Any" = None
     # Set by the extensions for remoting and for persistence.
     remoting: "Any" = None
-    journal: "Any" = None
+    persistence: "Any" = None
+    # Set by `perdure.persistence` as it loads, and read by `boot()`.
+    is_persistence_loaded = False
     # Each of its methods makes the attribute of that name, when that is first read.
     on_demand: "Any" = None
 
     if TYPE_CHECKING:
         store: Any
+        journal: Any
     elif MICROPYTHON:  # There a property would slow down every other attribute.
 
         def __getattr__(self, name):
             if name[0] == "_" or not hasattr(self.on_demand, name):
+                if name == "journal":
+                    return None
                 raise AttributeError("this ActorSystem has no %r" % name)
             setattr(self, name, getattr(self.on_demand, name)())
             return getattr(self, name)
 
     else:  # Here `__getattr__` would.
-        _store = None
+        _store = _journal = None
 
         @property
         def store(self):
@@ -71,6 +77,16 @@ class ActorSystem(Dispatcher):
                 raise AttributeError("this ActorSystem has no 'store'")
             self._store = self._store or self.on_demand.store()
             return self._store
+
+        @property
+        def journal(self):
+            if self._journal is None and hasattr(self.on_demand, "journal"):
+                return self.on_demand.journal()
+            return self._journal
+
+        @journal.setter
+        def journal(self, journal):
+            self._journal = journal
 
     def __init__(self, toolbox: "Toolbox | None" = None) -> None:
         super().__init__(toolbox or Toolbox())
@@ -152,6 +168,8 @@ class ActorSystem(Dispatcher):
         if isinstance(extension_id, type) or not hasattr(kind, "create_extension"):
             raise TypeError("%r is not an instance of an ExtensionId" % (extension_id,))
         extensions = self._extensions
+        if PERSISTENCE_ON_DEMAND:
+            self.extension(kind)  # The journal of `boot()` comes before any other.
         if kind not in extensions:
             extensions[kind] = None  # While it is being created.
             try:
@@ -166,6 +184,9 @@ class ActorSystem(Dispatcher):
 
     def extension(self, kind: "type[ExtensionId[T]]") -> "T | None":
         """The extension that an id of the class `kind` has created, if any."""
+        if PERSISTENCE_ON_DEMAND:
+            if hasattr(kind, "gives_journal") and hasattr(self.on_demand, "journal"):
+                self.on_demand.journal()
         return self._extensions.get(kind)
 
     def on_shutdown(self, close: "Callable[[], object]", last: bool = False) -> None:

@@ -2,7 +2,12 @@
 
 import gc
 
-from perdure._lazy import unload, with_gc_threshold
+from perdure._lazy import (
+    PERSISTENCE_AT_BOOT,
+    PERSISTENCE_ON_DEMAND,
+    unload,
+    with_gc_threshold,
+)
 from perdure.device.crashes import DeviceToolbox
 from perdure.device.local_flash import (
     close,
@@ -22,7 +27,7 @@ if TYPE_CHECKING:
     from perdure.actor.system import ActorSystem
     from perdure.device.radio import Radio
     from perdure.device.wifi import Station
-    from perdure.flash import FlashStore
+    from perdure.flash import Engine, FlashStore
     from perdure.store.store import Store
 
     Kinds = dict[str, Callable[[str], Actor]] | None
@@ -31,9 +36,10 @@ if TYPE_CHECKING:
 _gc: "Any" = gc
 _LITTLE_HEAP_BYTES = 40 * 1024
 
-# What the latest boot() has made. A journal on JetStream has no `FlashStore`.
+# What the latest boot() has made. A journal on JetStream has no `Engine`.
 _settings: "Settings | None" = None
 _system: "ActorSystem | None" = None
+_engine: "Engine | None" = None
 _stores: "FlashStore | None" = None
 _station: "Station | None" = None
 _is_rebooting = False
@@ -80,10 +86,10 @@ def current_settings() -> Settings:
 
 def flash_store() -> "FlashStore":
     """The store that `boot()` mounted, which knows its usage and wear."""
-    if _system is None or _stores is None:
+    if _system is None or _engine is None:
         why = "with a journal on JetStream" if _system else "before perdure.boot()"
         raise RuntimeError("there is no flash store " + why)
-    return _stores
+    return _flash_stores(_engine)
 
 
 def is_rebooting() -> bool:
@@ -96,7 +102,7 @@ def wifi_station(system: "ActorSystem") -> "Station | None":
 
 
 def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSystem":
-    global _settings, _stores
+    global _settings, _engine
     settings, app_folder = _read_settings()
     _end_earlier_boot()
     _settings = settings
@@ -117,7 +123,8 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
             # Before the storage and the actors, whose heap an ESP32's radio would lack.
             radio = start_radio(settings.wifi)
         if not settings.nats or settings.nats.journal == "flash":
-            _stores = _open_flash(settings, journal_kib)
+            kib = settings.journal_kib if journal_kib is None else journal_kib
+            _engine = local_engine(kib)
         toolbox = DeviceToolbox(_state_folder(), settings.secret_texts)
         system = _new_system(settings, toolbox, failed_boots_file)
         _restore_time(system)
@@ -160,11 +167,13 @@ def _start_watchdog() -> "str | None":
     return begin_boot()
 
 
-def _open_flash(settings: Settings, journal_kib: "int | None") -> "FlashStore":
-    engine = local_engine(settings.journal_kib if journal_kib is None else journal_kib)
-    from perdure.flash import FlashStore
+def _flash_stores(engine: "Engine") -> "FlashStore":
+    global _stores
+    if _stores is None:
+        from perdure.flash import FlashStore
 
-    return FlashStore(engine)
+        _stores = FlashStore(engine)
+    return _stores
 
 
 def _state_folder() -> str:
@@ -206,23 +215,30 @@ def _add_services(
     app_folder: str,
     radio: "Radio | None",
 ) -> None:
-    """Persistence, and whatever else the settings switch on."""
+    """Persistence if it is needed already, and whatever the settings switch on."""
     global _system, _station
-    from perdure.persistence import PersistenceExtensionId
-
     cycle = Toolbox.duty_cycle
     if settings.wifi and (not cycle or cycle.has_radio):
         from perdure.device.wifi import start_wifi
 
         # Before any connection, so that the radio is switched off after they have closed.
         _station = start_wifi(system, settings, radio)
-    stores: Any = _stores and (_stores.journal, _stores.snapshots)
+    stores = None
     if settings.nats:
         from perdure.device.network import connect_nats, jetstream_stores
 
         connect_nats(system, settings, app_folder)
-        stores = stores or jetstream_stores(system, settings.nats)
-    system.register_extension(PersistenceExtensionId(*stores))
+        stores = None if _engine else jetstream_stores(system, settings.nats)
+    if _engine:
+        from perdure.flash.caretaker import start_caretaker
+
+        start_caretaker(system, _engine)
+    if PERSISTENCE_AT_BOOT or PERSISTENCE_ON_DEMAND:
+        is_needed = stores or settings.cluster or system.is_persistence_loaded
+        if PERSISTENCE_AT_BOOT or is_needed:
+            from perdure.persistence import PersistenceExtensionId
+
+            system.register_extension(PersistenceExtensionId(*stores or _own_stores()))
     system.on_demand = _OnDemand(system)
     share_with(system)
     if settings.mqtt:
@@ -233,12 +249,25 @@ def _add_services(
     if settings.cluster:
         from perdure.device.network import join_cluster
 
-        status = _journal_status if _stores else None
+        status = _journal_status if _engine else None
         join_cluster(system, settings, kinds, homes, status)
 
 
+def _own_stores() -> "Any":
+    engine: Any = _engine
+    stores = _flash_stores(engine)
+    return stores.journal, stores.snapshots
+
+
 class _OnDemand:
-    """Makes `system.store` at its first use. The packer drops it if no code names it."""
+    """Makes `system.store` and `system.journal` at their first use.
+
+    The packer drops the first if no code names it.
+    """
+
+    # A store that was opened before persistence started.
+    _unshown: "Store | None" = None
+    _is_starting = False
 
     def __init__(self, system: "ActorSystem") -> None:
         self._system = system
@@ -249,20 +278,56 @@ class _OnDemand:
         store: Store = with_gc_threshold(self._join_store)
         return store
 
-    def _join_store(self) -> "Store":
-        store = local_store(self._system.toolbox)
-        from perdure.flash.values import ValueJournal
+    if PERSISTENCE_ON_DEMAND:
 
-        sntp = _station.sntp if _station else None
-        ValueJournal(self._system, store, sntp.is_expected if sntp else None)
-        if sntp:
+        def journal(self) -> "Any":
+            """Starts persistence, and is called again if that runs out of heap."""
+            system = self._system
+            if self._is_starting:  # What it starts asks for the extension in turn.
+                return None
+            try:
+                self._is_starting = True
+                if not system.persistence:
+                    if system.system_guardian.is_stopping():
+                        return None
+                    # Loaded from here, where the stack is lowest.
+                    from perdure.flash import FlashStore  # noqa: F401
+                    from perdure.persistence import PersistenceExtensionId
+
+                    system.register_extension(PersistenceExtensionId(*_own_stores()))
+                if self._unshown:
+                    _show_values(system, self._unshown)
+                    self._unshown = None
+            finally:
+                self._is_starting = False
+            return system.journal
+
+    def _join_store(self) -> "Store":
+        system = self._system
+        store = local_store(system.toolbox)
+        if PERSISTENCE_AT_BOOT or PERSISTENCE_ON_DEMAND:
+            if system.persistence:
+                _show_values(system, store)
+            else:
+                self._unshown = store
+        store.join_system(system)
+        if _station and _station.sntp:
             # Outboxes that were waiting for the time go on without it.
-            sntp.on_problem = lambda: list(map(store.announce, store.values.values()))
+            values = store.values.values
+            _station.sntp.on_problem = lambda: list(map(store.announce, values()))
         return store
 
 
+def _show_values(system: "ActorSystem", store: "Store") -> None:
+    """Let outboxes and followers read the store, and keep actors off its names."""
+    from perdure.flash.values import ValueJournal
+
+    sntp = _station.sntp if _station else None
+    ValueJournal(system, store, sntp.is_expected if sntp else None)
+
+
 def _end_earlier_boot() -> None:
-    global _system, _stores, _station, _is_rebooting
+    global _system, _engine, _stores, _station, _is_rebooting
     if _system and not _system.is_finished:
         try:
             _is_rebooting = True
@@ -270,7 +335,7 @@ def _end_earlier_boot() -> None:
         finally:
             _is_rebooting = False
             close()
-    _system = _stores = _station = None
+    _system = _engine = _stores = _station = None
 
 
 def _journal_status() -> "dict[str, int]":

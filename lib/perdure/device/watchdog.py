@@ -12,7 +12,6 @@ from perdure.actor.messages import ActorKilled
 from perdure.actor.system import ActorSystem
 from perdure.device.clock import timestamp_ms
 from perdure.device.reset_timer import reset_timer
-from perdure.persistence.extension import extension_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -186,7 +185,7 @@ class WatchedSystem(ActorSystem):
             self._reached.clear()
             return True
         progressed = False
-        for name, number in extension_of(self).positions():
+        for name, number in self.persistence.positions() if self.persistence else ():
             # Only a new highest counts, so restarting and replaying in a loop does not.
             if number > self._reached.get(name, 0):
                 self._reached[name], progressed = number, True

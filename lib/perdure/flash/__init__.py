@@ -9,9 +9,9 @@ from perdure._lazy import load, refuse_star_import
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from perdure.flash.allocator import Usage as Usage
+    from perdure.flash.caretaker import JournalNearlyFull as JournalNearlyFull
     from perdure.flash.engine import Engine as Engine
     from perdure.flash.events import Event as Event
-    from perdure.flash.journal import JournalNearlyFull as JournalNearlyFull
     from perdure.flash.store import FlashStore as FlashStore
 
 _EXPORTS = (
@@ -22,8 +22,9 @@ _EXPORTS = (
     "*allocator Usage ",
     "*mount ",
     "*engine Engine ",
+    "*caretaker JournalNearlyFull ",
     "*snapshots ",
-    "*journal JournalNearlyFull ",
+    "*journal ",
     "store FlashStore ",
 )
 refuse_star_import(globals())

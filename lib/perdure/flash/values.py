@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class ValueJournal(FlashJournal):
-    """A read-only journal of the values. Making one joins `store` to `system`.
+    """A read-only journal of the values. Making one gives it to `system`'s readers.
 
     `expects_time` says whether the clock is about to be set.
     """
@@ -39,9 +39,6 @@ class ValueJournal(FlashJournal):
         extension.add_values(self)
         store.is_actor = extension.has_writer
         store.listeners.append(lambda value: extension.announce_write(value.name))
-        store.system = system
-        store.follow(system.toolbox)
-        system.on_shutdown(store.close)
 
     def is_value(self, name: str) -> bool:
         return self._values.value_named(name) is not None

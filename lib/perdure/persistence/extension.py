@@ -3,7 +3,7 @@
 from binascii import hexlify
 
 from perdure.actor.ref import check_ms
-from perdure.actor.system import Extension, ExtensionId
+from perdure.actor.system import ActorSystem, Extension, ExtensionId
 from perdure.future import Future
 from perdure.persistence.errors import PersistenceError, value_taken
 from perdure.persistence.recovery import RecoveryPermits
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
     from perdure.actor.cell import Cell
     from perdure.actor.ref import ActorRef
-    from perdure.actor.system import ActorSystem
     from perdure.persistence.base import PersistentActorBase
     from perdure.persistence.stores import Journal, SnapshotStore
 
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
 
 _MAX_ID_BYTES = 255
 _RECOVERY_TIMEOUT_MS = 30_000
+
+ActorSystem.is_persistence_loaded = True
 
 
 class PersistenceExtension(Extension):
@@ -56,6 +57,7 @@ class PersistenceExtension(Extension):
         self.journal_actor: ActorRef = spawn(lambda: journal, "journal", 1024)
         self.snapshot_actor: ActorRef = spawn(lambda: snapshots, "snapshots", 1024)
         snapshots._journal_actor = self.journal_actor
+        system.persistence = self
 
     def positions(self, recovering_only: bool = False) -> "list[tuple[str, int]]":
         """The id and `last_sequence_nr` of each persistent actor that is running."""
@@ -149,6 +151,9 @@ else:
 
 class PersistenceExtensionId(_Id):
     """Gives these stores to the system with which it is registered."""
+
+    # Asking a booted system for this extension makes it start its journal.
+    gives_journal = True
 
     def __init__(
         self,

@@ -119,6 +119,12 @@ class Store:
                 pass
         return self.values.get(name)
 
+    def join_system(self, system: "Any") -> None:
+        """Use an actor system's clock, and close at its shutdown."""
+        self.system = system
+        self.follow(system.toolbox)
+        system.on_shutdown(self.close)
+
     def follow(self, toolbox: "Toolbox") -> None:
         """Take the time from an actor system's toolbox."""
         self.timeline.clock.follow(toolbox)

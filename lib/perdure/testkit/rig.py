@@ -189,6 +189,7 @@ class _OnDemand:
             self._own_flash = self._own_flash or SimulatedFlash(_STORE_BLOCKS)
             engine = Engine(self._own_flash)
         store = self._store = Store(engine, EraClock(self._rig.toolbox))
+        store.join_system(self._rig.system)
         self.values = ValueJournal(self._rig.system, store)
         self.was_used = True
         return store

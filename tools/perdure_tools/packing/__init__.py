@@ -17,6 +17,7 @@ from perdure_tools.packing.library import Library, module_name
 from perdure_tools.packing.namespaces import Namespace
 from perdure_tools.packing.offers import find_offers
 from perdure_tools.packing.overridden import drop_overridden_methods
+from perdure_tools.packing.persistence import switch_persistence
 from perdure_tools.packing.shaking import shake
 from perdure_tools.packing.source_map import Function, SourceMap
 from perdure_tools.packing.splitting import Part, Parts
@@ -45,6 +46,7 @@ def pack(
     """
     library = Library(sources, usage.assigned)
     offers = find_offers(library, usage)
+    switch_persistence(library, usage, offers)
     program = shake(library, usage, offers)
     drop_overridden_methods(program, offers.symbols())
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from perdure_tools.packing.library import Library, Module, packages_above
 from perdure_tools.packing.offers import Offers
+from perdure_tools.packing.persistence import starts_persistence
 from perdure_tools.packing.program import Program, Unit
 from perdure_tools.packing.scopes import all_nodes
 from perdure_tools.packing.symbols import RUNTIME, in_library, module_of, name_of
@@ -27,6 +28,7 @@ _LEAST_BULK = 1500
 _BULK_SHARE = 0.4
 _ACTOR = "perdure.actor.actor"
 _FLASH_LOG = "perdure.flash.engine"
+_JOURNAL = "perdure.persistence.stores"
 _STORE = "perdure.store.store"
 
 
@@ -139,6 +141,7 @@ class Parts:
         certain = set(self._in_order(offers.certain))
         # An app that opens the store may never boot, as in a wake without the radio.
         may_not_boot = _STORE in reached and _ACTOR not in certain and not whole
+        may_not_persist = not starts_persistence(self._library)
         for layer in sorted({self._library.layer_of(each) for each in entries} - {""}):
             lazy = [
                 m
@@ -149,6 +152,7 @@ class Parts:
                 # The store needs the log, so what needs the store cannot share its part.
                 apart = {m for m in reached if m.startswith("perdure.store.")}
                 apart |= {_ACTOR} if may_not_boot else set()
+                apart |= {_JOURNAL} if may_not_persist else set()
                 lazy = [m for m in lazy if apart.isdisjoint(self._library.closure(m))]
             if bulk := self._bulk_of(lazy):
                 # What only its top module needs of the layers below joins it too.
