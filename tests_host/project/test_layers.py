@@ -31,7 +31,8 @@ BELOW = {
 }
 ON_TOP = {"nats", "device", "homeassistant", "testkit"}
 FLASH_STORES = {
-    f"perdure.flash.{name}" for name in ("store", "journal", "snapshots", "values")
+    f"perdure.flash.{name}"
+    for name in "store journal snapshots values caretaker".split()
 }
 PURE_LAYERS = ("actor", "persistence", "flash log", "flash stores", "store", "cluster")
 # None of these tells the time, or reaches a file, a socket or a random source.

@@ -155,9 +155,7 @@ class PendingSleep:
 
     def _has_replayed_further(self) -> bool:
         """Whether a recovery has reached a new highest event. A restart loop does not."""
-        from perdure.persistence import PersistenceExtensionId
-
-        persistence = self._system.extension(PersistenceExtensionId)
+        persistence = self._system.persistence
         further = False
         for name, number in persistence.positions(True) if persistence else ():
             if number > self._replayed.get(name, 0):
