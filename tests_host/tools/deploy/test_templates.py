@@ -28,7 +28,7 @@ LOGIN = "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode()
 FORM = "application/x-www-form-urlencoded"
 VALVE, PORT, MINUTE = 15, 8080, 60_000
 PICO_W_KIB = 195
-# One step of 4 KiB above the least in which these tests pass, which `deploy` asks for.
+# What `deploy` asks for. The tests of the page also pass in 12 KiB less.
 IRRIGATION_KIB = 224
 
 
@@ -225,6 +225,11 @@ def test_a_request_without_the_password_or_the_origin_opens_nothing(
     assert garden.read_pin(VALVE) == 0
 
 
+def test_a_long_form_without_the_password_gets_its_answer(garden):
+    body = "minutes=5&".ljust(600, "a")
+    assert ask(garden.url(PORT), "POST", "/minutes", body, Authorization=None)[0] == 401
+
+
 def test_the_page_itself_needs_the_password(garden):
     status, text = ask(garden.url(PORT), "GET", "/", Authorization=None)
     assert status == 401 and "valve" not in text
@@ -321,7 +326,24 @@ def test_clients_that_stall_hold_up_neither_the_valve_nor_the_page_for_long(gard
 FAULTS = """
 import time
 Garden.set_minutes = lambda self, minutes: time.sleep(1000 / (minutes - 1))
+
+import server
+refusal = server.Server._refusal
+server.Server._refusal = lambda self, request: (
+    bytes(1_000_000) if request.query_string else refusal(self, request)
+)
 """
+
+
+def test_a_request_that_fails_before_it_is_admitted_leaves_the_valve_open(
+    micropython32, tmp_path
+):
+    with irrigation(tmp_path, faults=FAULTS) as board:
+        board.wait_for("^the page is at")
+        ask(board.url(PORT), "POST", "/water")
+        assert ask(board.url(PORT), "GET", "/?fail", Authorization=None)[0] == 500
+        board.wait_for("^MemoryError")
+        assert board.read_pin(VALVE) == 1
 
 
 def test_an_error_and_ctrl_c_shut_the_valve_and_a_hang_resets_the_board(

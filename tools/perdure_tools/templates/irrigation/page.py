@@ -7,7 +7,7 @@ from garden import MAX_MINUTES, Garden
 from microdot import Request, redirect
 from perdure import Actor, ActorSystem
 from perdure.device import WifiConnected, current_settings, local_zone
-from server import Server
+from server import Server, is_admitted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -111,6 +111,8 @@ def _server(garden: Garden, password: str) -> Server:
 
     @server.errorhandler(Exception)
     async def failed(request: Request, error: Exception) -> "Any":
+        if not is_admitted(request):  # Or a stranger could stop a watering.
+            return "The request could not be checked.", 500
         garden.stop("error")
         return "The valve was shut after an error. See the board's log.", 500
 
