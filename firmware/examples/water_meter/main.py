@@ -16,7 +16,9 @@ meter.sensor("litres", litres, device_class="water", unit="L")
 leak = meter.binary_sensor("leak", device_class="moisture")
 
 
-class LeakWatch(perdure.Actor):  # It is a leak if 500 litres flow with no 15 minutes' pause.
+class LeakWatch(
+    perdure.Actor
+):  # It is a leak if 500 litres flow with no 15 minutes' pause.
     def receive(self, message: object) -> None:
         if message == "pause":
             at_pause.set(litres.value)

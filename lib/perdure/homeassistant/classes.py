@@ -77,6 +77,10 @@ _STATE_CLASSES = (
     "monetary:total",
     "wind_direction:measurement_angle",
 )
+# Lets a sensor of times take milliseconds since 1970, besides ISO 8601.
+_FROM_TIME_MS = (
+    "{{ as_datetime(value | int // 1000) if value is is_number else value }}"
+)
 
 
 def check_description(entity: "Entity", config: "dict[str, Any]") -> None:
@@ -110,6 +114,8 @@ def check_description(entity: "Entity", config: "dict[str, Any]") -> None:
         _require(entity, "device_class", device_class, classes)
         if unit or state_class:
             raise ValueError("%r is no number, so has no unit or state_class" % entity)
+        if device_class in ("timestamp", "uptime"):
+            config["val_tpl"] = _FROM_TIME_MS
     if component == "sensor" and is_quantity:
         _add_state_class(entity, config, state_class)
 

@@ -45,7 +45,8 @@ class Device:
             checked_name(name)
         self._system = system
         self._entities: "list[Entity]" = []
-        if system.register_extension(self) is not self:
+        extension_id: Any = self
+        if system.register_extension(extension_id) is not self:
             raise RuntimeError("a system has one Device, and this one has it already")
         system.store.listeners.append(self._stored)
         system.on_shutdown(self._make_safe)

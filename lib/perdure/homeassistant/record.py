@@ -51,13 +51,14 @@ class Record:
         self._save("entities", " ".join(each.id for each in entities))
 
     def note_sleep(self, ms: "int | None") -> bool:
-        """True if `expiry_s` has changed. Sleeps of about one length share one."""
+        """True if `expiry_s` has changed. Sleeps of about one length share one, since
+        Home Assistant shows a sensor as unavailable for an instant at each change."""
         if ms is None:
             return self.set_expiry(NEVER)
         needed_s = ms // 1000 + ms // 8000 + _WAKING_S
-        if needed_s <= self.expiry_s <= needed_s + needed_s // 8:
+        if needed_s <= self.expiry_s <= 2 * needed_s:
             return False
-        return self.set_expiry(needed_s + needed_s // 16)
+        return self.set_expiry(needed_s + needed_s // 8)
 
     def set_expiry(self, expiry_s: int) -> bool:
         is_new, self.expiry_s = expiry_s != self.expiry_s, expiry_s

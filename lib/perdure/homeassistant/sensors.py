@@ -130,7 +130,7 @@ class Sensor(Entity):
         kind = type(value)
         if value is None or kind is float and not math.isfinite(value):
             return UNKNOWN
-        if self.is_numeric and not isinstance(value, (int, float)):
+        if self.is_numeric and not isinstance(value, (bool, int, float)):
             raise TypeError("%r takes a number, not %r" % (self, value))
         text = str(int(value) if kind is bool else value)
         if len(text) > MAX_TEXT:

@@ -14,7 +14,6 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from homeassistant import bootstrap, config_entries, core, loader
 from homeassistant.components import network, recorder
 from homeassistant.components.recorder import statistics, tasks
 from homeassistant.core_config import async_process_ha_core_config
@@ -22,6 +21,8 @@ from homeassistant.helpers import device_registry, entity_registry, issue_regist
 from homeassistant.helpers import recorder as recorder_helper
 from homeassistant.setup import async_setup_component
 from homeassistant.util import dt
+
+from homeassistant import bootstrap, config_entries, core, loader
 
 HOST = "127.0.0.1"
 
@@ -74,11 +75,6 @@ class Requests:
     async def call(self, service: str, entity_id: str, data: dict[str, Any]) -> None:
         domain, data = entity_id.split(".")[0], {"entity_id": entity_id, **data}
         await self._hass.services.async_call(domain, service, data, blocking=True)
-
-    async def save_registries(self) -> None:
-        """As it does by itself, some seconds or minutes after a change."""
-        self._hass.bus.async_fire("homeassistant_final_write")
-        await self._hass.async_block_till_done()
 
     async def consumption(self, entity_id: str) -> float:
         """The sum in its statistics. This closes their current five minutes early."""
@@ -143,12 +139,11 @@ async def set_up(broker_port: int, http_port: int) -> core.HomeAssistant:
         hass, {"unit_system": "metric", "time_zone": "UTC"}
     )
 
-    @core.callback
     def changed(event: Any) -> None:
         new = event.data["new_state"]
         note("states", event.data["entity_id"], new and new.state)
 
-    hass.bus.async_listen("state_changed", changed)
+    hass.bus.async_listen("state_changed", core.callback(changed))
     for component in "homeassistant", "http", "recorder", "sensor", "mqtt":
         if not await async_setup_component(hass, component, config):
             sys.exit(f"{component} could not be set up")

@@ -44,7 +44,7 @@ class HomeAssistant(Server):
 
     def state(self, entity_id: str) -> str | None:
         found = self.ask("states").get(entity_id)
-        return found and found["state"]
+        return str(found["state"]) if found else None
 
     def wait_for(self, entity_id: str, state: str | None) -> None:
         """None waits until there is no such entity."""
