@@ -150,3 +150,19 @@ def test_an_entity_that_changes_its_kind_is_removed_as_the_old_kind():
     assert site.config("switch/main") is None and site.states("valve/main") == [
         "closed"
     ]
+
+
+def test_what_a_device_stores_is_as_the_format_says():
+    site = Site(gauge)
+    site.device.text("a note").set("föhn")
+    site.declared.set(5)
+    deep_sleep(site.rig.system, 80_000)
+    store, note = site.rig.reboot().store, "text/a-note-5d527750"
+    assert dict(store.open(DurableDict, "$controls").items()) == {
+        "number/minutes": 5,
+        note: "föhn",
+    }
+    assert dict(store.open(DurableDict, "$homeassistant").items()) == {
+        "entities": "sensor/level valve/main number/minutes " + note,
+        "expiry_s": 135,
+    }

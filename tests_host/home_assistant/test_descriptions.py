@@ -86,7 +86,7 @@ def test_the_classes_units_and_names_that_a_device_takes_are_home_assistants(
 
     def silent():
         states = home.ask("states")
-        unknown = [name for name in states if states[name]["state"] == "unknown"]
+        unknown = [name for name in states if states[name]["state"][:2] == "un"]
         return [name for name in unknown if not name.startswith(("button", "event"))]
 
     wait_until(lambda: len(home.ask("states")) == len(wanted), lambda: home.log, 0.2)

@@ -21,6 +21,7 @@ RUN_BY = {
     "cluster": "cluster/test_cluster_manual.py",
     "device": "project/test_manual.py",
     "extending": "project/test_manual.py",
+    "home-assistant": "device/test_home_assistant_manual.py",
     "mqtt": "servers/test_mqtt_bridge.py",
     "nats": "servers/test_nats_manual.py",
     "persistence": "project/test_manual.py",

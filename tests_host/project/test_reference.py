@@ -29,6 +29,7 @@ NO_CONSTRUCTOR = """
     ClusterExtensionGeneric ClusterMetrics EventStream Gossiper IdentityLookup
     KindRegistry MemberList Node OutboxGap PersistenceExtension PersistentActorBase
     PidCache PubSubCore RemoteExtension Scheduler Usage Store Counter DurableDict RingLog
+    Button Control Event Sensor
 """.split()
 # For Perdure's own packages. extending.md names the files whose docstrings have them.
 INTERNAL = re.compile(
@@ -48,6 +49,8 @@ INTERNAL = re.compile(
     | ClusterCore\.(?!on_topology$|log$)\w+ | MemberList\.(?!initialize_consensus$)\w+
     | (ClusterExtensionGeneric|ClusterMetrics|Gossiper|KindRegistry|PidCache|PubSubCore
         |SeedProvider)\.\w+
+    | (Button|Control|Event|Sensor)\.(?!set$|fire$)\w+ | Device\.create_extension
+    | MqttClient\.(free_requests|publish_once)
     | Broker\.(accept|expire) | VirtualToolbox\.continue_clock
     | ScriptedStore\.(attach|replay_batch) | SimulatedNetwork\.(inject|next_ms|advance)
     )""",
