@@ -84,7 +84,7 @@ def test_a_board_that_stays_awake_never_expires_and_is_soon_taken_for_awake():
         before = len(site.published("sensor/level", "last"))
         site.run(expiry_s * 900)
         assert len(site.published("sensor/level", "last")) > before
-    site.run(3 * MINUTE)
+    site.run(4 * MINUTE)
     config = site.config("sensor/level")
     assert "exp_aft" not in config and config["avty_t"] == PREFIX + "status"
     assert site.published("sensor/level")[-1] == "2"

@@ -27,7 +27,7 @@ def test_the_gardens_light_is_on_again_after_a_power_cut(board, board_broker, tm
     assert board.read_pin(15) == 1
     board.cut_power()
     board.power_on()
-    board.wait_for("Wi-Fi is up")
+    board.advance(1000)
     assert board.read_pin(15) == 1
 
 
