@@ -26,8 +26,8 @@ RECORDINGS = {
     "new": ("new:Counter", 450, False),
     "farm": ("farm:Meter", 450, False),
     "valve": ("valve:Valve", 450, False),
-    "water-meter": ("water_meter:WaterMeter", 450, False),
-    "water-meter-with-backlog": ("water_meter:WaterMeter", 450, True),
+    "water-meter": ("actor_meter:WaterMeter", 450, False),
+    "water-meter-with-backlog": ("actor_meter:WaterMeter", 450, True),
     "mqtt-valve": ("mqtt:Valve", 151, True),
 }
 

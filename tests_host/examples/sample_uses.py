@@ -170,5 +170,5 @@ USES = {
     "snapshots:Declared": Adds("total"),
     "snapshots:ByHand": Adds("total"),
     "valve:Valve": Waters("run_ms", is_app=True),
-    "water_meter:WaterMeter": MetersWater(None, is_app=True),
+    "actor_meter:WaterMeter": MetersWater(None, is_app=True),
 }

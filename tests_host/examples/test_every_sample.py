@@ -24,8 +24,8 @@ def test_a_sample_stores_ten_journals_and_no_bad_command(name, micropython32, tm
     assert_outlasts_its_journal(micropython32, name, SAMPLES[name], tmp_path, SMALL)
 
 
-def test_the_water_meter_counts_on_while_its_broker_is_away(micropython32, tmp_path):
-    name = "water_meter:WaterMeter"
+def test_the_actor_meter_counts_on_while_its_broker_is_away(micropython32, tmp_path):
+    name = "actor_meter:WaterMeter"
     assert_outlasts_its_journal(
         micropython32, name, SAMPLES[name], tmp_path, SMALL, broker=True
     )

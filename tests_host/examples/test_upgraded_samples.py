@@ -19,6 +19,7 @@ RECORDINGS = [
 
 def successor(name):
     name = name.replace("device:Logger", "batteries:Logger")
+    name = name.replace("water_meter:", "actor_meter:")
     if name != "persistence:Meter":
         return name, SAMPLES[name]
     # That page now uses the tutorial's meter. A user who upgrades keeps the old id.

@@ -1,9 +1,10 @@
-"""A water meter that keeps its count, and its leak alarm, through power cuts.
+"""A water meter as a persistent actor, whose events are its readings.
 
 A litre is safe once it has been printed. One that is still on its way to flash when
 the power fails may be lost, as is any that flows while the board is off.
 
-If perdure.json names an MQTT broker, home_assistant.py sends it every reading.
+If perdure.json names an MQTT broker, readings.py sends it every reading. For Home
+Assistant, which needs only the latest, see the shorter water_meter.
 """
 
 import perdure
@@ -96,7 +97,7 @@ def main() -> None:
 
     InterruptCounter(meter).count_pulses(PULSE_PIN)
     if system.mqtt:
-        from home_assistant import report  # type: ignore[import-not-found]
+        from readings import report  # type: ignore[import-not-found]
 
         report(system, WaterMeter.persistence_id, LEAK_LITRES)
     system.run_forever()

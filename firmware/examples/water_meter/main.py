@@ -1,7 +1,11 @@
-"""A water meter whose count and leak alarm outlive power cuts. A printed litre is safe."""
+"""A water meter that keeps its count, and its leak alarm, through power cuts.
+
+A litre is safe once it has been printed. If perdure.json names an MQTT broker, Home
+Assistant shows both.
+"""
 
 from machine import Pin
-from upgrade import carry_over
+from upgrade import carry_over  # type: ignore[import-not-found]
 
 import perdure
 from perdure.device import count_pulses
@@ -10,13 +14,14 @@ from perdure.homeassistant import Device
 system = perdure.boot()
 litres, at_pause = system.store.counter("litres"), system.store.counter("at-pause")
 carry_over(litres, at_pause)
-alarm = Pin(14, Pin.OUT)
+alarm = Pin(14, Pin.OUT)  # high while there is a leak
 meter = Device(system)
 meter.sensor("litres", litres, device_class="water", unit="L")
 leak = meter.binary_sensor("leak", device_class="moisture")
 
 
-class LeakWatch(perdure.Actor):  # It is a leak if 500 litres flow with no 15 minutes' pause.
+class LeakWatch(perdure.Actor):
+    # It is a leak if 500 litres flow without the water stopping for 15 minutes.
     def receive(self, message: object) -> None:
         if message == "pause":
             at_pause.set(litres.value)
@@ -29,5 +34,6 @@ class LeakWatch(perdure.Actor):  # It is a leak if 500 litres flow with no 15 mi
 
 watch = system.spawn(LeakWatch)
 watch.tell("boot")
-count_pulses(15, litres, batch_ms=0, on_change=watch.tell)  # to ground once a litre
+# A reed switch or a Hall sensor pulls this pin to ground once a litre.
+count_pulses(15, litres, batch_ms=0, on_change=watch.tell)
 system.run_forever()

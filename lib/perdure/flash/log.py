@@ -34,6 +34,9 @@ from perdure.flash.layout import (
     PIECE,
     SALT_MASK,
     SECOND_COPY,
+    SNAPSHOT,
+    SNAPSHOT_PREFIX,
+    SNAPSHOT_PREFIX_SIZE,
     SPACE_TO_BEGIN,
     STATE,
     VERSION,
@@ -235,6 +238,22 @@ class Log:
                 yield number, note, body, True, place, end
         if pieces:
             yield number, note, bytes(body), False, place, end
+
+    def snapshot_parts(
+        self, tag: int, serial: int, near_key: int
+    ) -> "tuple[int, int, bytes, bytes] | None":
+        """A snapshot's number, timestamp, extra metadata and data; None if any is lost."""
+        tag |= SNAPSHOT
+        place = self.locate(tag, serial, near_key)
+        for found, _, body, whole, _, _ in self.items(tag, place):
+            if found == serial and whole and len(body) >= SNAPSHOT_PREFIX_SIZE:
+                number, timestamp, length = struct.unpack_from(SNAPSHOT_PREFIX, body)
+                # Bounded, since a board cannot slice by a long int.
+                end = SNAPSHOT_PREFIX_SIZE + min(length, len(body))
+                return number, timestamp, body[SNAPSHOT_PREFIX_SIZE:end], body[end:]
+            if found >= serial:
+                break
+        return None
 
     def add(self, flags: int, tag: int, note: int, number: int, body: bytes) -> None:
         """Add one record to the head, linked to the one before."""

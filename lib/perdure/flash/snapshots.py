@@ -213,10 +213,10 @@ def _load(log: "Log", name: str, criteria: SnapshotSelectionCriteria) -> "Steps"
     _, _, serial, key, number = entry.summary()
     if not entry.serial_ranges() or number < criteria.min_sequence_nr:
         return None
-    body = b""
+    parts = None
     if number <= criteria.max_sequence_nr:
-        body = yield _read, log, entry, serial, key
-    if not (body and _matches(criteria, *struct.unpack_from("<QQ", body))):
+        parts = yield log.snapshot_parts, entry.tag, serial, key
+    if not (parts and _matches(criteria, *parts[:2])):
         number = -1
         start = yield _oldest_place, log, entry
         catalogue = _catalogue(log, entry, start)
@@ -225,27 +225,13 @@ def _load(log: "Log", name: str, criteria: SnapshotSelectionCriteria) -> "Steps"
                 serial, key, number = its_serial, its_key, its_number
         if number < 0:
             return None
-        body = yield _read, log, entry, serial, key
-    if not body:
+        parts = yield log.snapshot_parts, entry.tag, serial, key
+    if not parts:
         raise CorruptSnapshot(
             name, number, "its bytes on the flash fail their checksum"
         )
-    _, timestamp, length = struct.unpack_from(SNAPSHOT_PREFIX, body)
-    # Bounded, since a board cannot slice by a long int.
-    data_start = SNAPSHOT_PREFIX_SIZE + min(length, len(body))
+    _, timestamp, extra, data = parts
     metadata = SnapshotMetadata(name, number, timestamp)
-    if length:
-        extra = body[SNAPSHOT_PREFIX_SIZE:data_start]
+    if extra:
         metadata.metadata = decode_snapshot(metadata, extra).data
-    body = body[data_start:]  # Rebound, so that the longer copy can be collected.
-    return decode_snapshot(metadata, body)
-
-
-def _read(log: "Log", entry: "Entry", serial: int, key: int) -> bytes:
-    """A snapshot's bytes, or none if any are lost."""
-    tag = entry.tag | SNAPSHOT
-    for found, _, body, whole, _, _ in log.items(tag, log.locate(tag, serial, key)):
-        if found >= serial:
-            whole = whole and found == serial and len(body) >= SNAPSHOT_PREFIX_SIZE
-            return body if whole else b""
-    return b""
+    return decode_snapshot(metadata, data)

@@ -3,6 +3,7 @@
 from binascii import hexlify
 
 from perdure._io import MICROPYTHON
+from perdure._lazy import unload
 from perdure.errors import JournalError
 from perdure.errors import JournalFull as JournalFull
 from perdure.store.counter import Counter
@@ -12,7 +13,7 @@ from perdure.store.timeline import Timeline
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, TypeVar
+    from typing import Any, Callable, Iterator, TypeVar
 
     from perdure.flash.allocator import Usage
     from perdure.flash.engine import Engine
@@ -80,6 +81,21 @@ class Store:
     def usage(self) -> "Usage":
         """How full and how worn the journal is now."""
         return self.engine.usage()
+
+    def retire_actor(
+        self, persistence_id: str, convert: "Callable[[Any, Iterator[Any]], object]"
+    ) -> None:
+        """If a persistent actor has left anything, call `convert(snapshot, events)` and
+        then delete it all. A power cut between the two repeats the call."""
+        self.check_caller()
+        if self.is_actor and self.is_actor(persistence_id):
+            raise ValueError("the actor of %r is still running" % persistence_id)
+        entry = self.engine.queue.mounted().index.find(persistence_id)
+        if entry.highest > entry.deleted_to or entry.serial_ranges():
+            from perdure.store.retirement import hand_over
+
+            unload("perdure.store", "retirement")
+            hand_over(self.engine, persistence_id, convert)
 
     def close(self) -> None:
         """Refuse further use. Nothing is lost without this."""

@@ -3,7 +3,7 @@ from perdure.persistence import WriteRejected
 from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
 from support.examples import load_example
 
-example = load_example("water_meter")
+example = load_example("actor_meter")
 PAUSE_MS = example["PAUSE_MS"]
 
 
