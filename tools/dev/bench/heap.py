@@ -13,14 +13,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from dev.bench import heap_lives
+from dev.bench import heap_devices, heap_lives
 from dev.bench.heap_board import Deployed, LifeFailed, deploy
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import Interpreter, find_builds
 
 # The tests run each life in its budget, and the search starts from it. Timing moves the
 # smallest heap by a step of 4 KiB, so a budget is two steps above it.
-HEAP_BUDGET_KIB = {"counter": 80, "meter": 148, "mqtt": 188, "member": 228}
+HEAP_BUDGET_KIB = {
+    "counter": 80,
+    "meter": 148,
+    "mqtt": 188,
+    "member": 228,
+    "water": 176,
+    "entities": 200,
+}
 # What `perdure deploy` may put on a Pico's filesystem for the meter.
 FILES_BUDGET_KIB = 256
 
@@ -29,6 +36,8 @@ _LIVES: dict[str, type[heap_lives.Life]] = {
     "meter": heap_lives.Meter,
     "mqtt": heap_lives.MqttMeter,
     "member": heap_lives.Member,
+    "water": heap_devices.WaterMeter,
+    "entities": heap_devices.Entities,
 }
 _STEP_KIB = 4
 _LEAST_KIB, _MOST_KIB = 32, 512
@@ -45,7 +54,7 @@ class Trial:
 
     def live(self, heap_kib: int, show_log: bool = False) -> None:
         """Raises `LifeFailed` unless the whole life passes."""
-        with self.deployed.boot(heap_kib) as app:
+        with self.deployed.boot(heap_kib, self.life.has_wifi) as app:
             try:
                 self.life.live(app)
             finally:

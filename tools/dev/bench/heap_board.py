@@ -44,11 +44,16 @@ class Deployed:
     files_kib: int
 
     @contextlib.contextmanager
-    def boot(self, heap_kib: int) -> Iterator["RunningApp"]:
+    def boot(self, heap_kib: int, has_wifi: bool = False) -> Iterator["RunningApp"]:
         copy = shutil.copy(self.flash, self.flash.with_name("running.flash"))
         # Unlike a pseudo-terminal, a socket that nobody reads never delays the board.
         with VirtualBoard(
-            copy, interpreter=self.build, heap_kib=heap_kib, use_socket=True
+            copy,
+            interpreter=self.build,
+            heap_kib=heap_kib,
+            use_socket=True,
+            rtc=has_wifi,
+            wifi=has_wifi,
         ) as board:
             yield RunningApp(board)
 
@@ -107,6 +112,14 @@ class RunningApp:
 
     def expect(self, line: str) -> None:
         require("the log", self.next_line(line.split()[0]), line)
+
+    def expect_whole(self, line: str) -> None:
+        """Passes over all other lines."""
+        while self.next_line(line) != line:
+            pass
+
+    def expect_planned_crash(self) -> None:
+        self.expect_whole(_ON_PURPOSE)
 
     def reboot(self) -> None:
         self.board.cut_power()

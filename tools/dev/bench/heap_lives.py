@@ -19,7 +19,7 @@ from perdure import PENDING
 from perdure.cluster import ClusterError, ClusterExtensionConfig
 
 _HERE = Path(__file__).parent
-_EXAMPLE = ROOT / "firmware/examples/water_meter"
+_EXAMPLE = ROOT / "firmware/examples/actor_meter"
 # The smallest journal, so that a life wraps and fills it in seconds. `write_app` gives
 # the member the same.
 _JOURNAL_KIB = 64
@@ -29,6 +29,9 @@ class Life(ABC):
     """One app's scenario. The constructor writes the app into `folder`, and registers
     any servers with `cleanup`."""
 
+    # Whether its board has a radio, and a clock that starts unset.
+    has_wifi = False
+
     @abstractmethod
     def __init__(self, folder: Path, cleanup: contextlib.ExitStack) -> None: ...
 
@@ -37,7 +40,7 @@ class Life(ABC):
         """From the first boot to the shutdown. Raises `LifeFailed`."""
 
 
-def _write_settings(folder: Path, **settings: object) -> None:
+def write_settings(folder: Path, **settings: object) -> None:
     settings["journal_kib"] = _JOURNAL_KIB
     (folder / "perdure.json").write_text(json.dumps(settings))
 
@@ -70,7 +73,7 @@ class Meter(Life):
 
     def __init__(self, folder: Path, cleanup: contextlib.ExitStack) -> None:
         shutil.copy(_HERE / "heap_meter_app.py", folder / "main.py")
-        _write_settings(folder)
+        write_settings(folder)
 
     def live(self, app: RunningApp) -> None:
         self._expect_recovery(app, 0)
@@ -91,7 +94,7 @@ class Meter(Life):
 
 
 class MqttMeter(Life):
-    """The water meter example, whose broker twice goes away."""
+    """The actor meter example, whose broker twice goes away."""
 
     _READING = "perdure/north/reading"
     _PIN = 15
@@ -100,9 +103,9 @@ class MqttMeter(Life):
         self._broker = Mosquitto(folder.with_name("mosquitto"))
         cleanup.callback(self._broker.close)
         shutil.copy(_HERE / "heap_mqtt_app.py", folder / "main.py")
-        shutil.copy(_EXAMPLE / "main.py", folder / "water_meter.py")
-        shutil.copy(_EXAMPLE / "home_assistant.py", folder)
-        _write_settings(folder, node_name="north", mqtt={"broker": self._broker.url})
+        shutil.copy(_EXAMPLE / "main.py", folder / "actor_meter.py")
+        shutil.copy(_EXAMPLE / "readings.py", folder)
+        write_settings(folder, node_name="north", mqtt={"broker": self._broker.url})
 
     def live(self, app: RunningApp) -> None:
         broker = self._broker
@@ -122,7 +125,6 @@ class MqttMeter(Life):
             app.expect("litres 0")
             self._count(app, 0, 100)
             wait_for_reading(100)
-            broker.publish("homeassistant/status", b"online")
             broker.publish("operator", b"fail")
             app.expect("will fail")
             self._count(app, 100, 101)  # The restarted meter prints this one.

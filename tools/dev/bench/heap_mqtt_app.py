@@ -1,9 +1,9 @@
-"""The water meter example, with a topic on which it is told to fail and to stop.
+"""The actor meter example, with a topic on which it is told to fail and to stop.
 
-It is the main.py of `heap_lives.MqttMeter`, and the example's own is water_meter.py.
+It is the main.py of `heap_lives.MqttMeter`, and the example's own is actor_meter.py.
 """
 
-import water_meter as example  # type: ignore[import-not-found]
+import actor_meter as example  # type: ignore[import-not-found]
 
 import perdure
 
@@ -40,7 +40,7 @@ def main() -> None:
     from perdure.device import InterruptCounter
 
     InterruptCounter(meter).count_pulses(example.PULSE_PIN)
-    from home_assistant import report  # type: ignore[import-not-found]
+    from readings import report  # type: ignore[import-not-found]
 
     report(system, example.WaterMeter.persistence_id, example.LEAK_LITRES)
     system.spawn(Operator)
