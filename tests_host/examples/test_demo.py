@@ -10,7 +10,7 @@ import pytest
 from dev import demo
 from support.board_scripts import ROOT
 
-PERSIST = "self.persist(totals if as_totals else litres, self.on_litres_stored)"
+PRINT = "print(litres.value,"
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def run_demo(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MICROPYTHON", "none")
     monkeypatch.delenv("PERDURE_STRICT", raising=False)
 
-    def run(cuts, old=PERSIST, new=PERSIST):
+    def run(cuts, old=PRINT, new=PRINT):
         honest = (ROOT / demo.METER).read_text()
         assert honest.count(old) == 1
         meter = tmp_path / "meter.py"
@@ -40,7 +40,7 @@ def test_the_demo_shows_each_boot_and_ends_with_the_next_steps(run_demo):
 
 
 def test_the_demo_catches_a_meter_that_acknowledges_what_it_has_not_stored(run_demo):
-    cheat = f"{PERSIST} if self.litres % 2 else self.on_litres_stored(litres)"
+    cheat = 'print(litres.value + 25 * (message != "boot"),'
     status, printed = run_demo(cuts=2, new=cheat)
     assert status == 1
     assert re.search(r"LOST \d+", printed)
@@ -48,8 +48,8 @@ def test_the_demo_catches_a_meter_that_acknowledges_what_it_has_not_stored(run_d
 
 
 def test_the_demo_catches_a_meter_that_recovers_more_than_it_was_sent(run_demo):
-    hook = "def on_recovery_completed(self) -> None:"
-    status, printed = run_demo(1, hook, hook + "\n        self.litres *= 2")
+    hook = "carry_over(litres, at_pause)"
+    status, printed = run_demo(1, hook, hook + "\nlitres.add(litres.value)")
     assert status == 1
     assert re.search(r"INVENTED \d+", printed)
 

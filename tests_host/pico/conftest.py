@@ -35,12 +35,21 @@ def frozen_for_a_member(tmp_path):
         return frozen_for(app, "member")
 
 
-@pytest.fixture
-def meter(tmp_path):
-    """The example, with the smallest journal: each block costs the emulator a second."""
-    folder = shutil.copytree(ROOT / "firmware/examples/water_meter", tmp_path / "meter")
+def copy_example(name, tmp_path):
+    """With the smallest journal, since each block costs the emulator a second."""
+    folder = shutil.copytree(ROOT / "firmware/examples" / name, tmp_path / "meter")
     (folder / "perdure.json").write_text('{"board": "pico", "journal_kib": 64}')
     return folder
+
+
+@pytest.fixture
+def meter(tmp_path):
+    return copy_example("actor_meter", tmp_path)
+
+
+@pytest.fixture
+def water_meter(tmp_path):
+    return copy_example("water_meter", tmp_path)
 
 
 @pytest.fixture

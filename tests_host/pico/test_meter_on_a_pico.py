@@ -1,4 +1,4 @@
-"""The water meter on the real rp2.Flash, put there in each of the ways there are."""
+"""The actor meter on the real rp2.Flash, put there in each of the ways there are."""
 
 import re
 import threading

@@ -105,9 +105,9 @@ def test_pio_counts_each_bouncing_pulse_through_erases_that_an_interrupt_misses(
 
 
 def test_the_water_meter_counts_a_litre_for_each_turn_of_a_bouncing_reed(
-    stock, meter, image_of
+    stock, water_meter, image_of
 ):
-    pico = Pico(image_of(meter, stock), lambda: 45)
+    pico = Pico(image_of(water_meter, stock), lambda: 45)
     pico.wait_for("0 litres")
     pico.chip.drive(15, reed_pulses(5))
     pico.run(1)

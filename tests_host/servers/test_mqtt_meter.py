@@ -1,4 +1,4 @@
-"""The water meter example, observed by mosquitto_sub."""
+"""The two meter examples, observed by mosquitto_sub."""
 
 import json
 import shutil
@@ -11,15 +11,15 @@ from perdure_tools.board import VirtualBoard
 from support.board_scripts import ROOT
 from support.journal_samples import perdure
 
-METER = ROOT / "firmware/examples/water_meter"
+METER = ROOT / "firmware/examples/actor_meter"
 READING = "perdure/north/reading"
 PIN = 15
 
 # The example without its pins: each reading causes the next litre, up to a goal.
 WITHOUT_PINS = """
 import perdure
-from home_assistant import report
 from meter import LEAK_LITRES, WaterMeter
+from readings import report
 
 def show(litres, leak):
     if litres < GOAL:
@@ -102,53 +102,52 @@ def test_3000_readings_outlast_the_broker_and_two_torn_writes_on_a_board(
         assert_all_arrive_in_order(observer, 3000, mosquitto)
 
 
-def test_the_meter_sends_its_discovery_config_again_when_home_assistant_restarts(
-    counting_to, mosquitto
+@pytest.mark.parametrize("interpreter", ["cpython"], indirect=True)
+def test_the_actor_meter_leaves_no_reading_retained(counting_to, mosquitto):
+    live = mosquitto.observe(READING)
+    with counting_to(1) as app:
+        until(live.messages, app)
+        late = mosquitto.observe(READING)
+    mosquitto.publish(READING, b"the first")
+    until(late.messages, mosquitto)
+    assert late.payloads() == [b"the first"]
+
+
+def test_the_water_meter_keeps_its_ids_and_tells_a_broker_that_lost_everything(
+    micropython32, mosquitto, tmp_path
 ):
     prefix, device = "perdure/K%C3%BCche%2F%231", "perdure_K_C3_BCche_2F_231"
     topic = f"homeassistant/sensor/{device}_litres/config"
     leak_topic = f"homeassistant/binary_sensor/{device}_leak/config"
-    live = mosquitto.observe()
-    with counting_to(1, client_id="Küche/#1") as app:
-        until(lambda: len({seen.topic for seen in live.messages()}) == 4, app)
-        observer = mosquitto.observe()
-        until(lambda: len(observer.messages()) >= 4, mosquitto)
-        assert all(seen.retained for seen in observer.messages()[:4])
-        mosquitto.publish("homeassistant/status", b"online")
-        until(lambda: len(observer.messages(topic)) == 2, mosquitto)
-    status = prefix + "/status"
-    until(lambda: observer.payloads(status) == [b"online", b"offline"], mosquitto)
-
-    litres, leak = [json.loads(observer.payloads(t)[0]) for t in (topic, leak_topic)]
-    assert litres == {
-        "availability_topic": status,
-        "device": {"identifiers": [device], "name": "Küche/#1"},
-        "device_class": "water",
-        "origin": {"name": "Perdure"},
-        "qos": 1,
-        "state_class": "total",
-        "state_topic": prefix + "/reading",
-        "unique_id": device + "_litres",
-        "unit_of_measurement": "L",
-        "value_template": "{{ value_json.litres }}",
-    }
-    assert (leak["device"], leak["device_class"]) == (litres["device"], "moisture")
-    assert json.loads(observer.payloads(leak["state_topic"])[0]) == {
-        "litres": 1,
-        "leak": False,
-    }
-
-
-@pytest.mark.parametrize("interpreter", ["micropython32"], indirect=True)
-def test_a_broker_that_lost_everything_gets_the_last_reading_again(
-    counting_to, mosquitto
-):
-    with counting_to(3) as app:
-        before = mosquitto.observe(READING)
-        until(lambda: b": 3" in b"".join(before.payloads()), app)
+    state = prefix + "/sensor/litres/state"
+    mqtt = {"broker": mosquitto.url, "client_id": "Küche/#1"}
+    with VirtualBoard(tmp_path / "flash", interpreter=micropython32) as board:
+        before = mosquitto.observe(state)
+        board.deploy(METER.with_name("water_meter"), node_name="north", mqtt=mqtt)
+        board.wait_for("^0 litres")
+        board.pulse(PIN, 3)
+        until(lambda: b"3" in before.payloads(), mosquitto)
         mosquitto.kill()
         mosquitto.start()
-        until(lambda: mosquitto.log.count("SUBACK to north") == 2, mosquitto)
-        after = mosquitto.observe(READING)
-        until(after.messages, mosquitto)
-    assert json.loads(after.payloads()[0]) == {"litres": 3, "leak": False}
+        after = mosquitto.observe()
+        until(lambda: after.payloads(state) and after.payloads(leak_topic), mosquitto)
+        mosquitto.publish("homeassistant/status", b"online")
+        until(lambda: len(after.payloads(topic)) == 2, mosquitto)
+    status = prefix + "/status"
+    until(lambda: after.payloads(status) == [b"online", b"offline"], mosquitto)
+
+    assert set(after.payloads(state)) == {b"3"}
+    litres, leak = [json.loads(after.payloads(t)[0]) for t in (topic, leak_topic)]
+    assert (
+        litres.items()
+        >= {
+            "avty_t": status,
+            "dev_cla": "water",
+            "stat_cla": "total",
+            "stat_t": state,
+            "uniq_id": device + "_litres",
+            "unit_of_meas": "L",
+        }.items()
+    )
+    assert (leak["uniq_id"], leak["dev_cla"]) == (device + "_leak", "moisture")
+    assert leak["dev"]["ids"] == litres["dev"]["ids"] == device

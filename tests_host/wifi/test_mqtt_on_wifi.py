@@ -1,4 +1,4 @@
-"""The water meter on lwIP, with a real broker and a bad network."""
+"""The two meters on lwIP, with a real broker and a bad network."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 from pauses import assert_actors_ran_on, ride_out
 
 from dev.wifi import faults, make_image, write_app
-from dev.wifi.apps import Meter, heap_with_free, meter_image
+from dev.wifi.apps import Meter, WaterMeter, heap_with_free, meter_image
 from dev.wifi.images import FROZEN, STOCK
 
 APPS = Path(__file__).with_name("apps")
@@ -29,11 +29,25 @@ def test_the_meter_runs_on_and_loses_no_reading(lab, fault):
     ride_out(Meter(lab), fault, 70, litres_per_s=0.5)
 
 
-def test_the_meter_from_mpy_files_does_so_in_the_heap_of_a_pico_w(lab):
-    # Debouncing takes another 1.5 KB, which this heap does not have.
-    meter = Meter(lab, firmware=STOCK, debounces=False)
+def test_the_water_meter_from_mpy_files_fits_a_pico_w_and_tells_why_it_was_reset(lab):
+    meter = WaterMeter(lab, firmware=STOCK)
+    board = meter.board
     for fault in faults.loss, faults.dead_link, faults.silent_dns:
         ride_out(meter, fault, 20)
+    print(board.heap(), "and", board.chip.stack_headroom(), "bytes of stack to spare")
+    assert board.chip.stack_headroom() > 0
+    assert set(meter.states("board-signal")) == {b"-60"}
+    assert set(meter.states("board-last-reset")) == {b"power"}
+
+    # The board's own watchdog is paused at the REPL.
+    hang = "machine.WDT(timeout=100); machine.disable_irq()"
+    for code, cause in ("machine.reset()", b"reset"), (hang, b"watchdog"):
+        board.skip_output()
+        board.type("\x03")
+        lab.run_until(lambda: board.printed.endswith(">>> "))
+        board.type(f"import machine; {code}\r")
+        lab.run_until(lambda c=cause: meter.states("board-last-reset")[-1] == c, 90)
+    assert board.resets == 2
 
 
 def test_readings_stored_in_an_outage_outlast_a_power_cut(lab):

@@ -19,6 +19,8 @@ from perdure_tools.terminal import printable
 METER = Path("firmware/examples/water_meter/main.py")
 _PULSE_PIN = 15
 _READING = re.compile(r"(\d+) litres(, LEAK)?")
+_NO_BROKER = 'perdure.json has no "mqtt"'
+_WIDTH_MS = 60  # so that each pulse lasts until the tick at which it is stored
 _MOST_PULSES = 1000  # a cut in flash that has not come by then never will
 _ROW = "{:>4}  {:<27} {:>6} {:>13} {:>10}  {}"
 
@@ -53,6 +55,8 @@ class Tally:
     def read(self, board: VirtualBoard, timeout_s: float = 0) -> bool:
         """Takes in the meter's next line. False if there is none."""
         line = board.read_line(timeout_s)
+        if line and _NO_BROKER in line:
+            line = board.read_line(timeout_s)
         if line is None:
             return False
         reading = _READING.fullmatch(line)
@@ -68,6 +72,7 @@ def deploy(board: VirtualBoard, meter: Path) -> None:
     board.cut_power()
     with tempfile.TemporaryDirectory() as folder:
         shutil.copyfile(ROOT / meter, Path(folder, "main.py"))
+        shutil.copy(ROOT / METER.with_name("upgrade.py"), folder)
         board.deploy(folder)
     board.wait_for(r"^\d+ litres|Error")
     board.cut_power()
@@ -82,7 +87,7 @@ def _boot(board: VirtualBoard, tally: Tally) -> None:
 
 
 def _send(board: VirtualBoard, tally: Tally, pulses: int) -> None:
-    board.pulse(_PULSE_PIN, pulses)
+    board.pulse(_PULSE_PIN, pulses, width_ms=_WIDTH_MS)
     tally.sent += pulses
 
 

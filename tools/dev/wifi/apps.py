@@ -61,29 +61,22 @@ def meter_image(
     tls: bool = False,
     host: str = "broker.lan",
     modules: Sequence[Path] = (),
-    debounces: bool = True,
+    example: str = "actor_meter",
     **settings: Any,
 ) -> Path:
-    """The water meter, reporting to the lab's broker.
-
-    Unless it `debounces`, it counts raw edges, as the example of 0.4.0 did.
-    """
+    """One of the two meters, reporting to the lab's broker."""
     mqtt = {"broker": f"mqtt://{host}"}
     if tls:
         mqtt = {"broker": f"mqtts://{host}", "ca_file": "ca.pem"}
-    source, settings = _EXAMPLES / "water_meter", {"mqtt": mqtt, **settings}
+    source, settings = _EXAMPLES / example, {"mqtt": mqtt, **settings}
     app = write_app(lab.folder / "meter", source, settings, modules=modules)
-    if not debounces:
-        before, after = (app / "main.py").read_text().split("count_pulses(PULSE_PIN)")
-        edges = "attach(Pin(PULSE_PIN, Pin.IN, Pin.PULL_UP), Pin.IRQ_FALLING)"
-        (app / "main.py").write_text(before + edges + after)
     if tls:
         shutil.copy(lab.certificates.ca, app)
     return make_image(app, firmware)
 
 
 class Meter(App):
-    """The water meter, just booted. `options` are those of `meter_image`."""
+    """The actor meter, just booted. `options` are those of `meter_image`."""
 
     server: services.Broker
 
@@ -108,10 +101,33 @@ class Meter(App):
             assert self.lab.seconds < deadline, "the last reading never came"
             self.check_health()
             self.lab.run(1)
-        # Pulses that come during a write share one event. A reading may come twice.
-        stored = {int(n) for n in re.findall(r"(\d+) litres", self.board.printed)} - {0}
-        assert list(dict.fromkeys(self.readings())) == sorted(stored)
+        self._check_readings(
+            {int(n) for n in re.findall(r"(\d+) litres", self.board.printed)}
+        )
         self.check_health()
+
+    def _check_readings(self, stored: set[int]) -> None:
+        # Pulses that come during a write share one event. A reading may come twice.
+        assert list(dict.fromkeys(self.readings())) == sorted(stored - {0})
+
+
+class WaterMeter(Meter):
+    """The water meter, which is a device of Home Assistant's and sends only the latest."""
+
+    def __init__(
+        self, lab: Lab, heap_bytes: int = PICO_W_HEAP_BYTES, **options: Any
+    ) -> None:
+        super().__init__(lab, heap_bytes, example="water_meter", **options)
+
+    def states(self, sensor: str) -> list[bytes]:
+        return self.seen.payloads(f"perdure/north/sensor/{sensor}/state")
+
+    def readings(self) -> list[int]:
+        return [int(state) for state in self.states("litres")]
+
+    def _check_readings(self, stored: set[int]) -> None:
+        readings = self.readings()
+        assert readings == sorted(readings) and set(readings) <= stored
 
 
 def member_image(lab: Lab, firmware: Path = FROZEN, **settings: Any) -> Path:
