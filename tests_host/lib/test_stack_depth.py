@@ -1,5 +1,6 @@
 """A Pico's stack holds about 31 frames, and users' code needs its share of them."""
 
+import functools
 import gc
 import importlib
 import pkgutil
@@ -21,7 +22,7 @@ HOOKS = {
 }
 # Its handlers call each other through the library, as deep as they like.
 RECURSIVE = {"test_against_a_model"}
-# Too long to run under a profiler. test_retention and test_outbox fill a journal too.
+# Too long to run under a tracer. test_retention and test_outbox fill a journal too.
 LONG = {"test_full_journal", "test_retention_at_random"}
 MODULES = sorted(
     f"{path.parent.name}/{path.stem}"
@@ -35,32 +36,38 @@ MODULES += [
 ]
 
 
+@functools.cache
+def is_library(file_name):
+    return file_name.startswith(LIBRARY) and not file_name.startswith(TEST_KIT)
+
+
 def in_library(frame):
-    name = frame.f_code.co_filename
-    return name.startswith(LIBRARY) and not name.startswith(TEST_KIT)
-
-
-def library_frames(frame):
-    names = []
-    while frame is not None:
-        if in_library(frame):
-            names.append(frame.f_code.co_qualname)
-        frame = frame.f_back
-    return names
+    return is_library(frame.f_code.co_filename)
 
 
 class Gauge:
-    def __init__(self):
+    """A trace function, which sees each call beneath the frame `top`."""
+
+    def __init__(self, top):
+        self.top = top
         self.deepest = self.beneath_a_hook = []
 
     def __call__(self, frame, event, argument):
-        if event != "call":
-            return
         if in_library(frame):
-            self.deepest = max(self.deepest, library_frames(frame), key=len)
+            self.deepest = self.longer(self.deepest, frame)
         elif frame.f_code.co_name in HOOKS and in_library(frame.f_back):
-            frames = library_frames(frame)
-            self.beneath_a_hook = max(self.beneath_a_hook, frames, key=len)
+            self.beneath_a_hook = self.longer(self.beneath_a_hook, frame)
+
+    def longer(self, record, frame):
+        """The names of the library's frames from `frame` up, if they beat the record."""
+        codes = []
+        while frame is not self.top:
+            codes.append(frame.f_code)
+            frame = frame.f_back
+        if len(codes) <= len(record):
+            return record
+        names = [code.co_qualname for code in codes if is_library(code.co_filename)]
+        return max(record, names, key=len)
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -72,7 +79,7 @@ def test_the_library_uses_at_most_16_frames_and_8_beneath_a_hook(name, monkeypat
         package = importlib.import_module("perdure." + layer)
         for found in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
             importlib.import_module(found.name)
-    gauge = Gauge()
+    gauge = Gauge(sys._getframe())
     # Sweeps of power cuts go down the same paths, hundreds of times.
     names = [
         name for name in dir(module) if name[:5] == "test_" and "power" not in name
@@ -80,11 +87,11 @@ def test_the_library_uses_at_most_16_frames_and_8_beneath_a_hook(name, monkeypat
     for test in [getattr(module, name) for name in names]:
         # A collection closes old systems' generators, on top of whatever is running.
         gc.disable()
-        sys.setprofile(gauge)
+        sys.settrace(gauge)
         try:
             test()
         finally:
-            sys.setprofile(None)
+            sys.settrace(None)
             gc.enable()
     assert 0 < len(gauge.deepest) <= 16, " ".join(gauge.deepest)
     assert len(gauge.beneath_a_hook) <= 8, " ".join(gauge.beneath_a_hook)
