@@ -16,7 +16,7 @@ test: lint types toolchain
 
 .PHONY: test-slow
 test-slow: toolchain
-	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 240 -m slow
+	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 240 -m "slow and not soak"
 
 demo: toolchain
 	@$(RUN) dev.demo $(if $(SEED),--seed $(SEED))
@@ -36,6 +36,7 @@ soak: export PERDURE_SOAK = 1
 soak: export PERDURE_PACKED = 1
 soak: toolchain
 	$(RUN) pytest --numprocesses auto tests_host/soak tests_host/packed
+	$(RUN) pytest --numprocesses auto -m soak tests_device
 
 .PHONY: bench
 bench: toolchain
@@ -94,7 +95,7 @@ bench-heap: toolchain
 	@$(RUN) dev.bench.heap $(ARGS)
 
 # See docs/deploying.md.
-.PHONY: firmware image flash test-pico
+.PHONY: firmware image flash pico-builds test-pico
 FROZEN_UF2 := build/perdure-pico.uf2
 
 firmware: environment
@@ -106,9 +107,12 @@ image: environment $(if $(value FIRMWARE),,firmware)
 flash: environment
 	@$(RUN) perdure_tools flash "$${IMAGE:?name a file that make image wrote}" $(ON_PORT) $(ARGS)
 
-test-pico: export PERDURE_PICO = 1
-test-pico: firmware
+pico-builds: firmware
 	@$(RUN) dev.firmware --stock build/micropython-pico.uf2
+	@$(RUN) dev.member_firmware
+
+test-pico: export PERDURE_PICO = 1
+test-pico: pico-builds
 	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 1200 tests_host/pico $(ARGS)
 
 # See "The Wi-Fi lab" in docs/development.md.
@@ -147,6 +151,12 @@ test-windows: toolchain
 test-packed: export PERDURE_PACKED = 1
 test-packed: toolchain
 	$(RUN) pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 600 tests_host/packed $(ARGS)
+
+# What later targets would first fetch, build or pack. They do whatever is left of it.
+.PHONY: ahead
+ahead: pico-builds wifi-lab
+	@$(RUN) dev.wifi
+	@PYTHONPATH=tests_host:tests_host/packed $(RUN) pack_ahead
 
 lint: environment
 	$(RUN) black --check --diff --quiet .

@@ -2,9 +2,14 @@
 
 import os
 import signal
+import sys
 from collections import Counter
 
 import pytest
+
+# Many containers set PYTHONDONTWRITEBYTECODE. Each worker, and each program that a test
+# starts, would then compile the checkout again.
+sys.dont_write_bytecode = False
 
 _ON_REQUEST = {
     "tests_host/soak": "PERDURE_SOAK",
@@ -46,6 +51,7 @@ _SLOW = (
     "tests_host/device/test_in_the_field.py",
     "tests_host/device/test_pulses_manual.py",
     "tests_host/examples/test_demo.py",
+    "tests_host/examples/test_every_sample.py",
     "tests_host/examples/test_first_meter.py",
     "tests_host/flash/test_sweep_finds_faults.py",
     "tests_host/fleet/test_booted_members.py",
@@ -71,6 +77,15 @@ _SLOW = (
     "tests_host/tools/deploy/test_tools_on_a_boards_values.py",
     "tests_host/tools/journal/test_journal_tools_on_a_board.py",
 )
+# `make soak` runs these on the 32-bit MicroPython. CI runs them there packed, and from
+# source on the 64-bit one.
+_ALSO_PACKED = """
+test_boot_on_boards test_duty_cycle_on_boards test_entries_through_sleeps test_fat_boards
+test_field_services_on_boards test_flash_costs test_flash_damage test_flash_failures
+test_flash_full test_flash_power_cuts test_flash_sharing test_full_journal
+test_reserved_files test_snapshot_fields test_store_on_boards test_store_rings
+test_time_on_boards test_triggers_on_boards test_watchdog_on_boards
+""".split()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -78,9 +93,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith(_SLOW):
             item.add_marker("slow")
+        if item.name == "micropython32" and item.path.stem in _ALSO_PACKED:
+            item.add_marker("soak")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "soak: left to make soak")
     # A shell's background job ignores Ctrl-C, and so would the programs that tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

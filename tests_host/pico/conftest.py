@@ -1,15 +1,11 @@
 """Fixtures for tests on real RP2040 firmware, which `make test-pico` builds first."""
 
-import fcntl
-import json
 import shutil
 
 import pytest
 
-from dev.bench.places import frozen_for
-from dev.loopback import FARM, write_app
+from dev.member_firmware import member_firmware
 from support.board_scripts import ROOT
-from support.fleets import KEY
 from support.journal_samples import perdure
 
 
@@ -24,15 +20,8 @@ def frozen():
 
 
 @pytest.fixture
-def frozen_for_a_member(tmp_path):
-    """For the farm with MQTT too. The usual firmware has no room for the cluster."""
-    app = write_app(tmp_path / "both", FARM, "north", KEY, {"name": "farm", "uart": 1})
-    settings = json.loads((app / "perdure.json").read_text())
-    settings["mqtt"] = {"broker": "mqtt://127.0.0.1"}
-    (app / "perdure.json").write_text(json.dumps(settings))
-    with (ROOT / "build/member.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        return frozen_for(app, "member")
+def frozen_for_a_member():
+    return member_firmware()
 
 
 @pytest.fixture

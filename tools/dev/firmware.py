@@ -5,6 +5,7 @@ It needs no root. The compiler, the sources and the objects are kept in .venv/pi
 
 import argparse
 import fcntl
+import hashlib
 import inspect
 import os
 import re
@@ -27,6 +28,11 @@ WIFI_BOARD = Path(__file__).with_name("wifi_board")
 _HOME = SOURCE.parent
 _PACKAGES = _HOME / "packages"
 _STOCK_MANIFEST = SOURCE / "ports/rp2/boards/manifest.py"
+# All in the checkout that can change a firmware.
+_INPUTS = """
+boards lib pyproject.toml tools/perdure_tools tools/dev/firmware.py
+tools/dev/requirements.txt tools/dev/wifi_board
+""".split()
 # From Debian 12, whose programs run on its own C library and on every later one.
 _COMPILER_SUITE = "bookworm"
 _COMPILER = (
@@ -107,6 +113,33 @@ def build(
     return 0
 
 
+def _inputs_digest() -> str:
+    digest = hashlib.sha256()
+    for name in _INPUTS:
+        for path in [ROOT / name, *sorted((ROOT / name).rglob("*"))]:
+            if path.is_file() and "__pycache__" not in path.parts:
+                digest.update(os.fsencode(path) + b"\0" + path.read_bytes())
+    return digest.hexdigest()
+
+
+def _build_if_stale(output: Path, is_wifi: bool, is_stock: bool) -> int:
+    """Even with nothing to do, a build freezes each size of library until one fits."""
+    _fetch_once()
+    stamp, inputs = _HOME / f"{output.name}.txt", _inputs_digest()
+
+    def state() -> str:
+        result = hashlib.sha256(output.read_bytes()).hexdigest()
+        return f"{inputs} {is_wifi} {is_stock} {result}"
+
+    if output.exists() and stamp.exists() and stamp.read_text() == state():
+        print(f"{output} is up to date")
+    elif status := build(output, is_wifi, is_stock):
+        return status
+    else:
+        stamp.write_text(state())
+    return 0
+
+
 def main() -> int | str:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
@@ -116,7 +149,7 @@ def main() -> int | str:
     )
     args = parser.parse_args()
     try:
-        return build(args.output, args.wifi, args.stock)
+        return _build_if_stale(args.output, args.wifi, args.stock)
     except CommandError as error:
         return f"No firmware: {error}"
 
