@@ -54,7 +54,7 @@ def main() -> int:
     targets = sys.argv[1:] or known
     if not set(targets) <= set(known):
         sys.exit(f"mypy's targets are {', '.join(known)}")
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(len(targets)) as pool:
         results = list(pool.map(_mypy, targets))
     for target, (_, output) in zip(targets, results):
         print(f"mypy, {target}: {output}", end="")

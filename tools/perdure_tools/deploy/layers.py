@@ -1,11 +1,14 @@
 """The library's source, and which of its layers, or subpackages, an app can load."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import perdure
+from perdure_tools.deploy import cache
+from perdure_tools.deploy.packed import digest_of
 from perdure_tools.packing.library import Library
 from perdure_tools.packing.offers import find_offers
 from perdure_tools.packing.shaking import shake
@@ -27,11 +30,17 @@ def layers() -> set[str]:
 
 def layers_used(usage: Usage) -> set[str]:
     """The layers that the app needs if it uses every name of the packages it imports."""
-    library = Library(all_sources())
+    sources = all_sources()
     packages = (path + ".*" for path in usage.paths if path != "perdure")
     usage = replace(usage, paths=usage.paths.union(packages))
+    name = digest_of(sources, usage) + ".layers"
+    if kept := cache.cached(name):
+        return set(json.loads(kept))
+    library = Library(sources)
     offers = find_offers(library, usage)
-    return set(map(library.layer_of, shake(library, usage, offers).modules))
+    used = set(map(library.layer_of, shake(library, usage, offers).modules))
+    cache.keep(name, json.dumps(sorted(used)).encode())
+    return used
 
 
 def layer_of_file(path: str, known: Collection[str]) -> str:

@@ -49,10 +49,17 @@ def words_in(sources: Mapping[str, bytes]) -> set[str]:
 
 
 def _digest(sources: Mapping[str, bytes], compiler: Compiler, usage: Usage) -> str:
+    return digest_of(
+        sources, usage, compiler.release, compiler.version, compiler.options
+    )
+
+
+def digest_of(sources: Mapping[str, bytes], usage: Usage, *more: object) -> str:
+    """Names a result of the packer's in the cache."""
     packer = sorted(p for p in Path(packing.__file__).parent.iterdir() if p.is_file())
     inputs = (
         sorted(sources.items()),
-        (compiler.release, compiler.version, compiler.options),
+        more,
         [sorted(v) if isinstance(v, frozenset) else v for v in vars(usage).values()],
         [path.read_bytes() for path in packer],
     )
