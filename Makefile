@@ -140,6 +140,16 @@ test-servers: toolchain
 	@$(RUN) dev.servers
 	$(RUN) pytest --quiet --numprocesses 6 --dist worksteal --timeout 600 tests_host/servers $(ARGS)
 
+# Home Assistant must not reach the network, so it runs in a namespace with only loopback.
+.PHONY: home-assistant test-home-assistant
+home-assistant: environment
+	@$(RUN) dev.home_assistant
+
+test-home-assistant: export PERDURE_HOME_ASSISTANT = 1
+test-home-assistant: toolchain home-assistant
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - \
+	$(RUN) pytest --quiet --numprocesses 4 --dist worksteal --timeout 600 tests_host/home_assistant $(ARGS)
+
 .PHONY: test-newest-nats test-windows
 test-newest-nats: export PERDURE_NATS_SUITE = sid
 test-newest-nats: test-servers
@@ -154,7 +164,7 @@ test-packed: toolchain
 
 # What later targets would first fetch, build or pack. They do whatever is left of it.
 .PHONY: ahead
-ahead: pico-builds wifi-lab
+ahead: home-assistant pico-builds wifi-lab
 	@$(RUN) dev.wifi
 	@PYTHONPATH=tests_host:tests_host/packed $(RUN) pack_ahead
 

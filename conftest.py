@@ -13,6 +13,7 @@ sys.dont_write_bytecode = False
 
 _ON_REQUEST = {
     "tests_host/soak": "PERDURE_SOAK",
+    "tests_host/home_assistant": "PERDURE_HOME_ASSISTANT",
     "tests_host/packed": "PERDURE_PACKED",
     "tests_host/pico": "PERDURE_PICO",
     "tests_host/servers": "PERDURE_SERVERS",
@@ -48,6 +49,7 @@ _SLOW = (
     "tests_device/testkit/test_broker.py::micropython",
     "tests_host/cluster/test_cluster_simulations.py",
     "tests_host/device/test_boot_after_ctrl_c.py",
+    "tests_host/device/test_home_assistant_manual.py",
     "tests_host/device/test_in_the_field.py",
     "tests_host/device/test_pulses_manual.py",
     "tests_host/examples/test_demo.py",

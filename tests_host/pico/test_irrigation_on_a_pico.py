@@ -35,7 +35,7 @@ def test_each_form_is_stored_within_the_stack(
     stock, image_of, tmp_path, capsys, report
 ):
     app = tmp_path / "garden"
-    perdure(capsys, "new", app, "--template", "irrigation")
+    perdure(capsys, "new", app, "--template", "irrigation-page")
     (app / "main.py").write_text(CLIENTS + (app / "main.py").read_text())
     (app / "perdure.json").write_text(
         '{"journal_kib": 64, "watchdog_ms": 8000, "app": {"port": 80}}'

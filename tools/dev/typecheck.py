@@ -30,7 +30,7 @@ def _mypy(target: str) -> tuple[bool, str]:
         command += ["--follow-imports=silent", "tools"]
     else:
         stubs = str(stubs_folder(target))
-        search = ["lib", stubs, str(_TEMPLATES), str(_TEMPLATES / "irrigation")]
+        search = ["lib", stubs, str(_TEMPLATES), str(_TEMPLATES / "irrigation-page")]
         command += ["--no-site-packages", "--custom-typeshed-dir", stubs]
         command += ["--follow-imports=silent", "--explicit-package-bases"]
         command += [

@@ -43,13 +43,14 @@ def fill_in(folder, **settings):
 
 
 def test_the_recipes_are_the_templates():
-    names = "pulses/main logger/main irrigation/main irrigation/garden".split()
+    names = "pulses/main logger/main irrigation/main".split()
     sources = [(TEMPLATES / f"{name}.py").read_text("utf-8") for name in names]
     assert samples("recipes.md") == sources
 
 
 @pytest.mark.parametrize(
-    "template, count", [("pulses", 1), ("logger", 2), ("irrigation", 7)]
+    "template, count",
+    [("pulses", 1), ("logger", 2), ("irrigation", 3), ("irrigation-page", 7)],
 )
 def test_a_new_apps_own_tests_pass_in_a_clone_without_secrets(
     template, count, micropython32, tmp_path
@@ -63,7 +64,7 @@ def test_a_new_apps_own_tests_pass_in_a_clone_without_secrets(
 def test_each_page_gets_a_password_of_its_own_that_git_and_the_terminal_do_not(
     tmp_path, capsys
 ):
-    folders = [new("irrigation", tmp_path / name) for name in "ab"]
+    folders = [new("irrigation-page", tmp_path / name) for name in "ab"]
     first, second = (read_app(f).settings.secrets["page_password"] for f in folders)
     assert first != second and len(first) == 16
     assert first not in capsys.readouterr().out
@@ -89,7 +90,8 @@ def test_each_page_gets_a_password_of_its_own_that_git_and_the_terminal_do_not(
     [
         ("pulses", []),
         ("logger", ["ssid", "password", "broker"]),
-        ("irrigation", ["ssid", "password", "time_zone"]),
+        ("irrigation", ["ssid", "password", "broker", "time_zone"]),
+        ("irrigation-page", ["ssid", "password", "time_zone"]),
     ],
 )
 def test_new_names_each_setting_to_fill_in_with_its_file(
@@ -134,7 +136,7 @@ def test_the_logger_runs_as_new_says(micropython32, board_broker, tmp_path):
 def test_the_page_is_served_as_new_says(micropython32, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    fill_in(new("irrigation", tmp_path), app={"port": port})
+    fill_in(new("irrigation-page", tmp_path), app={"port": port})
     password = read_app(tmp_path).settings.secrets["page_password"]
     login = "Basic " + base64.b64encode(f":{password}".encode()).decode()
     url = f"http://127.0.0.1:{port}"
@@ -142,7 +144,7 @@ def test_the_page_is_served_as_new_says(micropython32, tmp_path):
         assert "The valve is shut" in ask(url, "GET", "/", Authorization=login)[1]
 
 
-@pytest.mark.parametrize("template", ["logger", "irrigation"])
+@pytest.mark.parametrize("template", ["logger", "irrigation", "irrigation-page"])
 def test_deploy_tells_a_pico_w_to_freeze_the_library(
     template, micropython32, tmp_path, capsys
 ):
@@ -181,7 +183,7 @@ def irrigation(folder, password=PASSWORD, faults=""):
         folder / "board.flash", heap_kib=IRRIGATION_KIB, rtc=True, wifi=True
     ) as board:
         board.set_clock(datetime(2030, 6, 1, 12, tzinfo=UTC))
-        app = new("irrigation", folder / "app")
+        app = new("irrigation-page", folder / "app")
         (app / "garden.py").write_text((app / "garden.py").read_text() + faults)
         board.deploy(app, secrets={"app": {"page_password": password}})
         yield board

@@ -26,23 +26,29 @@ class _Template:
     to_fill_in: tuple[tuple[str, str], ...] = ()
 
 
+_BROKER = FILE_NAME, '"broker", such as "mqtt://192.168.1.5"'
+_VALVE_TO_FILL_IN = (
+    (FILE_NAME, '"time_zone", such as "Europe/Berlin"'),
+    ("main.py", "the valve's pin, if it is not 15. High must open it"),
+)
 _TEMPLATES = {
     "counter": _Template("an actor that stores an event each second", False),
     "pulses": _Template("a meter that counts a pin's pulses"),
     "logger": _Template(
         "a battery logger that uploads its backlog by MQTT",
         to_fill_in=(
-            (FILE_NAME, '"broker", such as "mqtt://192.168.1.5"'),
+            _BROKER,
             ("main.py", "the sensor's pin, if it is not 26"),
         ),
     ),
     "irrigation": _Template(
-        "a valve with a schedule and a web page",
+        "a valve with a schedule, for Home Assistant",
+        to_fill_in=(_BROKER, *_VALVE_TO_FILL_IN),
+    ),
+    "irrigation-page": _Template(
+        "the same with a web page of its own",
         has_page=True,
-        to_fill_in=(
-            (FILE_NAME, '"time_zone", such as "Europe/Berlin"'),
-            ("main.py", "the valve's pin, if it is not 15. High must open it"),
-        ),
+        to_fill_in=_VALVE_TO_FILL_IN,
     ),
 }
 _WIFI_TO_FILL_IN = (
