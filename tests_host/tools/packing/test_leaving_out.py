@@ -1,7 +1,16 @@
 """What an app cannot reach is not sent, and says so if it is reached all the same."""
 
+import ast
+from dataclasses import replace
+
 import pytest
 
+from perdure_tools.deploy.layers import all_sources
+from perdure_tools.packing.library import Library
+from perdure_tools.packing.offers import find_offers
+from perdure_tools.packing.persistence import switch_persistence
+from perdure_tools.packing.shaking import shake
+from perdure_tools.packing.usage import usage_of
 from support.packing_samples import LEFT_OUT, library, packed_for
 
 SHAPES = library(
@@ -255,3 +264,18 @@ def test_an_attribute_that_is_only_copied_switches_no_branch_on(both_ways):
     assert not any(b"<claimed>" in data for data in packed_for(sources, app).values())
     app += "a.claim()\nprint(Job().follow(a))"
     assert both_ways(sources, app) == "None\nb'<claimed>'"
+
+
+def test_a_method_with_a_common_name_is_sent_only_for_its_own_callers():
+    def has_ring_log(app):
+        library, usage = Library(all_sources()), usage_of([ast.parse(app)])
+        usage = replace(usage, absent_settings=frozenset({"cluster", "mqtt", "nats"}))
+        offers = find_offers(library, usage)
+        switch_persistence(library, usage, offers)
+        units = shake(library, usage, offers).units
+        return any("perdure.store.ring:RingLog" in unit.defines() for unit in units)
+
+    app = "import perdure\nvalues = perdure.open_store()\nvalues.counter('a').add(1)\n"
+    assert not has_ring_log(app)
+    assert has_ring_log(app + "values.log('b')")
+    assert has_ring_log(app + "getattr(values, kind)('b')")

@@ -24,6 +24,8 @@ class Mentions:
     tested: set[str] = field(default_factory=set)
     # The attributes that it reads.
     attributes: set[str] = field(default_factory=set)
+    # The same, after the last word of their owners' names, such as "engine.append".
+    owned: set[str] = field(default_factory=set)
     # The attributes that it sets: to anything, to something other than None, and to
     # something that may be true.
     set_at_all: set[str] = field(default_factory=set)
@@ -65,6 +67,8 @@ def _read(found: Mentions, node: ast.AST) -> list[ast.AST]:
                 _note_assignment(found, name, True)
             else:
                 found.attributes.add(name)
+                called = getattr(owner, "id", None) or getattr(owner, "attr", "")
+                found.owned.add(f"{re.split('[_:]', called)[-1]}.{name}")
             if _is_foreign(owner):
                 found.words.add(name)
             return [owner]

@@ -1,6 +1,7 @@
 """Finds the definitions, members and branches of the library that an app can reach.
 
 Nothing is known of types, so a method is reached if any code that is reached names it.
+The exceptions are in `_OWNERS`.
 """
 
 import ast
@@ -36,6 +37,15 @@ from perdure_tools.packing.vocabulary import (
     firmware_names,
     manual_names,
 )
+
+# These methods share their names with others that every app calls. The library calls them
+# only on a variable whose name ends in the given word, so no other call reaches them.
+_OWNERS = {
+    ("perdure.actor.system:ActorSystem", "find"): "system",
+    ("perdure.flash.engine:Engine", "append"): "engine",
+    ("perdure.flash.engine:Engine", "names"): "engine",
+    ("perdure.store.store:Store", "log"): "store",
+}
 
 
 def shake(library: Library, usage: Usage, offers: Offers) -> Program:
@@ -74,7 +84,7 @@ class _Shaker:
                 self._program.settings_left_out.add(setting)
         for name, members in self._members.items():
             for unit, member in members:
-                self._leave_out(unit, member, name)
+                self._leave_out(unit, member, name.rpartition(".")[2])
         changed = set(self._branches.values())
         for unit in self._program.units:
             if unit in changed or self._tests[unit] - self._reached:
@@ -155,12 +165,19 @@ class _Shaker:
             ]
             self._program.mentions.set_at_all |= mentions_in(*defaults).set_at_all
             for member in statement.body:
-                name = optional_name(member)
+                name = self._name_that_reaches(statement, member)
                 if name is None or name in self._named:
                     self._include_statement(unit, member)
                 else:
                     self._members[name].append((unit, member))
         self._program.parameters |= resolver.parameters
+
+    def _name_that_reaches(self, node: ast.ClassDef, member: ast.stmt) -> str | None:
+        name, usage = optional_name(member), self._usage
+        owner = _OWNERS.get((node.name, name or ""))
+        if owner and not usage.whole and usage.names.isdisjoint({name, "getattr"}):
+            return f"{owner}.{name}"
+        return name
 
     def _include_statement(self, unit: Unit, statement: ast.stmt) -> None:
         functions = (
@@ -178,7 +195,7 @@ class _Shaker:
         classes = set(filter(self._is_class, found.tested))
         self._tests[unit] |= classes
         self._waiting += sorted(found.symbols | found.tested - classes)
-        self._name(found.attributes | found.words | found.keywords)
+        self._name(found.attributes | found.owned | found.words | found.keywords)
 
     def _name(self, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._named):
