@@ -104,6 +104,8 @@ class PendingSleep:
             )
         elif self._cycle and not self._cycle.has_radio:
             self._budget_end_ms = now_ms
+        if system.mqtt and system.mqtt.observer:
+            system.mqtt.observer.sleep_begins(self._ms)
         system.on_shutdown(self._after_shutdown, last=True)
         system.scheduler.after(0, PendingSleep._shut_down_if_quiet, self)
         return self
@@ -153,9 +155,7 @@ class PendingSleep:
 
     def _has_replayed_further(self) -> bool:
         """Whether a recovery has reached a new highest event. A restart loop does not."""
-        from perdure.persistence import PersistenceExtensionId
-
-        persistence = self._system.extension(PersistenceExtensionId)
+        persistence = self._system.persistence
         further = False
         for name, number in persistence.positions(True) if persistence else ():
             if number > self._replayed.get(name, 0):
