@@ -38,13 +38,16 @@ from perdure_tools.packing.vocabulary import (
     manual_names,
 )
 
-# These methods share their names with others that every app calls. The library calls them
-# only on a variable whose name ends in the given word, so no other call reaches them.
+# These methods have names that the library also has for other things. It calls them only
+# on a variable whose name ends in the given word, so no other mention reaches them.
 _OWNERS = {
-    ("perdure.actor.system:ActorSystem", "find"): "system",
-    ("perdure.flash.engine:Engine", "append"): "engine",
-    ("perdure.flash.engine:Engine", "names"): "engine",
-    ("perdure.store.store:Store", "log"): "store",
+    "perdure.actor.system:ActorSystem": ("system", "find"),
+    "perdure.flash.engine:Engine": ("engine", "append names"),
+    "perdure.store.store:Store": ("store", "dict log"),
+    "perdure.homeassistant.device:Device": (
+        "device",
+        "binary_sensor button event number select sensor switch text valve",
+    ),
 }
 
 
@@ -174,10 +177,9 @@ class _Shaker:
 
     def _name_that_reaches(self, node: ast.ClassDef, member: ast.stmt) -> str | None:
         name, usage = optional_name(member), self._usage
-        owner = _OWNERS.get((node.name, name or ""))
-        if owner and not usage.whole and usage.names.isdisjoint({name, "getattr"}):
-            return f"{owner}.{name}"
-        return name
+        owner, names = _OWNERS.get(node.name, ("", ""))
+        is_apps = usage.whole or usage.names & {name, "getattr"}
+        return f"{owner}.{name}" if name in names.split() and not is_apps else name
 
     def _include_statement(self, unit: Unit, statement: ast.stmt) -> None:
         functions = (
