@@ -111,6 +111,19 @@ def test_tls_a_larger_journal_and_the_apps_code_add_and_start_up_code_does_not()
     assert heap.estimate({"app.mpy": 1}, Settings()) is None
 
 
+@pytest.mark.slow
+def test_persistence_and_home_assistant_add_data_only_to_an_app_that_imports_them(
+    tmp_path,
+):
+    def data_kib(name, imports):
+        main = f"import perdure\n{imports}\nperdure.boot()"
+        return need_of(write_app(tmp_path / name, {"main.py": main})).data
+
+    assert data_kib("plain", "from perdure.device import count_pulses") == 22
+    assert data_kib("device", "from perdure.homeassistant import Device") == 26
+    assert data_kib("actor", "from perdure.persistence import PersistentActor") > 30
+
+
 def test_an_image_goes_by_the_board_that_the_firmware_is_for(app, tmp_path, capsys):
     write_app(app, {"more.py": TABLE, "still_more.py": TABLE})
     assert 195 < need_of(app).kib < 400

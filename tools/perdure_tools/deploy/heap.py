@@ -29,12 +29,18 @@ _START_UP_PART = re.compile(r".*/_[a-z]*\d+s\.mpy")
 _HEAP_PER_BYTE_OF_APP = {".mpy": 1.6, ".py": 0.5}
 # Actors, buffers, the journal's index, and the gaps between them.
 _BASE_KIB = 38
+_BASE_WITHOUT_PERSISTENCE_KIB = 20
 # With only the store they take the first, and grow as the library does beyond the second.
 _LEAST_BASE_KIB, _STORE_LIBRARY_KIB = 14, 55
 _BYTES_PER_JOURNAL_BLOCK = 32
 # What each holds. NATS and a cluster come with about as much code that an app never
 # loads as they hold, so their code stands for that.
 _MQTT_KIB, _TLS_KIB, _WIFI_KIB = 11, 36, 8
+# The bridge, the diagnostics and a few entities.
+_HOME_ASSISTANT_KIB = 4
+# In a library that is packed for an app, a package that the app does not import is a file
+# that only raises ImportError.
+_MOST_STUB_BYTES = 100
 # asyncio's tasks, three clients, and the gaps that their requests and pages need. It is
 # fitted to the irrigation template.
 _WEB_SERVER_KIB = 22
@@ -127,6 +133,10 @@ def estimate(sizes: Mapping[str, int], settings: Settings) -> Need | None:
     data_kib = min(
         _BASE_KIB, _LEAST_BASE_KIB + max(library_kib - _STORE_LIBRARY_KIB, 0)
     )
+    if _is_left_out("persistence", library) and not (settings.cluster or settings.nats):
+        data_kib = min(data_kib, _BASE_WITHOUT_PERSISTENCE_KIB)
+    if any("homeassistant" in name for name in library):
+        data_kib += _HOME_ASSISTANT_KIB * (not _is_left_out("homeassistant", library))
     if settings.nats and settings.nats.journal == "jetstream":
         library_kib -= _FLASH_LOG_KIB
     else:
@@ -138,6 +148,11 @@ def estimate(sizes: Mapping[str, int], settings: Settings) -> Need | None:
     urls += settings.nats.servers[:1] if settings.nats else []
     tls_kib = _TLS_KIB * sum(url.startswith(("mqtts", "tls")) for url in urls)
     return Need(library_kib, round(own / 1024), data_kib, tls_kib, is_rough)
+
+
+def _is_left_out(package: str, library: Mapping[str, int]) -> bool:
+    stub = f"perdure/{package}.mpy"
+    return any(n.endswith(stub) and library[n] <= _MOST_STUB_BYTES for n in library)
 
 
 def free_heap_kib(link: BoardLink, uses_radio: bool) -> int | None:
