@@ -45,9 +45,10 @@ def meter(tmp_path):
 
 @pytest.fixture
 def image_of(tmp_path, capsys):
-    def make(app, firmware):
+    def make(app, firmware, *options):
         image = tmp_path / "image.uf2"
-        made = perdure(capsys, "image", app, "--firmware", firmware, "-o", image)
+        options += "--firmware", firmware, "-o", image
+        made = perdure(capsys, "image", app, *options)
         assert made.status == 0, made.err
         return image
 

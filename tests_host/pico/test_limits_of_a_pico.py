@@ -34,6 +34,17 @@ def test_the_stack_suffices_for_imports_compaction_a_failure_and_recovery(
     assert min(headrooms) >= LEAST_HEADROOM_BYTES
 
 
+def test_the_stack_suffices_to_start_persistence_inside_an_actor(
+    stock, image_of, report
+):
+    image = image_of(APPS / "latecomer", stock, "--unpacked", "--ignore-heap")
+    with EmulatedPico(image) as pico:
+        assert pico.wait_for(r"stored 3|\w+Error.*")[0] == "stored 3"
+        headroom = pico.stack_headroom()
+    report(f"Starting persistence late, unpacked: leaves {headroom} bytes of stack")
+    assert headroom >= LEAST_HEADROOM_BYTES
+
+
 def test_single_precision_breaks_no_value_timestamp_timer_or_backoff(stock, image_of):
     with EmulatedPico(image_of(APPS / "floats", stock)) as pico:
         pico.wait_for("done")

@@ -296,7 +296,7 @@ class _OnDemand:
 
                     system.register_extension(PersistenceExtensionId(*_own_stores()))
                 if self._unshown:
-                    _show_values(system, self._unshown)
+                    with_gc_threshold(_show_values, system, self._unshown)
                     self._unshown = None
             finally:
                 self._is_starting = False

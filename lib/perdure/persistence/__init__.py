@@ -1,5 +1,7 @@
 """Event-sourced actors, with Apache Pekko's semantics."""
 
+# First, since imports that nest deeply overflow a board's stack.
+import perdure.codec  # noqa: F401
 from perdure._lazy import load, refuse_star_import
 
 # Type checkers and editors find the same names in __init__.pyi.
