@@ -1,5 +1,6 @@
 """The water meter example, packed, on a virtual board, and on the journals of 0.2.0."""
 
+import ast
 import json
 import zlib
 
@@ -40,6 +41,12 @@ def flow(board, litres, total):
 
 def changes(payloads):
     return [b for a, b in zip([None, *payloads], payloads) if a != b]
+
+
+def test_the_meter_has_at_most_25_lines_of_code():
+    source = (ROOT / "firmware/examples/water_meter/main.py").read_text()
+    after_docstring = source.splitlines()[ast.parse(source).body[0].end_lineno :]
+    assert sum(bool(line.split("#")[0].strip()) for line in after_docstring) <= 25
 
 
 def test_a_leak_begins_at_500_litres_outlives_a_cut_and_ends_at_a_pause(
