@@ -25,6 +25,7 @@ def test_a_counter_is_described_as_a_total_of_its_device():
         "unit_of_meas": "L",
         "stat_cla": "total",
         "ic": "mdi:water",
+        "value_template": "{{value}}",
     }
 
 
@@ -54,6 +55,8 @@ def test_extra_keys_reach_the_config_unchecked():
     site, device = blank()
     device.sensor("new", extra={"device_class": "from_a_later_release"})
     assert site.config("sensor/new")["device_class"] == "from_a_later_release"
+    device.sensor("tens", extra={"value_template": "{{ value | int * 10 }}"})
+    assert site.config("sensor/tens")["value_template"] == "{{ value | int * 10 }}"
 
 
 def test_any_text_is_a_name_and_each_gets_an_id_of_its_own():

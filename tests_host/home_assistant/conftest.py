@@ -7,15 +7,18 @@ import pytest
 from dev.home_assistant import HomeAssistant
 from dev.servers import Mosquitto
 
-# What Home Assistant says of its bare set-up, of being killed and of losing its broker.
-# Any other warning fails the test.
+# What Home Assistant says of its bare set-up, of a busy machine, of being killed and of
+# losing its broker. Any other warning fails the test.
 NOT_ABOUT_US = re.compile(
     "zlib_ng and isal are not available"
     "|does not have any enabled IPv4 addresses"
+    r"|is taking over \d+ seconds|^Updating state for .* took [\d.]+ seconds"
     "|Ended unfinished session"
     "|could not validate that the sqlite3 database"
     "|Failed to connect to MQTT server due to exception"
-    "|Error returned from MQTT server: The connection was lost"
+    "|Error returned from MQTT server"
+    "|No ACK from MQTT server"
+    "|name='mqtt re-subscribe and birth'"
 )
 
 

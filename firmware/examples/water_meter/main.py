@@ -22,18 +22,18 @@ leak = meter.binary_sensor("leak", device_class="moisture")
 
 class LeakWatch(perdure.Actor):
     # It is a leak if 500 litres flow without the water stopping for 15 minutes.
-    def receive(self, message: object) -> None:
-        if message == "pause":
-            at_pause.set(litres.value)
-        if litres.value > at_pause.value:
-            self.start_timer("pause", "pause", 15 * 60_000)
-        leak.set(litres.value - at_pause.value >= 500)
+    def receive(self, total: "int | None") -> None:
+        if total is None:  # The water has stopped.
+            at_pause.set(total := litres.value)
+        if total > at_pause.value:
+            self.start_timer("pause", None, 15 * 60_000)
+        leak.set(total - at_pause.value >= 500)
         alarm.value(leak.value)
-        print(litres.value, "litres, LEAK" if leak.value else "litres")
+        print(total, "litres, LEAK" if leak.value else "litres")
 
 
 watch = system.spawn(LeakWatch)
-watch.tell("boot")
+watch.tell(litres.value)
 # A reed switch or a Hall sensor pulls this pin to ground once a litre.
 count_pulses(15, litres, batch_ms=0, on_change=watch.tell)
 system.run_forever()

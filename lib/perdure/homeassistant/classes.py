@@ -114,10 +114,12 @@ def check_description(entity: "Entity", config: "dict[str, Any]") -> None:
         _require(entity, "device_class", device_class, classes)
         if unit or state_class:
             raise ValueError("%r is no number, so has no unit or state_class" % entity)
-        if device_class in ("timestamp", "uptime"):
-            config["val_tpl"] = _FROM_TIME_MS
-    if component == "sensor" and is_quantity:
-        _add_state_class(entity, config, state_class)
+    if component == "sensor":
+        # Until it restarts, Home Assistant keeps an earlier template that none replaces.
+        is_time = device_class in ("timestamp", "uptime")
+        config["value_template"] = _FROM_TIME_MS if is_time else "{{value}}"
+        if is_quantity:
+            _add_state_class(entity, config, state_class)
 
 
 def _add_state_class(
