@@ -236,6 +236,8 @@ def _add_services(
     if PERSISTENCE_AT_BOOT or PERSISTENCE_ON_DEMAND:
         is_needed = stores or settings.cluster or system.is_persistence_loaded
         if PERSISTENCE_AT_BOOT or is_needed:
+            if PERSISTENCE_ON_DEMAND:
+                unload_set_up()  # Compiling the stores from source needs that heap.
             from perdure.persistence import PersistenceExtensionId
 
             system.register_extension(PersistenceExtensionId(*stores or _own_stores()))

@@ -119,7 +119,7 @@ def test_persistence_and_home_assistant_add_data_only_to_an_app_that_imports_the
         main = f"import perdure\n{imports}\nperdure.boot()"
         return need_of(write_app(tmp_path / name, {"main.py": main})).data
 
-    assert data_kib("plain", "from perdure.device import count_pulses") == 22
+    assert data_kib("store", "perdure.boot().store.counter('a').add(1)") == 22
     assert data_kib("device", "from perdure.homeassistant import Device") == 26
     assert data_kib("actor", "from perdure.persistence import PersistentActor") > 30
 
