@@ -84,7 +84,7 @@ def test_a_board_that_stays_awake_never_expires_and_is_soon_taken_for_awake():
         before = len(site.published("sensor/level", "last"))
         site.run(expiry_s * 900)
         assert len(site.published("sensor/level", "last")) > before
-    site.run(3 * MINUTE)
+    site.run(4 * MINUTE)
     config = site.config("sensor/level")
     assert "exp_aft" not in config and config["avty_t"] == PREFIX + "status"
     assert site.published("sensor/level")[-1] == "2"
@@ -150,3 +150,19 @@ def test_an_entity_that_changes_its_kind_is_removed_as_the_old_kind():
     assert site.config("switch/main") is None and site.states("valve/main") == [
         "closed"
     ]
+
+
+def test_what_a_device_stores_is_as_the_format_says():
+    site = Site(gauge)
+    site.device.text("a note").set("föhn")
+    site.declared.set(5)
+    deep_sleep(site.rig.system, 80_000)
+    store, note = site.rig.reboot().store, "text/a-note-5d527750"
+    assert dict(store.open(DurableDict, "$controls").items()) == {
+        "number/minutes": 5,
+        note: "föhn",
+    }
+    assert dict(store.open(DurableDict, "$homeassistant").items()) == {
+        "entities": "sensor/level valve/main number/minutes " + note,
+        "expiry_s": 135,
+    }

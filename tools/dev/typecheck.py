@@ -30,7 +30,7 @@ def _mypy(target: str) -> tuple[bool, str]:
         command += ["--follow-imports=silent", "tools"]
     else:
         stubs = str(stubs_folder(target))
-        search = ["lib", stubs, str(_TEMPLATES), str(_TEMPLATES / "irrigation")]
+        search = ["lib", stubs, str(_TEMPLATES), str(_TEMPLATES / "irrigation-page")]
         command += ["--no-site-packages", "--custom-typeshed-dir", stubs]
         command += ["--follow-imports=silent", "--explicit-package-bases"]
         command += [
@@ -54,7 +54,7 @@ def main() -> int:
     targets = sys.argv[1:] or known
     if not set(targets) <= set(known):
         sys.exit(f"mypy's targets are {', '.join(known)}")
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(len(targets)) as pool:
         results = list(pool.map(_mypy, targets))
     for target, (_, output) in zip(targets, results):
         print(f"mypy, {target}: {output}", end="")
