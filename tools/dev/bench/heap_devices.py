@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 from abc import abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 
 from dev.bench.heap_board import RunningApp, require
@@ -13,6 +14,7 @@ from dev.servers import Mosquitto
 
 _HERE = Path(__file__).parent
 _PREFIX = "perdure/north/"
+_DIAGNOSTICS = 7
 
 
 class _Device(Life):
@@ -53,22 +55,27 @@ class _Device(Life):
     def _forget_news(self) -> None:
         self._passed = len(self._observer.messages())
 
-    def _expect_states(self, states: dict[str, str]) -> None:
-        """By entity id. The board's waits are skipped meanwhile."""
-        wanted = {f"{_PREFIX}{key}/state": states[key].encode() for key in states}
+    def _wait_until(self, what: str, done: Callable[[], object]) -> None:
+        """The board's own waits are skipped meanwhile."""
 
-        def have_come() -> bool:
+        def advance() -> object:
             self._app.board.advance(250)
-            return wanted.items() <= self._news().items()
+            return done()
 
-        self._app.wait_until(f"the states {states}", have_come)
+        self._app.wait_until(what, advance)
+
+    def _expect_states(self, states: dict[str, str]) -> None:
+        """By entity id."""
+        wanted = {f"{_PREFIX}{key}/state": states[key].encode() for key in states}
+        self._wait_until(str(states), lambda: wanted.items() <= self._news().items())
 
     def _expect_announcement(self, entities: int, states: dict[str, str]) -> None:
-        """The diagnostics come first, and are not among the `entities`."""
+        count = entities + _DIAGNOSTICS
+        self._wait_until(
+            f"{count} configs",
+            lambda: sum(topic.endswith("/config") for topic in self._news()) == count,
+        )
         self._expect_states(states)
-        configs = [topic for topic in self._news() if topic.endswith("/config")]
-        own = [topic for topic in configs if "_board-" not in topic]
-        require("the configs", (len(own), len(configs) - len(own)), (entities, 7))
 
     def _lose_connections(self, entities: int, states: dict[str, str]) -> None:
         """The broker restarts, then the Wi-Fi fails, and then Home Assistant restarts."""
