@@ -18,6 +18,7 @@ NESTED_APP_MODULES = 3
         ("perdure.device", "DutyCycle"),
         ("perdure.device", "deep_sleep"),
         ("perdure.device", "InterruptCounter"),
+        ("perdure.homeassistant", "Device"),
         ("perdure.mqtt", "MqttMessage"),
         ("perdure.persistence", "PersistentActor"),
         ("perdure.store", "Store"),

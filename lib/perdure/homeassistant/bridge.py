@@ -149,7 +149,8 @@ class Bridge(Actor):
             next_ms = min(next_ms, entity.poll(now_ms) or next_ms)
         if self._unacknowledged is None:
             next_ms = min(next_ms, self._send_batch(now_ms) or next_ms)
-        self.start_timer("work", self._step, max(next_ms - now_ms, 1))
+        # Not `_work` itself, since the store needs the stack that a timer's frames take.
+        self.start_timer("work", self.wake, max(next_ms - now_ms, 1))
 
     def _repeat_if_due(self, now_ms: int) -> int:
         """Returns the `now_ms` of the next repeat."""
@@ -223,7 +224,7 @@ class Bridge(Actor):
             self._send(discovery.state_topic(gone, True), "", True)
         elif self._is_heard:
             self._is_heard = False
-            self._record.forget_removed(self._entities)
+            self.ref.tell_unbounded(lambda: self._record.forget_removed(self._entities))
 
     def _send(self, topic: str, payload: str, retain: bool) -> None:
         self._unacknowledged = self._mqtt.publish_once(topic, payload, retain)
