@@ -292,9 +292,10 @@ class _OnDemand:
                 if not system.persistence:
                     if system.system_guardian.is_stopping():
                         return None
-                    # Loaded from here, where the stack is lowest.
-                    from perdure.flash import FlashStore  # noqa: F401
+                    # From here and in this order, which takes the least stack.
+                    from perdure.persistence import Journal  # noqa: F401, I001
                     from perdure.persistence import PersistenceExtensionId
+                    from perdure.flash import FlashStore  # noqa: F401
 
                     system.register_extension(PersistenceExtensionId(*_own_stores()))
                 if self._unshown:

@@ -19,9 +19,11 @@ _EXPORTS = (
     "*index ",
     "*log ",
     "*events Event ",
-    "*allocator Usage ",
+    "*compaction ",
     "*mount ",
+    # Compiling this takes the most heap, so it comes before the allocator that it imports.
     "*engine Engine ",
+    "allocator Usage ",
     "*caretaker JournalNearlyFull ",
     "*snapshots ",
     "*journal ",

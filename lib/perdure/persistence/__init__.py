@@ -10,7 +10,7 @@ _EXPORTS = (
     "SequenceMismatch SnapshotError WriteRejected ",
     "*values MAX_SEQUENCE_NR PersistentRepr Recovery Snapshot SnapshotMetadata "
     "SnapshotSelectionCriteria ",
-    "*stores Journal SnapshotStore check_write decode_snapshot ",
+    "stores Journal SnapshotStore check_write decode_snapshot ",
     "memory InMemoryJournal InMemorySnapshotStore ",
     "*protocol Confirmed DeleteMessagesFailure DeleteMessagesSuccess DeleteMessagesTo "
     "DeleteSnapshot DeleteSnapshotFailure DeleteSnapshots DeleteSnapshotsFailure "
