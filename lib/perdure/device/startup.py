@@ -236,6 +236,8 @@ def _add_services(
     if PERSISTENCE_AT_BOOT or PERSISTENCE_ON_DEMAND:
         is_needed = stores or settings.cluster or system.is_persistence_loaded
         if PERSISTENCE_AT_BOOT or is_needed:
+            if PERSISTENCE_ON_DEMAND:
+                unload_set_up()  # Compiling the stores from source needs that heap.
             from perdure.persistence import PersistenceExtensionId
 
             system.register_extension(PersistenceExtensionId(*stores or _own_stores()))
@@ -290,9 +292,10 @@ class _OnDemand:
                 if not system.persistence:
                     if system.system_guardian.is_stopping():
                         return None
-                    # Loaded from here, where the stack is lowest.
-                    from perdure.flash import FlashStore  # noqa: F401
+                    # From here and in this order, which takes the least stack.
+                    from perdure.persistence import Journal  # noqa: F401, I001
                     from perdure.persistence import PersistenceExtensionId
+                    from perdure.flash import FlashStore  # noqa: F401
 
                     system.register_extension(PersistenceExtensionId(*_own_stores()))
                 if self._unshown:
