@@ -51,6 +51,7 @@ _SLOW = (
     "tests_host/device/test_boot_after_ctrl_c.py",
     "tests_host/device/test_home_assistant_manual.py",
     "tests_host/device/test_in_the_field.py",
+    "tests_host/device/test_persistence_on_demand.py",
     "tests_host/device/test_pulses_manual.py",
     "tests_host/examples/test_demo.py",
     "tests_host/examples/test_every_sample.py",

@@ -54,6 +54,7 @@ def add_diagnostics(system: "ActorSystem", bridge: "Bridge") -> None:
     if cause:
         add("Last reset", lambda: cause)
     if hasattr(toolbox, "crash_log"):
+        toolbox.crash_log.last_crash()  # Now, while the heap has a gap for a file.
         add("Last crash", toolbox.crash_log.last_crash, every_ms=_CRASH_EVERY_MS)
 
 

@@ -22,13 +22,13 @@ class Sensor(Entity):
     component = "sensor"
     # Whether Home Assistant takes only numbers for it.
     is_numeric = False
-    # What was set, or last read from the function, and the payload for that.
+    # What was last set.
     _value: "Any" = None
     _payload: "str | None" = None
     _function: "Any" = None
     _key: "str | int | None" = None
     _poll_at_ms = 0
-    _is_failing = False
+    _is_failing = _is_stale = False
     # The actor that set `_value` before it had recovered.
     _recovering: "Cell | None" = None
 
@@ -84,9 +84,22 @@ class Sensor(Entity):
             self._show(payload)
 
     def payload(self) -> "str | None":
-        return self._payload if self.source is None else self._read()
+        return self._payload
+
+    def payload_sent(self) -> None:
+        if self._is_stale:  # An interrupt's callback has written since the poll.
+            self.mark_changed()
+
+    def source_changed(self) -> None:
+        self._is_stale = self.source is not None
+        self.mark_changed()
 
     def poll(self, now_ms: int) -> "int | None":
+        # Not in `payload`, beneath which a log would have too little of a Pico's stack.
+        if self._is_stale:
+            self._is_stale, self._payload = False, None
+        if self.source is not None and (self._payload is None or self._is_failing):
+            self._payload = self._read()
         if not self._function:
             return None
         if now_ms >= self._poll_at_ms:
