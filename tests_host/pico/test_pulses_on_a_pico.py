@@ -109,6 +109,10 @@ def test_the_water_meter_counts_a_litre_for_each_turn_of_a_bouncing_reed(
 ):
     pico = Pico(image_of(water_meter, stock), lambda: 45)
     pico.wait_for("0 litres")
-    pico.chip.drive(15, reed_pulses(5))
+    for _ in range(3):
+        pico.chip.drive(15, reed_pulses(1))
+        pico.run(0.4)
+    assert pico.printed.splitlines()[-4:] == [f"{n} litres" for n in range(4)]
+    pico.chip.drive(15, reed_pulses(5))  # Turns within 0.1 s share a write and a line.
     pico.run(1)
-    assert pico.printed.splitlines()[-6:] == [f"{n} litres" for n in range(6)]
+    assert pico.printed.splitlines()[-1] == "8 litres"

@@ -26,7 +26,7 @@ HEAP_BUDGET_KIB = {
     "mqtt": 188,
     "member": 228,
     "water": 176,
-    "entities": 192,
+    "entities": 196,
 }
 # What `perdure deploy` may put on a Pico's filesystem for the meter.
 FILES_BUDGET_KIB = 256

@@ -127,7 +127,8 @@ class WaterMeter(Meter):
 
     def _check_readings(self, stored: set[int]) -> None:
         readings = self.readings()
-        assert readings == sorted(readings) and set(readings) <= stored
+        assert readings == sorted(readings), readings
+        assert set(readings) <= stored, (readings, stored)
 
 
 def member_image(lab: Lab, firmware: Path = FROZEN, **settings: Any) -> Path:
