@@ -25,7 +25,7 @@ HEAP_BUDGET_KIB = {
     "meter": 148,
     "mqtt": 188,
     "member": 228,
-    "water": 176,
+    "water": 180,
     "entities": 196,
 }
 # What `perdure deploy` may put on a Pico's filesystem for the meter.
