@@ -1,4 +1,4 @@
-from perdure import Actor
+from perdure import Actor, backoff_on_failure
 from perdure.homeassistant import Device
 from perdure.persistence import JournalError, PersistentActor
 from perdure.testkit import Rig, SimulatedFlash, sweep_power_cuts
@@ -186,6 +186,58 @@ def test_a_check_refuses_a_command_before_it_is_stored():
     assert (site.declared.value, site.moves) == (False, [False])
 
 
+def test_a_check_may_answer_false_and_also_guards_the_state_that_a_boot_brings_back():
+    level = [80]
+    site = Site(pump(check=lambda is_on: not is_on or level[0]))
+    site.command("switch/pump", "ON")
+    level[0] = 0
+    site.reboot()
+    site.run(10 * MINUTE)
+    assert site.moves == [False, True] and site.states("switch/pump")[-1] == "None"
+    level[0] = 5
+    site.run(2 * MINUTE)
+    site.command("switch/pump", "OFF")
+    level[0] = 0
+    site.command("switch/pump", "ON")
+    assert site.moves == [False, True, True, False]
+    assert site.logged("the check of switch 'pump' refuses True")
+
+
+def test_a_safe_control_that_cannot_be_applied_goes_to_its_safe_state_instead():
+    def move(is_on):
+        site.moves.append(is_on)
+        assert not is_on
+
+    site = Site(lambda _, device: device.switch("pump", on_change=move, safe=False))
+    site.command("switch/pump", "ON")
+    site.run(10 * MINUTE)
+    assert site.moves == [False, True, False]
+    assert site.states("switch/pump") == ["OFF", "None", "OFF"]
+
+
+def test_a_version_with_a_safe_state_forgets_what_an_earlier_one_stored():
+    site = Site(pump())
+    site.command("switch/pump", "ON")
+    site.reboot(pump(safe=False))
+    site.reboot(pump())
+    assert site.declared.value is False
+
+
+def test_two_controls_that_set_each_other_come_to_rest():
+    def declare(site, device):
+        def follow(name):
+            return lambda is_on: site.moves.append(name) or both[name].set(is_on)
+
+        both = {n: device.switch(n, on_change=follow(o)) for n, o in ("ab", "ba")}
+
+    site = Site(declare)
+    site.run()
+    site.moves.clear()
+    site.command("switch/a", "ON")
+    site.run(MINUTE)
+    assert site.moves == ["b", "a"] and site.states("switch/b") == ["OFF", "ON"]
+
+
 def test_a_state_that_cannot_be_applied_shows_as_unknown_until_it_has_been():
     def move(is_on):
         site.moves.append(site.rig.toolbox.now_ms())
@@ -227,7 +279,8 @@ def test_a_stored_value_that_a_new_version_does_not_allow_gives_way_to_the_defau
     site = Site(lambda _, device: device.number("minutes", max=90))
     site.declared.set(80)
     site.reboot(lambda _, device: device.number("minutes", max=60, default=10))
-    assert site.declared.value == 10
+    site.run()
+    assert site.declared.value == 10 and site.logged("from 0 to 60, not 80")
 
 
 def test_a_control_in_the_apps_dict_follows_what_the_app_writes_there():
@@ -243,6 +296,9 @@ def test_a_control_in_the_apps_dict_follows_what_the_app_writes_there():
     site.config_dict["other"] = 1
     site.config_dict["minutes"] = 30
     site.run(2000)
+    site.config_dict["minutes"] = 500
+    site.run(2000)
+    assert site.declared.value == 30 and site.logged("ignores what is stored")
     assert moves == [10, 20, 30] and site.states("number/Run") == ["10", "20", "30"]
 
 
@@ -275,6 +331,31 @@ def test_a_command_to_an_actor_is_reported_once_the_actor_has_stored_it():
     assert site.states("switch/pump") == ["OFF", "ON"]
     site.command("button/prime", "PRESS")
     assert site.moves == [("pump", False), ("pump", True), ("prime", None)]
+
+
+def test_a_command_that_its_actor_fails_on_is_sent_again_also_through_a_backoff():
+    class Relay(Actor):
+        def receive(self, command):
+            moves.append(command.value)
+            if len(moves) == 3:
+                raise OSError("no answer on the bus")
+
+    for factory in Relay, backoff_on_failure(Relay, 1500, 10_000):
+        moves = []
+        site = Site(
+            lambda site, d, factory=factory: d.switch(
+                "pump", on_change=site.rig.system.spawn(factory), safe=False
+            )
+        )
+        for payload in "ON", "OFF":
+            site.command("switch/pump", payload)
+            site.run(MINUTE)
+        assert moves == [False, True, False, False]
+        assert site.states("switch/pump") == ["OFF", "ON", "None", "OFF"]
+        site.declared.set(True)
+        site.run()
+        site.rig.system.shutdown()
+        assert not site.logged("dead letter")
 
 
 def test_a_control_whose_actor_has_stopped_shows_as_unknown():

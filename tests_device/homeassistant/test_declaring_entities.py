@@ -112,6 +112,7 @@ def test_a_wrong_declaration_names_its_cause_and_declares_nothing():
         (lambda: d.switch("a", default="on"), "True or False"),
         (lambda: d.switch("a", safe=False, default=True), "has a safe state"),
         (lambda: d.switch("a", config, safe=False), "has a safe state"),
+        (lambda: d.switch("a", queued=True, safe=False), "has a safe state"),
         (lambda: d.switch("a", key="x"), "needs a dict"),
         (lambda: d.select("a", "low"), "a list of different texts"),
         (lambda: d.select("a", ["low", "low"]), "a list of different texts"),
@@ -124,12 +125,13 @@ def test_a_wrong_declaration_names_its_cause_and_declares_nothing():
             declare()
     for declare, cause in (
         (lambda: d.sensor(5), "a name is text"),
-        (lambda: d.sensor("a", 21.5), "or a plain function; not 21.5"),
+        (lambda: d.sensor("a", 21.5), "not async; not 21.5"),
         (lambda: d.sensor("a", units="L"), "units"),
         (lambda: d.number("a", counter), "kept in a store's dict"),
-        (lambda: d.switch("a", on_change=later), "a plain function or an actor"),
+        (lambda: d.switch("a", on_change=later), "not async, or to the ref"),
+        (lambda: d.switch("a", on_change=perdure.Actor), "ref of a local actor"),
         (lambda: d.switch("a", check=5), "the check of switch 'a'"),
-        (lambda: d.button("a", None), "a plain function or an actor"),
+        (lambda: d.button("a", None), "not async, or to the ref"),
         (lambda: Device("Garden"), "the system first"),
     ):
         with raises(TypeError, cause):

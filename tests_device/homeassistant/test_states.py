@@ -51,7 +51,35 @@ def test_all_is_published_again_when_home_assistant_starts():
     assert [each.topic for each in site.broker.messages()[before:]] == [
         config_topic("sensor/litres"),
         "perdure/north/sensor/litres/state",
+        "perdure/north/status",
     ]
+
+
+def test_the_board_is_online_only_once_its_states_are_out_and_then_come_events():
+    def declare(site, device):
+        device.event("bell", ["ring"]).fire()
+        for number in range(10):
+            device.switch("s%d" % number)
+
+    sent = [each.topic for each in Site(declare).broker.messages("perdure/#")]
+    assert sent[10:] == ["perdure/north/status", "perdure/north/event/bell/state"]
+
+
+def test_a_sensor_of_times_or_dates_refuses_what_home_assistant_would():
+    site = Site(plain)
+    due = site.device.sensor("due", device_class="timestamp")
+    day = site.device.sensor("day", device_class="date")
+    for right in 1_900_000_000_000, "2030-06-01T06:00:00+02:00", "2030-06-01T06:00Z":
+        due.set(right)
+    day.set("2030-06-01")
+    for sensor, wrong in (
+        (due, 1_900_000_000),
+        (due, "2030-06-01T06:00"),
+        (day, "1 June"),
+    ):
+        with raises(ValueError, "A date is like"):
+            sensor.set(wrong)
+    assert (due.value, day.value) == ("2030-06-01T06:00Z", "2030-06-01")
 
 
 def test_a_fast_counter_is_published_once_a_second_and_its_last_total_at_the_end():

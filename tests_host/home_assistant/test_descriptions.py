@@ -77,7 +77,8 @@ def test_the_classes_units_and_names_that_a_device_takes_are_home_assistants(
         for component, name, options in wanted[start : start + 60]:
             entity = declare(device, component, name, **options)
             if "sensor" in component:
-                entity.set("2030-01-01" if options["device_class"] == "date" else 1)
+                is_date = options["device_class"] == "date"
+                entity.set("2030-01-01" if is_date else 1_900_000_000_000)
         for message in broker.messages():
             mosquitto.publish(message.topic, message.payload, retain=True)
 

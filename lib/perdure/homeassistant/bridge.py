@@ -41,6 +41,8 @@ class Bridge(Actor):
     _unacknowledged: "Future[None] | None" = None
     _sent_bytes = 0
     _is_woken = _is_noted = _is_drowsy = False
+    # "online" follows the states, or Home Assistant would first show its old ones.
+    _is_online = False
     # Whether Home Assistant is known to hear the removals.
     _is_heard = False
     _repeated_ms = _repeat_ms = 0
@@ -116,7 +118,8 @@ class Bridge(Actor):
         return None
 
     def _announce(self) -> None:
-        self._unacknowledged, self._is_noted, self._is_heard = None, False, False
+        self._unacknowledged = None
+        self._is_noted = self._is_heard = self._is_online = False
         self._mark_all(CONFIG)
         self._is_woken = False
         self.wake()
@@ -184,8 +187,12 @@ class Bridge(Actor):
                 next_ms = min(next_ms or entity.quiet_until_ms, entity.quiet_until_ms)
             elif entity.due:
                 self._send_entity(entity, now_ms)
-        if not self._sent_bytes:
+        if not self._sent_bytes and self._is_online:
             self._send_removal()
+        elif not (self._is_online or any(each.due & CONFIG for each in self._entities)):
+            if self._mqtt.free_requests():
+                self._send(self._mqtt.topic_prefix + "/status", "online", True)
+                self._is_online = True
         sent = self._unacknowledged
         if sent is not None:
             self.system.when_done(sent, lambda _, __: self._acknowledged(sent))
@@ -203,7 +210,9 @@ class Bridge(Actor):
             config = discovery.config(entity, expiry_s)
             self._send(discovery.config_topic(entity.id), config, True)
             self._repeated_ms, self._repeat_ms = now_ms, _FIRST_REPEAT_MS
-        if payload is not None:
+        if entity.component == "event" and not self._is_online:
+            entity.due |= CHANGE
+        elif payload is not None:
             self._send(topic, payload, retain)
             if due & CHANGE:
                 entity.quiet_until_ms = now_ms + _QUIET_MS

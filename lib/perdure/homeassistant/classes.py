@@ -115,21 +115,25 @@ def check_description(entity: "Entity", config: "dict[str, Any]") -> None:
         if unit or state_class:
             raise ValueError("%r is no number, so has no unit or state_class" % entity)
     if component == "sensor":
-        # Until it restarts, Home Assistant keeps an earlier template that none replaces.
-        is_time = device_class in ("timestamp", "uptime")
-        config["value_template"] = _FROM_TIME_MS if is_time else "{{value}}"
-        if is_quantity:
-            _add_state_class(entity, config, state_class)
+        _describe_sensor(entity, config, state_class)
 
 
-def _add_state_class(
+def _describe_sensor(
     sensor: "Any", config: "dict[str, Any]", state_class: "str | None"
 ) -> None:
-    """Home Assistant keeps statistics only of a sensor that has one."""
     device_class = config.get("dev_cla")
+    # Until it restarts, Home Assistant keeps an earlier template that none replaces.
+    config["value_template"] = "{{value}}"
+    if device_class in ("timestamp", "uptime"):
+        sensor.moment, config["value_template"] = "time", _FROM_TIME_MS
+    elif device_class == "date":
+        sensor.moment = "date"
     is_counter = sensor.source is not None and sensor.source.kind == "counter"
+    if sensor.moment or device_class == "enum":
+        return
     if not (device_class or state_class or is_counter or "unit_of_meas" in config):
         return  # It may show text.
+    # Home Assistant keeps statistics only of a sensor that has a state class.
     allowed = _row(_STATE_CLASSES, device_class or "area") or ["measurement"]
     if state_class is None:
         # Not "total_increasing", which takes a corrected total for a new meter.

@@ -1,14 +1,18 @@
 """Entities that take commands. A control's is checked, stored, applied and reported."""
 
-from perdure.actor.ref import ActorRef, check_returned
+from perdure.actor.cell import Cell
+from perdure.actor.messages import Control as Letter
+from perdure.actor.ref import check_returned
 from perdure.device.callbacks import is_plain_function
-from perdure.homeassistant.entity import MAX_TEXT, UNKNOWN, Entity, checked_texts
+from perdure.errors import JournalError
+from perdure.homeassistant.entity import UNKNOWN, Entity
 from perdure.store.durable_dict import DurableDict
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+    from perdure.actor.ref import ActorRef
     from perdure.actor.scheduler import Alarm
     from perdure.actor.system import ActorSystem
 
@@ -19,8 +23,6 @@ CONTROLS = "$controls"
 
 _FIRST_PAUSE_MS = 1000
 _LONGEST_PAUSE_MS = 64_000
-_LONGEST_NUMBER = 32
-_SMALLEST_STEP = 0.001  # Home Assistant's.
 
 
 class Command:
@@ -48,7 +50,7 @@ class Button(Entity):
         if payload != b"PRESS":
             raise ValueError("it takes only PRESS")
         try:
-            if isinstance(self._target, ActorRef):
+            if isinstance(self._target, Cell):
                 self._target.tell(Command(self.name, None))
             else:
                 check_returned(self._target())
@@ -65,6 +67,7 @@ class Control(Entity):
     _applied: "Any" = None
     # How many of those an actor has yet to handle.
     _unhandled = 0
+    _is_applying = False
     _pause_ms = 0
     _retry: "Alarm | None" = None
 
@@ -91,21 +94,23 @@ class Control(Entity):
             self._target = _checked_target(self, on_change)
         if check is not None:
             if not is_plain_function(check):
-                raise TypeError("the check of %r must be a plain function" % self)
+                raise TypeError(
+                    "the check of %r is a function that is not async" % self
+                )
             self._check = check
         self._key: "str | int" = self.id
-        self._values: "Any" = {}
+        self._values: "Any" = system.store.open(DurableDict, CONTROLS)
         if safe is not None:
-            if default is not None or source is not None:
-                raise ValueError("%r has a safe state, so no default or dict" % self)
-            # It is not stored, so that no fault of the flash can keep it from there.
+            if default is not None or source is not None or queued:
+                raise ValueError(
+                    "%r has a safe state, so no default, dict or queued commands" % self
+                )
             default = self._safe = self._declared(safe)
-        elif source is None:
-            self._values = system.store.open(DurableDict, CONTROLS)
+            self._forget_stored()
         elif isinstance(source, DurableDict):
             self._values = self.source = source
             self._key = name if key is None else key
-        else:
+        elif source is not None:
             raise TypeError("%r is kept in a store's dict, not %r" % (self, source))
         if key is not None and source is None:
             raise ValueError("%r has a key, which needs a dict" % self)
@@ -113,17 +118,18 @@ class Control(Entity):
 
     @property
     def value(self) -> "Any":
-        """The default, if nothing is stored that this version of the app allows."""
+        """What is stored counts only if this version of the app allows it."""
         try:
-            return self._checked(self._values[self._key])
-        except (KeyError, ValueError):
-            return self._default
+            return self._checked(self._values.get(self._key, self._default))
+        except ValueError:
+            return self._default if self._applied is None else self._applied
 
     def set(self, value: "Any") -> None:
         """Check, store, apply and report. If it raises, nothing has changed."""
         value = self._declared(value)
-        if self._check:
-            self._check(value)
+        if self._is_applying and value == self._applied:
+            return  # Controls that set each other have come to agree.
+        self._ask_check(value)
         self._values[self._key] = value
         self._apply()
 
@@ -143,45 +149,102 @@ class Control(Entity):
             self._values[self._key] = self._safe
             self._apply()
 
+    def _forget_stored(self) -> None:
+        """A safe control lives in RAM, so that no fault of the flash keeps it from its
+        safe state. What an earlier version stored must not come back in a later one."""
+        stored, self._values = self._values, {}
+        try:
+            if self.id in stored:
+                del stored[self.id]
+        except JournalError as error:
+            self.log("could not delete its stored value", error)
+
+    def _ask_check(self, value: "Any") -> None:
+        verdict = self._check and self._check(value)
+        check_returned(verdict)
+        if verdict is not None and not verdict:
+            raise ValueError("the check of %r refuses %r" % (self, value))
+
     def _follow(self) -> None:
-        """At boot, and when the app has written to the dict."""
-        if self._applied != self.value:
+        """At boot, after a failure, and when the app has written to the dict."""
+        value = self.value
+        try:
+            self._declared(self._values.get(self._key, value))
+        except ValueError as error:
+            self.log("ignores what is stored: %s" % error)
+        if value != self._applied:
+            try:
+                if value != self._default:
+                    self._ask_check(value)
+            except Exception as error:
+                return self._apply_later(error)
             self._apply()
 
     def _apply(self) -> None:
-        system, target = self._system, self._target
-        system.scheduler.cancel(self._retry)
+        target, was_applying = self._target, self._is_applying
+        self._system.scheduler.cancel(self._retry)
         # Before the call, which may set this control again.
         value = self._applied = self.value
         try:
-            if not isinstance(target, ActorRef):
+            self._is_applying = True
+            if isinstance(target, Cell):
+                self._tell(target, value)
+            else:
                 check_returned(target and target(value))
-            elif target.tell(Command(self.name, value)):
-                system.when_done(target.caught_up(), self._handled)
-                self._unhandled += 1
-            elif not system.is_stopping():
-                raise RuntimeError(
-                    "%s has stopped, or its mailbox is full" % target.path
-                )
-            self._pause_ms = 0
+                self._pause_ms = 0 if self._applied is not None else self._pause_ms
         except Exception as error:
             self._apply_later(error)
+        finally:
+            self._is_applying = was_applying
         self.mark_changed()
 
-    def _handled(self, was_handled: bool, _: object) -> None:
+    def _tell(self, target: Cell, value: "Any") -> None:
+        if self._system.is_stopping():
+            return
+        if not target.is_alive() or target.is_full():
+            raise RuntimeError("%s has stopped, or its mailbox is full" % target.path)
+        letter = Letter(self._arrive, Command(self.name, value))
+        letter.discard = lambda: self._handled(False)
+        target.tell_unbounded(letter)
+        self._unhandled += 1
+
+    def _arrive(self, cell: Cell, command: Command) -> None:
+        """Runs on the actor's turn."""
+        actor, system = cell.actor, self._system
+        try:
+            if actor.perdure_forwards:
+                for child in cell.children():
+                    return child.tell_unbounded(system.message)
+                return self._handled(False)
+            cell.deliver(command)
+            # That waits for what the actor has persisted.
+            system.when_done(
+                cell.caught_up(),
+                lambda ran, _: self._handled(ran and cell.actor is actor),
+            )
+        except BaseException:
+            self._handled(False)
+            raise
+
+    def _handled(self, has_succeeded: bool) -> None:
         self.mark_changed()
-        if not (was_handled or self._system.is_stopping()):
-            self._apply_later(RuntimeError("its actor has stopped"))
+        if not (has_succeeded or self._system.is_stopping()):
+            self._apply_later(RuntimeError("its actor has failed or stopped"))
+        elif self._applied is not None:
+            self._pause_ms = 0
         self._unhandled -= 1
 
     def _apply_later(self, error: Exception) -> None:
         scheduler, is_first = self._system.scheduler, not self._pause_ms
         self._applied = None
+        if self._safe is not None:  # Or it might start hours after its command.
+            self._values[self._key] = self._safe
         self._pause_ms = min(2 * self._pause_ms or _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS)
         scheduler.cancel(self._retry)
         self._retry = scheduler.after(self._pause_ms, Control._apply_again, self)
+        self.mark_changed()
         if is_first:
-            self.log("could not be applied, and will be tried again", error)
+            self.log("could not be applied, and shows as unknown", error)
 
     def _apply_again(self) -> None:
         if not self._system.is_stopping():
@@ -207,134 +270,11 @@ class Control(Entity):
         return str(value)
 
 
-class Switch(Control):
-    component = "switch"
-    _commands = b"OFF", b"ON"
-    _states = "OFF", "ON"
-
-    def _checked(self, value: "Any") -> bool:
-        if type(value) not in (bool, int) or value not in (0, 1):
-            raise ValueError("True or False")
-        return bool(value)
-
-    def _parsed(self, payload: bytes) -> bool:
-        if payload not in self._commands:
-            raise ValueError("it takes %r or %r" % self._commands)
-        return payload == self._commands[1]
-
-    def _formatted(self, value: bool) -> str:
-        return self._states[value]
-
-
-class Valve(Switch):
-    component = "valve"
-    _commands = b"CLOSE", b"OPEN"
-    _states = "closed", "open"
-
-
-class Number(Control):
-    """Its values are ints if its minimum, maximum and step all are."""
-
-    component = "number"
-
-    def __init__(
-        self,
-        system: "ActorSystem",
-        name: str,
-        config: "dict[str, Any]",
-        source: "DurableDict | None",
-        **options: "Any",
-    ) -> None:
-        least, most, step = config["min"], config["max"], config["step"]
-        kinds = [type(each) for each in (least, most, step)]
-        if not (
-            all(kind in (int, float) for kind in kinds)
-            and _SMALLEST_STEP <= step <= most - least < float("inf")
-        ):
-            raise ValueError(
-                "%r needs numbers for min, max and step, with the step from %s to "
-                "max - min; it has %r, %r and %r"
-                % (name, _SMALLEST_STEP, least, most, step)
-            )
-        self._least, self._most, self._is_whole = least, most, float not in kinds
-        super().__init__(system, name, config, source, least, **options)
-
-    def _checked(self, value: "Any") -> "int | float":
-        if type(value) in (int, float) and self._least <= value <= self._most:
-            if not self._is_whole:
-                return float(value)
-            if value == int(value):
-                return int(value)
-        kind = "whole number" if self._is_whole else "number"
-        raise ValueError("a %s from %s to %s" % (kind, self._least, self._most))
-
-    def _parsed(self, payload: bytes) -> "int | float":
-        # By itself, `float` takes other things on each interpreter.
-        mantissa, e, exponent = payload.partition(b"e")
-        is_number = mantissa.lstrip(b"-").replace(b".", b"", 1).isdigit() and (
-            not e or exponent.lstrip(b"+-").isdigit()
-        )
-        if not is_number or len(payload) > _LONGEST_NUMBER:
-            raise ValueError("it is not a number")
-        text = payload.decode()
-        return float(text) if e or "." in text else int(text)
-
-
-class Select(Control):
-    component = "select"
-
-    def __init__(
-        self,
-        system: "ActorSystem",
-        name: str,
-        choices: "Any",
-        source: "DurableDict | None",
-        **options: "Any",
-    ) -> None:
-        choices = self._choices = checked_texts(name, "options", choices)
-        if any(each.lower() == "none" for each in choices):
-            raise ValueError(
-                'Home Assistant would show the option "None" of %r as unknown; call '
-                'it something else, such as "Off"' % (name,)
-            )
-        super().__init__(system, name, {"ops": choices}, source, choices[0], **options)
-
-    def _checked(self, value: "Any") -> "Any":
-        if value not in self._choices:
-            raise ValueError("one of %r" % (self._choices,))
-        return value
-
-
-class Text(Control):
-    component = "text"
-
-    def __init__(
-        self,
-        system: "ActorSystem",
-        name: str,
-        longest: int,
-        source: "DurableDict | None",
-        **options: "Any",
-    ) -> None:
-        if type(longest) is not int or not 1 <= longest <= MAX_TEXT:
-            raise ValueError("the max of %r is from 1 to %d" % (name, MAX_TEXT))
-        self._longest = longest
-        super().__init__(system, name, {"max": longest}, source, "", **options)
-
-    def payload(self) -> "str | None":
-        # Home Assistant has no unknown text, and would show the word.
-        return None if self._applied is None else super().payload()
-
-    def _checked(self, value: "Any") -> str:
-        if type(value) is not str or len(value) > self._longest:
-            raise ValueError("text of up to %d characters" % self._longest)
-        return value
-
-
-def _checked_target(entity: Entity, target: "Target") -> "Target":
-    if not isinstance(target, ActorRef) and not is_plain_function(target):
+def _checked_target(entity: Entity, target: "Any") -> "Any":
+    is_function = is_plain_function(target) and not isinstance(target, type)
+    if not (is_function or isinstance(target, Cell)):
         raise TypeError(
-            "the commands of %r go to a plain function or an actor's ref, not %r"
-            % (entity, target)
+            "the commands of %r go to a function that is not async, or to the ref of a "
+            "local actor; not to %r" % (entity, target)
         )
     return target

@@ -2,7 +2,8 @@
 
 from perdure._lazy import unload
 from perdure.actor.system import ActorSystem
-from perdure.homeassistant.controls import Button, Number, Select, Switch, Text, Valve
+from perdure.homeassistant.control_kinds import Number, Select, Switch, Text, Valve
+from perdure.homeassistant.controls import Button
 from perdure.homeassistant.entity import checked_name
 from perdure.homeassistant.events import Event
 from perdure.homeassistant.sensors import BinarySensor, Sensor

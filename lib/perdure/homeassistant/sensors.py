@@ -22,6 +22,8 @@ class Sensor(Entity):
     component = "sensor"
     # Whether Home Assistant takes only numbers for it.
     is_numeric = False
+    # "date" or "time", if it takes only those.
+    moment = ""
     # What was last set.
     _value: "Any" = None
     _payload: "str | None" = None
@@ -51,8 +53,8 @@ class Sensor(Entity):
             self._function, self._every_ms = source, every_ms
         elif source is not None:
             raise TypeError(
-                "%r shows a counter, dict or log of the store, or a plain function; "
-                "not %r" % (name, source)
+                "%r shows a counter, dict or log of the store, or a function that is "
+                "not async; not %r" % (name, source)
             )
         if key is not None and getattr(self.source, "kind", "") not in ("dict", "log"):
             raise ValueError("%r has a key, which needs a dict or a log" % (name,))
@@ -146,6 +148,12 @@ class Sensor(Entity):
         if self.is_numeric and not isinstance(value, (bool, int, float)):
             raise TypeError("%r takes a number, not %r" % (self, value))
         text = str(int(value) if kind is bool else value)
+        if self.moment and not _is_moment(self.moment, text):
+            raise ValueError(
+                "%r takes a %s, not %r. A date is like 2030-06-01. A time is ms since "
+                "1970, or like 2030-06-01T06:00:00+02:00"
+                % (self, self.moment, text[:40])
+            )
         if len(text) > MAX_TEXT:
             raise ValueError("%r takes %d characters at most" % (self, MAX_TEXT))
         return text
@@ -158,3 +166,11 @@ class BinarySensor(Sensor):
         if isinstance(value, (str, bytes)):  # "OFF" would be true.
             raise TypeError("%r takes True or False, not %r" % (self, value))
         return UNKNOWN if value is None else "ON" if value else "OFF"
+
+
+def _is_moment(moment: str, text: str) -> bool:
+    shape = "".join("0" if char.isdigit() else char for char in text[:40])
+    if moment == "date":
+        return shape == "0000-00-00"
+    has_zone = shape[-6:] in ("+00:00", "-00:00") or shape[-1:] == "Z"
+    return shape == "0" * 13 or shape[:16] == "0000-00-00T00:00" and has_zone

@@ -101,7 +101,8 @@ class Session(Connection):
     error: "MqttError | None" = None
     # Messages given up on, in either direction.
     dropped = 0
-    # A Home Assistant device's bridge, which hears of those and of a deep sleep.
+    # A Home Assistant device's bridge, which hears of those and of a deep sleep. It
+    # has subscriptions, and says "online" itself.
     observer: "Any" = None
 
     client_id: str
@@ -195,7 +196,7 @@ class Session(Connection):
                 why = "the user or password" if code in (4, 5) else why
                 raise MqttRefused("the broker refuses %s (code %d)" % (why, code))
             self._backlog = _LONGEST_BACKLOG if body[0] else 0  # "Session present"
-            # Publishing "online" is the first probe.
+            # Publishing "online", or else subscribing, is the first probe.
             self._is_probing = True
             self._begin()
             return True
@@ -231,7 +232,8 @@ class Session(Connection):
 
     def _begin(self) -> None:
         """The broker has accepted the client: say "online", and subscribe again."""
-        renewed = [publish_request(self._status_topic, b"online", retain=True)]
+        online = publish_request(self._status_topic, b"online", retain=True)
+        renewed = [] if self.observer else [online]
         # Even if the broker has the session, it may have it from an old backup.
         asked = [each.tail for each in self._requests if each.kind == SUBSCRIBE]
         for subscription in self._subscriptions:
