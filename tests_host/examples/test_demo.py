@@ -10,7 +10,7 @@ import pytest
 from dev import demo
 from support.board_scripts import ROOT
 
-PRINT = "print(litres.value,"
+LAST_LINE = "system.run_forever()"
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def run_demo(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MICROPYTHON", "none")
     monkeypatch.delenv("PERDURE_STRICT", raising=False)
 
-    def run(cuts, old=PRINT, new=PRINT):
+    def run(cuts, old=LAST_LINE, new=LAST_LINE):
         honest = (ROOT / demo.METER).read_text()
         assert honest.count(old) == 1
         meter = tmp_path / "meter.py"
@@ -40,8 +40,8 @@ def test_the_demo_shows_each_boot_and_ends_with_the_next_steps(run_demo):
 
 
 def test_the_demo_catches_a_meter_that_acknowledges_what_it_has_not_stored(run_demo):
-    cheat = 'print(litres.value + 25 * (message != "boot"),'
-    status, printed = run_demo(cuts=2, new=cheat)
+    cheat = "on_change=lambda total: watch.tell(total + 25)"
+    status, printed = run_demo(2, "on_change=watch.tell", cheat)
     assert status == 1
     assert re.search(r"LOST \d+", printed)
     assert "nothing acknowledged was lost" not in printed
@@ -55,6 +55,6 @@ def test_the_demo_catches_a_meter_that_recovers_more_than_it_was_sent(run_demo):
 
 
 def test_the_demo_shows_the_traceback_of_a_meter_that_crashes(run_demo):
-    status, printed = run_demo(1, "system.run_forever()", "raise OSError('no\\x1b')")
+    status, printed = run_demo(1, LAST_LINE, "raise OSError('no\\x1b')")
     assert status == 1
     assert "\n  OSError: no\\x1b\n" in printed

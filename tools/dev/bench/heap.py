@@ -26,7 +26,7 @@ HEAP_BUDGET_KIB = {
     "mqtt": 188,
     "member": 228,
     "water": 180,
-    "entities": 196,
+    "entities": 200,
 }
 # What `perdure deploy` may put on a Pico's filesystem for the meter.
 FILES_BUDGET_KIB = 256

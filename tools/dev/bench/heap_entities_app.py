@@ -45,7 +45,7 @@ for zone in "North", "South", "East", "West":
     device.valve(zone, safe=False, on_change=valves, device_class="water")
     device.number(zone + "Minutes", config, max=120, unit="min", category="config")
 for name in "Light", "Fan", "Heater":
-    device.switch(name, on_change=bool)
+    device.switch(name, on_change=lambda is_on: None)
 device.select("Season", ("Spring", "Summer", "Autumn", "Winter"))
 device.select("Crop", ("Tomatoes", "Beans"), config)
 device.text("Note")
