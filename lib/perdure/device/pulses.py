@@ -131,9 +131,14 @@ class PulseCounter:
         try:
             if system and not self._is_signalled:
                 # Between two handlers, `on_change` can use whatever an actor can.
-                system.call_soon(PulseCounter._on_signal, self)
-                self._is_signalled = True
                 self._rest(_DISPATCHER_MS)
+                # First, since on CPython the system runs beside this thread.
+                self._is_signalled = True
+                try:
+                    system.call_soon(PulseCounter._on_signal, self)
+                except BaseException:
+                    self._is_signalled = False
+                    raise
             elif self._has_stack():
                 self._write()
                 if not (system and system.is_running):

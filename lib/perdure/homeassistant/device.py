@@ -1,5 +1,7 @@
 """`Device`, on which an app declares its entities."""
 
+import gc
+
 from perdure._lazy import unload
 from perdure.actor.system import ActorSystem
 from perdure.homeassistant.control_kinds import Number, Select, Switch, Text, Valve
@@ -7,6 +9,7 @@ from perdure.homeassistant.controls import Button
 from perdure.homeassistant.entity import checked_name
 from perdure.homeassistant.events import Event
 from perdure.homeassistant.sensors import BinarySensor, Sensor
+from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +23,10 @@ if TYPE_CHECKING:
 
     E = TypeVar("E", bound=Entity)
 
+_gc: "Any" = gc
 _MAX_ENTITIES = 64
+_LITTLE_HEAP_BYTES = 96 * 1024
+_GARBAGE_BYTES = 8 * 1024
 
 
 class Device:
@@ -44,6 +50,10 @@ class Device:
             raise TypeError("a Device takes the system first, not %r" % (system,))
         if name is not None:
             checked_name(name)
+        # `boot()` chose when to collect before the entities took their heap. Scattered
+        # among garbage, they and their states would leave no gap for a 512-byte record.
+        if MICROPYTHON and _gc.threshold() < 0 and _gc.mem_free() < _LITTLE_HEAP_BYTES:
+            _gc.threshold(_GARBAGE_BYTES)
         self._system = system
         self._entities: "list[Entity]" = []
         extension_id: Any = self
@@ -171,3 +181,6 @@ class Device:
 
 def _unload_classes(_: object) -> None:
     unload("perdure.homeassistant", "classes")
+    # From here on, each collection holds up the actors.
+    if MICROPYTHON and _gc.threshold() == _GARBAGE_BYTES:
+        _gc.threshold(2 * _GARBAGE_BYTES)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dev.bench import heap_lives
+from dev.bench import heap_devices, heap_lives
 from dev.bench.heap import HEAP_BUDGET_KIB, trial_of
 from dev.bench.heap_board import LifeFailed
 from perdure.device.settings import Settings
@@ -142,19 +142,22 @@ def test_an_image_goes_by_the_board_that_the_firmware_is_for(app, tmp_path, caps
     assert made.status == 0 and "an ESP32 without PSRAM has" in made.err
 
 
+# The estimate allows for a few entities, since it cannot count an app's.
 @pytest.mark.slow
-@pytest.mark.parametrize("name", HEAP_BUDGET_KIB)
+@pytest.mark.parametrize("name", sorted(HEAP_BUDGET_KIB.keys() - {"entities"}))
 def test_the_estimate_keeps_to_the_benchmarks_figure(name, tmp_path, monkeypatch):
     broker = SimpleNamespace(url="mqtt://127.0.0.1", close=lambda: None)
-    monkeypatch.setattr(heap_lives, "Mosquitto", lambda folder: broker)
+    for module in heap_lives, heap_devices:
+        monkeypatch.setattr(module, "Mosquitto", lambda folder: broker)
     lives = {
-        "counter": "Counter",
-        "meter": "Meter",
-        "mqtt": "MqttMeter",
-        "member": "Member",
+        "counter": heap_lives.Counter,
+        "meter": heap_lives.Meter,
+        "mqtt": heap_lives.MqttMeter,
+        "member": heap_lives.Member,
+        "water": heap_devices.WaterMeter,
     }
     with contextlib.ExitStack() as cleanup:
-        getattr(heap_lives, lives[name])(tmp_path, cleanup)
+        lives[name](tmp_path, cleanup)
     need, smallest_kib = need_of(tmp_path), HEAP_BUDGET_KIB[name] - 8
     error_kib = need.safe_kib - need.kib
     assert abs(need.kib - smallest_kib) <= error_kib, "fit deploy/heap.py again"

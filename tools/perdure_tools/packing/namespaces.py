@@ -151,8 +151,11 @@ class Namespace:
         classes = [
             n for u in units for n in u.defines() if name_of(n) in u.module.classes
         ]
+        # If two share a name, the methods of one would find it in place of the other.
+        counts = Counter(map(name_of, set(classes)))
         for name in classes:
-            self._choose(name, [name_of(name)])
+            if counts[name_of(name)] == 1:
+                self._choose(name, [name_of(name)])
         self._taken |= set(map(name_of, classes))
         borrowed: list[str] = []
         # An app sees the globals of a part that is also a module.
