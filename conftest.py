@@ -56,6 +56,7 @@ _SLOW = (
     "tests_host/examples/test_demo.py",
     "tests_host/examples/test_every_sample.py",
     "tests_host/examples/test_first_meter.py",
+    "tests_host/examples/test_water_meter.py",
     "tests_host/flash/test_sweep_finds_faults.py",
     "tests_host/fleet/test_booted_members.py",
     "tests_host/fleet/test_cluster_command.py",

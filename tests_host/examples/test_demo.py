@@ -48,7 +48,7 @@ def test_the_demo_catches_a_meter_that_acknowledges_what_it_has_not_stored(run_d
 
 
 def test_the_demo_catches_a_meter_that_recovers_more_than_it_was_sent(run_demo):
-    hook = "carry_over(litres, at_pause)"
+    hook = "meter = Device(system)"
     status, printed = run_demo(1, hook, hook + "\nlitres.add(litres.value)")
     assert status == 1
     assert re.search(r"INVENTED \d+", printed)

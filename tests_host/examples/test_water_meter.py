@@ -96,6 +96,20 @@ def test_a_board_that_ran_the_actor_meter_keeps_its_total_and_its_leak(
     assert set(board_broker.payloads(LEAK)) == {b"ON"}
 
 
+def test_its_main_py_alone_runs_on_the_source_that_mip_installs(
+    micropython32, tmp_path
+):
+    with VirtualBoard(tmp_path / "flash", interpreter=micropython32) as board:
+        board.mpremote("mip", "install", str(ROOT / "package.json"))
+        main = ROOT / "firmware/examples/water_meter/main.py"
+        board.mpremote("cp", str(main), ":", "+", "reset")
+        for total in range(3):
+            assert next_reading(board) == f"{total} litres"
+            flow(board, 1, total + 1)
+            board.cut_power()
+            board.power_on()
+
+
 @pytest.mark.parametrize("interpreter", ["micropython32", "cpython"], indirect=True)
 @pytest.mark.parametrize("label", ["water-meter", "water-meter-with-backlog"])
 def test_a_journal_of_0_2_0_is_carried_over_without_loading_persistence(

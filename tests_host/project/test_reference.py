@@ -39,7 +39,7 @@ INTERNAL = re.compile(
         |running_actor|sources)
     | EventStream\.has_subscribers | Future\.listen | Scheduler\.(ring|wait_ms)
     | Registration(\.\w+)? | rebuild | encode_int | registered_classes | registered_version
-    | Store\.(?!counter$|dict$|log$|usage$|retire_actor$|close$)\w+ | DurableDict\.set_defaults
+    | Store\.(?!counter$|dict$|log$|usage$|has_actor$|retire_actor$|close$)\w+ | DurableDict\.set_defaults
     | (Counter|DurableDict|RingLog)\.(read|refresh) | RingLog\.set_limit
     | PersistenceExtension\.(add_values|has_writer|announce_write)
     | Engine\.write | \w+Client\.(converse|on_lost|send_ping)

@@ -72,7 +72,6 @@ def deploy(board: VirtualBoard, meter: Path) -> None:
     board.cut_power()
     with tempfile.TemporaryDirectory() as folder:
         shutil.copyfile(ROOT / meter, Path(folder, "main.py"))
-        shutil.copy(ROOT / METER.with_name("upgrade.py"), folder)
         board.deploy(folder)
     board.wait_for(r"^\d+ litres|Error")
     board.cut_power()

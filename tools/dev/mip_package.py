@@ -25,7 +25,6 @@ _APART = {
     "remote": "package-cluster.json",
     "cluster": "package-cluster.json",
     "mqtt": "package-mqtt.json",
-    "homeassistant": "package-homeassistant.json",
     "nats": "package-nats.json",
     "testkit": "package-testkit.json",
 }
@@ -35,14 +34,22 @@ _EXTRAS = """
     device/weekly_times actor/coroutines _io/job _io/cpython_loop _io/micropython_loop
 """.split()
 _EXTRAS_PACKAGE = "package-extras.json"
+# A device needs these only with a broker.
+_WITH_MQTT = """
+    homeassistant/bridge homeassistant/diagnostics homeassistant/discovery
+    homeassistant/record
+""".split()
 
 
 def _packages(paths: Iterable[str]) -> dict[str, list[str]]:
     packages: dict[str, list[str]] = {_EXTRAS_PACKAGE: []}
     for path in sorted(paths):
         name = _APART.get(layer_of_file(path, _APART), "package.json")
-        if path.removeprefix("perdure/").rpartition(".")[0] in _EXTRAS:
+        module = path.removeprefix("perdure/").rpartition(".")[0]
+        if module in _EXTRAS:
             name = _EXTRAS_PACKAGE
+        elif module in _WITH_MQTT:
+            name = _APART["mqtt"]
         packages.setdefault(name, []).append(path)
     return packages
 

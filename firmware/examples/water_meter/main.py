@@ -5,7 +5,6 @@ Assistant shows both.
 """
 
 from machine import Pin
-from upgrade import carry_over  # type: ignore[import-not-found]
 
 import perdure
 from perdure.device import count_pulses
@@ -13,8 +12,10 @@ from perdure.homeassistant import Device
 
 system = perdure.boot()
 litres, at_pause = system.store.counter("litres"), system.store.counter("at-pause")
-carry_over(litres, at_pause)
-alarm = Pin(14, Pin.OUT)  # high while there is a leak
+if system.store.has_actor("water-meter"):  # An earlier meter ran on this board.
+    from upgrade import carry_over  # type: ignore[import-not-found]
+
+    carry_over(litres, at_pause)
 meter = Device(system)
 meter.sensor("litres", litres, device_class="water", unit="L")
 leak = meter.binary_sensor("leak", device_class="moisture")
@@ -28,7 +29,7 @@ class LeakWatch(perdure.Actor):
         if total > at_pause.value:
             self.start_timer("pause", None, 15 * 60_000)
         leak.set(total - at_pause.value >= 500)
-        alarm.value(leak.value)
+        Pin(14, Pin.OUT, value=leak.value)  # high while there is a leak
         print(total, "litres, LEAK" if leak.value else "litres")
 
 

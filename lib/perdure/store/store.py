@@ -82,6 +82,12 @@ class Store:
         """How full and how worn the journal is now."""
         return self.engine.usage()
 
+    def has_actor(self, persistence_id: str) -> bool:
+        """Whether events or snapshots of this id are stored. Give no value's name."""
+        self.check_caller()
+        entry = self.engine.queue.mounted().index.find(persistence_id)
+        return entry.highest > entry.deleted_to or bool(entry.serial_ranges())
+
     def retire_actor(
         self, persistence_id: str, convert: "Callable[[Any, Iterator[Any]], object]"
     ) -> None:
@@ -90,8 +96,7 @@ class Store:
         self.check_caller()
         if self.is_actor and self.is_actor(persistence_id):
             raise ValueError("the actor of %r is still running" % persistence_id)
-        entry = self.engine.queue.mounted().index.find(persistence_id)
-        if entry.highest > entry.deleted_to or entry.serial_ranges():
+        if self.has_actor(persistence_id):
             from perdure.store.retirement import hand_over
 
             unload("perdure.store", "retirement")
