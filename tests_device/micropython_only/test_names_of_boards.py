@@ -4,7 +4,7 @@ import sys
 
 import perdure
 from perdure.device import SettingsError, current_settings
-from perdure.flash import FlashStore
+from perdure.flash import Engine
 from support.checks import raises
 from support.simulated_machine import RunningBoard
 
@@ -58,12 +58,12 @@ def test_the_radio_is_on_before_the_journal_opens_and_off_again_if_that_fails():
         raise OSError("the radio is %s" % board.radio.active())
 
     with RunningBoard("esp32", wifi=WIFI) as board:
-        real, FlashStore.__init__ = FlashStore.__init__, refuse
+        real, Engine.__init__ = Engine.__init__, refuse
         try:
             with raises(OSError, "the radio is True"):
                 perdure.boot()
         finally:
-            FlashStore.__init__ = real
+            Engine.__init__ = real
         assert not board.radio.active()
 
 
