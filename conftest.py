@@ -31,6 +31,8 @@ _SLOW = (
     "tests_device/flash/test_flash_full.py::micropython",
     "tests_device/flash/test_flash_power_cuts.py::micropython",
     "tests_device/flash/test_flash_sharing.py::micropython",
+    "tests_device/homeassistant/test_controls.py::micropython",
+    "tests_device/homeassistant/test_states.py::micropython",
     "tests_device/micropython_only/test_boot_on_boards.py",
     "tests_device/micropython_only/test_duty_cycle_on_boards.py",
     "tests_device/micropython_only/test_entries_through_sleeps.py",

@@ -131,10 +131,13 @@ def test_the_water_meter_keeps_its_ids_and_tells_a_broker_that_lost_everything(
         mosquitto.start()
         after = mosquitto.observe()
         until(lambda: after.payloads(state) and after.payloads(leak_topic), mosquitto)
+        status = prefix + "/status"
+        until(lambda: after.payloads(status) == [b"online"], mosquitto)
+        described = len(after.payloads(topic))
         mosquitto.publish("homeassistant/status", b"online")
-        until(lambda: len(after.payloads(topic)) == 2, mosquitto)
-    status = prefix + "/status"
-    until(lambda: after.payloads(status) == [b"online", b"offline"], mosquitto)
+        until(lambda: after.payloads(status) == [b"online"] * 2, mosquitto)
+        assert len(after.payloads(topic)) == described + 1
+    until(lambda: after.payloads(status)[2:] == [b"offline"], mosquitto)
 
     assert set(after.payloads(state)) == {b"3"}
     litres, leak = [json.loads(after.payloads(t)[0]) for t in (topic, leak_topic)]

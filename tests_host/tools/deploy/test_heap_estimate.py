@@ -120,7 +120,7 @@ def test_persistence_and_home_assistant_add_data_only_to_an_app_that_imports_the
         return need_of(write_app(tmp_path / name, {"main.py": main})).data
 
     assert data_kib("store", "perdure.boot().store.counter('a').add(1)") == 22
-    assert data_kib("device", "from perdure.homeassistant import Device") == 26
+    assert data_kib("device", "from perdure.homeassistant import Device") == 32
     assert data_kib("actor", "from perdure.persistence import PersistentActor") > 30
 
 

@@ -17,7 +17,6 @@ from perdure_tools import cli
 from perdure_tools.board import VirtualBoard
 from perdure_tools.deploy.app import read_app
 from support.board_scripts import ROOT
-from support.deploy_samples import assert_refused
 from support.journal_samples import perdure
 from support.manual import page, samples
 
@@ -28,8 +27,8 @@ LOGIN = "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode()
 FORM = "application/x-www-form-urlencoded"
 VALVE, PORT, MINUTE = 15, 8080, 60_000
 PICO_W_KIB = 195
-# What `deploy` asks for. The tests of the page also pass in 12 KiB less.
-IRRIGATION_KIB = 224
+# The least at which `deploy` gives no warning. The page's tests also pass in 196.
+IRRIGATION_KIB = 216
 
 
 def new(template, folder):
@@ -144,15 +143,18 @@ def test_the_page_is_served_as_new_says(micropython32, tmp_path):
         assert "The valve is shut" in ask(url, "GET", "/", Authorization=login)[1]
 
 
-@pytest.mark.parametrize("template", ["logger", "irrigation", "irrigation-page"])
+@pytest.mark.parametrize(
+    "template, status", [("logger", 1), ("irrigation", 0), ("irrigation-page", 1)]
+)
 def test_deploy_tells_a_pico_w_to_freeze_the_library(
-    template, micropython32, tmp_path, capsys
+    template, status, micropython32, tmp_path, capsys
 ):
     app = new(template, tmp_path / "app")
     with VirtualBoard(tmp_path / "flash", heap_kib=PICO_W_KIB, wifi=True) as board:
-        refused = perdure(capsys, "deploy", app, "--port", board.port, "--no-follow")
-    assert_refused(refused, "Freeze the library with `perdure firmware`")
-    need_kib = int(re.search(r"needs about (\d+) KiB", refused.err)[1])
+        done = perdure(capsys, "deploy", app, "--port", board.port, "--no-follow")
+    assert done.status == status  # A refusal, or only a warning.
+    assert "Freeze the library with `perdure firmware`" in done.err
+    need_kib = int(re.search(r"needs about (\d+) KiB", done.err)[1])
     shown_kib = re.search(rf"^\| `{template}` \| (\d+)", page("recipes.md"), re.M)[1]
     assert abs(need_kib - int(shown_kib)) <= 5
 

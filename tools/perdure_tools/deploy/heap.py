@@ -37,13 +37,13 @@ _BYTES_PER_JOURNAL_BLOCK = 32
 # loads as they hold, so their code stands for that.
 _MQTT_KIB, _TLS_KIB, _WIFI_KIB = 11, 36, 8
 # The bridge, the diagnostics and a few entities.
-_HOME_ASSISTANT_KIB = 4
+_HOME_ASSISTANT_KIB = 10
 # In a library that is packed for an app, a package that the app does not import is a file
 # that only raises ImportError.
 _MOST_STUB_BYTES = 100
 # asyncio's tasks, three clients, and the gaps that their requests and pages need. It is
-# fitted to the irrigation template.
-_WEB_SERVER_KIB = 22
+# fitted to the template irrigation-page.
+_WEB_SERVER_KIB = 30
 # The code of the flash log, which a journal on JetStream leaves unloaded.
 _FLASH_LOG_KIB = 32
 # The error of an estimate, as a share of it.

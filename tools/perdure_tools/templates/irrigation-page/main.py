@@ -15,6 +15,7 @@ from garden import Garden
 
 async def main() -> None:
     page.start(system, Garden(system, valve))
+    await asyncio.sleep(0)  # The page listens before its address is printed.
     await system.run()
 
 
