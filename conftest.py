@@ -25,6 +25,7 @@ collect_ignore = [
 ]
 # `make test-slow` runs these, so that `make test` stays under five minutes.
 _SLOW = (
+    "tests_device/examples/test_meter_upgrade.py::micropython",
     "tests_device/flash/test_flash_costs.py::micropython",
     "tests_device/flash/test_flash_damage.py::micropython",
     "tests_device/flash/test_flash_failures.py::micropython",
@@ -32,6 +33,8 @@ _SLOW = (
     "tests_device/flash/test_flash_power_cuts.py::micropython",
     "tests_device/flash/test_flash_sharing.py::micropython",
     "tests_device/homeassistant/test_controls.py::micropython",
+    "tests_device/homeassistant/test_declaring_entities.py::micropython",
+    "tests_device/homeassistant/test_sleeps_and_removals.py::micropython",
     "tests_device/homeassistant/test_states.py::micropython",
     "tests_device/micropython_only/test_boot_on_boards.py",
     "tests_device/micropython_only/test_duty_cycle_on_boards.py",
@@ -71,6 +74,7 @@ _SLOW = (
     "tests_host/tools/board/test_board_manual.py",
     "tests_host/tools/board/test_board_unread.py",
     "tests_host/tools/board/test_board_wifi.py",
+    "tests_host/tools/board/test_board_with_mpremote.py",
     "tests_host/tools/deploy/test_app_files.py",
     "tests_host/tools/deploy/test_authorities.py",
     "tests_host/tools/deploy/test_deploy_command.py",
@@ -81,6 +85,7 @@ _SLOW = (
     "tests_host/tools/deploy/test_readable_crashes.py",
     "tests_host/tools/deploy/test_templates.py",
     "tests_host/tools/deploy/test_tools_on_a_boards_values.py",
+    "tests_host/tools/firmware/test_flash_command.py",
     "tests_host/tools/journal/test_journal_tools_on_a_board.py",
 )
 # `make soak` runs these on the 32-bit MicroPython. CI runs them there packed, and from

@@ -149,6 +149,8 @@ class PulseCounter:
 
     def _on_signal(self) -> None:
         self._is_signalled = False
+        if self._is_writing:
+            return  # On CPython the tick is a thread. Its next one signals again.
         try:
             self.flush()
         except Exception as error:
