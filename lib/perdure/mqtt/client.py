@@ -90,7 +90,8 @@ class MqttClient(Session):
         return self._submit(request)
 
     def free_requests(self) -> int:
-        """How many more messages can wait for the broker."""
+        """How many more messages can wait for the broker. Subscriptions have spare
+        places, and can take this below 0."""
         return _MAX_REQUESTS - len(self._requests)
 
     def subscribe(
@@ -183,13 +184,10 @@ class MqttClient(Session):
             raise ValueError("the message to %r is over max_message_bytes" % topic)
         return publish_request(name, bytes(payload), retain)
 
-    def _has_room(self, spare: int = 0) -> bool:
-        return len(self._requests) < _MAX_REQUESTS + spare
-
     def _submit(self, request: Request, spare: int = 0) -> Request:
         if self.is_closed:
             request.set_exception(MqttError("the system has shut down"))
-        elif self._has_room(spare):
+        elif self.free_requests() + spare > 0:
             self._requests.append(request)
             self._send_more()
         else:

@@ -63,7 +63,7 @@ class Attempt:
     def make(self) -> None:
         client = self._client
         is_due = client.system.toolbox.now_ms() >= self._due_ms
-        if self._is_queued or not is_due or not client._has_room():
+        if self._is_queued or not is_due or client.free_requests() <= 0:
             return
         try:
             message = self._publisher._to_message(self.event)
