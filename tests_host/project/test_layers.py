@@ -29,7 +29,7 @@ BELOW = {
     "cluster": {"root", "actor", "remote"},
     "mqtt": {"root", "actor"},
 }
-ON_TOP = {"nats", "device", "homeassistant", "testkit"}
+ON_TOP = {"nats", "device", "homeassistant", "management", "testkit"}
 FLASH_STORES = {
     f"perdure.flash.{name}"
     for name in "store journal snapshots values caretaker".split()

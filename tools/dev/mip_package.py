@@ -24,6 +24,7 @@ from perdure_tools.toolchain.interpreters import find_builds
 _APART = {
     "remote": "package-cluster.json",
     "cluster": "package-cluster.json",
+    "management": "package-management.json",
     "mqtt": "package-mqtt.json",
     "nats": "package-nats.json",
     "testkit": "package-testkit.json",
@@ -39,6 +40,7 @@ _WITH_MQTT = """
     homeassistant/bridge homeassistant/diagnostics homeassistant/discovery
     homeassistant/record
 """.split()
+_WITH_MANAGEMENT = "device/managed", "device/restart"
 
 
 def _packages(paths: Iterable[str]) -> dict[str, list[str]]:
@@ -48,6 +50,8 @@ def _packages(paths: Iterable[str]) -> dict[str, list[str]]:
         module = path.removeprefix("perdure/").rpartition(".")[0]
         if module in _EXTRAS:
             name = _EXTRAS_PACKAGE
+        elif module in _WITH_MANAGEMENT:
+            name = _APART["management"]
         elif module in _WITH_MQTT:
             name = _APART["mqtt"]
         packages.setdefault(name, []).append(path)

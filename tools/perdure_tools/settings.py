@@ -99,6 +99,31 @@ def for_board(path: str, data: bytes) -> bytes:
     return text.encode()
 
 
+def with_setting(folder: Path, key: str, value: object) -> bytes:
+    """The app's perdure.json with this value at the top level, and its layout kept."""
+    path, secrets = (folder / name for name in FILE_NAMES)
+    file = _File(str(path), path.read_bytes() if path.exists() else b"{}")
+    text, written = file.text, json.dumps(value)
+    if key in file.document:
+        start = text.index(":", file.offsets[key,]) + 1
+        start += len(text[start:]) - len(text[start:].lstrip())
+        end = json.JSONDecoder().raw_decode(text, start)[1]
+        text = text[:start] + written + text[end:]
+    else:
+        line_end = "\r\n" if "\r\n" in text else "\n"
+        indent = re.search(r"\n([ \t]+)", text)
+        text = text.rstrip()[:-1].rstrip() + "," * bool(file.document) + line_end
+        text += (
+            f'{indent[1] if indent else "  "}"{key}": {written}{line_end}}}{line_end}'
+        )
+    files = {FILE_NAME: text.encode()}
+    if secrets.exists():
+        files[SECRETS_FILE_NAME] = secrets.read_bytes()
+    if getattr(parse_settings(files, os.path.join(folder, ""), False), key) != value:
+        raise CommandError(f'{secrets} has "{key}" too, and wins. Remove it there.')
+    return files[FILE_NAME]
+
+
 class _File:
     """One file of valid JSON. `offsets` has each key's place in `text`."""
 

@@ -47,6 +47,7 @@ class ActorSystem(Dispatcher):
     cluster: "Any" = None
     mqtt: "Any" = None  # Likewise, if they name a broker.
     nats: "Any" = None
+    management: "Any" = None
     # Set by the extensions for remoting and for persistence.
     remoting: "Any" = None
     persistence: "Any" = None

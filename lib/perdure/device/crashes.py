@@ -45,6 +45,8 @@ class DeviceToolbox(Toolbox):
     """A booted system's toolbox. Its log hides secrets, and records each error."""
 
     system: "ActorSystem"
+    # The trial of an update, which hears of each error.
+    on_error: "Any" = None
     _is_retry_due = False
 
     def __init__(self, state_folder: str, secrets: "tuple[str, ...]") -> None:
@@ -53,15 +55,18 @@ class DeviceToolbox(Toolbox):
         self._secrets = secrets
 
     def redact(self, text: str) -> str:
-        return _redacted(text, self._secrets)
+        return redacted(text, self._secrets)
 
     def log(self, text: str, error: "BaseException | None" = None) -> None:
         text = self.redact(text)
         if error is None:
             super().log(text)
             return
+        if self.on_error:
+            self.on_error(text, error)
         try:
-            if self._secrets:
+            # Management records only what goes through `print`.
+            if self._secrets or self.system.management:
                 super().log(text + "\n" + traceback_of(error, self._secrets))
             else:
                 super().log(text, error)
@@ -101,10 +106,10 @@ def traceback_of(error: BaseException, secrets: "tuple[str, ...]") -> str:
         import traceback  # type: ignore[import-not-found,unused-ignore]
 
         traceback.print_exception(error, file=stream)
-    return _redacted(stream.getvalue().rstrip(), secrets)
+    return redacted(stream.getvalue().rstrip(), secrets)
 
 
-def _redacted(text: str, secrets: "tuple[str, ...]") -> str:
+def redacted(text: str, secrets: "tuple[str, ...]") -> str:
     for secret in secrets:
         # An error may show its bytes or its repr, which are the longer forms.
         for form in repr(secret.encode())[2:-1], repr(secret)[1:-1], secret:
@@ -123,7 +128,7 @@ class CrashLog:
     _summary = ""
 
     def __init__(self, folder: str) -> None:
-        self._path = folder + FILE_NAME
+        self.file_path = folder + FILE_NAME
         self.full_heap_mark = folder + _FULL_HEAP_MARK
         self._writes_left = _MAX_WRITES_AT_ONCE
         self._hours = 0
@@ -183,16 +188,16 @@ class CrashLog:
                 crash["count"] = min(crash["count"] + earlier["count"], 999_999_999)
             elif line.endswith(b"\n") and line.strip():
                 kept = kept[2 - _MAX_CRASHES :] + [number]
-        with open(self._path + ".new", "wb") as file:
+        with open(self.file_path + ".new", "wb") as file:
             for number, line in enumerate(self._lines()):
                 if number in kept:
                     file.write(line)
             file.write(json.dumps(crash).encode() + b"\n")
-        getattr(os, "replace", os.rename)(self._path + ".new", self._path)
+        getattr(os, "replace", os.rename)(self.file_path + ".new", self.file_path)
 
     def _lines(self) -> "Iterator[bytes]":
         try:
-            file = open(self._path, "rb")
+            file = open(self.file_path, "rb")
         except OSError:
             return
         with file:

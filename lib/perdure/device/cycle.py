@@ -4,6 +4,7 @@ See docs/batteries.md. A wake that never calls `boot()` loads no actor code.
 """
 
 import os
+import sys
 
 from perdure.device.clock import date_ms
 from perdure.device.local_flash import open_store, opened
@@ -110,7 +111,7 @@ class DutyCycle:
                 _report("an error ended a wake", error, system.toolbox)
         self._end()
 
-    # These eight are called by `boot()`, the store and `PendingSleep`.
+    # These nine are called by `boot()`, the store, `PendingSleep` and `restart`.
 
     def _prepare(self, system: "ActorSystem", settings: "Settings") -> None:
         """`system` has no connections yet. Without the radio, they wait in silence."""
@@ -166,6 +167,11 @@ class DutyCycle:
 
     def _save_time(self) -> None:
         self._wake.save_time()
+
+    def _abandon(self) -> None:
+        """Before a reset, after which the first wake has the radio."""
+        self._close()
+        self._cancel()
 
     def _check_begun(self) -> None:
         if self._has_radio is None:
@@ -288,6 +294,10 @@ def _report(what: str, error: "Exception | None", toolbox: Toolbox) -> None:
                 secrets = ()  # The app cannot have had them either.
             traceback = traceback_of(error, secrets)
         print(("perdure: %s\n%s" % (what, traceback)).rstrip())
+        # The script that tries an update cannot see an error that ends here.
+        guard: Any = sys.modules.get("_perdure_trial")
+        if guard and error:
+            guard.fail_trial(error)
         CrashLog(state_folder()).add(what, traceback, date_ms(toolbox), 0)
     except Exception as another:
         print("perdure: the crash log cannot be written:", type(another))

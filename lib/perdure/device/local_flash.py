@@ -89,6 +89,19 @@ def opened() -> "ActorSystem | Store | None":
     return _system or (_store if _store and not _store.is_closed else None)
 
 
+def open_unmounted(journal_kib: "int | None") -> None:
+    """For safe mode, in which a laptop may copy even a journal that does not mount."""
+    global _region
+    from perdure.device.storage import open_region
+
+    _region = _region or open_region(journal_kib)
+
+
+def opened_journal() -> "tuple[Any, Engine | None]":
+    """The region, if it is open, and the log, if that is mounted."""
+    return _region, _engine
+
+
 def share_with(system: "ActorSystem") -> None:
     """The log now lasts until `system` shuts down."""
     global _system

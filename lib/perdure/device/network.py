@@ -41,7 +41,7 @@ def connect_mqtt(
     try:
         import perdure.mqtt as mqtt
     except ImportError:
-        raise _not_installed("mqtt")
+        raise not_installed("mqtt")
     own: Any = settings.mqtt
     if MICROPYTHON and own.broker.startswith("mqtts") and not own.ca_file:
         raise SettingsError('MicroPython needs an "mqtt.ca_file" to check the broker')
@@ -72,7 +72,7 @@ def connect_nats(
     try:
         import perdure.nats as nats
     except ImportError:
-        raise _not_installed("nats")
+        raise not_installed("nats")
     _require_sockets('which "nats" needs')
     own: Any = settings.nats
     system.nats = nats.NatsClient(
@@ -108,7 +108,7 @@ def join_cluster(
         import perdure.cluster as cluster
         import perdure.remote as remote
     except ImportError:
-        raise _not_installed("cluster")
+        raise not_installed("cluster")
     own: Any = settings.cluster
     tuning = {key: getattr(own, key) for key in _TUNING.split() if getattr(own, key)}
     name = settings.node_name
@@ -248,7 +248,7 @@ def _require_sockets(consequence: str) -> None:
         raise SettingsError("this board has no network, " + consequence)
 
 
-def _not_installed(section: str) -> SettingsError:
+def not_installed(section: str) -> SettingsError:
     return SettingsError(
         'perdure.json has "%s", but this board lacks the code for it. Use `perdure '
         "deploy`, or `mpremote mip install` package-%s.json." % (section, section)

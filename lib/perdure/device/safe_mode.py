@@ -14,6 +14,8 @@ from perdure.device.storage import state_folder
 FILE_NAME = "perdure-failed-boots"
 _FAILED_BOOTS = 3
 _HOLD_MINUTES = 10
+# If a laptop asked for it, and has gone.
+_REQUESTED_HOLD_MS = 60_000
 # Making the largest journal erases 999 blocks, and each may take 400 ms.
 _BOOT_MS = 600_000
 _RETRY_MS = 60_000
@@ -22,8 +24,26 @@ _RETRY_MS = 60_000
 def begin_boot() -> "str | None":
     """Returns once the app may start, with the path of the failed boots' file, if any."""
     path = _count_last_reset(state_folder())
+    if path and _read_count(path) >= _FAILED_BOOTS:
+        _wait_in_safe_mode(path)
     reset_timer().start(_BOOT_MS)
     return path
+
+
+def begin_managed_boot(root: str) -> "tuple[str | None, int]":
+    """The same, but the caller waits, online. Also gives for how long, which is mostly 0."""
+    from perdure.device.restart import SAFE_MODE_MARK
+
+    path = _count_last_reset(state_folder())
+    hold_ms = _REQUESTED_HOLD_MS * _remove_mark(root + SAFE_MODE_MARK)
+    if path and _read_count(path) >= _FAILED_BOOTS:
+        # However safe mode ends, the app then has its three tries again.
+        _remove_count(path)
+        hold_ms = _HOLD_MINUTES * 60_000
+    if hold_ms:
+        print("perdure: safe mode, online. The app starts in %d s." % (hold_ms // 1000))
+    reset_timer().start(_BOOT_MS)
+    return path, hold_ms
 
 
 def boot_failed(error: BaseException, secrets: "tuple[str, ...]") -> None:
@@ -66,8 +86,6 @@ def _count_last_reset(folder: str) -> "str | None":
             log.add_now("safe mode, after %d failed boots" % _FAILED_BOOTS)
     except OSError as error:
         print("perdure: the crash log cannot be written: %r" % error)
-    if is_safe_mode:
-        _wait_in_safe_mode(path)
     return path
 
 

@@ -174,6 +174,15 @@ RULES: "dict[str, Any]" = {
             'a UART\'s number, or on a laptop a port such as "/dev/ttyUSB0"',
         ),
     },
+    "management": {
+        "public_key": _rule(
+            lambda value: _is_text(value, 344)
+            and len(value) == 344
+            and value[-2:] == "=="
+            and _is_made_of(value[:-2], _LETTERS + _DIGITS + b"+/"),
+            "the 344 characters that `perdure keygen` wrote",
+        ),
+    },
     "mqtt": {
         "broker": _rule(
             lambda value: type(value) is str
@@ -240,6 +249,10 @@ _PASSWORDS = "mqtt.password", "wifi.password"
 _SECRETS_ONLY = "cluster.key", "cluster.second_key", "nats.password", "nats.token"
 # Redacting shorter texts would also hide ordinary parts of log lines.
 _SHORTEST_SECRET = 4
+# A board that nobody can reach must get out of a hang by itself.
+_MANAGED_WATCHDOG_MS = 60_000
+# The largest message of management, with the longest topic.
+_MANAGED_MQTT_BYTES = 1536
 
 
 def find_mistakes(
@@ -275,6 +288,8 @@ def merge(public: "Document", secrets: "Document") -> "Document":
     values = dict(public_values, **secret_values)
     if "wifi.country" in values:
         values["wifi.country"] = values["wifi.country"].upper()
+    if "management" in values:
+        values.setdefault("watchdog_ms", _MANAGED_WATCHDOG_MS)
     for name in sorted(values):  # A section comes before its keys.
         section, _, key = name.rpartition(".")
         (merged[section] if section else merged)[key] = values[name]
@@ -340,6 +355,14 @@ def _conflicts(public: "Document", values: "Document", to_boot: bool) -> "Confli
         yield "mqtt.broker", '"mqtt" lacks ' + lack
     if "wifi" in values and "wifi.ssid" not in values:
         yield "wifi", '"wifi" lacks its "ssid"'
+    if "management" in values:
+        if "management.public_key" not in values:
+            yield "management", '"management" lacks the key that `perdure keygen` makes'
+        if values.get("mqtt.max_message_bytes", 2048) < _MANAGED_MQTT_BYTES:
+            yield "mqtt.max_message_bytes", (
+                '"mqtt.max_message_bytes" must be %d or more with "management"'
+                % _MANAGED_MQTT_BYTES
+            )
 
 
 def _cluster_conflicts(values: "Document", to_boot: bool) -> "Conflicts":

@@ -43,6 +43,7 @@ class Settings(Opaque):
     board: "str | None" = None
     cluster: "ClusterSettings | None" = None
     journal_kib: "int | None" = None
+    management: "dict[str, str] | None" = None
     mqtt: "MqttSettings | None" = None
     nats: "NatsSettings | None" = None
     # None only as it is read; `current_settings()` always has one.

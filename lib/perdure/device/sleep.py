@@ -20,8 +20,8 @@ _POLL_MS = 5
 _TIMEOUT_MS = 30_000
 # What a connection has for its work, if it is made at the end of the radio's budget.
 _SENDING_MS = 20_000
-# What a duty cycle still has, for as long as a recovery goes on.
-_RECOVERY_MS = 5000
+# What a duty cycle still has, for as long as a recovery or an update goes on.
+_EXTENSION_MS = 5000
 _LONGEST_MS = 24 * 86_400_000  # An ESP32 takes a signed 32-bit number.
 
 
@@ -124,13 +124,16 @@ class PendingSleep:
 
     def _has_time(self) -> bool:
         # Cut short, a long recovery would start over at every wake.
-        is_recovering, cycle = self._has_replayed_further(), self._cycle
+        system, cycle = self._system, self._cycle
+        is_held: object = self._has_replayed_further()
+        if system.management:
+            is_held = is_held or system.management.holds_awake()
         if cycle:
-            if is_recovering and cycle._left_ms() < _RECOVERY_MS:
-                cycle._extend(_RECOVERY_MS - cycle._left_ms())
+            if is_held and cycle._left_ms() < _EXTENSION_MS:
+                cycle._extend(_EXTENSION_MS - cycle._left_ms())
             return cycle._left_ms() > 0
-        now_ms = self._system.toolbox.now_ms()
-        if is_recovering:
+        now_ms = system.toolbox.now_ms()
+        if is_held:
             self._deadline_ms = max(self._deadline_ms, now_ms + _TIMEOUT_MS)
         return now_ms < self._deadline_ms
 
@@ -140,6 +143,12 @@ class PendingSleep:
             return True
         end_ms = self._budget_end_ms
         is_in_budget = end_ms is None or system.toolbox.now_ms() < end_ms
+        if system.management:
+            if system.management.holds_awake():
+                return True
+            if system.management.is_greeting():
+                if is_in_budget or system.management.client.is_reached():
+                    return True
         # Connections count too, or an app that wakes only to measure would never send.
         sources: Any = system.sources()
         for source in sources:
@@ -165,6 +174,9 @@ class PendingSleep:
     def _after_shutdown(self) -> None:
         from perdure.device.startup import is_rebooting
 
-        # If Ctrl-C came first and the app is starting again, the sleep is cancelled.
-        if not is_rebooting():
+        # The sleep is cancelled if the app is starting again, after Ctrl-C or an update.
+        system = self._system
+        if not (
+            is_rebooting() or system.management and system.management.is_restarting
+        ):
             self._sleep()

@@ -13,6 +13,7 @@ from perdure.device.local_flash import (
     close,
     local_engine,
     local_store,
+    open_unmounted,
     share_with,
     unload_set_up,
 )
@@ -62,6 +63,8 @@ def boot(
 
             boot_failed(error, _settings.secret_texts)
         raise
+    if system.management and system.management.safe_until_ms:
+        system.run_forever()  # It ends in a reset, so the app's code does not go on.
     # MicroPython collects only when the heap is full. A cluster's frames fill it within
     # seconds, as any work does if little is free. What outlives that garbage would be
     # scattered, leaving no gap for a frame or an open file. So collect early, unless the
@@ -108,7 +111,16 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
     _settings = settings
     # A duty cycle's limit takes the watchdog's place.
     cycle, failed_boots_file = Toolbox.duty_cycle, None
-    if settings.watchdog_ms and not cycle:
+    if settings.management and (settings.mqtt or settings.nats):
+        from perdure.device.managed import begin_recording
+        from perdure.device.safe_mode import begin_managed_boot
+
+        begin_recording(settings)
+        if not cycle:
+            failed_boots_file, hold_ms = begin_managed_boot(app_folder)
+            if hold_ms:
+                return _safe_system(settings, app_folder, journal_kib, hold_ms)
+    elif settings.watchdog_ms and not cycle:
         failed_boots_file = _start_watchdog()
     radio = None
     if (kinds or homes) and not settings.cluster:
@@ -140,6 +152,34 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
         if radio:
             radio.switch_off()
         raise
+
+
+def _safe_system(
+    settings: Settings, app_folder: str, journal_kib: "int | None", hold_ms: int
+) -> "ActorSystem":
+    """A system with the network and management, and nothing that the app could break."""
+    global _system
+    from perdure.device.managed import connect_in_safe_mode
+
+    radio = None
+    if settings.wifi:
+        from perdure.device.radio import start_radio
+
+        radio = start_radio(settings.wifi)
+    toolbox = DeviceToolbox(_state_folder(), settings.secret_texts)
+    system = _system = _new_system(settings, toolbox, None)
+    if settings.wifi:
+        from perdure.device.wifi import start_wifi
+
+        start_wifi(system, settings, radio)
+    connect_in_safe_mode(system, settings, app_folder, hold_ms)
+    if not settings.nats or settings.nats.journal == "flash":
+        try:
+            open_unmounted(settings.journal_kib if journal_kib is None else journal_kib)
+        except Exception as error:
+            toolbox.log("the journal cannot be opened: %r" % error)
+    _unload_start_up_modules()
+    return system
 
 
 def _read_settings() -> "tuple[Settings, str]":
@@ -247,6 +287,10 @@ def _add_services(
         from perdure.device.network import connect_mqtt
 
         connect_mqtt(system, settings, app_folder)
+    if settings.management and (settings.mqtt or settings.nats):
+        from perdure.device.managed import start_management
+
+        start_management(system, settings, app_folder)
     _system = system
     if settings.cluster:
         from perdure.device.network import join_cluster
@@ -353,4 +397,4 @@ def _unload_start_up_modules() -> None:
     That is why this module imports them inside its functions.
     """
     unload_set_up()
-    unload("perdure.device", "network")
+    unload("perdure.device", "managed network")

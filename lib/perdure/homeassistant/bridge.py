@@ -236,7 +236,7 @@ class Bridge(Actor):
             self.ref.tell_unbounded(lambda: self._record.forget_removed(self._entities))
 
     def _send(self, topic: str, payload: str, retain: bool) -> None:
-        self._unacknowledged = self._mqtt.publish_once(topic, payload, retain)
+        self._unacknowledged = self._mqtt.publish_once(topic, payload.encode(), retain)
         self._sent_bytes += len(topic) + len(payload)
 
     def _acknowledged(self, sent: "Future[None]") -> None:

@@ -82,10 +82,10 @@ class MqttClient(Session):
         """At QoS 1. The future completes once the broker has acknowledged it."""
         return self._submit(self._publication(topic, payload, retain))
 
-    def publish_once(self, topic: str, payload: str, retain: bool) -> "Future[None]":
+    def publish_once(self, topic: str, payload: bytes, retain: bool) -> "Future[None]":
         """For a state that is sent anew at each connection. If this one is lost first,
         the message is dropped, and its future never completes."""
-        request = publish_request(topic_field(topic), payload.encode(), retain)
+        request = publish_request(topic_field(topic), payload, retain)
         request.is_per_connection = True
         return self._submit(request)
 

@@ -110,7 +110,7 @@ class NatsClient(Connection):
         self.dropped: dict[str, int] = {}
         self._max_in = self._max_out = max_message_bytes
         self._buffer_bytes = buffer_bytes
-        self._on_connect: list[Callable[[], object]] = []
+        self.connect_listeners: list[Callable[[], object]] = []
         self._inbox = "_INBOX.%s." % hexlify(system.toolbox.random_bytes(9)).decode()
         # By number: the line that subscribes, and the handler.
         self._subscriptions: dict[int, tuple[bytes, Callable[[Any], object]]] = {}
@@ -347,7 +347,7 @@ class NatsClient(Connection):
             else:
                 self._count("too large")
                 self._settle(inbox, MessageTooLarge("it is over the server's limit"))
-        for call in self._on_connect:
+        for call in self.connect_listeners:
             call()
 
     def _deliver(self, words: "list[bytes]", block: bytes) -> None:

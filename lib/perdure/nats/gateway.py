@@ -39,7 +39,7 @@ class GatewaySession(Session):
         self._subscription = self.client.subscribe(own, self._check_name_conflict)
         # Bound once: on MicroPython, two bindings of a method can be unequal.
         self._on_connect = self._probe_own_address
-        self.client._on_connect.append(self._on_connect)
+        self.client.connect_listeners.append(self._on_connect)
         self._probe_own_address()  # Nothing is sent unless there is a connection.
         provider._router.gateway_session = self
         self.find_gateway()
@@ -47,8 +47,8 @@ class GatewaySession(Session):
     def stop(self, graceful: bool) -> "Future[Any] | None":
         self.provider._router.gateway_session = None
         self.client.unsubscribe(self._subscription)
-        if self._on_connect in self.client._on_connect:
-            self.client._on_connect.remove(self._on_connect)
+        if self._on_connect in self.client.connect_listeners:
+            self.client.connect_listeners.remove(self._on_connect)
         return super().stop(graceful)
 
     def find_gateway(self) -> None:

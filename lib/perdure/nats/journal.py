@@ -90,7 +90,7 @@ class NatsJournal(NatsStore, Journal):
         self._heads: dict[str, _Head] = {}
         # The number at which an id's last replay ended, and the `seq` to go on from.
         self._cursors: dict[str, tuple[int, int]] = {}
-        client._on_connect.append(self.release_memory)
+        client.connect_listeners.append(self.release_memory)
         client._reclaimers += (self._reclaim,)
 
     def claim_writer(self, persistence_id: str, writer_uuid: str) -> "Future[int]":

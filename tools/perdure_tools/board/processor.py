@@ -77,7 +77,7 @@ class Processor:
     ) -> None:
         """`start` is "main", or "raw" or "friendly" for that REPL without main.py.
 
-        `parts` has "rtc" and "radio" if the board has those.
+        `parts` has "rtc" if the board has one, and "radio=" with a network's name in hex.
         """
         self._interpreter = interpreter
         self._marker = secrets.token_hex(8).encode()
@@ -87,7 +87,9 @@ class Processor:
         if interpreter.is_micropython:
             scaled_kib = heap_kib * interpreter.bits // 32
             scaled_kib += _FIRMWARE_KIB[interpreter.bits]
-            scaled_kib += sum(_PART_KIB[part][interpreter.bits] for part in parts)
+            scaled_kib += sum(
+                _PART_KIB[part.partition("=")[0]][interpreter.bits] for part in parts
+            )
             options = ["-X", f"heapsize={scaled_kib}K"]
             folder = firmware.compact_folder()
         else:

@@ -75,6 +75,7 @@ class VirtualBoard:
 
     With `rtc` it has a clock of its own, which starts unset, in place of the laptop's.
     With `wifi` it has a radio, and through that alone reaches 127.0.0.1 and a time server.
+    If that is a name, no other network is in range.
     """
 
     def __init__(
@@ -86,7 +87,7 @@ class VirtualBoard:
         use_socket: bool = os.name == "nt",
         seed: int = 0,
         rtc: bool = False,
-        wifi: bool = False,
+        wifi: bool | str = False,
         _start_in_repl: bool = False,
     ) -> None:
         _check_range("the heap, in KiB,", heap_kib, 32, 65_536)
@@ -102,7 +103,8 @@ class VirtualBoard:
         self._decoder = decoder_for(
             functools.partial(flash_file.read_file, self.flash_path)
         )
-        self._around = Surroundings(rtc, wifi)
+        self._around = Surroundings(rtc, bool(wifi))
+        self._radio = "radio=" + (wifi.encode().hex() if isinstance(wifi, str) else "")
         self._plugged_in = False
         # Guards why_off and what follows. Never held while waiting for the board.
         self._state = threading.Condition()
@@ -415,7 +417,8 @@ class VirtualBoard:
             serial_input=self._input[0],
             start=start,
             reset_cause=cause,
-            parts=["rtc"] * self._around.has_rtc + ["radio"] * self._around.has_radio,
+            parts=["rtc"] * self._around.has_rtc
+            + [self._radio] * self._around.has_radio,
         )
         self._around.end_boot()
         for order in self._around.begin_boot(cause):

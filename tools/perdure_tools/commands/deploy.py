@@ -4,6 +4,9 @@ Only what has changed is sent, compiled, with the parts of the library that the 
 uses. The journal and the board's own data are never touched. If a deploy is
 interrupted, the board boots the old app or the new one. Ctrl-C stops following, and
 leaves the app running.
+
+With --to it goes through the app's broker or server, while the old app runs. A board
+keeps the new version only if that passes a trial, and else goes back by itself.
 """
 
 import argparse
@@ -25,9 +28,19 @@ from perdure_tools.deploy.watch import Watcher
 from perdure_tools.errors import CommandError
 from perdure_tools.link.connection import Connection
 from perdure_tools.link.ports import add_port_option
+from perdure_tools.management.reach import add_reach, fleet_of
+from perdure_tools.management.release import Release
+from perdure_tools.management.rollout import Rollout
+from perdure_tools.management.update import Options
 from perdure_tools.terminal import complain, remark
 
 _RECONNECT_SECONDS = 0.1
+_REMOTE_SWITCHES = {
+    "--accept-changes": "go ahead although the new code recovers another state",
+    "--no-check": "do not replay the board's journal through the new code first",
+    "--ignore-errors": "keep a version that logs errors during its trial",
+    "--trust": "take a board for the app's although it was set up without the key",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,9 +67,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=math.inf,
         help="stop following after N seconds",
     )
+    remote = add_reach(parser, "until Ctrl-C, if it has been heard before", False)
+    remote.add_argument(
+        "--first",
+        metavar="N",
+        type=positive_number,
+        default=1,
+        help="how many boards are tried before any other (default: 1)",
+    )
+    remote.add_argument(
+        "--trial",
+        metavar="SECONDS",
+        type=_trial_seconds,
+        default=Options.trial_ms // 1000,
+        help="the time in which the new version must be up (default: %(default)s)",
+    )
+    for option, purpose in _REMOTE_SWITCHES.items():
+        remote.add_argument(option, action="store_true", help=purpose)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.to:
+        return _update(args)
     watcher = Watcher(args.folder) if args.watch else None
     app, log = read_app(args.folder), Log()
     with contextlib.closing(Connection(args.port)) as connection:
@@ -73,15 +105,45 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _deploy(
-    app: App, connection: Connection, log: Log, args: argparse.Namespace
-) -> None:
+def _update(args: argparse.Namespace) -> int:
+    if args.watch:
+        raise CommandError("--watch is for USB. With --to, deploy for each change.")
+    with fleet_of(args) as fleet:
+        app = read_app(args.folder)
+        release = Release(app, args.packing, not args.ignore_heap, _prepare(app, args))
+        options = Options(
+            round(args.trial * 1000),
+            args.ignore_errors,
+            not args.no_check,
+            args.accept_changes,
+            args.safe_mode,
+        )
+        first = math.ceil(args.first)
+        rollout = Rollout(fleet, release, options, first, args.wait, args.trust)
+        return 0 if rollout.run() else 1
+
+
+def _trial_seconds(text: str) -> float:
+    if not 10 <= positive_number(text) <= 3600:
+        raise argparse.ArgumentTypeError(f"expected 10 to 3600 seconds, not {text!r}")
+    return float(text)
+
+
+def _prepare(app: App, args: argparse.Namespace) -> list[str]:
+    """Shows the app's warnings, and returns the files that are to be overwritten."""
     names = [PurePath(name).as_posix() for name in args.overwrite]
     for name in names:
         if name not in app.files:
             raise CommandError(f"--overwrite names {name}, which the app does not send")
     for warning in app.warnings():
         complain(f"warning: {warning}")
+    return names
+
+
+def _deploy(
+    app: App, connection: Connection, log: Log, args: argparse.Namespace
+) -> None:
+    names = _prepare(app, args)
     log.hide(app.secrets())
     with connection.stopped() as link:
         remark(f"{link.facts.machine} on {link.port}, {link.facts.firmware}")

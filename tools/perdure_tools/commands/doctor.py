@@ -2,6 +2,8 @@
 
 The board's app is stopped meanwhile, and then restarted. Nothing is written. The exit
 status is 1 if there is no board, or if something is wrong with it.
+
+With --to the app runs on. A pattern gives one table, with a line for each board.
 """
 
 import argparse
@@ -33,8 +35,13 @@ from perdure_tools.journal.wear import held_bytes
 from perdure_tools.link.board_link import BoardLink
 from perdure_tools.link.connection import connect
 from perdure_tools.link.ports import add_port_option
+from perdure_tools.management.journal_copy import copy_journal
+from perdure_tools.management.journals import names_several
+from perdure_tools.management.reach import add_reach, fleet_of, visit
+from perdure_tools.management.report import Health, health_of, rows_of, show_table
+from perdure_tools.management.session import Away
 from perdure_tools.packing.source_map import MAX_BYTES, read_map
-from perdure_tools.terminal import printable
+from perdure_tools.terminal import complain, printable, remark
 from perdure_tools.toolchain.interpreters import HOW_TO_GET_MICROPYTHON, find_builds
 
 _MOST_VALUES = 8
@@ -68,9 +75,20 @@ def sizes_in(root, folder, found):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_port_option(parser)
+    add_reach(parser).add_argument(
+        "--forget",
+        action="store_true",
+        help="stop waiting for the boards of these that are away, as they are gone",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.to:
+        return (
+            _show_fleet(args)
+            if names_several(args) or args.forget
+            else _show_remote(args)
+        )
     _show_installed()
     with connect(args.port) as link:
         print()
@@ -97,6 +115,41 @@ def run(args: argparse.Namespace) -> int:
         if need and free_kib:
             _row("App", f"needs {need}")
             heap.check_fit(need, free_kib, "the board", refuse=True)
+    return 0
+
+
+def _show_fleet(args: argparse.Namespace) -> int:
+    with fleet_of(args) as fleet:
+        found = visit(fleet, args, health_of)
+        show_table(found)
+        for name, health in list(found.items()):
+            if isinstance(health, Away) and args.forget and fleet.is_known(name):
+                fleet.forget(name)
+                remark(f"forgot {name}")
+                del found[name]
+            elif isinstance(health, CommandError):
+                complain(str(health))
+    is_well = all(isinstance(each, Health) and each.is_well for each in found.values())
+    return int(not is_well)
+
+
+def _show_remote(args: argparse.Namespace) -> int:
+    with fleet_of(args) as fleet:
+        visits = visit(
+            fleet, args, lambda board: (health_of(board), copy_journal(board))
+        )
+    ((name, found),) = visits.items()
+    if isinstance(found, CommandError):
+        raise found
+    health, image = found
+    for title, text in rows_of(name, health):
+        _row(title, text)
+    if image is None:
+        _row("Journal", "none open on its flash")
+    else:
+        _show_journal(image)
+    if not (health.is_well or args.safe_mode):
+        raise CommandError("its app keeps failing. `perdure deploy --to` sends a fix.")
     return 0
 
 

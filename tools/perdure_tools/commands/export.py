@@ -1,8 +1,9 @@
 """Write a value's entries, or an actor's events, as CSV or JSON Lines.
 
-It needs none of the app's classes. A board's app is stopped while its journal is read,
-and then restarted. Gaps are listed on stderr. The exit status is 1 if damage has cost
-any of the history; the rest is still written.
+It needs none of the app's classes. Over USB a board's app is stopped while its journal is
+read, and then restarted. Gaps are listed on stderr. The exit status is 1 if damage has
+cost any of the history; the rest is still written. If --to is a pattern and --output a
+folder's name, each board gets a file there.
 """
 
 import argparse
@@ -14,10 +15,12 @@ from pathlib import Path
 from typing import TextIO
 
 from perdure_tools.errors import CommandError
-from perdure_tools.journal.excerpt import add_excerpt, read_excerpt
+from perdure_tools.journal.excerpt import Excerpt, add_excerpt, read_excerpt
+from perdure_tools.journal.image import Image
 from perdure_tools.journal.on_laptop import require_new
 from perdure_tools.journal.report import count
 from perdure_tools.journal.tables import write_csv, write_json_lines
+from perdure_tools.management.journals import file_stem, for_each_journal, names_several
 from perdure_tools.terminal import printable
 
 _FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -42,13 +45,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     path = None if args.output == Path("-") else args.output
+    if names_several(args) and path and path.suffix.lower() not in _FORMATS:
+        require_new(path)
+        return for_each_journal(args, lambda image: _write_in(path, image, args))
     form = args.format or (_FORMATS.get(path.suffix.lower()) if path else "csv")
     if form is None:
         raise CommandError(f"{path} ends in neither .csv nor .jsonl. Give a --format.")
     if path:
         # An earlier export may hold entries that the board has since evicted.
         require_new(path)
-    excerpt = read_excerpt(args)
+    _write(read_excerpt(args), path, form, args)
+    return 0
+
+
+def _write_in(folder: Path, image: Image, args: argparse.Namespace) -> None:
+    excerpt, form = read_excerpt(args, image), args.format or "csv"
+    folder.mkdir(exist_ok=True)
+    _write(excerpt, folder / f"{file_stem(image.origin)}.{form}", form, args)
+
+
+def _write(
+    excerpt: Excerpt, path: Path | None, form: str, args: argparse.Namespace
+) -> None:
     with _opened(path) as file:
         if form == "csv":
             write_csv(excerpt, args.zone, file, mark=path is not None)
@@ -59,7 +77,6 @@ def run(args: argparse.Namespace) -> int:
         name = excerpt.history.persistence_id
         print(printable(f"Wrote {entries} of {name!r} to {path}"), flush=True)
     excerpt.report()
-    return 0
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from perdure.device.node_names import guest_name
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure.device.storage import STATE_FOLDER
 from perdure_tools.errors import CommandError
+from perdure_tools.keys import KEY_FILES
 from perdure_tools.terminal import printable, quoted
 
 _FOLDER = Path(__file__).parents[1] / "templates"
@@ -58,6 +59,7 @@ _WIFI_TO_FILL_IN = (
 
 _GITIGNORE = f"""\
 {SECRETS_FILE_NAME}
+{KEY_FILES}
 {STATE_FOLDER}/
 # Virtual boards and images hold the secrets too, and backups hold the app's data.
 *.flash

@@ -13,6 +13,7 @@ from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
 from perdure_tools.deploy import imports
 from perdure_tools.errors import CommandError
 from perdure_tools.git import git_would_take
+from perdure_tools.keys import key_paths, keys_in, own_key
 from perdure_tools.settings import FILE_NAMES, for_board, read_settings
 from perdure_tools.time_zones import zone_warnings
 
@@ -61,6 +62,18 @@ class App:
             self.folder / SECRETS_FILE_NAME
         ):
             found.append(f"git does not ignore {SECRETS_FILE_NAME}; see .gitignore")
+        if self.settings.management and not own_key(self.folder, self.settings):
+            found.append(
+                "the private key is not in this folder, so a new board will not get the "
+                "secret by which `--to` knows it"
+            )
+        if self.settings.management and not (self.settings.mqtt or self.settings.nats):
+            found.append('"management" does nothing without "mqtt" or "nats"')
+        found += [
+            f"git does not ignore {path.name}, the private key; see .gitignore"
+            for path in key_paths(self.folder)
+            if git_would_take(path)
+        ]
         return found + zone_warnings(self.settings.time_zone)
 
 
@@ -68,13 +81,18 @@ def read_app(folder: Path) -> App:
     """Raises CommandError for whatever is wrong that can be seen without a board."""
     require_app(folder)
     app_settings = read_app_settings(folder)
-    files = {}
+    files, keys = {}, keys_in(folder)
     for name, path in app_paths(folder):
         if not name.isprintable():
             raise CommandError(f"a board cannot take the name of {path}")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise CommandError(f"{path} is over 1 MiB. List it in {IGNORE_FILE}.")
         files[name] = path.read_bytes()
+        if any(key.is_in(files[name]) for key in keys):
+            raise CommandError(
+                f"{path} holds the app's private key, which no board may have. Move it "
+                f"out of the folder, or list it in {IGNORE_FILE}."
+            )
         if name in FILE_NAMES:
             files[name] = for_board(str(path), files[name])
         elif name.endswith(".py"):  # MicroPython cannot compile a byte-order mark.

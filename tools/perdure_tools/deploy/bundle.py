@@ -4,10 +4,14 @@ import enum
 from collections.abc import Collection
 from dataclasses import replace
 
+from perdure.management.protocol import FLEET_SECRET_FILE
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.compiler import Compiler
 from perdure_tools.deploy.layers import all_sources, layers_used, only_layers
 from perdure_tools.deploy.packed import packed_library
+from perdure_tools.deploy.provenance import describe_app
+from perdure_tools.errors import CommandError
+from perdure_tools.keys import own_key
 from perdure_tools.packing import bytecode
 from perdure_tools.packing.usage import Usage, usage_of
 
@@ -37,6 +41,11 @@ def bundle(
     the library frozen in. `kept_settings` are those in files that only the board has.
     """
     files = compiled(app.files, compiler)
+    _require_mpy_version(app, compiler)
+    if app.settings.management:
+        files |= describe_app(app.files, files)
+        if key := own_key(app.folder, app.settings):
+            files[FLEET_SECRET_FILE] = key.fleet_secret
     usage = usage_by(app, kept_settings)
     if library_in is None or not usage.paths:
         return files
@@ -54,6 +63,23 @@ def bundle(
     else:
         library = packed_library(all_sources(), compiler, usage)
     return files | {library_in + name: data for name, data in library.items()}
+
+
+def _require_mpy_version(app: App, compiler: Compiler | None) -> None:
+    """Of the modules that came compiled."""
+    for name, data in app.files.items() if compiler else ():
+        if compiler and name.endswith(".mpy"):
+            wanted = compiler.version[0]
+            if data[:2] != bytes([ord("M"), wanted]):
+                has = (
+                    f"is of .mpy version {data[1]}"
+                    if data[:1] == b"M" and data[1:]
+                    else "is no .mpy file"
+                )
+                raise CommandError(
+                    f"{name} {has}, and the board takes version {wanted}. Compile it "
+                    "again, or put its source in the app."
+                )
 
 
 def usage_by(app: App, kept_settings: Collection[str] = ()) -> Usage:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from mpremote.transport import TransportExecError
 
@@ -20,7 +20,7 @@ from perdure_tools.deploy.switch import settle, switch
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import DECODED_FILE, decoded_texts
 from perdure_tools.journal.on_board import BoardJournal
-from perdure_tools.link.board_link import BoardLink
+from perdure_tools.link.board_link import BoardFiles, BoardLink
 from perdure_tools.link.profiles import board_named, known_boards
 from perdure_tools.link.progress import progress_bar
 from perdure_tools.packing.library import Library
@@ -44,18 +44,18 @@ def install(
     """
     facts = link.facts
     facts.require_supported()
-    _require_chip(app, facts.machine)
+    require_chip(app, facts.machine)
     compiler = compiler_for(facts.mpy)
     if compiler is None and facts.mpy:
         remark(f"no mpy-cross here writes .mpy {facts.mpy & 0xFF}, so source is sent")
     frozen = frozen_on(link)
     if frozen and frozen.release:
         remark(f"the firmware has {frozen} frozen in")
-    files = bundle_for(frozen, app, compiler, packing, _kept_settings(link, app))
+    files = bundle_for(frozen, app, compiler, packing, kept_settings(link, app))
     _check_heap(link, app, heap.code_sizes(files, compiler), must_fit)
     settle(link)
     plan = make_plan(link, files, overwrite)
-    _keep_crashes_readable(link, plan)
+    keep_crashes_readable(link, plan, lambda: BoardJournal(link).crash_log())
     approve = _check_boot(link, app, plan)
     if SECRETS_FILE_NAME in plan.seen and SECRETS_FILE_NAME not in files:
         remark(f"the board keeps its {SECRETS_FILE_NAME}, which this folder lacks")
@@ -76,31 +76,26 @@ def install(
             raise
     else:
         approve(0)
-    remark(_summary(plan, files))
-    if plan.kept:
-        remark(f"the board had its own {_some(plan.kept)}; see /{plan.kept_in}")
-    for name in plan.left:
-        how = f"`deploy --overwrite {name}` replaces it"
-        remark(
-            f"the board keeps its own {name}; "
-            + (how if name in files else "the app no longer has it")
-        )
+    for line in summary(plan, files):
+        remark(line)
     return files
 
 
-def _kept_settings(link: BoardLink, app: App) -> set[str]:
+def kept_settings(link: BoardFiles, app: App) -> set[str]:
     """The keys in the board's files of settings that this folder lacks, as a clone may."""
     names = {FILE_NAME, SECRETS_FILE_NAME}.difference(app.files)
     text = b"".join(files_of(link)(name, _MAX_SETTINGS_BYTES) for name in names)
     return {key.decode() for key in re.findall(rb'"(\w+)"\s*:', text)}
 
 
-def _keep_crashes_readable(link: BoardLink, plan: Plan) -> None:
+def keep_crashes_readable(
+    link: BoardFiles, plan: Plan, crash_log: Callable[[], bytes]
+) -> None:
     """Decode the stored crashes before the deploy replaces the map that they need."""
     if any(
         path in plan.seen and path in (*plan.send, *plan.remove) for path in MAP_PATHS
     ):
-        if decoded := decoded_texts(BoardJournal(link).crash_log(), files_of(link)):
+        if decoded := decoded_texts(crash_log(), files_of(link)):
             plan.send[DECODED_FILE] = decoded
 
 
@@ -119,7 +114,7 @@ def _check_boot(link: BoardLink, app: App, plan: Plan) -> Callable[[int], None]:
     return lambda freed: require_room_for_journal(link, journal_kib, freed)
 
 
-def _require_chip(app: App, machine: str) -> None:
+def require_chip(app: App, machine: str) -> None:
     """Pins differ between chips, so an app must not start on the wrong board."""
 
     def plain(chip: str) -> str:
@@ -145,13 +140,23 @@ def _check_heap(
             heap.check_fit(need, free_kib, "the board", must_fit, heap.WAY_PAST)
 
 
-def _summary(plan: Plan, files: dict[str, bytes]) -> str:
-    sent = [name for name in plan.send if name in files]
+def summary(plan: Plan, files: dict[str, bytes]) -> Iterator[str]:
+    """What the plan does, and what it means for the board's own files."""
+    shown = [name for name in files if not name.startswith("perdure-")]
+    sent = [name for name in plan.send if name in shown]
+    removed = [name for name in plan.remove if not name.startswith("perdure-")]
     size_kib = sum(len(plan.send[name]) for name in sent) / 1024
     parts = [f"sent {_some(sent)} ({size_kib:,.1f} KiB)"] * bool(sent)
-    parts += [f"removed {_some(plan.remove)}"] * bool(plan.remove)
-    unchanged = set(files).difference(sent, plan.left)
-    return "; ".join([*parts, f"{len(unchanged)} unchanged"])
+    parts += [f"removed {_some(removed)}"] * bool(removed)
+    unchanged = set(shown).difference(sent, plan.left)
+    yield "; ".join([*parts, f"{len(unchanged)} unchanged"])
+    if plan.kept:
+        yield f"the board had its own {_some(plan.kept)}; see /{plan.kept_in}"
+    for name in plan.left:
+        how = f"`deploy --overwrite {name}` replaces it"
+        yield f"the board keeps its own {name}; " + (
+            how if name in files else "the app no longer has it"
+        )
 
 
 def _some(names: list[str]) -> str:

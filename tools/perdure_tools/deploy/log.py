@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from perdure_tools.deploy.maps import decoder_for
+from perdure_tools.deploy.maps import ReadFile, decoder_for
 from perdure_tools.terminal import printable
 
 # Longer than any secret, as a settings file has at most 8 KiB.
@@ -10,14 +10,18 @@ _MAX_LINE_BYTES = 1 << 14
 
 
 class Log:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = printable(prefix)
         self._secrets: list[str] = []
         self._unfinished = b""
         self._decoder = decoder_for()
 
     def decode_with(self, files: Mapping[str, bytes]) -> None:
         """Takes the map from among the files that the board now has."""
-        self._decoder = decoder_for(lambda path, _: files.get(path, b""))
+        self.decode_from(lambda path, _: files.get(path, b""))
+
+    def decode_from(self, read_file: ReadFile) -> None:
+        self._decoder = decoder_for(read_file)
 
     def hide(self, secrets: list[str]) -> None:
         """Hide these as well. The old ones stay hidden, since the old app may still
@@ -34,11 +38,14 @@ class Log:
             self.show(line.decode(errors="replace").rstrip("\r"))
 
     def show(self, line: str) -> None:
+        print(self._prefix + self.readable(line), flush=True)
+
+    def readable(self, line: str) -> str:
         line = self._decoder.decode(line)
         for secret in self._secrets:
             for spelling in (secret, repr(secret)[1:-1], ascii(secret)[1:-1]):
                 line = line.replace(spelling, "***")
-        print(printable(line.expandtabs()), flush=True)
+        return printable(line.expandtabs())
 
     def forget_unfinished_line(self) -> None:
         self._unfinished = b""

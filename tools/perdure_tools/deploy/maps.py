@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from perdure_tools.deploy import cache
-from perdure_tools.link.board_link import BoardLink
+from perdure_tools.link.board_link import BoardFiles
 from perdure_tools.packing import source_map
 from perdure_tools.packing.decoding import Decoder
 from perdure_tools.packing.source_map import SourceMap, read_map
@@ -17,7 +17,7 @@ def no_files(path: str, max_bytes: int) -> bytes:
     return b""
 
 
-def files_of(link: BoardLink) -> ReadFile:
+def files_of(link: BoardFiles) -> ReadFile:
     def read(path: str, max_bytes: int) -> bytes:
         folder, _, name = (link.facts.root + path).rpartition("/")
         is_file = (link.entries(folder or "/") or {}).get(name) is False

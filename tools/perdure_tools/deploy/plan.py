@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
+from perdure.management.protocol import FLEET_SECRET_FILE
 from perdure_tools.deploy.bundle import SCRIPTS
 from perdure_tools.deploy.inventory import (
     INVENTORY,
@@ -17,8 +18,9 @@ from perdure_tools.deploy.inventory import (
     inventory,
     read_inventory,
 )
+from perdure_tools.deploy.provenance import describes_app
 from perdure_tools.errors import CommandError
-from perdure_tools.link.board_link import BoardLink, digest_of
+from perdure_tools.link.board_link import BoardFiles, digest_of
 from perdure_tools.packing import source_map, texts
 
 _KEPT = "perdure-kept"
@@ -42,7 +44,7 @@ class Plan:
 
 
 def make_plan(
-    link: BoardLink, files: dict[str, bytes], overwrite: Collection[str] = ()
+    link: BoardFiles, files: dict[str, bytes], overwrite: Collection[str] = ()
 ) -> Plan:
     """`overwrite` names data files that are to replace the board's own."""
     root = link.facts.root
@@ -64,6 +66,7 @@ def make_plan(
         name
         for name in at_stake
         if not name.startswith(LIBRARY_FOLDERS)
+        and not (describes_app(name) or name == FLEET_SECRET_FILE)
         and digests[name].hex() != deployed.get(name)
     ]
     in_the_way = [name for name in own if name in send or name in stale]
@@ -104,7 +107,7 @@ def folders_of(names: Iterable[str]) -> list[str]:
     return sorted(found)
 
 
-def _look_deeper(link: BoardLink, seen: dict[str, bool], wanted: list[str]) -> None:
+def _look_deeper(link: BoardFiles, seen: dict[str, bool], wanted: list[str]) -> None:
     waiting = [name for name, is_folder in seen.items() if is_folder]
     while waiting:
         folder = waiting.pop()
@@ -123,7 +126,8 @@ def _stale(
     for name in present - set(files):
         stem, suffix = posixpath.splitext(name)
         # Never stale: the secrets, which a fresh clone lacks, and Perdure's data files.
-        if name == SECRETS_FILE_NAME or name.lower().startswith("perdure-"):
+        is_data = name.lower().startswith("perdure-") and not describes_app(name)
+        if name == SECRETS_FILE_NAME or is_data:
             continue
         if name.isprintable() and (
             name in deployed

@@ -11,12 +11,12 @@ from perdure.flash.regions.folder import blocks_needed
 from perdure.flash.regions.region import BLOCK_SIZE, MIN_BLOCKS
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.board_blocks import BoardBlocks
-from perdure_tools.link.board_link import BoardLink
+from perdure_tools.link.board_link import BoardFiles, BoardLink
 from perdure_tools.settings import FILE_NAMES, for_board, parse_settings
 
 
 def settings_on(
-    link: BoardLink, coming: Mapping[str, bytes], going: Collection[str] = ()
+    link: BoardFiles, coming: Mapping[str, bytes], going: Collection[str] = ()
 ) -> Settings:
     """What `boot()` will read once `coming` is added and `going` removed."""
     root = link.facts.root

@@ -3,18 +3,19 @@
 New files wait in a staging folder, where the old app never looks. One rename, which
 LittleFS makes atomic, then replaces boot.py with a script that moves them into place.
 That script runs before anything else at every boot until it has finished, when it puts
-the real boot.py back.
+the real boot.py back. An update over the network adds a trial; see `scripts`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE
+from perdure.management.protocol import FINISHER, STAGING
 from perdure_tools.deploy.plan import Plan, folders_of
+from perdure_tools.deploy.scripts import HEADING, script
 from perdure_tools.errors import CommandError
 from perdure_tools.firmware.filesystem import make_volume
-from perdure_tools.link.board_link import BoardLink
+from perdure_tools.link.board_link import BoardFiles, BoardLink
 
-_STAGING = "perdure-deploy.tmp"
 _BOOT = "boot.py"
 _MAX_BOOT_BYTES = 1 << 16
 # LittleFS keeps a folder in pairs of blocks, and needs a few more to move entries.
@@ -25,53 +26,33 @@ _SPARE_BLOCKS = 4
 _INLINING_PLATFORMS = "rp2", "virtual"
 _MAX_RP2_BLOCKS = 4096
 
-_HEADING = b"# perdure deploy was interrupted. This finishes it, and then goes away.\n"
-# Each step may be repeated. A new folder is moved whole, so none has to be made.
-_FINISHER = """
-import os
-def finish(root, staging, feed):
-    def kind(path):
-        try:
-            return os.stat(path)[0] & 0xC000
-        except OSError as error:
-            if error.errno != 2:
-                raise
-    def move(source, target):
-        for name in os.listdir(source):
-            feed()
-            if kind(target + name) == 0x4000:
-                move(source + '/' + name, target + name + '/')
-            else:
-                os.rename(source + '/' + name, target + name)
-    with open(staging + '/stale') as stale:
-        for line in stale:
-            feed()
-            path = line[:-1]
-            if kind(root + path):
-                os.remove(root + path)
-            while path := path.rpartition('/')[0]:
-                if kind(root + path) and not os.listdir(root + path):
-                    os.rmdir(root + path)
-    move(staging + '/files', root)
-    if kind(staging + '/boot'):
-        os.rename(staging + '/boot', root + 'boot.py')
-    else:
-        os.remove(root + 'boot.py')
-finish({root!r}, {staging!r}, globals().get('feed', int))
-if 'feed' not in globals():
-    __import__('machine').soft_reset()
+# An update over the network has the most: it switches, tries, and goes back.
+_MOST_SCRIPTS = 3
+
+# Runs the app's main.py during a trial, with no more frames on the stack than it must.
+_TRIAL_MAIN = b"""\
+try:
+    exec(__import__("_perdure_trial").compiled("main.py", "main.py"))
+except Exception as error:
+    __import__("_perdure_trial").fail_trial(error)
+    raise
+__import__("_perdure_trial").fail_trial("main.py ended")
 """
+# The line of that script which is first in each traceback.
+TRIAL_FRAME = '  File "main.py", line 2, in <module>'
 
 
 def settle(link: BoardLink) -> None:
     """Clears away what an interrupted deploy has left."""
     root = link.facts.root
-    if link.entries(root + _STAGING) is None:
+    if link.entries(root + STAGING) is None:
         return
-    if _BOOT in (link.entries(root) or {}):
-        if link.read_file(root + _BOOT, _MAX_BOOT_BYTES).startswith(_HEADING):
-            link.run(_finisher(root))  # It failed at boot; this shows why.
-    link.remove_folder(root + _STAGING)
+    for _ in range(_MOST_SCRIPTS):
+        if _BOOT in (link.entries(root) or {}):
+            boot = link.read_file(root + _BOOT, _MAX_BOOT_BYTES)
+            if boot.startswith(HEADING):
+                link.run(boot.decode())  # If it failed at boot, this shows why.
+    link.remove_folder(root + STAGING)
 
 
 def switch(
@@ -86,22 +67,17 @@ def switch(
     the switch will free.
     """
     root = link.facts.root
-    staging = root + _STAGING
-    files = {f"files/{name}": data for name, data in plan.send.items() if name != _BOOT}
-    notes = {
-        "stale": "".join(name + "\n" for name in plan.remove if name != _BOOT).encode(),
-        "finisher": _HEADING + _finisher(root).encode(),
-    }
-    if _BOOT in plan.send:
-        files["boot"] = plan.send[_BOOT]
-    elif _BOOT in plan.seen and _BOOT not in plan.remove:
-        notes["boot"] = link.read_file(root + _BOOT, _MAX_BOOT_BYTES)
+    staging = root + STAGING
+    files = _staged_files(plan)
+    notes = {"stale": _listing(plan.remove), FINISHER: script(root, "finish")}
+    if (boot := _next_boot(link, plan)) is not None:
+        (files if _BOOT in plan.send else notes)["boot"] = boot
     folders = ["", *(f"/{folder}" for folder in folders_of(["files/", *files]))]
     upgrade = "lib/perdure" in plan.seen and "/files/lib/perdure" in folders
     advice = "Delete some files"
     if upgrade:
         advice += ", or the old /lib/perdure with `mpremote rm -r :/lib/perdure`"
-    _require_room(link, files | notes, len(folders), advice + ".")
+    require_room(link, files | notes, len(folders), advice + ".")
     for folder in folders:
         link.make_folder(staging + folder)
     for name, data in files.items():
@@ -111,17 +87,49 @@ def switch(
     going = [name for name in (*plan.send, *plan.remove) if name in plan.seen]
     # The staging folder, its files/ and the finisher go too.
     approve(link.blocks_in(root + name for name in going) + 2 * _BLOCKS_PER_FOLDER + 1)
-    link.rename(f"{staging}/finisher", root + _BOOT)
-    link.run(_finisher(root))
+    link.rename(f"{staging}/{FINISHER}", root + _BOOT)
+    link.run(notes[FINISHER].decode())
     link.remove_folder(staging)
 
 
-def _finisher(root: str) -> str:
-    return _FINISHER.format(root=root, staging=root + _STAGING)
+def staged_for_trial(
+    board: BoardFiles, plan: Plan, limit_ms: int, ignores_errors: bool, heading: str
+) -> dict[str, bytes]:
+    """All that the staging folder must hold. `heading` begins the record of a rollback."""
+    root = board.facts.root
+    going = [name for name in (*plan.send, *plan.remove) if name in plan.seen]
+    staged = _staged_files(plan) | {
+        "stale": _listing(plan.remove),
+        "going": _listing(going),
+        "added": _listing(name for name in plan.send if name not in plan.seen),
+        "main.py": _TRIAL_MAIN,
+        FINISHER: script(root, "begin_trial"),
+        "boot": script(root, "guard_trial", limit_ms, ignores_errors),
+        "roll-back": script(root, "roll_back", heading),
+    }
+    if _BOOT in plan.seen:
+        staged["old-boot"] = board.read_file(root + _BOOT, _MAX_BOOT_BYTES)
+    if (boot := _next_boot(board, plan)) is not None:
+        staged["new-boot"] = boot
+    return staged
 
 
-def _require_room(
-    link: BoardLink, files: dict[str, bytes], folder_count: int, advice: str
+def _staged_files(plan: Plan) -> dict[str, bytes]:
+    return {f"files/{name}": data for name, data in plan.send.items() if name != _BOOT}
+
+
+def _listing(names: Iterable[str]) -> bytes:
+    return "".join(name + "\n" for name in names if name != _BOOT).encode()
+
+
+def _next_boot(board: BoardFiles, plan: Plan) -> bytes | None:
+    if _BOOT in plan.seen and _BOOT not in (*plan.send, *plan.remove):
+        return board.read_file(board.facts.root + _BOOT, _MAX_BOOT_BYTES)
+    return plan.send.get(_BOOT)
+
+
+def require_room(
+    link: BoardFiles, files: dict[str, bytes], folder_count: int, advice: str
 ) -> None:
     block_size, free = link.space()
     # A block of a long file also holds pointers, eight bytes on average.
@@ -145,7 +153,7 @@ def _blocks_when_inlined(files: dict[str, bytes], at_most: int) -> int:
     littlefs stores a small file in its folder's block, and half of the packed files are
     that small.
     """
-    staged = {f"{_STAGING}/{name}": data for name, data in files.items()}
+    staged = {f"{STAGING}/{name}": data for name, data in files.items()}
     volume = make_volume(staged, 2 * at_most * BLOCK_SIZE, PAGE_SIZE)
     # A folder may grow by a file that is moved into it before another shrinks.
     return 2 * at_most - volume.free_blocks + 2 * _SPARE_BLOCKS

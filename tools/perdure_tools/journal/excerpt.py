@@ -7,13 +7,15 @@ from perdure.store import LogEntry
 from perdure.store.timeline import CLOCK_ID
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.ids import find_id, only_id
+from perdure_tools.journal.image import Image
 from perdure_tools.journal.payloads import Undecodable, decode
 from perdure_tools.journal.periods import Period, read_period, time_zone
-from perdure_tools.journal.places import add_source, exists, read_source
+from perdure_tools.journal.places import add_source, exists, read_journal
 from perdure_tools.journal.report import count
 from perdure_tools.journal.salvage import History
 from perdure_tools.journal.survey import Survey
 from perdure_tools.journal.times import Times
+from perdure_tools.management.reach import add_reach
 from perdure_tools.terminal import complain
 
 _MOST_LINES = 20
@@ -37,16 +39,18 @@ def add_excerpt(parser: argparse.ArgumentParser) -> None:
         type=time_zone,
         help="for dates and times, such as UTC or Europe/Berlin (default: this machine's)",
     )
+    add_reach(parser)
 
 
-def read_excerpt(args: argparse.Namespace) -> "Excerpt":
+def read_excerpt(args: argparse.Namespace, image: Image | None = None) -> "Excerpt":
+    """From `image`, or else from the journal that the arguments name."""
     period = read_period(args.since, args.until, args.zone)
     if args.id is None and not exists(args.source):
         raise CommandError(
             f"there is no port, folder or file named {args.source}. "
             "If that is an id, put --id before it."
         )
-    image = read_source(args.source, restart=not args.no_restart)
+    image = image or read_journal(args)
     found = image.survey(outline=True)
     try:
         if args.id is None:

@@ -17,6 +17,7 @@ from perdure_tools.journal.on_board import BoardJournal
 from perdure_tools.journal.on_laptop import AppJournal, lock_app, read_path
 from perdure_tools.link.board_link import BoardLink
 from perdure_tools.link.connection import connect
+from perdure_tools.management.journals import one_journal
 
 _PORT_WITHOUT_A_FILE = re.compile(r"auto|(?i:COM)[0-9]+|(socket|rfc2217)://.+")
 
@@ -45,6 +46,13 @@ def add_target(parser: argparse.ArgumentParser) -> None:
 def _add_board_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-restart", action="store_true", help="leave a board's app stopped"
+    )
+
+
+def read_journal(args: argparse.Namespace) -> Image:
+    """For a command that takes both a source and --to."""
+    return (
+        one_journal(args) if args.to else read_source(args.source, not args.no_restart)
     )
 
 

@@ -6,7 +6,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from mpremote.transport import TransportExecError
 
@@ -106,6 +106,21 @@ class Facts:
                 f"the board has {self.firmware}, and Perdure needs "
                 f"{OLDEST_VERSION[0]}.{OLDEST_VERSION[1]} or later. Update its firmware."
             )
+
+
+class BoardFiles(Protocol):
+    """What a board lets the tools read, over USB and over the network alike."""
+
+    @property
+    def facts(self) -> Facts: ...
+
+    def entries(self, folder: str) -> dict[str, bool] | None: ...
+
+    def space(self) -> tuple[int, int]: ...
+
+    def digests(self, paths: Iterable[str]) -> dict[str, bytes]: ...
+
+    def read_file(self, path: str, max_bytes: int) -> bytes: ...
 
 
 class BoardLink:

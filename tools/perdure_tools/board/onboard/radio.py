@@ -32,10 +32,13 @@ _is_in_range = True
 # Counts each loss of the link, which ends the connections made before it.
 _losses = 0
 _port_offset = 0
+# The only network's name, in hex. Empty if there is one of every name.
+_ssid = ""
+_is_found = True
 
 
 def _is_up() -> bool:
-    return _is_on and _is_joining and _is_in_range
+    return _is_on and _is_joining and _is_in_range and _is_found
 
 
 def _change(is_on: bool, is_joining: bool, is_in_range: bool) -> None:
@@ -51,7 +54,7 @@ def set_in_range(is_in_range: bool) -> None:
 
 
 class WLAN:
-    """The station. It joins any network at once, whatever the password."""
+    """The station. It joins at once, whatever the password."""
 
     IF_STA = 0
 
@@ -64,9 +67,11 @@ class WLAN:
             _change(bool(is_on), _is_joining, _is_in_range)
         return _is_on
 
-    def connect(self, *_: object, **__: object) -> None:
+    def connect(self, ssid: str = "", *_: object, **__: object) -> None:
+        global _is_found
         if not _is_on:
             raise OSError("the radio is off")
+        _is_found = _ssid in ("", ssid.encode().hex())
         _change(True, True, _is_in_range)
 
     def disconnect(self) -> None:
@@ -263,8 +268,9 @@ def _start_thread(*args: "Any") -> "Any":
     return _thread.start_new_thread(*args)
 
 
-def install(chip_id: bytes) -> None:
-    global _port_offset
+def install(chip_id: bytes, ssid: str) -> None:
+    global _port_offset, _ssid
+    _ssid = ssid
     _port_offset = int.from_bytes(chip_id, "big") % _PORT_COUNT
     for name in ("send", "sendall", "write"):
         _add_transfer(name, _ANSWER_MS)

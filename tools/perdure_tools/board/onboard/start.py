@@ -37,7 +37,7 @@ def main() -> None:
     if clock.has_rtc:
         setattr(sys.modules["machine"], "RTC", RTC)  # noqa: B010
     if radio:
-        radio.install(hardware.chip_id_of(flash_path))
+        radio.install(hardware.chip_id_of(flash_path), parts.partition("=")[2])
     for name in list(sys.modules):
         if name.split(".")[0] == "onboard":
             del sys.modules[name]  # the user's modules may take this name

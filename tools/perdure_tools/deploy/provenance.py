@@ -1,0 +1,67 @@
+"""The files that tell any laptop which version of the app a managed board runs.
+
+One names the version. The others hold the source of the modules that went compiled,
+which `perdure check` runs beside the new code.
+"""
+
+import functools
+import hashlib
+import json
+import zlib
+from collections.abc import Mapping
+from urllib.parse import quote, unquote
+
+from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
+from perdure_tools.deploy.layers import all_sources
+from perdure_tools.errors import CommandError
+
+VERSION_FILE = "perdure-version.txt"
+SOURCES = "perdure-source/"
+_SUFFIX = ".z"
+_MAX_SOURCE_BYTES = 1 << 20
+
+
+def describes_app(name: str) -> bool:
+    return name == VERSION_FILE or name.startswith(SOURCES)
+
+
+def describe_app(
+    sources: Mapping[str, bytes], sent: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """`sent` is what became of the app's `sources`."""
+    # In one folder, since each takes two blocks.
+    return {VERSION_FILE: version_of(sources).encode() + b"\n"} | {
+        stored_name(name): zlib.compress(source, 9)
+        for name, source in sources.items()
+        if name not in sent
+    }
+
+
+def version_of(sources: Mapping[str, bytes]) -> str:
+    """Eight hex digits for the app's files and the library. Neither the secrets nor the
+    node's name count, so a fleet has one version."""
+    files = {n: data for n, data in sources.items() if n != SECRETS_FILE_NAME}
+    settings = json.loads(files.pop(FILE_NAME, b"{}"))
+    settings.pop("node_name", None)
+    inputs = sorted(files.items()), json.dumps(settings, sort_keys=True), _library()
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:8]
+
+
+def stored_name(source_name: str) -> str:
+    return SOURCES + quote(source_name, safe="") + _SUFFIX
+
+
+def source_in(name: str, data: bytes) -> tuple[str, bytes]:
+    """The name and the text of the module that a stored file holds."""
+    try:
+        source = zlib.decompressobj().decompress(data, _MAX_SOURCE_BYTES)
+    except zlib.error:
+        raise CommandError(f"/{name} is damaged")
+    return unquote(name.removeprefix(SOURCES).removesuffix(_SUFFIX)), source
+
+
+@functools.cache
+def _library() -> str:
+    # Without carriage returns, which a checkout on Windows may have added.
+    sources = b"".join(all_sources().values()).replace(b"\r", b"")
+    return hashlib.sha256(sources).hexdigest()
