@@ -25,7 +25,7 @@ _FORMS = (
     (r".*", 1.1, False),
 )
 # `boot()` gives the heap of these back.
-_START_UP_PART = re.compile(r".*/_[a-z]*\d+s\.mpy")
+_START_UP_PART = re.compile(r".*/_([a-z]*\d+s|start_up|parts)\.mpy")
 _HEAP_PER_BYTE_OF_APP = {".mpy": 1.6, ".py": 0.5}
 # Actors, buffers, the journal's index, and the gaps between them.
 _BASE_KIB = 38

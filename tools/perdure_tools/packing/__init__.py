@@ -13,6 +13,7 @@ from perdure_tools.packing.facades import Facades
 from perdure_tools.packing.frames import Frames, find_functions
 from perdure_tools.packing.inlining import inline_small_functions
 from perdure_tools.packing.interning import intern_strings
+from perdure_tools.packing.joining import join_parts
 from perdure_tools.packing.library import Library, module_name
 from perdure_tools.packing.namespaces import Namespace
 from perdure_tools.packing.offers import find_offers
@@ -68,9 +69,13 @@ def pack(
     for part in parts.all:
         names[part] = Namespace(part, parts, names, spellings, library.variables)
     written = {part: write(names[part], _UNNAMED) for part in parts.all}
-    facades = Facades(library, offers, parts, names, messages).sources(_UNNAMED, frozen)
+    joined = "perdure.management" in program.modules and not (frozen or usage.whole)
+    facades = Facades(library, offers, parts, names, messages).sources(
+        _UNNAMED, frozen, joined
+    )
     settings = sorted(program.settings_left_out)
-    return _files(written, facades, functions, messages, settings, compile, frozen)
+    files = _files(written, facades, functions, messages, settings, compile, frozen)
+    return join_parts(files, compile) if joined else files
 
 
 def _files(

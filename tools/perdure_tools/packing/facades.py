@@ -45,7 +45,7 @@ class Facades:
         self._library, self._offers, self._parts = library, offers, parts
         self._names, self._texts = names, texts
 
-    def sources(self, packing: str, frozen: bool) -> dict[str, str]:
+    def sources(self, packing: str, frozen: bool, joined: bool) -> dict[str, str]:
         """Each facade's source, by path. That of an unused package raises ImportError."""
         top = [name for name in public_modules(self._library) if name.count(".") == 1]
         modules = sorted({*self._offers.modules, *top} - {"perdure"})
@@ -58,6 +58,7 @@ class Facades:
                 lines = [f"_._check({packing!r})", *self._lines(name, "_.", is_folder)]
             path = name.replace(".", "/") + ("/__init__.py" if is_folder else ".py")
             found[path] = "\n".join(["import perdure as _", *lines, ""])
+        root += "\n_ARE_JOINED = True" * joined
         if frozen:  # Only now are all the texts known.
             root += _WHEN_FROZEN % self._texts.file(packing)
         return {"perdure/__init__.py": "\n".join([root, *serving, ""]), **found}
