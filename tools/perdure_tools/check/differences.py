@@ -75,11 +75,18 @@ def compare_states(
 
 
 def compare_readers(
-    findings: Findings, contents: Contents, new: Run, old: Run | None
+    findings: Findings,
+    contents: Contents,
+    new: Run,
+    old: Run | None,
+    is_name_gone: Callable[[str], bool],
 ) -> None:
-    """Reports each stored id that the new code does not read."""
+    """Reports each stored id that the new code does not read.
+
+    Where both versions stop early in the same way, their sources decide: `is_name_gone`.
+    """
     # Then an id may be unread only because the app did not get to it.
-    has_stopped = new.is_cut_short or any(
+    has_stopped = any(
         each.cause in ("start", "stand-in") for each in not_shared(new, old)
     )
     failed = {each.subject for each in new.problems if stops_something(each)}
@@ -95,7 +102,7 @@ def compare_readers(
             continue
         if not old or name not in {*old.recoveries, *old.values}:
             unread.append(name)
-        elif has_stopped:
+        elif has_stopped or new.is_cut_short and not is_name_gone(name):
             unreached.append(name)
         else:
             findings.differences.append(
@@ -112,7 +119,9 @@ def compare_readers(
             f"could not be checked: the journal has {listed(unread)}, which the app did "
             "not read at its start"
         )
-    _compare_outboxes(findings, contents, new, None if has_stopped else old)
+    _compare_outboxes(
+        findings, contents, new, None if has_stopped or new.is_cut_short else old
+    )
 
 
 def _compare_outboxes(
@@ -139,15 +148,16 @@ def _compare_outboxes(
                 f"{label} has no saved offset, and will send {counted(stored, 'stored event')}"
             )
     for key in sorted(gone.keys() - new.forgotten):
-        if key[0] not in contents.kinds:  # A value's outbox holds nothing back.
+        # A value's outbox holds nothing back, and a retired actor has nothing left.
+        if key[0] not in contents.kinds and key[0] not in new.retired:
             findings.notes.append(
                 f"{outbox_label(*key)} no longer runs. The journal keeps events for it "
                 "until the app calls Outbox.forget"
             )
     failed = {each.subject for each in new.problems if each.cause == "stored"}
-    for key, offset in new.unsent.items():
+    for key in sorted(new.unsent):
         if outbox_label(*key) not in failed:
-            left = counted(contents.count_after(key[0], offset), "event")
+            left = counted(contents.count_after(key[0], new.reached[key]), "event")
             findings.notes.append(
                 f"could not be checked: the destination of {outbox_label(*key)} left "
                 f"{left} unconfirmed"

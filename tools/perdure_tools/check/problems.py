@@ -8,6 +8,8 @@ from perdure_tools.check.run import Run
 
 
 def describe(problem: Problem, remark: str = "") -> str:
+    if problem.cause == "outdated":
+        remark += " (which works only until old events are deleted)"
     error = problem.error.replace("\n", " ")
     first = f"{problem.subject} {problem.what}{remark}" + (error and ": " + error)
     return "\n".join([first, *problem.frames])
@@ -28,15 +30,17 @@ def judge_problems(
 ) -> None:
     """`on_blank()` is the new code's run on a blank journal."""
     own = not_shared(new, old)
+    stopped = {each.subject for each in new.problems if stops_something(each)}
     for problem in new.problems:
-        if problem not in own:
+        if problem.cause == "later" and problem.subject in stopped:
+            pass  # Its supervisor has started it again.
+        elif problem not in own:
             if stops_something(problem):
                 text = describe(problem, ", as with the old code")
                 findings.notes.append("could not be checked: " + text)
         elif problem.cause == "outdated":
-            findings.notes.append(
-                describe(problem, ", which a board with a longer history could not")
-            )
+            # Those events may be deleted by the time that the update arrives.
+            findings.failures.append(describe(problem))
         elif problem.cause == "later":
             findings.notes.append("on the laptop, " + describe(problem))
         elif problem.cause == "stand-in":

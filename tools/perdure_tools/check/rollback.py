@@ -6,8 +6,6 @@ from perdure_tools.check.child.protocol import Problem, Recovery, actor_label
 from perdure_tools.check.problems import describe, not_shared
 from perdure_tools.check.run import Run
 
-_ONCE_DELETED = " (which works only until old events are deleted)"
-
 
 def obstacles(new: Run, old: Run, back: Run | None) -> Iterator[str]:
     """`back` is the old code's run on the journal that the new code has left."""
@@ -16,9 +14,11 @@ def obstacles(new: Run, old: Run, back: Run | None) -> Iterator[str]:
     seen = (
         [each for each in not_shared(back, old) if _is_obstacle(each)] if back else []
     )
-    for problem in seen:
-        remark = _ONCE_DELETED if problem.cause == "outdated" else ""
-        yield "with the old code again, " + describe(problem, remark)
+    retired = set(map(actor_label, new.retired))
+    for problem in (each for each in seen if each.subject not in retired):
+        # The library's advice is for going forward.
+        problem = problem._replace(error=problem.error.partition(". Raise ")[0])
+        yield "with the old code again, " + describe(problem)
     # The rest is what the new code may store later than its first seconds.
     subjects = {each.subject for each in seen}
     for name in sorted(old.recoveries.keys() & new.recoveries.keys()):

@@ -20,6 +20,8 @@ from perdure_tools.check.child.protocol import (
     JOB_FILE,
     MAIN,
     REPORT_FILE,
+    STILL_WAITS,
+    Ending,
     Job,
     OutboxStart,
     Problem,
@@ -43,10 +45,11 @@ class Run:
     retired: set[str] = field(default_factory=set)
     # The home of each virtual actor, by its id.
     homes: dict[str, str] = field(default_factory=dict)
-    # These three go by an outbox's id and name. The first has its saved offset, and the
-    # second the offset at which it stayed short of the backlog's end.
+    # These four go by an outbox's id and name: its saved offset, its offset at the end,
+    # whether its destination left some of the backlog, and whether the app forgot it.
     outboxes: dict[tuple[str, str], int | None] = field(default_factory=dict)
-    unsent: dict[tuple[str, str], int] = field(default_factory=dict)
+    reached: dict[tuple[str, str], int] = field(default_factory=dict)
+    unsent: set[tuple[str, str]] = field(default_factory=set)
     forgotten: set[tuple[str, str]] = field(default_factory=set)
     # The version of each registered class, by its name.
     classes: dict[str, int] = field(default_factory=dict)
@@ -135,9 +138,11 @@ def _read_report(path: Path, version: Version, status: str) -> Run:
             case "outbox":
                 outbox = OutboxStart(*record)
                 run.outboxes[outbox.persistence_id, outbox.name] = outbox.offset
-            case "unsent":
+            case "reached":
                 name, own_name, offset = record
-                run.unsent[name, own_name] = offset
+                run.reached[name, own_name] = offset
+            case "unsent":
+                run.unsent.add(tuple(record))
             case "forgotten":
                 run.forgotten.add(tuple(record))
             case _:
@@ -156,16 +161,18 @@ def _early_end(marks: dict[str, Any], version: Version, status: str) -> Problem 
     """An end without an error, before the app has got to its actors or values."""
     if "done" not in marks:
         return Problem("start", "the app", "does not run to its end", status, [])
-    how, frames, has_booted, has_run_actors, has_opened = marks["ending"]
-    if version.calls("boot") and not has_booted:
-        goal = "calls boot()"
-    elif version.calls("open_store") and not has_opened:
-        goal = "calls open_store()"
-    elif has_booted and not has_run_actors and how == "still waits":
-        goal = "runs its actors"
+    end = Ending(*marks["ending"])
+    if version.calls_boot() and not end.has_booted:
+        when = "before it calls boot()"
+    elif not (end.has_opened_journal or end.has_booted):
+        when = "before it opens the journal"
+    elif end.how == STILL_WAITS and end.has_booted and not end.has_run_actors:
+        when = "before it runs its actors"
+    elif end.how == STILL_WAITS and end.is_in_handler:
+        when = "in an actor's handler"
     else:
         return None
-    return Problem("start", MAIN, f"{how} before it {goal}", "", frames)
+    return Problem("start", MAIN, f"{end.how} {when}", "", end.frames)
 
 
 def _records(path: Path) -> list[Any]:

@@ -4,6 +4,7 @@ import functools
 import time
 from collections.abc import Mapping
 
+from perdure.persistence.values import MAX_SEQUENCE_NR
 from perdure_tools.check.child.protocol import Job
 from perdure_tools.check.contents import Contents, read_contents
 from perdure_tools.check.differences import compare_readers, compare_states
@@ -70,20 +71,15 @@ def _replay(
     blank_job = job._replace(highest={}, samples={})
     on_blank = functools.cache(lambda: run_app(new, b"", blank_job))
     judge_problems(findings, new_run, old_run, on_blank)
-    compare_readers(findings, contents, new_run, old_run)
+
+    def is_name_gone(name: str) -> bool:
+        return bool(old and old.quotes(name) and not new.quotes(name))
+
+    compare_readers(findings, contents, new_run, old_run, is_name_gone)
     if old and old_run and not findings.failures:
         back = None
         if new_run.journal != journal:
-            # Whatever the journal holds by then counts as stored.
-            highest = dict.fromkeys([*contents.highest, *new_run.ids_read()], 1 << 62)
-            back_job = old_job._replace(
-                highest={
-                    name: highest[name] for name in highest.keys() & old_run.ids_read()
-                },
-                time_ms=time_ms + 60_000,
-                seed=3,
-            )
-            back = run_app(old, new_run.journal, back_job)
+            back = run_app(old, new_run.journal, _job_after(old_job, old_run))
         findings.irreversible += obstacles(new_run, old_run, back)
     if new_run.uses_jetstream:
         findings.notes.append(
@@ -122,6 +118,12 @@ def _job(
     )
 
 
+def _job_after(job: Job, run: Run) -> Job:
+    """For the same code on a later journal, in which its ids may have any events."""
+    highest = dict.fromkeys(run.ids_read(), MAX_SEQUENCE_NR)
+    return job._replace(highest=highest, time_ms=job.time_ms + 60_000, seed=3)
+
+
 def _summary(findings: Findings, contents: Contents, new: Run, old: Run | None) -> str:
     wrong = {"failure": findings.failures, "difference": findings.differences}
     if any(wrong.values()):
@@ -143,10 +145,9 @@ def _summary(findings: Findings, contents: Contents, new: Run, old: Run | None) 
             else "nothing could be replayed"
         )
     events = sum(new.recoveries[name].events for name in actors)
-    for key, offset in new.outboxes.items():
-        events += contents.count_after(key[0], offset or 0)
-        if key in new.unsent:
-            events -= contents.count_after(key[0], new.unsent[key])
+    for key, reached in new.reached.items():
+        backlog = contents.count_after(key[0], new.outboxes[key] or 0)
+        events += max(0, backlog - contents.count_after(key[0], reached))
     is_compared = old and actors <= old.recoveries.keys()
     return (
         joined(parts)

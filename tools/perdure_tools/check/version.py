@@ -51,8 +51,12 @@ class Version:
     def uses_asyncio(self) -> bool:
         return any(b"async" in source for source in self._sources)
 
-    def calls(self, function: str) -> bool:
-        return any(function in _outline(source).calls for source in self._sources)
+    def calls_boot(self) -> bool:
+        return any(_outline(source).calls_boot for source in self._sources)
+
+    def quotes(self, text: str) -> bool:
+        pattern = re.compile(b"[\"']%b[\"']" % re.escape(text.encode()))
+        return any(map(pattern.search, self._code().values()))
 
     def named_values(self) -> list[tuple[str, str]]:
         """The kind and name in each call such as `store.counter("litres")`."""
@@ -73,7 +77,7 @@ class Version:
 
 @dataclass(frozen=True)
 class _Outline:
-    calls: frozenset[str]
+    calls_boot: bool
     values: frozenset[tuple[str, str]]
     imports: frozenset[str]
 
@@ -85,7 +89,7 @@ def _outline(source: bytes) -> _Outline:
             module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         module = ast.Module([], [])  # Running it gives the error.
-    calls, values = set(), set()
+    calls, defined, values = set(), set(), set()
     for node in ast.walk(module):
         match node:
             case ast.Call(
@@ -94,7 +98,11 @@ def _outline(source: bytes) -> _Outline:
                 values.add((kind, name))
             case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("perdure"), name)):
                 calls.add(name)
-    return _Outline(frozenset(calls), frozenset(values), frozenset(_imports(module)))
+            case ast.FunctionDef(name):
+                defined.add(name)
+    return _Outline(
+        "boot" in calls - defined, frozenset(values), frozenset(_imports(module))
+    )
 
 
 def _imports(node: ast.AST) -> Iterator[str]:
@@ -129,10 +137,7 @@ def _document(data: bytes) -> dict[str, Any]:
 
 def _known_settings(data: bytes) -> bytes:
     """Without the keys of another release of the library, which `boot()` would refuse."""
-    document = _document(data)
-    known = {key: value for key, value in document.items() if key in RULES}
-    if not document:
-        return data if data.translate(None, b" \t\r\n") != b"{}" else b"{}"
+    known = {key: value for key, value in _document(data).items() if key in RULES}
     text = json.dumps(known, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
     return text.encode(errors="replace")
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from perdure import crypto
 from perdure.device import network, node_names
 from perdure.flash.regions import file
 from perdure_tools.check.child.protocol import Job
@@ -40,4 +41,10 @@ def install(job: Job, report: Report) -> None:
     vars(node_names).update(
         _chip_id=lambda folder: job.chip_id, can_meet_a_board=lambda settings: False
     )
+    # No frame leaves this process, which has none of the laptop's packages for AES.
+    vars(crypto).update(aes_cbc=lambda key, iv: (_copy, _copy))
     vars(file).update(flush_to_disk=lambda file: None, sync_name=lambda path: None)
+
+
+def _copy(blocks: bytes, output: bytearray) -> None:
+    output[: len(blocks)] = blocks

@@ -78,10 +78,11 @@ class Observer:
                 except Exception:
                     pass  # `_watch_values` has reported it.
         for (name, own_name), outbox in self._outboxes.items():
+            self._report.add("reached", (name, own_name, outbox.offset))
             # A NatsOutbox sends the bytes as they are.
             is_decoded = not type(outbox).__module__.startswith("perdure.nats")
             if is_decoded and outbox.offset < self._job.highest.get(name, 0):
-                self._report.add("unsent", (name, own_name, outbox.offset))
+                self._report.add("unsent", (name, own_name))
                 self._decode(
                     "stored", outbox_label(name, own_name), name, outbox.offset
                 )

@@ -7,6 +7,7 @@ JOB_FILE = "job.json"
 REPORT_FILE = "report.jsonl"
 APP_FOLDER = "app"
 MAIN = "main.py"
+STILL_WAITS = "still waits"
 # Each stored control of a Home Assistant device counts as an id, with this before its own.
 CONTROL_PREFIX = "$control:"
 
@@ -62,6 +63,17 @@ class OutboxStart(NamedTuple):
     name: str
     # None if none was saved.
     offset: int | None
+
+
+class Ending(NamedTuple):
+    """`how` follows "main.py" in a sentence, and `frames` say where that was."""
+
+    how: str
+    frames: list[str]
+    has_opened_journal: bool
+    has_booted: bool
+    has_run_actors: bool
+    is_in_handler: bool
 
 
 def actor_label(persistence_id: str) -> str:

@@ -22,6 +22,8 @@ from perdure_tools.check.child.protocol import (
     JOB_FILE,
     MAIN,
     REPORT_FILE,
+    STILL_WAITS,
+    Ending,
     Job,
     Problem,
     actor_label,
@@ -75,7 +77,7 @@ class Session:
 
             report = functools.partial(self._observer.add_error, "start", "a task")
             event_loop.install(clock, functools.partial(report, "fails"))
-        hardware.install(job, clock, lambda: self._finish("resets or sleeps"))
+        hardware.install(job, clock, self._on_reset)
         booting.install(job, self._report)
 
         @around(ActorSystem, "run_slice")
@@ -83,7 +85,7 @@ class Session:
             self._has_run_actors = True
             idle_ms = original(system)
             if self._is_due and not self._is_finishing:
-                self._finish("still waits")
+                self._finish(STILL_WAITS)
             return idle_ms
 
         @around(local_flash, "_mount")
@@ -110,6 +112,13 @@ class Session:
             if name == MAIN:
                 self._report.add("cut short")
 
+    def _on_reset(self) -> NoReturn:
+        # Many apps answer any error with a reset.
+        if isinstance(error := sys.exception(), Exception):
+            self._observer.add_error("start", MAIN, "fails", error)
+            self._report.add("cut short")
+        self._finish("resets or sleeps")
+
     def _on_progress(self) -> None:
         self._progress_ms = self._clock.elapsed_ms
         self._waits = self._slices = 0
@@ -133,7 +142,7 @@ class Session:
             # Within a handler, the end of the slice is awaited, though not for ever.
             self._is_due = True
             if not (system and system.is_running) or self._waits > 2 * _PATIENT_WAITS:
-                self._finish("still waits")
+                self._finish(STILL_WAITS)
 
     def _unread(self) -> list[str]:
         seen = self._observer.seen
@@ -152,8 +161,14 @@ class Session:
         try:
             frames = self._report.frames_at(sys._getframe())
             system = startup._system
-            has_booted = system is not None
-            ending = how, frames, has_booted, self._has_run_actors, self._has_opened
+            ending = Ending(
+                how,
+                frames,
+                has_opened_journal=self._has_opened,
+                has_booted=system is not None,
+                has_run_actors=self._has_run_actors,
+                is_in_handler=bool(system and system.is_running),
+            )
             self._report.add("ending", ending)
             if system and not (system.is_finished or system.is_running):
                 self._run_until_idle(system)
