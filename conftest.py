@@ -75,6 +75,7 @@ _SLOW = (
     "tests_host/tools/board/test_board_unread.py",
     "tests_host/tools/board/test_board_wifi.py",
     "tests_host/tools/board/test_board_with_mpremote.py",
+    "tests_host/tools/check",
     "tests_host/tools/deploy/test_app_files.py",
     "tests_host/tools/deploy/test_authorities.py",
     "tests_host/tools/deploy/test_deploy_command.py",

@@ -1,5 +1,6 @@
 """Fixtures for each interpreter in turn (a missing one skips), and for the wheel."""
 
+import contextlib
 import functools
 import subprocess
 import sys
@@ -68,3 +69,22 @@ def installed(wheel, tmp_path_factory):
     subprocess.run([*pip, "install", *options, wheel], check=True)
     Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     return Path(paths["scripts"])
+
+
+@pytest.fixture
+def new_site(tmp_path, micropython32):
+    """Makes a server, and an app with a key that uses it."""
+    # Here, since Windows runs this file too, and has no servers.
+    from dev.managed_site import APP, Site
+    from dev.servers import Mosquitto
+
+    with contextlib.ExitStack() as stack:
+
+        def make(files=APP, kind=Mosquitto, server_options=None, **settings):
+            server = stack.enter_context(
+                kind(tmp_path / "server", **server_options or {})
+            )
+            site = Site(tmp_path, server, micropython32, files, **settings)
+            return stack.enter_context(site)
+
+        yield make

@@ -29,3 +29,13 @@ def mosquitto(tmp_path):
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()
+
+
+@pytest.fixture(params=[Mosquitto, NatsServer], ids=["mqtt", "nats"])
+def kind(request):
+    return request.param

@@ -13,7 +13,7 @@ from perdure_tools.board import VirtualBoard
 from perdure_tools.toolchain.interpreters import Interpreter
 
 NETWORK = "workshop"
-WIFI_PASSWORD = "correct horse"
+PASSWORD = "correct horse"
 
 # It says what it has stored, so that a lost event shows.
 COUNTER = """\
@@ -32,7 +32,10 @@ APP = {"main.py": COUNTER, "units.py": 'NAME = "litres"\n'}
 
 
 class Site(contextlib.ExitStack):
-    """Its boards are unplugged at the end of a `with` block."""
+    """Its boards are unplugged at the end of a `with` block.
+
+    They have a radio unless `wifi=None`, which saves them 15 KiB of heap.
+    """
 
     def __init__(
         self,
@@ -45,14 +48,16 @@ class Site(contextlib.ExitStack):
         super().__init__()
         self.app = folder / "app"
         self.app.mkdir(parents=True)
-        self._interpreter = interpreter
+        self.server, self._interpreter = server, interpreter
         self.write(files)
         way: dict[str, Any] = {"nats": {"servers": [server.url]}}
         if isinstance(server, Mosquitto):
             way = {"mqtt": {"broker": server.url}}
-        secrets = {"wifi": {"password": WIFI_PASSWORD}}
+        self._has_wifi = settings.get("wifi", True) is not None
+        secrets = {"wifi" if self._has_wifi else "app": {"password": PASSWORD}}
         self.write({"perdure.secrets.json": json.dumps(secrets), "perdure.json": "{}"})
-        self.set(**({"wifi": {"ssid": NETWORK}, "journal_kib": 64} | way | settings))
+        self.set(node_name="node-{chip_id}", wifi={"ssid": NETWORK}, journal_kib=64)
+        self.set(**way | settings)
         with contextlib.redirect_stdout(io.StringIO()):
             assert cli.main(["keygen", str(self.app)]) == 0
 
@@ -75,7 +80,7 @@ class Site(contextlib.ExitStack):
         """A board of this name, which has been given the app as over USB."""
         flash = self.app.with_name(name.encode().hex() + ".flash")
         options.setdefault("interpreter", self._interpreter)
-        options.setdefault("wifi", NETWORK)
+        options.setdefault("wifi", self._has_wifi and NETWORK)
         board = self.enter_context(VirtualBoard(flash, **options))
         board.deploy(self.app, node_name=name)
         return board

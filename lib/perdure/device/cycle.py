@@ -117,7 +117,7 @@ class DutyCycle:
         """`system` has no connections yet. Without the radio, they wait in silence."""
         if self._has_radio:
             return
-        if settings.nats and settings.nats.journal != "flash":
+        if settings.jetstream:
             raise RuntimeError(
                 "a journal on JetStream needs the radio: call boot() only if "
                 "cycle.has_radio"

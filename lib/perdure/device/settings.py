@@ -52,6 +52,8 @@ class Settings(Opaque):
     time_zone: "str | None" = None
     watchdog_ms: "int | None" = None
     wifi: "WifiSettings | None" = None
+    # No key of the file: whether "nats.journal" is that. The packer goes by it.
+    jetstream = False
     # Keys, such as "wifi.password", that are not in the secrets file but should be.
     exposed_secrets: "tuple[str, ...]" = ()
     # What no log may show, longest first.
@@ -77,7 +79,8 @@ class Settings(Opaque):
         if settings.nats is not None:
             from perdure.device.sections import NatsSettings
 
-            self.nats = _filled(NatsSettings(), settings.nats)
+            self.nats = nats = _filled(NatsSettings(), settings.nats)
+            self.jetstream = nats.journal == "jetstream"
         if settings.wifi is not None:
             from perdure.device.sections import WifiSettings
 

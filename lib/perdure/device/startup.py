@@ -134,7 +134,7 @@ def _boot(kinds: "Kinds", homes: "Homes", journal_kib: "int | None") -> "ActorSy
 
             # Before the storage and the actors, whose heap an ESP32's radio would lack.
             radio = start_radio(settings.wifi)
-        if not settings.nats or settings.nats.journal == "flash":
+        if not settings.jetstream:
             kib = settings.journal_kib if journal_kib is None else journal_kib
             _engine = local_engine(kib)
         toolbox = DeviceToolbox(_state_folder(), settings.secret_texts)
@@ -173,7 +173,7 @@ def _safe_system(
 
         start_wifi(system, settings, radio)
     connect_in_safe_mode(system, settings, app_folder, hold_ms)
-    if not settings.nats or settings.nats.journal == "flash":
+    if not settings.jetstream:
         try:
             open_unmounted(settings.journal_kib if journal_kib is None else journal_kib)
         except Exception as error:
@@ -265,9 +265,12 @@ def _add_services(
         _station = start_wifi(system, settings, radio)
     stores = None
     if settings.nats:
-        from perdure.device.network import connect_nats, jetstream_stores
+        from perdure.device.network import connect_nats
 
         connect_nats(system, settings, app_folder)
+    if settings.jetstream and settings.nats:
+        from perdure.device.network import jetstream_stores
+
         stores = None if _engine else jetstream_stores(system, settings.nats)
     if _engine:
         from perdure.flash.caretaker import start_caretaker

@@ -51,14 +51,14 @@ def list_folder(folder: str, skipped: int) -> "list[Any] | None":
 
 def digest_file(path: str) -> bytes:
     digest = sha256()
-    with open(path, "rb") as file:
+    with _opened(path) as file:
         while piece := file.read(256):
             digest.update(piece)
     return bytes(digest.digest()[:16])
 
 
 def read_piece(path: str, offset: int, size: int) -> bytes:
-    with open(path, "rb") as file:
+    with _opened(path) as file:
         file.seek(offset)
         piece: bytes = file.read(min(size, MAX_PIECE_BYTES))
         return piece
@@ -96,6 +96,11 @@ def discard_staged(root: str, name: str) -> None:
 def begin_switch(root: str) -> None:
     """From this rename on, the next boot makes the switch."""
     os.rename(_staged(root, FINISHER), root + "boot.py")
+
+
+def _opened(path: str) -> "Any":
+    # A number would be taken for a descriptor, and 0 would wait for the console.
+    return open(str(path), "rb")
 
 
 def _staged(root: str, name: str) -> str:

@@ -3,6 +3,7 @@
 The agent, which does the work, is loaded for the holder of the key, and unloaded again.
 """
 
+import gc
 import os
 import sys
 
@@ -31,6 +32,7 @@ from perdure.management.protocol import (
     WRONG_KEY,
 )
 from perdure.management.signature import is_signed, key_id
+from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,6 +42,10 @@ if TYPE_CHECKING:
     from perdure.future import Future
     from perdure.management.console import Console
 
+_gc: "Any" = gc
+
+# The agent's code, a session and its messages.
+_AGENT_BYTES = 16 * 1024
 # How long a board that is about to sleep waits for the laptop that knocked.
 _LINGER_MS = 5000
 # A signature takes a Pico's time from the app, so after a wrong one none is checked.
@@ -122,6 +128,9 @@ class Listener(Actor):
         """Anyone who can use the server may have sent it."""
         if self.is_restarting:
             return
+        if message[:1] == ENTER_SAFE_MODE:
+            # It is the last way in, and a signature needs a few blocks of 512 bytes.
+            self.system.shortage.spend_reserve()
         try:
             reply = self._reply_to(message)
         except MemoryError:
@@ -177,6 +186,11 @@ class Listener(Actor):
             restart_in_safe_mode(self.system, self.root)
             return b""
         if not self.agent:
+            if MICROPYTHON:
+                # A load that fails half way would leave its names in the heap for good.
+                gc.collect()
+                if _gc.mem_free() < _AGENT_BYTES:
+                    return NO_HEAP
             from perdure.management.agent import Agent
 
             self.agent = Agent(self)

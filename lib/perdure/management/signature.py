@@ -24,6 +24,11 @@ def apply_key(public_key: str, block: bytes) -> bytes:
 
 
 def is_signed(public_key: str, content: bytes, signature: bytes) -> bool:
-    # The whole block is compared, since parsing it is how forgeries have got through.
-    block = b"\x00\x01" + b"\xff" * 202 + _SHA256_INFO + sha256(content).digest()
-    return len(signature) == KEY_BYTES and apply_key(public_key, signature) == block
+    if len(signature) != KEY_BYTES:
+        return False
+    # First, since it needs the most heap. The whole block is compared, as parsing it is
+    # how forgeries have got through.
+    block = apply_key(public_key, signature)
+    return (
+        block == b"\x00\x01" + b"\xff" * 202 + _SHA256_INFO + sha256(content).digest()
+    )

@@ -74,7 +74,7 @@ class Trial:
         self._listener.greet()
 
     def _give_up(self, reason: str) -> None:
-        self._guard.note_failure(reason)
+        self._guard.note_trial_failure(reason)
         restart(self._system)
 
     def _end_of_log(self) -> str:

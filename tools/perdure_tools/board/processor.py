@@ -13,6 +13,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import cryptography
+
 from perdure_tools.board import firmware
 from perdure_tools.board.onboard import wire
 from perdure_tools.toolchain.interpreters import Interpreter
@@ -100,6 +102,13 @@ class Processor:
         number, handing = _hand_over(orders)
         arguments = [folder, flash_path, number, self._marker.decode()]
         arguments += [start, reset_cause, ",".join(parts) or "none"]
+        environment = {
+            k: v for k, v in os.environ.items() if not k.startswith("MICROPY")
+        }
+        # CPython's stand-in for the firmware's `cryptolib`; see on_cpython.py.
+        environment["PERDURE_CRYPTOGRAPHY"] = str(
+            Path(cryptography.__file__).parents[1]
+        )
         try:
             self._process = subprocess.Popen(
                 [str(interpreter.path), *options, "-c", _LAUNCH]
@@ -108,9 +117,7 @@ class Processor:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
-                env={
-                    k: v for k, v in os.environ.items() if not k.startswith("MICROPY")
-                },
+                env=environment,
                 **handing,
             )
         finally:

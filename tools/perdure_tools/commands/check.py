@@ -7,13 +7,18 @@ stops sooner than the old.
 
 import argparse
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from perdure_tools.check import Subject, check_update, old_code
 from perdure_tools.check.version import Version
 from perdure_tools.deploy.app import App, read_app
+from perdure_tools.deploy.provenance import describe_app
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.places import read_source
+from perdure_tools.management.journals import journal_on
+from perdure_tools.management.reach import add_reach, fleet_of, visit
+from perdure_tools.management.release import by_digest, subject_on
 from perdure_tools.terminal import complain, remark
 
 _BACKUPS = "*.journal"
@@ -29,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--app",
+        dest="folder",
         metavar="DIR",
         type=Path,
         default=Path("."),
@@ -43,12 +49,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-restart", action="store_true", help="leave a board's app stopped"
     )
+    add_reach(parser, with_app=False)
 
 
 def run(args: argparse.Namespace) -> int:
-    app = read_app(args.app)
+    app = read_app(args.folder)
     status = 0
-    for subject in _subjects(args, app):
+    for subject in _on_boards(args, app) if args.to else _subjects(args, app):
         if isinstance(subject, CommandError):
             complain(str(subject))
             status = 1
@@ -72,6 +79,22 @@ def _subjects(args: argparse.Namespace, app: App) -> Iterator[Subject | CommandE
             yield Subject(
                 image.origin if source == "auto" else source, image, old_files
             )
+
+
+def _on_boards(args: argparse.Namespace, app: App) -> Iterator[Subject | CommandError]:
+    """Each board has the source of the code that it runs."""
+    if args.sources:
+        raise CommandError("give either --to, or a port, folder or file")
+    old_files = None if args.old is None else _old_files(app, args.old)
+    known = by_digest(app.files | describe_app(app.files, {}))
+    with fleet_of(args) as fleet:
+        found = visit(
+            fleet, args, lambda board: subject_on(board, journal_on(board), known)
+        )
+    for subject in found.values():
+        if old_files and isinstance(subject, Subject):
+            subject = replace(subject, old_files=old_files)
+        yield subject
 
 
 def _sources(given: list[str]) -> Iterator[str]:

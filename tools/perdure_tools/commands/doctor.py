@@ -106,7 +106,7 @@ def run(args: argparse.Namespace) -> int:
             _show_journal(image)
         settings = settings_on(link, {})
         _require_code_for(link, settings)
-        if settings.nats and settings.nats.journal == "jetstream":
+        if settings.jetstream:
             _row("Journal", "boot() keeps it on JetStream; values stay on the flash")
         elif image is None:
             require_room_for_journal(link, settings.journal_kib)

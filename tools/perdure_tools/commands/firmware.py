@@ -27,8 +27,12 @@ from perdure_tools.packing.usage import Usage
 from perdure_tools.terminal import printable, remark
 
 # Without an app to go by, each of these is left out in turn, until the rest fits.
-_WITHOUT = frozenset({"nats"}), frozenset({"nats", "cluster", "remote"})
-_OPTIONAL = frozenset({"cluster", "mqtt", "nats", "remote"})
+_WITHOUT = (
+    frozenset({"nats"}),
+    frozenset({"nats", "cluster", "remote"}),
+    frozenset({"nats", "cluster", "remote", "management"}),
+)
+_OPTIONAL = frozenset({"cluster", "management", "mqtt", "nats", "remote"})
 
 # What to pack the library for, if it is packed, and the packages to leave out.
 _Choice = tuple[Usage | None, frozenset[str]]

@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     files = bundle_for(read_mark(firmware.code), app, compiler, args.packing)
     _check_heap(app, firmware, heap.code_sizes(files, compiler), args.ignore_heap)
     journal_kib = app.settings.journal_kib or DEFAULT_BLOCKS * 4
-    on_jetstream = app.settings.nats and app.settings.nats.journal == "jetstream"
+    on_jetstream = app.settings.jetstream
     # An ESP32 keeps its partition, which only another image could add.
     if on_jetstream and firmware.suffix == ".uf2":
         journal_kib = 0

@@ -88,6 +88,8 @@ def usage_by(app: App, kept_settings: Collection[str] = ()) -> Usage:
         if name.endswith(".mpy"):
             usage = usage.with_compiled(data)
     absent = {name for name in dir(app.settings) if not getattr(app.settings, name)}
+    if "journal" in kept_settings:
+        absent.discard("jetstream")
     return replace(usage, absent_settings=frozenset(absent.difference(kept_settings)))
 
 

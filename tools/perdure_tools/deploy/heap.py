@@ -36,6 +36,8 @@ _BYTES_PER_JOURNAL_BLOCK = 32
 # What each holds. NATS and a cluster come with about as much code that an app never
 # loads as they hold, so their code stands for that.
 _MQTT_KIB, _TLS_KIB, _WIFI_KIB = 11, 36, 8
+# The log that it keeps. What a session needs is left out, as safe mode always has that.
+_MANAGEMENT_KIB = 2
 # The bridge, the diagnostics and a few entities.
 _HOME_ASSISTANT_KIB = 10
 # In a library that is packed for an app, a package that the app does not import is a file
@@ -133,16 +135,19 @@ def estimate(sizes: Mapping[str, int], settings: Settings) -> Need | None:
     data_kib = min(
         _BASE_KIB, _LEAST_BASE_KIB + max(library_kib - _STORE_LIBRARY_KIB, 0)
     )
-    if _is_left_out("persistence", library) and not (settings.cluster or settings.nats):
+    if _is_left_out("persistence", library) and not (
+        settings.cluster or settings.jetstream
+    ):
         data_kib = min(data_kib, _BASE_WITHOUT_PERSISTENCE_KIB)
     if any("homeassistant" in name for name in library):
         data_kib += _HOME_ASSISTANT_KIB * (not _is_left_out("homeassistant", library))
-    if settings.nats and settings.nats.journal == "jetstream":
+    if settings.jetstream:
         library_kib -= _FLASH_LOG_KIB
     else:
         blocks = settings.journal_kib // 4 if settings.journal_kib else DEFAULT_BLOCKS
         data_kib += round(blocks * _BYTES_PER_JOURNAL_BLOCK / 1024)
     data_kib += _MQTT_KIB * bool(settings.mqtt) + _WIFI_KIB * bool(settings.wifi)
+    data_kib += _MANAGEMENT_KIB * bool(settings.management)
     data_kib += _WEB_SERVER_KIB * any("microdot" in name for name in code)
     urls = [settings.mqtt.broker] if settings.mqtt else []
     urls += settings.nats.servers[:1] if settings.nats else []

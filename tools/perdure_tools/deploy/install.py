@@ -105,7 +105,7 @@ def _check_boot(link: BoardLink, app: App, plan: Plan) -> Callable[[int], None]:
         return lambda _: None
     settings = settings_on(link, app.files, plan.remove)
     authorities.check_for_board(settings, app.files)
-    if settings.nats and settings.nats.journal == "jetstream":
+    if settings.jetstream:
         return lambda _: None
     journal_kib = settings.journal_kib
     sources = (data for name, data in app.files.items() if name.endswith(".py"))

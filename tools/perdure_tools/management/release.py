@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from perdure.device.node_names import CHIP_ID, DEFAULT_NAME
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
+from perdure_tools.check import Subject
 from perdure_tools.deploy import authorities, heap
 from perdure_tools.deploy.app import MAX_FILE_BYTES, App
 from perdure_tools.deploy.bundle import SCRIPTS, Packing
@@ -22,6 +23,7 @@ from perdure_tools.deploy.provenance import (
 )
 from perdure_tools.errors import CommandError
 from perdure_tools.firmware.frozen import FrozenLibrary, read_mark
+from perdure_tools.journal.image import Image
 from perdure_tools.keys import own_key
 from perdure_tools.link.board_link import digest_of
 from perdure_tools.management.remote_board import RemoteBoard
@@ -33,6 +35,8 @@ class Release:
     packing: Packing = Packing.FOR_THE_APP
     must_fit: bool = True
     overwrite: Collection[str] = ()
+    # By their digests, the files that have been read from boards.
+    fetched: dict[str, bytes] = field(default_factory=dict)
     _bundles: dict[object, dict[str, bytes]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -86,9 +90,14 @@ def version_on(board: RemoteBoard) -> str:
     return board.read_if_there(VERSION_FILE, 64).decode(errors="replace").strip()
 
 
-def sources_on(board: RemoteBoard, known: dict[str, bytes]) -> dict[str, bytes] | None:
-    """The code and settings of the app that a board runs, or None if it has not kept
-    them. `known` has files that are here already, and learns the others."""
+def subject_on(board: RemoteBoard, journal: Image, known: dict[str, bytes]) -> Subject:
+    """`known` has, by their digests, files that are here already, and learns others."""
+    old_files, chip_id = _sources_on(board, known), board.status.chip_id
+    return Subject(board.name, journal, old_files, chip_id, board.name)
+
+
+def _sources_on(board: RemoteBoard, known: dict[str, bytes]) -> dict[str, bytes] | None:
+    """The code and settings of the app that a board runs, unless it has not kept them."""
     root = board.facts.root
     seen = board.entries(root) or {}
     if VERSION_FILE not in seen:

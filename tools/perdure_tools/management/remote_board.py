@@ -24,6 +24,7 @@ _PATH_BYTES_PER_DIGEST_REQUEST = 300
 _MAX_ENTRIES = 10_000
 _MAX_MARK_BYTES = 1 << 18
 _MAX_READINGS = 5
+_MOST_SILENCES = 4
 _RESTART_SECONDS = 120
 
 
@@ -65,8 +66,15 @@ class RemoteBoard(Session):
         accepts: Callable[[Hello], bool] = lambda _: True,
     ) -> None:
         """Opens a session, or raises `Away` if the board says no hello by then."""
+        silent_boots: list[bytes] = []
         while True:
             hello = self.await_hello(deadline, accepts)
+            if silent_boots.count(hello.boot_id) == _MOST_SILENCES:
+                raise CommandError(
+                    f"{self.name} says hello, but opens no session. Its link may lose "
+                    "the larger messages."
+                )
+            silent_boots = [*silent_boots[-_MOST_SILENCES:], hello.boot_id]
             with contextlib.suppress(SessionLost):
                 if in_safe_mode and hello.standing != IN_SAFE_MODE:
                     hello = self._enter_safe_mode(hello)

@@ -78,7 +78,9 @@ class MqttBroker:
         self._outcomes: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
-        client.on_message = lambda _, __, seen: receive(bytes(seen.payload), seen.retain)
+        client.on_message = lambda _, __, seen: receive(
+            bytes(seen.payload), seen.retain
+        )
         try:
             client.connect(host, port, keepalive=20)
             client.loop_start()
@@ -134,7 +136,7 @@ class NatsServer:
         self._namespace = own.namespace
         self._receive = receive
         self._client = Client()
-        self._last_error: Exception | None = None
+        self._first_error: Exception | None = None
         # It would print a traceback for each attempt to connect.
         logging.getLogger("nats").setLevel(logging.CRITICAL)
         self._loop = asyncio.new_event_loop()
@@ -144,8 +146,8 @@ class NatsServer:
             self._wait_for(self._connect(own, folder, names))
         except (OSError, nats.errors.Error) as error:
             self.close()
-            why = self._last_error or error
-            raise CommandError(f"cannot use the NATS server at {self.url}: {why!s}")
+            why = str(self._first_error or error) or "it does not answer"
+            raise CommandError(f"cannot use the NATS server at {self.url}: {why}")
 
     def send(self, name: str, message: bytes, is_lasting: bool) -> None:
         self._publish(nats_subject(self._namespace, token(name), "in"), message)
@@ -185,8 +187,9 @@ class NatsServer:
                 )
                 break
             except (OSError, nats.errors.Error):
-                if is_tls_first or not is_secure:
+                if is_tls_first or not is_secure or not self._has_said_nothing():
                     raise
+                self._first_error = None
         client.options["max_reconnect_attempts"] = -1
         # No more than is needed, since a board that is listened to delays its sleep.
         for level in ["*"] if names is None else map(token, names):
@@ -198,7 +201,12 @@ class NatsServer:
         self._receive(message.data, False)
 
     async def _note_error(self, error: Exception) -> None:
-        self._last_error = error if str(error) else self._last_error
+        # Later ones are often only its consequences.
+        self._first_error = self._first_error or error
+
+    def _has_said_nothing(self) -> bool:
+        error = self._first_error
+        return isinstance(error, TimeoutError) or "expecting INFO" in str(error)
 
     async def _note_reconnection(self) -> None:
         self.connections += 1

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from perdure.management import protocol
 from perdure.management.protocol import FINISHER, KEPT, ON_TRIAL, STAGING
-from perdure_tools.check import Subject, check_update
+from perdure_tools.check import check_update
 from perdure_tools.deploy.install import keep_crashes_readable, summary
 from perdure_tools.deploy.inventory import INVENTORY
 from perdure_tools.deploy.log import Log
@@ -20,7 +20,7 @@ from perdure_tools.link.board_link import digest_of
 from perdure_tools.management import rollback, staging
 from perdure_tools.management.fleet import Hello
 from perdure_tools.management.journal_copy import copy_journal
-from perdure_tools.management.release import Release, by_digest, sources_on
+from perdure_tools.management.release import Release, by_digest, subject_on
 from perdure_tools.management.remote_board import RemoteBoard
 from perdure_tools.management.session import Away, NoHeap, SessionLost
 
@@ -146,11 +146,9 @@ class Update:
         board, app = self.board, self._release.app
         if (image := copy_journal(board, with_crashes=False)) is None:
             return self._tell("it has no journal on its flash, so nothing is replayed")
-        old_files = sources_on(board, by_digest(files))
-        subject = Subject(
-            board.name, image, old_files, board.status.chip_id, board.name
-        )
-        found = check_update(app.files, subject)
+        fetched = self._release.fetched
+        fetched.update(by_digest(files))
+        found = check_update(app.files, subject_on(board, image, fetched))
         if found.failures:
             text = "the new code fails on its journal, so nothing was sent"
             raise Unsafe(text, self._lines_of(*found.failures))

@@ -10,7 +10,7 @@ _SWITCHES = "perdure._lazy"
 _AT_BOOT, _ON_DEMAND = "PERSISTENCE_AT_BOOT", "PERSISTENCE_ON_DEMAND"
 # An app that can load one of these needs its system's journal.
 _USERS = {"perdure.persistence.extension", "perdure.cluster.core"}
-_SETTINGS = {"cluster", "nats"}
+_SETTINGS = {"cluster", "jetstream"}
 
 
 def switch_persistence(library: Library, usage: Usage, offers: Offers) -> None:

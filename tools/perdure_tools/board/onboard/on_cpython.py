@@ -17,7 +17,7 @@ import time
 import traceback
 from collections import namedtuple
 from collections.abc import Callable, Iterator
-from importlib.machinery import FileFinder, SourceFileLoader
+from importlib.machinery import FileFinder, PathFinder, SourceFileLoader
 from types import SimpleNamespace
 from typing import Any
 
@@ -146,6 +146,13 @@ def _install_clock() -> None:
     vars(selectors)["DefaultSelector"] = _Selector
 
 
+def _find_cryptography(name: str, *_: object) -> Any:
+    """The one package of the laptop's that the library needs, as it has no AES of its own."""
+    if name in ("cryptography", "_cffi_backend"):
+        return PathFinder.find_spec(name, [os.environ["PERDURE_CRYPTOGRAPHY"]])
+    return None
+
+
 def open_orders(descriptor: int) -> Any:
     if sys.platform == "win32":
         import msvcrt
@@ -180,6 +187,7 @@ def install(flash: Flash, flash_path: str) -> None:
     sys.path_importer_cache["/lib"] = FileFinder(
         files.host_path("/lib"), (SourceFileLoader, [".py"])
     )
+    sys.meta_path.append(SimpleNamespace(find_spec=_find_cryptography))
     # Unbuffered, so that input which nobody has read yet outlives a soft reset.
     sys.stdin = io.TextIOWrapper(io.FileIO(0, closefd=False), encoding="utf-8")
     assert isinstance(sys.stdout, io.TextIOWrapper)

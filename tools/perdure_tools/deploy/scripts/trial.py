@@ -109,7 +109,7 @@ class Guard:
         except (OSError, MemoryError):
             pass  # The next update clears up.
 
-    def note_failure(self, reason: str) -> None:
+    def note_trial_failure(self, reason: str) -> None:
         note_reason(reason)
 
     def fail_trial(self, error: Any) -> None:
