@@ -32,6 +32,13 @@ demo-fleet: toolchain
 bench-fleet: toolchain
 	@$(RUN) dev.bench.fleet $(ARGS)
 
+.PHONY: demo-update bench-update
+demo-update: toolchain
+	@$(RUN) dev.demo_update
+
+bench-update: toolchain
+	@$(RUN) dev.bench.update $(ARGS)
+
 soak: export PERDURE_SOAK = 1
 soak: export PERDURE_PACKED = 1
 soak: toolchain
