@@ -4,7 +4,7 @@ import sys
 
 from perdure._lazy import load, refuse_star_import
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # Type checkers and editors find the same names in __init__.pyi.
 _EXPORTS = (

@@ -18,8 +18,8 @@ from support.manual import page
 PACKAGES = [
     ".".join(path.parent.relative_to(ROOT / "lib").parts)
     for path in sorted(ROOT.glob("lib/perdure/**/__init__.py"))
-    # The names of actor are the top package's, and _io is private.
-    if path.parent.name not in ("actor", "_io")
+    # The names of actor are the top package's, and the other two offer none.
+    if path.parent.name not in ("actor", "_io", "management")
 ] + ["perdure.codec", "perdure_tools.board"]
 # The manual shows these, although no package exports them.
 HANDED_OUT = {"perdure": [EventStream, Scheduler, Source], "perdure.testkit": [Node]}

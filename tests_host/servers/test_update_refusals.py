@@ -112,6 +112,16 @@ def test_the_broker_sees_no_secret_and_the_board_holds_no_private_key(site, caps
     )
 
 
+def test_code_that_a_thief_put_on_a_board_is_never_run_on_the_laptop(site, capsys):
+    board = running(site)
+    site.edit("version 1", "version 2")
+    assert "replays as before" in command(capsys, site, "check", "--to", "north").out
+    board.mpremote("exec", "with open('main.py', 'a') as f: f.write('# more')", "reset")
+    outcome = command(capsys, site, "check", "--to", "north")
+    assert outcome.status == 0 and "as before" not in outcome.out
+    assert "the old code is not known" in outcome.out
+
+
 def test_a_recorded_update_does_nothing_later_or_on_another_board(
     site, capsys, monkeypatch
 ):

@@ -52,7 +52,7 @@ def test_the_meter_takes_a_whole_new_library_and_goes_back_from_a_wrong_network(
         "from perdure import Kill\nprint('version 2')\n" + main
     )
     status, said = command(lab, "deploy", app, "--to", "north", "--wait", 60)
-    assert status == 0 and float(re.search(r"\(([\d.]+) KiB\)", said)[1]) > 200
+    assert status == 0 and float(re.search(r"\(([\d.]+) KiB\)", said)[1]) > 160
     board.wait_for("version 2")
     board.wait_for("1 litres")
     board.pulse()

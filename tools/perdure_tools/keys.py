@@ -14,7 +14,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from perdure.device.settings import Settings
-from perdure.management.signature import EXPONENT, KEY_BYTES, key_id
+from perdure.management.protocol import EXPONENT, KEY_BYTES
+from perdure.management.signature import key_id
 from perdure_tools.errors import CommandError
 
 # No file whose name begins with "perdure-" is ever sent to a board.
@@ -34,6 +35,7 @@ class Key:
         # The boards get it. It tells nothing of the key, and needs no file of its own.
         digest = hmac.digest(primes, b"perdure fleet secret", "sha256")
         self.fleet_secret = digest.hex().encode()
+        self._sealing_key = hmac.digest(primes, b"perdure source seal", "sha256")
         self._pem = private.private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.PKCS8,
@@ -60,6 +62,10 @@ class Key:
 
     def sign(self, content: bytes) -> bytes:
         return self._private.sign(content, padding.PKCS1v15(), hashes.SHA256())
+
+    def seal_of(self, content: bytes) -> str:
+        """What no board can make, to be kept on one beside the content."""
+        return hmac.digest(self._sealing_key, content, "sha256").hex()
 
     def decrypt(self, encrypted: bytes) -> bytes:
         """Raises `ValueError` if it was not encrypted for this key."""

@@ -28,6 +28,7 @@ from perdure.management.protocol import (
     MAX_PIECE_BYTES,
     NUMBER_END,
     ON_TRIAL,
+    PLACE_MAP,
     READ,
     REPLAYED,
     RESTART,
@@ -91,11 +92,9 @@ class Agent:
     def welcome(self, id: bytes) -> bytes:
         """For a session whose signature has been checked."""
         sessions = self._sessions
-        # One that is opened again keeps its number, or its requests could be replayed.
-        if id not in sessions:
-            if len(sessions) == _MAX_SESSIONS:
-                del sessions[min(sessions, key=lambda id: sessions[id].heard_ms)]
-            sessions[id] = Session(self._now_ms())
+        if len(sessions) == _MAX_SESSIONS:
+            del sessions[min(sessions, key=lambda id: sessions[id].heard_ms)]
+        sessions[id] = Session(self._now_ms())
         message = WELCOME + id + self._encrypted_secret
         return message + hmac(
             self._fleet_pads, message + self._listener.node_name.encode()
@@ -169,6 +168,8 @@ class Agent:
             return files.stage_piece(listener.root, *arguments)
         if asked == DISCARD:
             files.discard_staged(listener.root, *arguments)
+        elif asked == PLACE_MAP:
+            files.place_map(listener.root, *arguments)
         elif asked == SWITCH:
             files.begin_switch(listener.root)
             restart(listener.system)

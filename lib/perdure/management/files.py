@@ -8,6 +8,7 @@ from perdure.management.protocol import (
     FINISHER,
     FLEET_SECRET_FILE,
     MAX_PIECE_BYTES,
+    STAGED_MAP,
     STAGING,
 )
 
@@ -96,6 +97,11 @@ def discard_staged(root: str, name: str) -> None:
 def begin_switch(root: str) -> None:
     """From this rename on, the next boot makes the switch."""
     os.rename(_staged(root, FINISHER), root + "boot.py")
+
+
+def place_map(root: str, is_in_lib: bool) -> None:
+    folder = root + "lib/perdure" if is_in_lib else root + "perdure"
+    os.rename(_staged(root, STAGED_MAP), folder + "/source.map")
 
 
 def _opened(path: str) -> "Any":

@@ -3,7 +3,8 @@
 import os
 from hashlib import sha256
 
-from perdure.management.signature import KEY_BYTES, apply_key
+from perdure.management.protocol import KEY_BYTES
+from perdure.management.signature import apply_key
 
 _HASH_BYTES = 32
 

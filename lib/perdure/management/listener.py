@@ -51,7 +51,8 @@ _LINGER_MS = 5000
 # A signature takes a Pico's time from the app, so after a wrong one none is checked.
 _WARY_MS = 1000
 _TICK_MS = 1000
-_CAUSES = "", "wrong key", "damaged", "oversize", "replayed", "no heap"
+# By a refusal's number. One text takes less heap than a tuple of them.
+_CAUSES = ",wrong key,damaged,oversize,replayed,no heap"
 
 
 class Listener(Actor):
@@ -139,8 +140,7 @@ class Listener(Actor):
         try:
             if isinstance(reply, int):
                 self._note_refusal(reply)
-                session = message[1:SESSION_END]
-                reply = REFUSAL + session + bytes((reply,)) + self._boot_id
+                reply = REFUSAL + message[1:SESSION_END] + bytes((reply,))
             if reply:
                 self.transmit(reply)
         except MemoryError:
@@ -156,7 +156,7 @@ class Listener(Actor):
                 restart(self.system)
         else:
             self.agent = None
-            unload("perdure.management", "agent diagnosis files key_transport")
+            unload("perdure.management", "agent diagnosis files key_transport trial")
             unload("perdure", "crypto")
             return
         self.start_timer("tick", self.tick, _TICK_MS)
@@ -202,4 +202,4 @@ class Listener(Actor):
         count = self._refusals = self._refusals + (cause != UNKNOWN_SESSION)
         if cause != UNKNOWN_SESSION and not count & count - 1:
             text = "management refuses a request: %s (%d so far)"
-            self.toolbox.log(text % (_CAUSES[cause], count))
+            self.toolbox.log(text % (_CAUSES.split(",")[cause], count))

@@ -9,6 +9,10 @@ MAX_MESSAGE_BYTES = 1280
 # Of a file, the journal or the log, in one message.
 MAX_PIECE_BYTES = 1024
 
+# Of the RSA key.
+KEY_BYTES = 256
+EXPONENT = 65537
+
 # A message's first byte. These four go to a board.
 KNOCK = b"K"
 OPEN = b"O"
@@ -30,19 +34,41 @@ SIGNED_PREFIX = b"perdure management 1:"
 KEYRING_PURPOSE = "management"
 
 # The state in a hello. The third says that this boot was a trial, which has passed.
-RUNNING, ON_TRIAL, KEPT, IN_SAFE_MODE = 0, 1, 2, 3
+RUNNING = 0
+ON_TRIAL = 1
+KEPT = 2
+IN_SAFE_MODE = 3
 
 # The cause in a refusal.
-UNKNOWN_SESSION, WRONG_KEY, DAMAGED, OVERSIZE, REPLAYED, NO_HEAP = 0, 1, 2, 3, 4, 5
+UNKNOWN_SESSION = 0
+WRONG_KEY = 1
+DAMAGED = 2
+OVERSIZE = 3
+REPLAYED = 4
+NO_HEAP = 5
 
 # What a request asks for.
-STATUS, LIST, DIGEST, READ, FROZEN_MARK, LOG, CHECKSUMS, BLOCK = 0, 1, 2, 3, 4, 5, 6, 7
-CLAIM, CLOSE, RESTART = 8, 9, 10
+STATUS = 0
+LIST = 1
+DIGEST = 2
+READ = 3
+FROZEN_MARK = 4
+LOG = 5
+CHECKSUMS = 6
+BLOCK = 7
+CLAIM = 8
+CLOSE = 9
+RESTART = 10
 # These need the claim.
-WRITE, DISCARD, SWITCH = 11, 12, 13
+WRITE = 11
+DISCARD = 12
+SWITCH = 13
+PLACE_MAP = 14
 
 # Where new files wait, over USB as well. The second then takes the place of boot.py.
 STAGING = "perdure-deploy.tmp"
 FINISHER = "finisher"
+# The map for tracebacks may follow an update, as nothing on the board reads it.
+STAGED_MAP = "map"
 # A secret that every board of an app is given, and that shows it to be one of them.
 FLEET_SECRET_FILE = "perdure-fleet.secret"

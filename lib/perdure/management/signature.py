@@ -6,8 +6,8 @@ Stock firmware offers no public-key cryptography but the three-argument `pow`.
 from binascii import a2b_base64
 from hashlib import sha256
 
-KEY_BYTES = 256
-EXPONENT = 65537
+from perdure.management.protocol import EXPONENT, KEY_BYTES
+
 _SHA256_INFO = b"\x00010\r\x06\t`\x86H\x01e\x03\x04\x02\x01\x05\x00\x04 "
 
 

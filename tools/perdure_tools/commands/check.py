@@ -86,7 +86,7 @@ def _on_boards(args: argparse.Namespace, app: App) -> Iterator[Subject | Command
     if args.sources:
         raise CommandError("give either --to, or a port, folder or file")
     old_files = None if args.old is None else _old_files(app, args.old)
-    known = by_digest(app.files | describe_app(app.files, {}))
+    known = by_digest(app.files | describe_app(app.files, {}, None))
     with fleet_of(args) as fleet:
         found = visit(
             fleet, args, lambda board: subject_on(board, journal_on(board), known)

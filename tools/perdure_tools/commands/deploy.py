@@ -28,6 +28,7 @@ from perdure_tools.deploy.watch import Watcher
 from perdure_tools.errors import CommandError
 from perdure_tools.link.connection import Connection
 from perdure_tools.link.ports import add_port_option
+from perdure_tools.management.fleet import is_pattern
 from perdure_tools.management.reach import add_reach, fleet_of
 from perdure_tools.management.release import Release
 from perdure_tools.management.rollout import Rollout
@@ -108,6 +109,9 @@ def run(args: argparse.Namespace) -> int:
 def _update(args: argparse.Namespace) -> int:
     if args.watch:
         raise CommandError("--watch is for USB. With --to, deploy for each change.")
+    if args.trust and any(map(is_pattern, args.to)):
+        raise CommandError("--trust takes names, since a stranger could match a pattern")
+    wait_s = args.wait or (None if args.seconds == math.inf else args.seconds)
     with fleet_of(args) as fleet:
         app = read_app(args.folder)
         release = Release(app, args.packing, not args.ignore_heap, _prepare(app, args))
@@ -119,7 +123,7 @@ def _update(args: argparse.Namespace) -> int:
             args.safe_mode,
         )
         first = math.ceil(args.first)
-        rollout = Rollout(fleet, release, options, first, args.wait, args.trust)
+        rollout = Rollout(fleet, release, options, first, wait_s, args.trust)
         return 0 if rollout.run() else 1
 
 

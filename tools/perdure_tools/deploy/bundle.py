@@ -43,8 +43,9 @@ def bundle(
     files = compiled(app.files, compiler)
     _require_mpy_version(app, compiler)
     if app.settings.management:
-        files |= describe_app(app.files, files)
-        if key := own_key(app.folder, app.settings):
+        key = own_key(app.folder, app.settings)
+        files |= describe_app(app.files, files, key)
+        if key:
             files[FLEET_SECRET_FILE] = key.fleet_secret
     usage = usage_by(app, kept_settings)
     if library_in is None or not usage.paths:

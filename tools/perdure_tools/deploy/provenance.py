@@ -1,7 +1,8 @@
 """The files that tell any laptop which version of the app a managed board runs.
 
 One names the version. The others hold the source of the modules that went compiled,
-which `perdure check` runs beside the new code.
+which `perdure check` runs beside the new code. It is sealed with the app's key, or a stolen
+board could have its own code run on the laptop that holds that key.
 """
 
 import functools
@@ -14,6 +15,7 @@ from urllib.parse import quote, unquote
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME
 from perdure_tools.deploy.layers import all_sources
 from perdure_tools.errors import CommandError
+from perdure_tools.keys import Key
 
 VERSION_FILE = "perdure-version.txt"
 SOURCES = "perdure-source/"
@@ -26,15 +28,21 @@ def describes_app(name: str) -> bool:
 
 
 def describe_app(
-    sources: Mapping[str, bytes], sent: Mapping[str, bytes]
+    sources: Mapping[str, bytes], sent: Mapping[str, bytes], key: Key | None
 ) -> dict[str, bytes]:
     """`sent` is what became of the app's `sources`."""
+    seal = key.seal_of(_code_in(sources)) if key else ""
     # In one folder, since each takes two blocks.
-    return {VERSION_FILE: version_of(sources).encode() + b"\n"} | {
+    return {VERSION_FILE: f"{version_of(sources)}\n{seal}\n".encode()} | {
         stored_name(name): zlib.compress(source, 9)
         for name, source in sources.items()
         if name not in sent
     }
+
+
+def is_sealed(sources: Mapping[str, bytes], version_file: bytes, key: Key) -> bool:
+    seal = version_file.split(b"\n")[1:2]
+    return seal == [key.seal_of(_code_in(sources)).encode()]
 
 
 def version_of(sources: Mapping[str, bytes]) -> str:
@@ -58,6 +66,11 @@ def source_in(name: str, data: bytes) -> tuple[str, bytes]:
     except zlib.error:
         raise CommandError(f"/{name} is damaged")
     return unquote(name.removeprefix(SOURCES).removesuffix(_SUFFIX)), source
+
+
+def _code_in(sources: Mapping[str, bytes]) -> bytes:
+    code = {n: sources[n].hex() for n in sources if n.endswith(".py")}
+    return json.dumps(code, sort_keys=True).encode()
 
 
 @functools.cache

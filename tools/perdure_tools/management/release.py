@@ -9,7 +9,7 @@ from perdure.device.node_names import CHIP_ID, DEFAULT_NAME
 from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
 from perdure_tools.check import Subject
 from perdure_tools.deploy import authorities, heap
-from perdure_tools.deploy.app import MAX_FILE_BYTES, App
+from perdure_tools.deploy.app import MAX_FILE_BYTES, MAX_FILES, App
 from perdure_tools.deploy.bundle import SCRIPTS, Packing
 from perdure_tools.deploy.compiler import compiler_for
 from perdure_tools.deploy.install import kept_settings, require_chip
@@ -18,6 +18,7 @@ from perdure_tools.deploy.preflight import settings_on
 from perdure_tools.deploy.provenance import (
     SOURCES,
     VERSION_FILE,
+    is_sealed,
     source_in,
     version_of,
 )
@@ -27,6 +28,9 @@ from perdure_tools.journal.image import Image
 from perdure_tools.keys import own_key
 from perdure_tools.link.board_link import digest_of
 from perdure_tools.management.remote_board import RemoteBoard
+from perdure_tools.settings import FILE_NAMES
+
+_MAX_VERSION_BYTES = 1000
 
 
 @dataclass
@@ -87,7 +91,8 @@ class Release:
 
 
 def version_on(board: RemoteBoard) -> str:
-    return board.read_if_there(VERSION_FILE, 64).decode(errors="replace").strip()
+    lines = board.read_if_there(VERSION_FILE, _MAX_VERSION_BYTES).split()
+    return lines[0][:64].decode(errors="replace") if lines else "unknown"
 
 
 def subject_on(board: RemoteBoard, journal: Image, known: dict[str, bytes]) -> Subject:
@@ -97,22 +102,29 @@ def subject_on(board: RemoteBoard, journal: Image, known: dict[str, bytes]) -> S
 
 
 def _sources_on(board: RemoteBoard, known: dict[str, bytes]) -> dict[str, bytes] | None:
-    """The code and settings of the app that a board runs, unless it has not kept them."""
+    """The code and settings of the app that a board runs, if a deploy has sealed them."""
     root = board.facts.root
     seen = board.entries(root) or {}
-    if VERSION_FILE not in seen:
+    stored = list(board.entries(root + SOURCES[:-1]) or ())
+    if VERSION_FILE not in seen or len(stored) > MAX_FILES:
         return None
-    names = [SOURCES + name for name in board.entries(root + SOURCES[:-1]) or ()]
-    names += [n for n in (*SCRIPTS, FILE_NAME, SECRETS_FILE_NAME) if n in seen]
-    found: dict[str, bytes] = {}
+    names = [SOURCES + name for name in stored]
+    names += [name for name in (*SCRIPTS, *FILE_NAMES) if name in seen]
+    code, settings = dict[str, bytes](), {}
     for name, digest in zip(names, board.digests(root + n for n in names).values()):
-        if digest.hex() not in known:
-            known[digest.hex()] = board.read_file(root + name, MAX_FILE_BYTES)
-        data = known[digest.hex()]
-        found.update(
-            [source_in(name, data) if name.startswith(SOURCES) else (name, data)]
-        )
-    return found
+        data = known.get(digest.hex()) or board.read_file(root + name, MAX_FILE_BYTES)
+        known |= by_digest({name: data})
+        if name in FILE_NAMES:
+            settings[name] = data
+        else:
+            code.update([(name, data) if name in SCRIPTS else source_in(name, data)])
+    version = board.read_if_there(VERSION_FILE, _MAX_VERSION_BYTES)
+    code = {name: data for name, data in code.items() if name.endswith(".py")}
+    # The board may have a boot.py of its own.
+    for each in code, {n: data for n, data in code.items() if n != "boot.py"}:
+        if any(is_sealed(each, version, key) for key in board.fleet.keys.values()):
+            return each | settings
+    return None
 
 
 def by_digest(files: dict[str, bytes]) -> dict[str, bytes]:

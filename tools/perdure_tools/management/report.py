@@ -49,7 +49,7 @@ def health_of(board: RemoteBoard) -> Health:
     record = last_rollback(board)
     return Health(
         board.status,
-        version_on(board) or "unknown",
+        version_on(board),
         [log.readable(line) for line in crash_lines(crashes, tracebacks=False)],
         record.version if record else "",
         [log.readable(line) for line in record.reason.split("\n")] if record else [],

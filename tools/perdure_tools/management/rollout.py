@@ -23,6 +23,7 @@ MOST_AT_ONCE = 32
 # How long a board has to answer before it counts as away.
 ANSWER_SECONDS = 10
 _POLL_SECONDS = 0.1
+_PROGRESS_SECONDS = 5
 _NAMES_SHOWN = 5
 
 
@@ -56,6 +57,7 @@ class Rollout:
         self._have_turns: set[str] = set()
         self._is_stopped = False
         self._bars: dict[str, TaskID] = {}
+        self._told_at: dict[str, float] = {}
         self._progress = progress_bar()
 
     def run(self) -> bool:
@@ -99,6 +101,11 @@ class Rollout:
             if name not in self._bars:
                 self._bars[name] = self._progress.add_task(escape(printable(name)))
             self._progress.update(self._bars[name], completed=done, total=total)
+            # Without a terminal there is no bar.
+            due = self._told_at.setdefault(name, time.monotonic()) + _PROGRESS_SECONDS
+            if self._progress.disable and time.monotonic() > due:
+                self._told_at[name] = time.monotonic()
+                self.tell(name, f"it has {done / 1024:,.0f} of {total / 1024:,.0f} KiB")
 
     def _supervise(self) -> None:
         told_at, told = time.monotonic() + ANSWER_SECONDS, list[str]()
@@ -117,7 +124,8 @@ class Rollout:
                     if all(map(self._fleet.is_known, absent)) or self._wait_s:
                         told = absent
                         remark(
-                            f"waiting for {_some(absent)}, asleep or away; Ctrl-C leaves"
+                            f"waiting for {_some(absent)}, asleep or away. Ctrl-C leaves, "
+                            "and `perdure doctor --forget` gives a board up"
                         )
                 self._changed.wait(_POLL_SECONDS)
 

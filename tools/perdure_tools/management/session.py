@@ -13,8 +13,7 @@ from typing import Any
 from perdure import codec
 from perdure.crypto import HEADER_BYTES, Keyring
 from perdure.management import protocol
-from perdure.management.protocol import NUMBER_END, SESSION_END
-from perdure.management.signature import KEY_BYTES
+from perdure.management.protocol import KEY_BYTES, NUMBER_END, SESSION_END
 from perdure_tools.errors import CommandError
 from perdure_tools.keys import Key
 from perdure_tools.management.fleet import Fleet, Hello, Inbox
@@ -160,11 +159,14 @@ class Session:
     def _sign_and_send(self, kind: bytes, hello: Hello) -> Iterator[bytes]:
         """Yields the board's answers, and signs again for each new challenge."""
         self._key, self.boot_id = self._key_for(hello), hello.boot_id
-        self._id, self._numbers = secrets.token_bytes(16), itertools.count(1)
-        self.fleet.deliver_to(self._inbox, self._id)
-        refusals = 0
+        refusals, challenge = 0, b""
         for wait_s in _waits(SILENCE_SECONDS):
-            head = kind + self._id + hello.challenge
+            if hello.challenge != challenge:
+                # A new id too, or a signature that was held back could open a finished
+                # session again, for its recorded requests.
+                challenge, self._id = hello.challenge, secrets.token_bytes(16)
+                self.fleet.deliver_to(self._inbox, self._id)
+            head = kind + self._id + challenge
             content = protocol.SIGNED_PREFIX + head + self.name.encode()
             self.fleet.send(self.name, head + self._key.sign(content))
             for message in self._messages(wait_s):
@@ -190,6 +192,8 @@ class Session:
 
     def _accept_welcome(self, message: bytes) -> bool:
         end = SESSION_END + KEY_BYTES
+        if message[1:SESSION_END] != self._id:
+            return False
         try:
             self._secret = self._key.decrypt(message[SESSION_END:end])
         except ValueError:
@@ -230,7 +234,8 @@ class Session:
                     break
                 elif message[:1] == protocol.ANSWER:
                     number = int.from_bytes(message[SESSION_END:NUMBER_END])
-                    if number in sent and (answer := keyring.unseal(message)):
+                    is_ours = message[1:SESSION_END] == self._id and number in sent
+                    if is_ours and (answer := keyring.unseal(message)):
                         return self._result_in(bytes(answer))
         raise SessionLost
 
@@ -242,7 +247,7 @@ class Session:
 
     def _count_refusal(self, message: bytes, earlier: int) -> bool:
         """Raises if it ends the session, or is one too many."""
-        if message[:1] != protocol.REFUSAL or len(message) <= SESSION_END:
+        if message[:SESSION_END] != protocol.REFUSAL + self._id or not message[SESSION_END:]:
             return False
         cause = message[SESSION_END]
         if cause == protocol.UNKNOWN_SESSION:

@@ -1,17 +1,19 @@
 """Updates one board: checks, stages, switches, and learns how its trial has ended."""
 
 import contextlib
+import posixpath
 import secrets
 import time
 from dataclasses import dataclass
 from typing import Protocol
 
 from perdure.management import protocol
-from perdure.management.protocol import FINISHER, KEPT, ON_TRIAL, STAGING
+from perdure.management.protocol import FINISHER, KEPT, ON_TRIAL, STAGED_MAP, STAGING
 from perdure_tools.check import check_update
 from perdure_tools.deploy.install import keep_crashes_readable, summary
 from perdure_tools.deploy.inventory import INVENTORY
 from perdure_tools.deploy.log import Log
+from perdure_tools.deploy.maps import MAP_PATHS
 from perdure_tools.deploy.plan import Plan, make_plan
 from perdure_tools.deploy.preflight import settings_on
 from perdure_tools.deploy.switch import staged_for_trial
@@ -22,7 +24,7 @@ from perdure_tools.management.fleet import Hello
 from perdure_tools.management.journal_copy import copy_journal
 from perdure_tools.management.release import Release, by_digest, subject_on
 from perdure_tools.management.remote_board import RemoteBoard
-from perdure_tools.management.session import Away, NoHeap, SessionLost
+from perdure_tools.management.session import Away, NoHeap, Refused, SessionLost
 
 # After the trial's own time. An old version that is broken needs three resets by the
 # watchdog before it answers from safe mode.
@@ -79,6 +81,7 @@ class Update:
         self._supervisor = supervisor
         self._attempt = secrets.token_hex(4)
         self._is_checked = not options.checks
+        self._map: dict[str, bytes] = {}
         self._log = Log()
         self._log.hide(release.app.secrets())
 
@@ -97,6 +100,10 @@ class Update:
                     deadline = max(deadline, time.monotonic() + _RETURN_SECONDS)
                     continue
                 if self._switch_and_wait(plan):
+                    # Else the next deploy sends it. This laptop has it meanwhile.
+                    with contextlib.suppress(SessionLost, CommandError):
+                        if self._map and board.ask(protocol.CLAIM) is None:
+                            self._send_map()
                     return True
         finally:
             board.leave()
@@ -112,8 +119,9 @@ class Update:
         with board.kept_alive(protocol.CLAIM):
             files = release.files_for(board)
             plan = make_plan(board, files, release.overwrite)
+            self._map = _hold_map_back(plan)
             if not (plan.send or plan.remove):
-                staging.clear(board)
+                self._send_map()
                 return None
             self._log.decode_with(files)
             self._log.hide(list(settings_on(board, files).secret_texts))
@@ -132,6 +140,14 @@ class Update:
         for line in summary(plan, files):
             self._tell(line)
         return plan
+
+    def _send_map(self) -> None:
+        for path, data in self._map.items():
+            staging.stage(self.board, {STAGED_MAP: data}, self._show_progress)
+            # If the answer was lost, the repeated request finds nothing to move.
+            with contextlib.suppress(Refused):
+                self.board.ask(protocol.PLACE_MAP, path.startswith("lib/"))
+        staging.clear(self.board)
 
     def _claim(self) -> None:
         """A rival that has fallen silent loses its claim, and one that has not keeps it."""
@@ -225,3 +241,13 @@ class Update:
 
     def _show_progress(self, done: int, total: int) -> None:
         self._supervisor.show_progress(self.board.name, done, total)
+
+
+def _hold_map_back(plan: Plan) -> dict[str, bytes]:
+    """Takes the library's map out of the plan, to be sent once the old library has gone.
+    A Pico W has room for two libraries, but not with both of their maps."""
+    for path in MAP_PATHS:
+        if path in plan.send and plan.seen.get(posixpath.dirname(path)):
+            plan.remove.extend([path] * (path in plan.seen))
+            return {path: plan.send.pop(path)}
+    return {}
