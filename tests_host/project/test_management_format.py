@@ -61,10 +61,14 @@ def test_no_changed_signature_or_content_passes(key):
     ]
     assert not any(is_signed(key.public, b"content", each) for each in wrong)
     assert not is_signed(key.public, b"Content", signature)
-    assert encrypt_secret(key.public, bytes(32)) != encrypt_secret(key.public, bytes(32))
+    assert encrypt_secret(key.public, bytes(32)) != encrypt_secret(
+        key.public, bytes(32)
+    )
 
 
-def test_each_interpreter_agrees_with_the_cryptography_package(interpreter, key, tmp_path):
+def test_each_interpreter_agrees_with_the_cryptography_package(
+    interpreter, key, tmp_path
+):
     code = f"""
 from perdure.management.key_transport import encrypt_secret
 from perdure.management.signature import is_signed
@@ -75,4 +79,6 @@ for _ in range(20):
 """
     yes, no, *encrypted = printed_by(interpreter, code, tmp_path).split()
     assert (yes, no) == ("True", "False")
-    assert {key.decrypt(bytes.fromhex(each)) for each in encrypted} == {bytes(range(32))}
+    assert {key.decrypt(bytes.fromhex(each)) for each in encrypted} == {
+        bytes(range(32))
+    }

@@ -40,7 +40,12 @@ def test_the_public_half_joins_the_settings_and_git_takes_no_key(app, capsys):
 
 @pytest.mark.parametrize(
     "saved",
-    [None, b"{}", SETTINGS.replace("\n", "\r\n").encode("utf-8-sig"), SETTINGS.encode("utf-16")],
+    [
+        None,
+        b"{}",
+        SETTINGS.replace("\n", "\r\n").encode("utf-8-sig"),
+        SETTINGS.encode("utf-16"),
+    ],
     ids=["no file", "empty", "Notepad", "PowerShell"],
 )
 def test_the_settings_may_be_saved_in_any_way(app, capsys, saved):

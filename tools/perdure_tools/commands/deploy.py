@@ -110,7 +110,9 @@ def _update(args: argparse.Namespace) -> int:
     if args.watch:
         raise CommandError("--watch is for USB. With --to, deploy for each change.")
     if args.trust and any(map(is_pattern, args.to)):
-        raise CommandError("--trust takes names, since a stranger could match a pattern")
+        raise CommandError(
+            "--trust takes names, since a stranger could match a pattern"
+        )
     wait_s = args.wait or (None if args.seconds == math.inf else args.seconds)
     with fleet_of(args) as fleet:
         app = read_app(args.folder)

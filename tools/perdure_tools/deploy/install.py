@@ -144,7 +144,9 @@ def summary(plan: Plan, files: dict[str, bytes]) -> Iterator[str]:
     """What the plan does, and what it means for the board's own files."""
     shown = [name for name in files if not name.startswith("perdure-")]
     sent = [name for name in plan.send if name in shown]
-    removed = [n for n in plan.remove if n not in files and not n.startswith("perdure-")]
+    removed = [
+        n for n in plan.remove if n not in files and not n.startswith("perdure-")
+    ]
     size_kib = sum(len(plan.send[name]) for name in sent) / 1024
     parts = [f"sent {_some(sent)} ({size_kib:,.1f} KiB)"] * bool(sent)
     parts += [f"removed {_some(removed)}"] * bool(removed)

@@ -247,7 +247,10 @@ class Session:
 
     def _count_refusal(self, message: bytes, earlier: int) -> bool:
         """Raises if it ends the session, or is one too many."""
-        if message[:SESSION_END] != protocol.REFUSAL + self._id or not message[SESSION_END:]:
+        if (
+            message[:SESSION_END] != protocol.REFUSAL + self._id
+            or not message[SESSION_END:]
+        ):
             return False
         cause = message[SESSION_END]
         if cause == protocol.UNKNOWN_SESSION:
