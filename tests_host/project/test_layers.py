@@ -41,8 +41,17 @@ PURE_MODULES = set(
     " perdure struct sys typing".split()
 )
 # These names are public despite the underscore. The manual tells the authors of
-# transports to call `_wake_for`, and Python documents `_fields`.
-DOCUMENTED = {"_wake_for", "_fields"}
+# transports to call `_wake_for`, and Python and MicroPython document the others.
+DOCUMENTED = {"_wake_for", "_fields", "_replace", "_machine"}
+# `perdure check` watches the library from inside, since hooks would cost every board heap.
+WATCHED_BY_CHECK = {
+    "perdure_tools.check.child.booting": ["_submit"],
+    "perdure_tools.check.child.observer": (
+        "_actor _base _cls _engine _inspected _perdure_overrides _recovered _registered"
+        " _retainer _snapshot _store _system _watermark"
+    ).split(),
+    "perdure_tools.check.child.session": ["_system"],
+}
 
 
 def layer_of(module):
@@ -108,13 +117,12 @@ def test_an_import_by_string_is_seen_outside_a_packages_getattr():
 
 
 def test_no_package_touches_a_private_name_of_another():
-    found = [
-        f"{module}: {name}"
+    found = {
+        module: private
         for module, names in foreign_private_names(LIBRARY | TOOLS).items()
-        for name in names
-        if name not in DOCUMENTED
-    ]
-    assert not found, "\n".join(found)
+        if (private := [name for name in names if name not in DOCUMENTED])
+    }
+    assert found == WATCHED_BY_CHECK
 
 
 @pytest.mark.parametrize(

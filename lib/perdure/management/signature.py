@@ -29,6 +29,5 @@ def is_signed(public_key: str, content: bytes, signature: bytes) -> bool:
     # First, since it needs the most heap. The whole block is compared, as parsing it is
     # how forgeries have got through.
     block = apply_key(public_key, signature)
-    return (
-        block == b"\x00\x01" + b"\xff" * 202 + _SHA256_INFO + sha256(content).digest()
-    )
+    digest: bytes = sha256(content).digest()
+    return block == b"\x00\x01" + b"\xff" * 202 + _SHA256_INFO + digest

@@ -84,7 +84,7 @@ def test_all_but_the_test_kit_is_frozen_if_it_fits(build, monkeypatch):
 
 
 def test_nats_is_the_first_to_go_and_the_output_says_so(build, source):
-    (source / "ports/rp2/too-large").write_text("nats")
+    (source / "ports/rp2/too-large").write_text("perdure/nats")
     made = build("-o", "my firmware.uf2")
     assert "the firmware is 6 KiB too large" in made.out
     assert made.out.endswith("without nats\n") and Path("my firmware.uf2").exists()
@@ -113,7 +113,7 @@ def test_firmware_that_never_fits_is_refused_with_advice(said, build, source):
     write_app(source / "ports/rp2", failing)
     made = build()
     assert_refused(made, "does not fit this board's flash. Build without --unpacked")
-    assert made.out.count("is 65 KiB too large") == 3 and not Path("build").exists()
+    assert made.out.count("is 65 KiB too large") == 4 and not Path("build").exists()
 
 
 def test_a_failed_build_shows_the_end_of_its_log_as_plain_text(build, source):
