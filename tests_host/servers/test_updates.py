@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from dev.bench.update import meter_heap_bytes
 from dev.managed_site import APP, PASSWORD
 from dev.servers import Mosquitto, NatsServer
 from perdure.management.protocol import STAGING
@@ -59,6 +60,12 @@ def test_an_update_in_160_kib_sends_what_changed_and_keeps_every_event(
     board.deploy(site.app, node_name="north")
     assert app_files(board) == updated
     assert "1 had it already" in deploy(capsys, site).out
+
+
+def test_idle_management_keeps_to_its_share_of_the_heap(micropython32):
+    unmanaged = {"management": None, "watchdog_ms": 60_000}
+    without, managed = meter_heap_bytes(micropython32, unmanaged, {})
+    assert 2048 < managed - without < 9.5 * 1024
 
 
 def test_a_board_that_cpython_stands_in_for_is_updated_too(site, capsys):

@@ -9,7 +9,7 @@ import time
 from dev.environment import ROOT
 from dev.wifi import ROUTER, make_image, write_app
 from dev.wifi.apps import PICO_W_HEAP_BYTES
-from dev.wifi.images import STOCK
+from dev.wifi.images import FROZEN, STOCK
 
 _TOOL = sys.executable, "-m", "perdure_tools"
 
@@ -32,20 +32,33 @@ def command(lab, *arguments):
     return tool.wait(), log.read_text()
 
 
-def test_the_meter_takes_a_whole_new_library_and_goes_back_from_a_wrong_network(lab):
+def counting_meter(lab, firmware, heap_bytes):
     lab.mosquitto()
     settings = {"mqtt": {"broker": f"mqtt://{ROUTER}"}, "node_name": "north"}
     settings["journal_kib"] = None
     source = ROOT / "firmware/examples/water_meter"
     app = write_app(lab.folder / "meter", source, settings, probe=False)
     subprocess.run([*_TOOL, "keygen", app], check=True, capture_output=True)
-    board = lab.board(make_image(app, STOCK), PICO_W_HEAP_BYTES)
+    board = lab.board(make_image(app, firmware), heap_bytes)
     board.wait_for("0 litres")
     board.pulse()
     board.wait_for("1 litres")
     board.wait_for("Wi-Fi is up")
     lab.run(3)
+    return app, board
 
+
+def test_the_frozen_meter_takes_an_update_in_160_kib(lab):
+    app, board = counting_meter(lab, FROZEN, 160 * 1024)
+    (app / "main.py").write_text("print('version 2')\n" + (app / "main.py").read_text())
+    status, said = command(lab, "deploy", app, "--to", "north", "--wait", 60)
+    assert status == 0 and "north: sent main.py (" in said
+    board.wait_for("version 2")
+    board.wait_for("1 litres")
+
+
+def test_the_meter_takes_a_whole_new_library_and_goes_back_from_a_wrong_network(lab):
+    app, board = counting_meter(lab, STOCK, PICO_W_HEAP_BYTES)
     # A name that the app has not used makes another packing, with every file changed.
     main = (app / "main.py").read_text()
     (app / "main.py").write_text(

@@ -28,6 +28,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def masked(text: str, secrets: list[str]) -> str:
+    """The longest go first, since one may hold another."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        for spelling in secret, repr(secret)[1:-1], ascii(secret)[1:-1]:
+            text = text.replace(spelling, "***")
+    return text
+
+
 def remark(text: str) -> None:
     """Says what the tool is doing, in a way that stands apart from an app's output."""
     print(f"-- {printable(text)}", flush=True)

@@ -21,9 +21,8 @@ from perdure_tools.deploy import heap
 from perdure_tools.errors import CommandError
 from perdure_tools.toolchain.interpreters import Interpreter, find_builds
 
-# In CI, a test holds the water meter to these.
-IDLE_BUDGET_BYTES = 9 * 1024
-METER_BUDGET_KIB = 192
+# Where the search for the meter's smallest heap begins.
+_METER_KIB = 192
 
 _RUN = "system.run_forever()"
 _MEASURE = f"""\
@@ -105,7 +104,7 @@ def _measure_heap(build: Interpreter) -> None:
     for options in (), ("--safe-mode",):
         kib = smallest_kib(
             lambda kib: meter_takes_update(build, kib, *options),  # noqa: B023
-            METER_BUDGET_KIB,
+            _METER_KIB,
         )
         print(f"The meter takes an update in {kib} KiB", *options, flush=True)
 

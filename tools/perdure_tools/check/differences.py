@@ -5,10 +5,11 @@ from collections.abc import Callable
 from perdure_tools.check import states
 from perdure_tools.check.child.protocol import actor_label, outbox_label, value_label
 from perdure_tools.check.contents import Contents
-from perdure_tools.check.findings import Findings, counted, masked, shortened
+from perdure_tools.check.findings import Findings, counted, shortened
 from perdure_tools.check.problems import not_shared, stops_something
 from perdure_tools.check.run import Run
 from perdure_tools.journal.ids import listed
+from perdure_tools.terminal import masked
 
 _MAX_CHANGES_OF_AN_ACTOR = 5
 _MAX_VALUE_LENGTH = 100

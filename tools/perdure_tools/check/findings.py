@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from perdure_tools.terminal import printable
+from perdure_tools.terminal import masked, printable
 
 _MAX_LINE_LENGTH = 400
 _MAX_SHOWN = 20
@@ -51,13 +51,6 @@ class Findings:
             ("no way back", self.irreversible),
             ("note", self.notes),
         ]
-
-
-def masked(text: str, secrets: list[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        for spelling in secret, repr(secret)[1:-1], ascii(secret)[1:-1]:
-            text = text.replace(spelling, "***")
-    return text
 
 
 def shortened(text: str, length: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from perdure_tools.deploy.maps import ReadFile, decoder_for
-from perdure_tools.terminal import printable
+from perdure_tools.terminal import masked, printable
 
 # Longer than any secret, as a settings file has at most 8 KiB.
 _MAX_LINE_BYTES = 1 << 14
@@ -26,7 +26,7 @@ class Log:
     def hide(self, secrets: list[str]) -> None:
         """Hide these as well. The old ones stay hidden, since the old app may still
         run."""
-        self._secrets = sorted({*self._secrets, *secrets}, key=len, reverse=True)
+        self._secrets = sorted({*self._secrets, *secrets})
 
     def add(self, data: bytes) -> None:
         """Only whole lines are shown, since half a secret would not be recognised."""
@@ -41,11 +41,7 @@ class Log:
         print(self._prefix + self.readable(line), flush=True)
 
     def readable(self, line: str) -> str:
-        line = self._decoder.decode(line)
-        for secret in self._secrets:
-            for spelling in (secret, repr(secret)[1:-1], ascii(secret)[1:-1]):
-                line = line.replace(spelling, "***")
-        return printable(line.expandtabs())
+        return printable(masked(self._decoder.decode(line), self._secrets).expandtabs())
 
     def forget_unfinished_line(self) -> None:
         self._unfinished = b""
