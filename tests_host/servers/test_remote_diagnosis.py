@@ -130,3 +130,6 @@ def test_a_backup_is_of_one_moment_although_the_app_writes_and_erases(
         numbers = [json.loads(line)["sequence_nr"] for line in lines.splitlines()]
         assert numbers == [*range(numbers[0], numbers[-1] + 1)] and numbers[0] > 1
     assert len(moments) > 3
+    # The ring has wrapped, and that is not a full journal.
+    table = command(capsys, site, "doctor", "--to", "n*").out
+    assert int(re.search(r"(\d+)% of 64 KiB", table)[1]) < 50

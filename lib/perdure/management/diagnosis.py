@@ -31,7 +31,9 @@ def status(listener: "Listener") -> "list[Any]":
     used = None
     try:
         usage = engine and engine.usage()
-        used = usage and [usage.used_bytes, usage.capacity_bytes]
+        if usage:
+            # A value's old entries give way, so they would make every ring look full.
+            used = [usage.used_bytes - usage.expendable_bytes, usage.capacity_bytes]
     except MemoryError:
         raise
     except Exception:

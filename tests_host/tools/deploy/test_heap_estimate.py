@@ -53,6 +53,17 @@ def test_a_deploy_that_will_not_fit_is_refused_unless_told_to_go_ahead(
     assert_refused(perdure(capsys, "doctor", "--port", board.port), f"needs {need}")
 
 
+def test_a_module_that_is_left_over_is_named(app, capsys):
+    def advice():
+        need = heap.need_of(read_app(app), LIBRARY)
+        heap.check_fit(need, 1, "the board", False)
+        return capsys.readouterr().err
+
+    assert "Nothing imports table.py, so delete that" in advice()
+    (app / "main.py").write_text("from table import f1")
+    assert "Nothing imports" not in advice()
+
+
 def test_doctor_finds_room_for_an_app_that_deploy_found_room_for(
     plug_in, tmp_path, capsys
 ):

@@ -19,7 +19,8 @@ SETTINGS = '{\n    "mqtt": {"broker": "mqtt://127.0.0.1"},\n    "app": {"a": "é
 
 @pytest.fixture
 def app(tmp_path):
-    return write_app(tmp_path / "app", {"main.py": "", "perdure.json": SETTINGS})
+    files = {"main.py": "import perdure\nperdure.boot()", "perdure.json": SETTINGS}
+    return write_app(tmp_path / "app", files)
 
 
 def test_the_public_half_joins_the_settings_and_git_takes_no_key(app, capsys):
@@ -88,6 +89,13 @@ def test_a_copy_of_the_key_is_never_sent_and_its_lack_is_a_warning(app, capsys):
     (app / "copy.txt").unlink()
     path.unlink()
     assert "the private key is not in this folder" in read_app(app).warnings()[0]
+
+
+def test_an_app_that_never_boots_is_told_that_nothing_will_answer(app, capsys):
+    perdure(capsys, "keygen", app)
+    (app / "main.py").write_text("import perdure\nperdure.open_store()")
+    (warning,) = read_app(app).warnings()
+    assert "does nothing unless the app calls perdure.boot()" in warning
 
 
 def test_a_version_goes_by_the_code_and_settings_but_no_name_or_secret():

@@ -65,7 +65,7 @@ def write_app(
         compiler_for(_mpy_of(interpreter)) if interpreter.is_micropython else None
     )
     files = bundle(app, compiler)
-    need = heap.estimate(heap.code_sizes(files, compiler), app.settings)
+    need = heap.need_of(app, heap.code_sizes(files, compiler))
     if need and compiler:
         heap.check_fit(need, heap_kib, "the board", True, ", or raise heap_kib")
     files |= inventory(files)

@@ -149,7 +149,10 @@ def _show_remote(args: argparse.Namespace) -> int:
     else:
         _show_journal(image)
     if not (health.is_well or args.safe_mode):
-        raise CommandError("its app keeps failing. `perdure deploy --to` sends a fix.")
+        raise CommandError(
+            "it is in safe mode, without its app. If that has crashed, `perdure deploy "
+            "--to` sends a fix."
+        )
     return 0
 
 

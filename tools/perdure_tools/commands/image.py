@@ -124,7 +124,7 @@ def _compiler(firmware: Firmware, version: tuple[int, int]) -> Compiler | None:
 def _check_heap(
     app: App, firmware: Firmware, sizes: dict[str, int], ignore: bool
 ) -> None:
-    need = heap.estimate(sizes, app.settings)
+    need = heap.need_of(app, sizes)
     for board in filter(firmware.suits, known_boards()):
         if need and board.heap_kib:
             # An ESP32's firmware does not tell whether the board has PSRAM.

@@ -2,6 +2,7 @@
 
 import ast
 import codecs
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,6 +54,14 @@ class App:
         """Text that no log may show."""
         return list(self.settings.secret_texts)
 
+    def _may_boot(self) -> bool:
+        return any(
+            name.endswith(".mpy")
+            or name.endswith(".py")
+            and re.search(rb"\bboot\b", data)
+            for name, data in self.files.items()
+        )
+
     def warnings(self) -> list[str]:
         found = [
             f'move "{key}" from {FILE_NAME} to {SECRETS_FILE_NAME}, to keep it out of git'
@@ -69,6 +78,10 @@ class App:
             )
         if self.settings.management and not (self.settings.mqtt or self.settings.nats):
             found.append('"management" does nothing without "mqtt" or "nats"')
+        if self.settings.management and not self._may_boot():
+            found.append(
+                '"management" does nothing unless the app calls perdure.boot()'
+            )
         found += [
             f"git does not ignore {path.name}, the private key; see .gitignore"
             for path in key_paths(self.folder)

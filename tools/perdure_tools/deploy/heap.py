@@ -5,10 +5,11 @@ The figures are fitted to `make bench-heap`, and a test holds them to it.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perdure.device.settings import Settings
 from perdure.flash.regions.region import DEFAULT_BLOCKS
+from perdure_tools.deploy.app import App
 from perdure_tools.deploy.bundle import SCRIPTS
 from perdure_tools.deploy.compiler import Compiler
 from perdure_tools.deploy.inventory import LIBRARY_FOLDERS
@@ -84,6 +85,8 @@ class Need:
     data: int
     tls: int
     is_rough: bool
+    # The app's modules that nothing imports, which count all the same.
+    unimported: tuple[str, ...] = ()
 
     @property
     def kib(self) -> int:
@@ -112,6 +115,25 @@ def code_sizes(files: Mapping[str, bytes], compiler: Compiler | None) -> dict[st
         if compiler and sizes.pop(name, 0):
             sizes[name[:-2] + "mpy"] = len(compiler.compile(name, files[name]))
     return sizes
+
+
+def need_of(app: App, sizes: Mapping[str, int]) -> Need | None:
+    need = estimate(sizes, app.settings)
+    return need and replace(need, unimported=_unimported(app.files))
+
+
+def _unimported(files: Mapping[str, bytes]) -> tuple[str, ...]:
+    """Of those at the app's top level."""
+    sources = {name: data for name, data in files.items() if name.endswith(".py")}
+    lines = b"\n".join(sources.values()).splitlines()
+    imported = re.findall(rb"\w+", b" ".join(x for x in lines if b"import" in x))
+    return tuple(
+        name
+        for name in sorted(sources)
+        if name not in SCRIPTS
+        and "/" not in name
+        and name[:-3].encode() not in imported
+    )
 
 
 def estimate(sizes: Mapping[str, int], settings: Settings) -> Need | None:
@@ -179,6 +201,11 @@ def check_fit(
         return
     facts = f"it needs {need}, and {board} has {free_kib}"
     advice = "Freeze the library with `perdure firmware`"
+    if need.unimported:
+        advice = (
+            f"Nothing imports {', '.join(need.unimported[:3])}, so delete that, or else "
+            "freeze the library with `perdure firmware`"
+        )
     if need.is_rough:
         advice += ", or deploy it packed for the app"
     if free_kib >= need.least_kib:

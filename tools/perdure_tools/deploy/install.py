@@ -135,7 +135,7 @@ def require_chip(app: App, machine: str) -> None:
 def _check_heap(
     link: BoardLink, app: App, sizes: dict[str, int], must_fit: bool
 ) -> None:
-    if need := heap.estimate(sizes, app.settings):
+    if need := heap.need_of(app, sizes):
         if free_kib := heap.free_heap_kib(link, bool(app.settings.wifi)):
             heap.check_fit(need, free_kib, "the board", must_fit, heap.WAY_PAST)
 

@@ -36,7 +36,7 @@ def one_journal(args: argparse.Namespace) -> Image:
         if len(names := fleet.discover()) > 1:
             raise CommandError(
                 f"this needs one board, and --to names {len(names)}, such as {names[0]} "
-                f"and {names[1]}"
+                f"and {names[1]}. `perdure export -o FOLDER` takes several."
             )
         found = visit(fleet, args, journal_on)[names[0]]
     if isinstance(found, CommandError):

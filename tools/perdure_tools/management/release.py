@@ -79,9 +79,7 @@ class Release:
         with self._lock:
             if key not in self._bundles:
                 files = bundle_for(frozen, self.app, compiler, self.packing, kept)
-                need = heap.estimate(
-                    heap.code_sizes(files, compiler), self.app.settings
-                )
+                need = heap.need_of(self.app, heap.code_sizes(files, compiler))
                 if need and total_kib:
                     heap.check_fit(
                         need, total_kib, "the board", self.must_fit, heap.WAY_PAST
