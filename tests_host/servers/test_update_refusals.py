@@ -223,6 +223,14 @@ def test_a_module_of_another_mpy_version_is_refused(site, capsys):
     assert_runs_on(board)
 
 
+def test_a_secret_is_not_dropped_by_mistake(site, capsys):
+    board = running(site)
+    site.write({"perdure.secrets.json": "{}"})
+    assert_refused(deploy(capsys, site), 'it would lose "wifi.password"')
+    assert_runs_on(board)
+    assert deploy(capsys, site, "--overwrite", "perdure.secrets.json").status == 0
+
+
 def test_a_full_filesystem_is_refused_and_left_as_it_was(site, capsys, monkeypatch):
     board = running(site)
     before = all_files_on(board).keys()

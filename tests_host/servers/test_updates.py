@@ -260,6 +260,27 @@ def test_a_sleeping_board_takes_its_update_at_its_next_wake(new_site, kind, caps
     board.wait_for("version 2 wakes")
 
 
+@pytest.mark.parametrize("fault", ["1 / 0", "while True: time.sleep(1)"])
+def test_a_sleeper_whose_sensor_fails_before_boot_takes_a_fix(new_site, capsys, fault):
+    site = new_site({"main.py": "import time\n" + SLEEPER})
+    broken = f"    if perdure.open_store().counter('wakes').value:\n        {fault}\n"
+    site.edit("    system = ", broken + "    system = ")
+    board = site.plug_in("north", rtc=True)
+    board.wait_for("wakes 1")
+    site.edit(broken, "")
+    site.edit("version 1", "version 2")
+
+    def wake():
+        time.sleep(3)
+        board.advance(3_600_000 - board.time_ms() % 3_600_000 + 100)
+
+    with meanwhile(wake):
+        outcome = deploy(capsys, site, "--wait", 40)
+    assert outcome.status == 0, outcome
+    board.wait_for("ended a wake")
+    board.wait_for("version 2 wakes 2")
+
+
 def test_a_new_key_reaches_a_board_by_the_old_one(site, capsys):
     running(site)
     (old,) = site.app.glob("perdure-key-*.pem")

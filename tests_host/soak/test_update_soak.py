@@ -32,10 +32,6 @@ def test_every_cut(new_site, capsys, monkeypatch, first, kind, broken, boot):
     sweep = Sweep(new_site, kind, capsys, monkeypatch, broken)
     versions = until_none(lambda operation: sweep.cut(boot, operation), first)
     assert versions and not (broken and "new" in versions)
-    with capsys.disabled():
-        print(
-            f"\n{len(versions)} cuts, {versions.count('new')} ended on the new version"
-        )
 
 
 @SHARES
@@ -44,5 +40,3 @@ def test_every_lost_message(new_site, capsys, monkeypatch, first, kind, broken):
     sweep = Sweep(new_site, kind, capsys, monkeypatch, broken, wifi=True)
     versions = until_none(sweep.drop, first)
     assert set(versions) == {"old" if broken else "new"}
-    with capsys.disabled():
-        print(f"\n{len(versions)} lost links")

@@ -73,7 +73,11 @@ class DutyCycle:
                 wake.reset_at(self._end_ms)
                 self._trial_file = _trial_file()
                 _report("the watchdog ended a wake", None, wake.toolbox)
-                self._end()
+                was_due = self._beats_to_radio(wake.clock_ms() - self._end_ms) == 0
+                # The file tells that the last wake may have been such a call itself.
+                if was_due and not _remove(self._trial_file):
+                    self._call_for_help()
+                self.sleep()
             else:
                 self._count_wake()
         except KeyboardInterrupt:
@@ -88,6 +92,8 @@ class DutyCycle:
             elif error is None or isinstance(error, (Exception, SystemExit)):
                 if isinstance(error, Exception) and not is_laptop():
                     _report("an error ended a wake", error, self._wake.toolbox)
+                    if self._has_radio and not self._system:
+                        self._call_for_help()
                 self.sleep()
         except KeyboardInterrupt:
             self._cancel()
@@ -183,14 +189,17 @@ class DutyCycle:
         if wake.cause == POWER_ON:
             count = 0
         elif count is None:  # The beat's number stands in for it.
-            count = -((wake.clock_ms() + self._period_ms // 2) // self._period_ms)
-            count %= every
+            count = self._beats_to_radio(wake.clock_ms())
         count = min(count, every - 1)
         wake.count = (count - 1) % every
         wake.reset_at(self._end_ms)
         self._has_radio = count == 0
         if wake.cause == POWER_ON and not is_laptop():
             self._begin_radio_trial()
+
+    def _beats_to_radio(self, clock_ms: int) -> int:
+        beat = (clock_ms + self._period_ms // 2) // self._period_ms
+        return -beat % self._radio_every
 
     def _begin_radio_trial(self) -> None:
         path = _trial_file()
@@ -203,6 +212,22 @@ class DutyCycle:
             open(path, "w").close()
         except OSError:
             pass  # The filesystem is full, which is no reason to stop logging.
+
+    def _call_for_help(self) -> None:
+        """A managed app that fails before `boot()` must still be able to get a fix."""
+        try:
+            from perdure.device.storage import read_settings
+
+            settings = read_settings()[0]
+            if settings.management:
+                from perdure.device.startup import boot
+
+                if not self._has_radio:
+                    open(self._trial_file, "w").close()
+                    self._has_radio = True
+                boot()
+        except Exception:
+            pass  # It is likely the error that has just been reported.
 
     def _wind_down(self, system: "ActorSystem") -> None:
         if not system.is_finished and Toolbox.duty_cycle is self:

@@ -99,9 +99,10 @@ def test_an_app_that_never_boots_is_told_that_nothing_will_answer(app, capsys):
 
 
 def test_a_version_goes_by_the_code_and_settings_but_no_name_or_secret():
-    files = {"main.py": b"1", "perdure.json": b'{"journal_kib": 64}'}
+    files = {"main.py": b"1\n", "perdure.json": b'{"journal_kib": 64}'}
     named = {"perdure.json": b'{"node_name": "a",\n "journal_kib": 64}'}
     same = [files | named, files | {"perdure.secrets.json": b"{}"}]
+    same.append(files | {"main.py": b"1\r\n"})
     other = [files | {"main.py": b"2"}, files | {"perdure.json": b"{}"}]
     assert {version_of(each) for each in same} == {version_of(files)}
     assert len({version_of(each) for each in [files, *other]}) == 3

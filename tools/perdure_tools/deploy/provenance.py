@@ -51,6 +51,8 @@ def version_of(sources: Mapping[str, bytes]) -> str:
     files = {n: data for n, data in sources.items() if n != SECRETS_FILE_NAME}
     settings = json.loads(files.pop(FILE_NAME, b"{}"))
     settings.pop("node_name", None)
+    # Git may give the same commit either kind of line end.
+    files = {name: data.replace(b"\r\n", b"\n") for name, data in files.items()}
     inputs = sorted(files.items()), json.dumps(settings, sort_keys=True), _library()
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:8]
 

@@ -13,7 +13,7 @@ from typing import Self
 
 from perdure.device.schema import RULES
 from perdure.device.sections import MqttSettings, NatsSettings
-from perdure.device.settings import FILE_NAME, Settings
+from perdure.device.settings import FILE_NAME, SECRETS_FILE_NAME, Settings
 from perdure.management.protocol import HELLO, SESSION_END
 from perdure_tools.errors import CommandError
 from perdure_tools.keys import KEY_FILES, keys_in
@@ -74,7 +74,7 @@ class Fleet:
         if not self.keys:
             raise CommandError(
                 f"there is no private key, {KEY_FILES}, in {folder.absolute()}. Copy it "
-                "from the computer on which `perdure keygen` ran."
+                "from the computer on which `perdure keygen` ran, under that name."
             )
         self.roster = Roster(folder)
         self.is_closed = threading.Event()
@@ -95,8 +95,12 @@ class Fleet:
                 self._servers.append(
                     connect_to(settings, self.folder, names, self._receive)
                 )
-        except BaseException:
+        except BaseException as error:
             self.__exit__()
+            lacks_secrets = not (self.folder / SECRETS_FILE_NAME).exists()
+            if lacks_secrets and isinstance(error, CommandError):
+                if "authoriz" in str(error).lower() or "password" in str(error):
+                    raise CommandError(f"{error}. The app has no {SECRETS_FILE_NAME}.")
             raise
         return self
 
@@ -219,7 +223,10 @@ class Fleet:
         with self._lock:
             others = sorted(name for name in self._hellos if _matches(name, pattern))
         if others:
-            return f"{others[0]} has another key than those in {self.folder.absolute()}"
+            return (
+                f"no board of this app matches {pattern}: {others[0]} has another key "
+                f"than those in {self.folder.absolute()}"
+            )
         return f"no board that matches {pattern} has been heard at {self.url}"
 
 

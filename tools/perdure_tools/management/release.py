@@ -61,6 +61,8 @@ class Release:
                 "its filesystem is FAT, on which a cut during an update could leave it "
                 "out of reach. Deploy over USB."
             )
+        if SECRETS_FILE_NAME not in self.overwrite:
+            _require_all_secrets(board, self.app)
         files = self._bundle_for(board)
         settings = settings_on(board, files)
         if _filled(settings.node_name or DEFAULT_NAME, board) != board.name:
@@ -145,6 +147,27 @@ def _with_name(files: dict[str, bytes], name: str) -> dict[str, bytes]:
     """A board keeps its name, by which it is reached, and Home Assistant knows it."""
     document = json.loads(files[FILE_NAME]) | {"node_name": name}
     return {FILE_NAME: json.dumps(document, ensure_ascii=False).encode()}
+
+
+def _require_all_secrets(board: RemoteBoard, app: App) -> None:
+    """A colleague's file may have only what it takes to reach the server."""
+    if SECRETS_FILE_NAME not in app.files:
+        return
+    old = board.read_if_there(SECRETS_FILE_NAME, MAX_FILE_BYTES) or b"{}"
+    if lost := _keys_in(old) - _keys_in(app.files[SECRETS_FILE_NAME]):
+        raise CommandError(
+            f'it would lose "{min(lost)}", which this {SECRETS_FILE_NAME} lacks. If that '
+            f"is meant, add --overwrite {SECRETS_FILE_NAME}"
+        )
+
+
+def _keys_in(secrets: bytes) -> set[str]:
+    try:
+        document = dict(json.loads(secrets))
+    except (ValueError, TypeError):
+        return set()  # The board cannot have used it either.
+    sections = {name: keys for name, keys in document.items() if isinstance(keys, dict)}
+    return {f"{name}.{key}" for name, keys in sections.items() for key in keys}
 
 
 def _require_own_names(board: RemoteBoard, settings: Settings) -> None:
