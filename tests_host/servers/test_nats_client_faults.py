@@ -87,7 +87,11 @@ def test_an_authentication_timeout_is_not_reported_as_wrong_credentials(tmp_path
             member.client.poll()
             closed = lambda: server.monitor("connz?state=closed")  # noqa: E731
             wait_until(lambda: closed()["connections"], closed)
-            assert type(refusal(member)) is NatsUnavailable
+            # One poll at a time, since the next attempt may follow at once and clear it.
+            for _ in range(100):
+                if not member.client.error:
+                    member.client.poll()
+            assert type(member.client.error) is NatsUnavailable
             connected(member)
 
 

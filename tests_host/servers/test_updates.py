@@ -237,10 +237,17 @@ print("full")
     board.wait_for("version 2 has 4 litres")
 
 
+def put_to_sleep(board):
+    """With its next wake minutes away."""
+    is_near = board.time_ms() % 3_600_000 > 3_400_000
+    board.advance(210_000 if is_near else 5000)
+
+
 def test_a_sleeping_board_takes_its_update_at_its_next_wake(new_site, kind, capsys):
     site = new_site({"main.py": SLEEPER}, kind)
     board = site.plug_in("north", rtc=True)
     board.wait_for("wakes 1")
+    put_to_sleep(board)
 
     def wake_in(seconds):
         time.sleep(seconds)
@@ -267,6 +274,7 @@ def test_a_sleeper_whose_sensor_fails_before_boot_takes_a_fix(new_site, capsys, 
     site.edit("    system = ", broken + "    system = ")
     board = site.plug_in("north", rtc=True)
     board.wait_for("wakes 1")
+    put_to_sleep(board)
     site.edit(broken, "")
     site.edit("version 1", "version 2")
 

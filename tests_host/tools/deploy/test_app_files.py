@@ -20,7 +20,7 @@ PICO = 6 | 3 << 8 | 4 << 10
 
 
 def layers(source, *settings):
-    absent = frozenset({"cluster", "mqtt", "nats"}.difference(settings))
+    absent = frozenset({"cluster", "management", "mqtt", "nats"}.difference(settings))
     usage = replace(usage_of([ast.parse(source)]), absent_settings=absent)
     return layers_used(usage) - {""}
 
@@ -50,6 +50,7 @@ def test_boot_brings_each_network_layer_only_for_its_own_setting():
     assert layers(app, "mqtt") - plain == {"mqtt"}
     assert layers(app, "cluster") - plain == {"cluster", "remote"}
     assert layers(app, "nats") - plain == {"nats"}
+    assert layers(app, "mqtt", "management") - plain == {"mqtt", "management"}
 
 
 def test_what_belongs_on_a_laptop_stays_there(tmp_path):

@@ -306,7 +306,7 @@ def test_a_filesystem_that_fills_up_midway_is_left_with_the_old_app(
     old = {"main.py": b"print('old app')", "filler": bytes(1270 << 10)}
     board = plug_in(old)
     board.wait_for("old app")
-    monkeypatch.setattr("perdure_tools.deploy.switch._require_room", lambda *_: None)
+    monkeypatch.setattr("perdure_tools.deploy.switch.require_room", lambda *_: None)
     assert_refused(deploy(board, {"big": bytes(100 << 10)}), "is full")
     board.wait_for("old app")
     assert files_on(board) == old

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # CPython's stubs lack MicroPython's additions.
 _micropython: "Any" = __import__("micropython")
 _time: "Any" = time
+_gc: "Any" = gc
 
 _SAMPLES = 100
 _RUN_MS = 30 * 24 * 3600 * 1000
@@ -157,6 +158,9 @@ def live(messages: int, flash_path: str, leak_every: int) -> "dict[str, int]":
     system.register_extension(PersistenceExtensionId(store.journal, store.snapshots))
     system.spawn(lambda: Sensor(interval_ms), "sensor")
     system.run_until_idle()
+    # As `boot()` does with so little free.
+    gc.collect()
+    _gc.threshold(_gc.mem_free() // 4)
     for sample in range(_SAMPLES):
         for _ in range(readings):
             system.run_for(interval_ms)

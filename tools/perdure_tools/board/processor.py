@@ -153,9 +153,10 @@ class Processor:
             self._process.send_signal(signal.SIGINT)
         else:
             self.order(wire.INTERRUPT)
-        self._wait_until_asleep()
-        if self._interpreter.is_micropython and not was_asleep:
-            # Raised inside a garbage collection, it leaves the heap locked for good.
+        is_asleep = self._wait_until_asleep()
+        if self._interpreter.is_micropython and not (was_asleep and is_asleep):
+            # Raised inside a garbage collection, it leaves the heap locked for good. The
+            # threads of one wait for each other, and so may have seemed to sleep.
             self.healthy.clear()
             self.order(wire.SELF_TEST)
             if not self.healthy.wait(_SELF_TEST_TIMEOUT_S):

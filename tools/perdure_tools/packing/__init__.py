@@ -70,6 +70,8 @@ def pack(
         names[part] = Namespace(part, parts, names, spellings, library.variables)
     written = {part: write(names[part], _UNNAMED) for part in parts.all}
     joined = "perdure.management" in program.modules and not (frozen or usage.whole)
+    # The app imports a part that is a module itself, which then imports others as files.
+    joined = joined and not any(part.module for part in parts.all)
     facades = Facades(library, offers, parts, names, messages).sources(
         _UNNAMED, frozen, joined
     )

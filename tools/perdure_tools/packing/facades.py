@@ -31,6 +31,15 @@ def _import(part):
         return __import__("perdure." + part, None, None, ("_",))
     finally:
         sys.path = path"""
+# It hides the built-in one from `_import`, which gives it "perdure.PART"; see joining.py.
+_WHEN_JOINED = """
+def __import__(name, *rest, original=__import__):
+    part = original("perdure._parts", *rest).Part(name[8:])
+    try:
+        return original(name, *rest)
+    finally:
+        part.close()
+"""
 
 
 class Facades:
@@ -58,7 +67,7 @@ class Facades:
                 lines = [f"_._check({packing!r})", *self._lines(name, "_.", is_folder)]
             path = name.replace(".", "/") + ("/__init__.py" if is_folder else ".py")
             found[path] = "\n".join(["import perdure as _", *lines, ""])
-        root += "\n_ARE_JOINED = True" * joined
+        root += _WHEN_JOINED * joined
         if frozen:  # Only now are all the texts known.
             root += _WHEN_FROZEN % self._texts.file(packing)
         return {"perdure/__init__.py": "\n".join([root, *serving, ""]), **found}

@@ -18,8 +18,6 @@ _PACKING = ""
 _PARTS = b""
 # The offsets of texts.
 _LEFT_OUT = _NO_DIR = 0
-# Whether the parts are in two files; see joining.py.
-_ARE_JOINED = False
 
 # The last text read, and its offset. A full mailbox or link repeats one message.
 _latest = -1, ""
@@ -98,16 +96,12 @@ def _import(part: str) -> "Any":
         _release()
     gc.collect()
     threshold: Any = gc.threshold  # type: ignore[attr-defined]
-    before, joined = threshold(), None
+    before = threshold()
     threshold(8192)
     try:
-        if _ARE_JOINED:
-            joined = __import__("perdure._parts", None, None, ("_",)).Part(part)
         return __import__("perdure." + part, None, None, ("_",))
     finally:
         threshold(before)
-        if joined:
-            joined.close()
 
 
 def _release() -> None:
