@@ -54,6 +54,8 @@ _main_thread = _thread.get_ident()
 _timers: "list[Timer]" = []
 _soonest: "Timer | None" = None
 _has_ticker = _is_asleep = False
+# The ticker waits for it while no timer runs, since a sleep keeps the processor busy.
+_timer_started = _thread.allocate_lock()
 
 
 def ticks_ms() -> int:
@@ -232,6 +234,8 @@ class Timer:
         if self not in _timers:
             _timers.append(self)
         _find_soonest()
+        if _timer_started.locked():
+            _timer_started.release()
 
     def deinit(self) -> None:
         if self in _timers:
@@ -270,5 +274,7 @@ def _tick() -> None:
     while True:
         real_sleep_ms(1)
         timer = _soonest
-        if timer and timer.left_ms() <= 0:
+        if not timer:
+            _timer_started.acquire()
+        elif timer.left_ms() <= 0:
             wiring.request()

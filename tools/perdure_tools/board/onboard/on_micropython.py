@@ -64,6 +64,7 @@ class _Poll:
     def __init__(self) -> None:
         self._poll = _select.poll()
         self._own: "list[_PythonStream]" = []
+        self._quiet = 0
 
     def register(self, stream: object, events: int = 5) -> None:
         if hasattr(stream, "ioctl") and not hasattr(stream, "fileno"):
@@ -86,11 +87,15 @@ class _Poll:
         self._poll.unregister(stream)
 
     def is_ready(self, ms: int) -> bool:
+        quiet, self._quiet = self._quiet, 0
         for each in self._own:
             if each.poll():
                 return True
-        for _ in self._poll.ipoll(1 if ms and self._own else ms):
+        # Such a stream cannot end the wait. A board that has been idle looks less often,
+        # or a hundred would fill two cores.
+        for _ in self._poll.ipoll(1 if ms and self._own and quiet < 100 else ms):
             return True
+        self._quiet = min(quiet + 1, 100)
         return False
 
     def ipoll(self, timeout: "int | None" = -1, flags: int = 0) -> "Any":
