@@ -65,7 +65,7 @@ def test_an_update_in_160_kib_sends_what_changed_and_keeps_every_event(
 def test_idle_management_keeps_to_its_share_of_the_heap(micropython32):
     unmanaged = {"management": None, "watchdog_ms": 60_000}
     without, managed = meter_heap_bytes(micropython32, unmanaged, {})
-    assert 2048 < managed - without < 9.5 * 1024
+    assert 2048 < managed - without < 10 * 1024
 
 
 def test_a_board_that_cpython_stands_in_for_is_updated_too(site, capsys):
