@@ -20,14 +20,11 @@ from support.managed import (
     app_files,
     assert_runs_on,
     command,
+    deploy,
     meanwhile,
     running,
     session_with,
 )
-
-
-def deploy(capsys, site, *options, to="north"):
-    return command(capsys, site, "deploy", "--to", to, *options)
 
 
 def record_sent(monkeypatch):

@@ -21,16 +21,13 @@ from support.managed import (
     app_files,
     assert_runs_on,
     command,
+    deploy,
     meanwhile,
     running,
 )
 
 BOOT = "system = perdure.boot()"
 RUN = "system.run_forever()"
-
-
-def deploy(capsys, site, *options, to="north"):
-    return command(capsys, site, "deploy", "--to", to, *options)
 
 
 def test_an_update_in_160_kib_sends_what_changed_and_keeps_every_event(

@@ -51,6 +51,10 @@ def command(capsys, site, name, *arguments):
     return perdure(capsys, name, *folder, *arguments)
 
 
+def deploy(capsys, site, *options, to="north"):
+    return command(capsys, site, "deploy", "--to", to, *options)
+
+
 def running(site, name="north", **options):
     """A board that has reached its server, and stored three litres."""
     board = site.plug_in(name, **options)

@@ -1,12 +1,12 @@
 """An update or a rollback with one fault in it, and what must hold afterwards."""
 
-import contextlib
 import random
 import re
 import threading
 
 from dev.managed_site import APP
 from perdure.testkit.nor_flash import TEARS
+from perdure_tools.background import in_background
 from perdure_tools.board import VirtualBoard
 from perdure_tools.management import session
 from perdure_tools.management.fleet import Fleet
@@ -102,7 +102,7 @@ class Sweep:
             flash.write(self._flash)
         self._stored()
         board.power_on()
-        with _running(watcher), _running(self._pulse):
+        with in_background(watcher), in_background(self._pulse):
             options = "--to", "north", "--no-check", "--wait", 30
             outcome = command(self._capsys, site, "deploy", *options)
             before_checks()
@@ -134,15 +134,3 @@ class Sweep:
         """The totals that the board has acknowledged since the last call."""
         lines = iter(lambda: self.board.read_line(0), None)
         return {int(found[1]) for x in lines if (found := re.match(r"stored (\d+)", x))}
-
-
-@contextlib.contextmanager
-def _running(work):
-    done = threading.Event()
-    thread = threading.Thread(target=work, args=[done], daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()

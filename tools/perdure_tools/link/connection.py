@@ -11,6 +11,7 @@ from typing import Any
 from mpremote.transport import TransportError, TransportExecError
 from mpremote.transport_serial import SerialTransport
 
+from perdure_tools.background import in_background
 from perdure_tools.errors import CommandError
 from perdure_tools.link import ports, watchdog
 from perdure_tools.link.board_link import SILENCE_SECONDS, BoardLink
@@ -161,21 +162,15 @@ class Connection:
 @contextlib.contextmanager
 def _feeding(link: BoardLink) -> Iterator[None]:
     """Feeds the board's watchdog while the laptop is busy with something else."""
-    done = threading.Event()
 
-    def feed() -> None:
+    def feed(done: threading.Event) -> None:
         # If the board has gone, the next real command says so.
         with contextlib.suppress(TransportError, OSError):
             while not done.wait(_FEED_SECONDS):
                 link.feed_if_idle()
 
-    thread = threading.Thread(target=feed, daemon=True)
-    thread.start()
-    try:
+    with in_background(feed):
         yield
-    finally:
-        done.set()
-        thread.join()
 
 
 def _describe(port: str, error: TransportExecError) -> str:

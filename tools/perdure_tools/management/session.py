@@ -14,6 +14,7 @@ from perdure import codec
 from perdure.crypto import HEADER_BYTES, Keyring
 from perdure.management import protocol
 from perdure.management.protocol import KEY_BYTES, NUMBER_END, SESSION_END
+from perdure_tools.background import in_background
 from perdure_tools.errors import CommandError
 from perdure_tools.keys import Key
 from perdure_tools.management.fleet import Fleet, Hello, Inbox
@@ -139,22 +140,16 @@ class Session:
     @contextlib.contextmanager
     def kept_alive(self, *request: object) -> Iterator[None]:
         """Repeats a request whenever the laptop has been busy with something else."""
-        done = threading.Event()
 
-        def keep() -> None:
+        def keep(done: threading.Event) -> None:
             while not done.wait(1):
                 if time.monotonic() > self._asked_at + _LONGEST_RETRY_SECONDS:
                     # The next real request finds out what is wrong.
                     with contextlib.suppress(SessionLost, Cancelled, CommandError):
                         self.ask(*request)
 
-        thread = threading.Thread(target=keep, daemon=True)
-        thread.start()
-        try:
+        with in_background(keep):
             yield
-        finally:
-            done.set()
-            thread.join()
 
     def _sign_and_send(self, kind: bytes, hello: Hello) -> Iterator[bytes]:
         """Yields the board's answers, and signs again for each new challenge."""
