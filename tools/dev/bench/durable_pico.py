@@ -1,12 +1,15 @@
 """Durable events and boots on the emulated Pico."""
 
+from itertools import count
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 from dev.bench import durable_pico_app as app
 from dev.bench.flash_workloads import finish
 from dev.bench.row import PERDURE, Figures
 from dev.bench.used_pico import used_pico
-from perdure import ActorSystem
+from perdure import ActorSystem, Toolbox
 from perdure.flash import FlashStore
 from perdure.flash.regions.region import BLOCK_SIZE, DEFAULT_BLOCKS
 from perdure.persistence import PersistenceExtensionId, PersistentRepr
@@ -15,17 +18,24 @@ from perdure_tools.errors import CommandError
 
 LITTLEFS = "LittleFS append"
 RAW = "itself on a raw region"
-BOOT = "reset to first command"
+USUAL_BOOT = "reset to first command, median"
+WORST_BOOT = "reset to first command, worst"
 BOOT_PER_EVENT = "boot per event"
 
 _SNAPSHOT_EVERY = 250
 
 
-def _journal(snapshot_every: int, since_snapshot: int, full: bool) -> tuple[bytes, int]:
-    """Returns a wrapped log at the moment when a mount has most to read, and its count
-    of events."""
+class _Journal(NamedTuple):
+    read_by_mount: int
+    image: bytes
+    events: int
+
+
+def _journals(snapshot_every: int, since_snapshot: int, full: bool) -> list[_Journal]:
+    """A wrapped log at twelve moments of its life."""
     flash = SimulatedFlash(DEFAULT_BLOCKS)
-    store, system = FlashStore(flash), ActorSystem()
+    # On the real clock, time slices would end by chance, and each run's log differ.
+    store, system = FlashStore(flash), ActorSystem(Toolbox(count().__next__))
     system.register_extension(PersistenceExtensionId(store.journal, store.snapshots))
     # Leave room for the events of two snapshot intervals, and five blocks.
     spare = 2 * snapshot_every * (len(app.EVENT) + 18) + 5 * BLOCK_SIZE
@@ -45,22 +55,23 @@ def _journal(snapshot_every: int, since_snapshot: int, full: bool) -> tuple[byte
         app.store(meter, snapshot_every)
         before = flash.bytes_read
         FlashStore(flash)
-        moments.append((flash.bytes_read - before, bytes(flash.image()), meter.count))
-    return max(moments)[1:]
+        read = flash.bytes_read - before
+        moments.append(_Journal(read, bytes(flash.image()), meter.count))
+    return moments
 
 
-def _run(journal: bytes, count: int, *arguments: object) -> Figures:
-    """The milliseconds that each of the app's workloads takes."""
+def _run(journals: list[_Journal], *arguments: object) -> list[Figures]:
+    """With each journal, the milliseconds that each of the app's workloads takes."""
     with used_pico(Path(app.__file__), "main", *arguments) as pico:
-        recovered, took_ms = pico.run(journal, raw_copy=True)
-    if recovered != count:
+        runs = [pico.run(journal.image, raw_copy=True) for journal in journals]
+    if [recovered for recovered, _ in runs] != [each.events for each in journals]:
         raise CommandError("the Pico did not recover what its journal holds")
-    return took_ms
+    return [took_ms for _, took_ms in runs]
 
 
 def events(call: str, size: int, with_peers: bool) -> Figures:
-    journal = _journal(_SNAPSHOT_EVERY, _SNAPSHOT_EVERY - app.BURST, full=False)
-    took_ms = _run(*journal, _SNAPSHOT_EVERY, call, size, with_peers)
+    journal = max(_journals(_SNAPSHOT_EVERY, _SNAPSHOT_EVERY - app.BURST, full=False))
+    (took_ms,) = _run([journal], _SNAPSHOT_EVERY, call, size, with_peers)
     figures = {PERDURE: took_ms["reserved"] / size}
     if with_peers:
         figures[RAW] = took_ms["raw"] / size
@@ -70,7 +81,10 @@ def events(call: str, size: int, with_peers: bool) -> Figures:
 
 def boot(size: int, with_peers: bool) -> Figures:
     every = size + size // 2
-    took_ms = _run(*_journal(every, size, full=True), every, "persist", 0, False)[
-        "boot"
-    ]
-    return {BOOT: took_ms, BOOT_PER_EVENT: took_ms / size}
+    runs = _run(_journals(every, size, full=True), every, "persist", 0, False)
+    boots_ms = [took_ms["boot"] for took_ms in runs]
+    return {
+        USUAL_BOOT: median(boots_ms),
+        WORST_BOOT: max(boots_ms),
+        BOOT_PER_EVENT: max(boots_ms) / size,
+    }

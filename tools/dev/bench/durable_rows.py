@@ -4,7 +4,7 @@ from functools import partial
 
 from dev.bench import durable_laptop, durable_pico
 from dev.bench.durable_laptop import EVENTSOURCING
-from dev.bench.durable_pico import BOOT, BOOT_PER_EVENT, LITTLEFS, RAW
+from dev.bench.durable_pico import BOOT_PER_EVENT, LITTLEFS, RAW, USUAL_BOOT, WORST_BOOT
 from dev.bench.places import CPYTHON, PICO
 from dev.bench.row import Limit, Row, Versus
 
@@ -30,7 +30,7 @@ ROWS = [
         PICO,
         durable_pico.boot,
         size=100,
-        checks=(Limit(BOOT, "ms", 1000),),
+        checks=(Limit(USUAL_BOOT, "ms", 1000), Limit(WORST_BOOT, "ms", 1000)),
         scales=BOOT_PER_EVENT,
     ),
 ]
