@@ -32,13 +32,18 @@ def command(lab, *arguments):
     return tool.wait(), log.read_text()
 
 
-def counting_meter(lab, firmware, heap_bytes):
+def managed_meter(lab):
     lab.mosquitto()
     settings = {"mqtt": {"broker": f"mqtt://{ROUTER}"}, "node_name": "north"}
     settings["journal_kib"] = None
     source = ROOT / "firmware/examples/water_meter"
     app = write_app(lab.folder / "meter", source, settings, probe=False)
     subprocess.run([*_TOOL, "keygen", app], check=True, capture_output=True)
+    return app
+
+
+def counting_meter(lab, firmware, heap_bytes):
+    app = managed_meter(lab)
     board = lab.board(make_image(app, firmware), heap_bytes)
     board.wait_for("0 litres")
     board.pulse()
@@ -55,6 +60,20 @@ def test_the_frozen_meter_takes_an_update_in_160_kib(lab):
     assert status == 0 and "north: sent main.py (" in said
     board.wait_for("version 2")
     board.wait_for("1 litres")
+
+
+def test_a_meter_that_fails_above_boot_takes_a_fix(lab):
+    app = managed_meter(lab)
+    main, boot = (app / "main.py").read_text(), "system = perdure.boot()"
+    (app / "main.py").write_text(main.replace(boot, f"1 / 0\n{boot}"))
+    board = lab.board(make_image(app, STOCK), PICO_W_HEAP_BYTES)
+    board.wait_for("ZeroDivisionError")
+    board.wait_for("Wi-Fi is up")
+    assert board.chip.stack_headroom() > 0
+    (app / "main.py").write_text(main)
+    status, said = command(lab, "deploy", app, "--to", "north", "--wait", 60)
+    assert status == 0 and "north: sent main.py (" in said
+    board.wait_for("0 litres")
 
 
 def test_the_meter_takes_a_whole_new_library_and_goes_back_from_a_wrong_network(lab):

@@ -39,6 +39,8 @@ class ResetTimer:
     running_actor: "Callable[[], str] | None" = None
     # The cause of a reset stays readable, and must not be counted a second time.
     cause_was_read = False
+    # Whether main.py has raised while this timer was not running.
+    main_has_failed = False
     _wdt: "Any" = None
 
     def __init__(self, machine: "Any") -> None:

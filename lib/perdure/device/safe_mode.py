@@ -14,8 +14,8 @@ from perdure.device.storage import state_folder
 FILE_NAME = "perdure-failed-boots"
 _FAILED_BOOTS = 3
 _HOLD_MINUTES = 10
-# If a laptop asked for it, and has gone.
-_REQUESTED_HOLD_MS = 60_000
+# If a laptop asked for it and has gone, or main.py failed for a cause that may pass.
+_SHORT_HOLD_MS = 60_000
 # Making the largest journal erases 999 blocks, and each may take 400 ms.
 _BOOT_MS = 600_000
 _RETRY_MS = 60_000
@@ -35,7 +35,8 @@ def begin_managed_boot(root: str) -> "tuple[str | None, int]":
     from perdure.device.restart import SAFE_MODE_MARK
 
     path = _count_last_reset(state_folder())
-    hold_ms = _REQUESTED_HOLD_MS * _remove_mark(root + SAFE_MODE_MARK)
+    is_requested = _remove_mark(root + SAFE_MODE_MARK)
+    hold_ms = _SHORT_HOLD_MS * (is_requested or reset_timer().main_has_failed)
     if path and _read_count(path) >= _FAILED_BOOTS:
         # However safe mode ends, the app then has its three tries again.
         _remove_count(path)

@@ -1,5 +1,6 @@
 """The files that a board needs for an app: its own and the library's, compiled."""
 
+import ast
 import enum
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,6 +9,7 @@ from perdure.management.protocol import FLEET_SECRET_FILE
 from perdure_tools.deploy.app import App
 from perdure_tools.deploy.compiler import Compiler
 from perdure_tools.deploy.layers import all_sources, layers_used, only_layers
+from perdure_tools.deploy.main_scripts import APP_MAIN, MANAGED_MAIN
 from perdure_tools.deploy.packed import packed_library
 from perdure_tools.deploy.provenance import describe_app
 from perdure_tools.errors import CommandError
@@ -15,8 +17,8 @@ from perdure_tools.keys import own_key
 from perdure_tools.packing import bytecode
 from perdure_tools.packing.usage import Usage, usage_of
 
-# The firmware runs these two only from source.
-SCRIPTS = ("boot.py", "main.py")
+# These are run only from source.
+SCRIPTS = ("boot.py", "main.py", APP_MAIN)
 
 
 class Packing(enum.Enum):
@@ -47,6 +49,7 @@ def bundle(
         files |= describe_app(app.files, files, key)
         if key:
             files[FLEET_SECRET_FILE] = key.fleet_secret
+        files |= {APP_MAIN: files["main.py"], "main.py": MANAGED_MAIN}
     usage = usage_by(app, kept_settings)
     if library_in is None or not usage.paths:
         return files
@@ -84,7 +87,8 @@ def _require_mpy_version(app: App, compiler: Compiler | None) -> None:
 
 
 def usage_by(app: App, kept_settings: Collection[str] = ()) -> Usage:
-    usage = usage_of(app.modules())
+    added = [ast.parse(MANAGED_MAIN)] if app.settings.management else []
+    usage = usage_of([*app.modules(), *added])
     for name, data in app.files.items():
         if name.endswith(".mpy"):
             usage = usage.with_compiled(data)

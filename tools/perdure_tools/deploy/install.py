@@ -12,6 +12,7 @@ from perdure_tools.deploy.app import App
 from perdure_tools.deploy.bundle import Packing, usage_by
 from perdure_tools.deploy.compiler import compiler_for
 from perdure_tools.deploy.layers import all_sources
+from perdure_tools.deploy.main_scripts import APP_MAIN
 from perdure_tools.deploy.maps import MAP_PATHS, files_of
 from perdure_tools.deploy.placing import bundle_for, frozen_on
 from perdure_tools.deploy.plan import Plan, make_plan
@@ -143,11 +144,13 @@ def _check_heap(
 def summary(plan: Plan, files: dict[str, bytes]) -> Iterator[str]:
     """What the plan does, and what it means for the board's own files."""
     shown = [name for name in files if not name.startswith("perdure-")]
-    sent = [name for name in plan.send if name in shown]
+    # The user knows that one as main.py.
+    sizes = {"main.py" if n == APP_MAIN else n: len(d) for n, d in plan.send.items()}
+    sent = [name for name in sizes if name in shown]
     removed = [
         n for n in plan.remove if n not in files and not n.startswith("perdure-")
     ]
-    size_kib = sum(len(plan.send[name]) for name in sent) / 1024
+    size_kib = sum(sizes[name] for name in sent) / 1024
     parts = [f"sent {_some(sent)} ({size_kib:,.1f} KiB)"] * bool(sent)
     parts += [f"removed {_some(removed)}"] * bool(removed)
     unchanged = set(shown).difference(sent, plan.left)

@@ -18,6 +18,7 @@ from perdure_tools.deploy.inventory import (
     inventory,
     read_inventory,
 )
+from perdure_tools.deploy.main_scripts import APP_MAIN
 from perdure_tools.deploy.provenance import describes_app
 from perdure_tools.errors import CommandError
 from perdure_tools.link.board_link import BoardFiles, digest_of
@@ -126,7 +127,8 @@ def _stale(
     for name in present - set(files):
         stem, suffix = posixpath.splitext(name)
         # Never stale: the secrets, which a fresh clone lacks, and Perdure's data files.
-        is_data = name.lower().startswith("perdure-") and not describes_app(name)
+        is_of_app = name == APP_MAIN or describes_app(name)
+        is_data = name.lower().startswith("perdure-") and not is_of_app
         if name == SECRETS_FILE_NAME or is_data:
             continue
         if name.isprintable() and (

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 
 from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE
 from perdure.management.protocol import FINISHER, STAGING
+from perdure_tools.deploy.main_scripts import TRIAL_MAIN
 from perdure_tools.deploy.plan import Plan, folders_of
 from perdure_tools.deploy.scripts import HEADING, script
 from perdure_tools.errors import CommandError
@@ -28,18 +29,6 @@ _MAX_RP2_BLOCKS = 4096
 
 # An update over the network has the most: it switches, tries, and goes back.
 _MOST_SCRIPTS = 3
-
-# Runs the app's main.py during a trial, with no more frames on the stack than it must.
-_TRIAL_MAIN = b"""\
-try:
-    exec(__import__("_perdure_trial").compiled("main.py", "main.py"))
-except Exception as error:
-    __import__("_perdure_trial").fail_trial(error)
-    raise
-__import__("_perdure_trial").fail_trial("main.py ended")
-"""
-# The line of that script which is first in each traceback.
-TRIAL_FRAME = '  File "main.py", line 2, in <module>'
 
 
 def settle(link: BoardLink) -> None:
@@ -102,7 +91,7 @@ def staged_for_trial(
         "stale": _listing(plan.remove),
         "going": _listing(going),
         "added": _listing(name for name in plan.send if name not in plan.seen),
-        "main.py": _TRIAL_MAIN,
+        "main.py": TRIAL_MAIN,
         FINISHER: script(root, "begin_trial"),
         "boot": script(root, "guard_trial", limit_ms, ignores_errors),
         "roll-back": script(root, "roll_back", heading),

@@ -13,6 +13,7 @@ from perdure_tools.deploy.app import MAX_FILE_BYTES, MAX_FILES, App
 from perdure_tools.deploy.bundle import SCRIPTS, Packing
 from perdure_tools.deploy.compiler import compiler_for
 from perdure_tools.deploy.install import kept_settings, require_chip
+from perdure_tools.deploy.main_scripts import APP_MAIN
 from perdure_tools.deploy.placing import bundle_for
 from perdure_tools.deploy.preflight import settings_on
 from perdure_tools.deploy.provenance import (
@@ -118,6 +119,7 @@ def _sources_on(board: RemoteBoard, known: dict[str, bytes]) -> dict[str, bytes]
             settings[name] = data
         else:
             code.update([(name, data) if name in SCRIPTS else source_in(name, data)])
+    code["main.py"] = code.pop(APP_MAIN, b"")
     version = board.read_if_there(VERSION_FILE, _MAX_VERSION_BYTES)
     code = {name: data for name, data in code.items() if name.endswith(".py")}
     # The board may have a boot.py of its own.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from perdure_tools.deploy.switch import TRIAL_FRAME
+from perdure_tools.deploy.main_scripts import TRIAL_FRAME
 from perdure_tools.management.remote_board import RemoteBoard
 
 # The board's scripts in deploy/scripts/trial.py write and remove it.

@@ -4,6 +4,7 @@ import builtins
 import errno
 import functools
 import io
+import linecache
 import math
 import os
 import posixpath
@@ -180,6 +181,7 @@ def install(flash: Flash, flash_path: str) -> None:
         **{name: files.confine(getattr(os, name)) for name in by_path},
     )
     vars(builtins)["open"] = files.confine(_open)
+    vars(linecache)["getline"] = lambda *_: ""  # A board's tracebacks quote no source.
     _install_clock()
     hardware.install_machine(None, flash_path)
     hardware.module("virtual_board", flash=None, region=flash)
