@@ -1,7 +1,10 @@
 """Patterns: a few boards first, the stop at a rollback, boards that are away, the table."""
 
+import os
 import re
 import time
+
+import pytest
 
 from support.deploy_samples import assert_refused
 from support.managed import assert_runs_on, command, meanwhile, running
@@ -100,3 +103,10 @@ def test_a_wrong_name_and_a_missing_server_are_named(site, capsys):
     )
     site.server.stop()
     assert_refused(deploy(capsys, site), f"cannot use the broker at {site.server.url}")
+
+
+def test_a_pattern_that_the_shell_has_expanded_is_named(site, capsys, monkeypatch):
+    monkeypatch.chdir(site.app)
+    with pytest.raises(SystemExit):
+        command(capsys, site, "deploy", "--to", *sorted(os.listdir()))
+    assert "Put a pattern in quotes" in capsys.readouterr().err

@@ -299,6 +299,7 @@ def test_a_board_moves_to_another_broker(site, capsys, tmp_path):
     board = running(site)
     with Mosquitto(tmp_path / "another") as another:
         site.set(mqtt={"broker": another.url})
+        assert "give that with --via" in deploy(capsys, site, "--wait", 1).err
         outcome = deploy(capsys, site, "--via", site.server.url)
         assert outcome.status == 0, outcome
         assert command(capsys, site, "doctor", "--to", "north").status == 0

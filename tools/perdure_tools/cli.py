@@ -42,9 +42,21 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    args, extra = parser.parse_known_args(argv)
+    if extra:
+        problem = f"unrecognized arguments: {' '.join(extra)}"
+        # The shell has put the names of files in place of a pattern.
+        if getattr(args, "to", None) and all(map(os.path.lexists, extra)):
+            problem += ". Put a pattern in quotes, as in --to '*'"
+        parser.error(printable(problem))
+    return args
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     accept_any_text()
-    args = build_parser().parse_args(argv)
+    args = _parse(argv)
     try:
         status: int = args.run_command(args)
         sys.stdout.flush()

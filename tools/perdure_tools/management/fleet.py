@@ -154,7 +154,8 @@ class Fleet:
         advice = (
             f"Did you mean {' or '.join(close)}?"
             if close
-            else "A board needs one deploy over USB after `perdure keygen`."
+            else "A board needs one deploy over USB after `perdure keygen`. If it still "
+            "has another address, give that with --via."
         )
         return f"no board named {name} has been heard at {self.url}. {advice}"
 

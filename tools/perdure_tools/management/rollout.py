@@ -125,7 +125,8 @@ class Rollout:
                         told = absent
                         remark(
                             f"waiting for {_some(absent)}, asleep or away. Ctrl-C leaves, "
-                            "and `perdure doctor --forget` gives a board up"
+                            "--via also tries an earlier server, and `perdure doctor "
+                            "--forget` gives a board up"
                         )
                 self._changed.wait(_POLL_SECONDS)
 

@@ -96,7 +96,10 @@ class Session:
                         # It has used that knock up, and may be about to restart.
                         end, knocks = min(end, time.monotonic() + 1), 0
         if self.fleet.is_known(self.name):
-            raise Away(f"{self.name} does not answer. It is asleep, or away.")
+            raise Away(
+                f"{self.name} does not answer at {self.fleet.url}. It is asleep, or "
+                "away. If it still has another address, give that with --via."
+            )
         raise Away(self.fleet.why_unknown(self.name))
 
     def open(self, hello: Hello) -> None:
