@@ -7,10 +7,11 @@ import time
 
 import pytest
 
-from dev.managed_site import PASSWORD
+from dev.managed_site import COUNTER, PASSWORD
 from perdure import codec
 from perdure.management import protocol
 from perdure.management.protocol import FLEET_SECRET_FILE, STAGING
+from perdure_tools.deploy.main_scripts import APP_MAIN
 from perdure_tools.management import session, staging
 from perdure_tools.management.fleet import Fleet
 from perdure_tools.management.session import NoHeap, Refused
@@ -109,11 +110,16 @@ def test_the_broker_sees_no_secret_and_the_board_holds_no_private_key(site, caps
     )
 
 
-def test_code_that_a_thief_put_on_a_board_is_never_run_on_the_laptop(site, capsys):
+@pytest.mark.parametrize("name, mode", [(APP_MAIN, "a"), ("main.py", "w")])
+def test_code_that_a_thief_put_on_a_board_is_never_run_on_the_laptop(
+    site, capsys, name, mode
+):
     board = running(site)
     site.edit("version 1", "version 2")
     assert "replays as before" in command(capsys, site, "check", "--to", "north").out
-    board.mpremote("exec", "with open('main.py', 'a') as f: f.write('# more')", "reset")
+    code = COUNTER + "# more"
+    change = f"with open({name!r}, {mode!r}) as f: f.write({code!r})"
+    board.mpremote("exec", change, "reset")
     outcome = command(capsys, site, "check", "--to", "north")
     assert outcome.status == 0 and "as before" not in outcome.out
     assert "the old code is not known" in outcome.out

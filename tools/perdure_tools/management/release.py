@@ -119,7 +119,8 @@ def _sources_on(board: RemoteBoard, known: dict[str, bytes]) -> dict[str, bytes]
             settings[name] = data
         else:
             code.update([(name, data) if name in SCRIPTS else source_in(name, data)])
-    code["main.py"] = code.pop(APP_MAIN, b"")
+    if APP_MAIN.encode() in code.get("main.py", b""):  # Unless it was replaced by hand.
+        code["main.py"] = code.pop(APP_MAIN, b"")
     version = board.read_if_there(VERSION_FILE, _MAX_VERSION_BYTES)
     code = {name: data for name, data in code.items() if name.endswith(".py")}
     # The board may have a boot.py of its own.
