@@ -82,7 +82,7 @@ def test_a_board_that_cpython_stands_in_for_is_updated_too(site, capsys):
             "main.py",
             BOOT,
             f"raise OSError({PASSWORD!r})\n{BOOT}",
-            '  File "main.py", line 6, in <module>\nperdure:   OSError: ***\n',
+            'last):\nperdure:     File "main.py", line 6, in <module>\nperdure:   OSError: ***\n',
         ),
         ("units.py", "NAME", "exec('if')\nNAME", "SyntaxError: invalid syntax"),
         ("boot.py", "pass", "1 / 0", 'File "boot.py", line 1, in <module>'),

@@ -67,6 +67,7 @@ def test_a_meter_that_fails_above_boot_takes_a_fix(lab):
     main, boot = (app / "main.py").read_text(), "system = perdure.boot()"
     (app / "main.py").write_text(main.replace(boot, f"1 / 0\n{boot}"))
     board = lab.board(make_image(app, STOCK), PICO_W_HEAP_BYTES)
+    board.wait_for("Traceback")
     board.wait_for("ZeroDivisionError")
     board.wait_for("Wi-Fi is up")
     assert board.chip.stack_headroom() > 0

@@ -6,6 +6,13 @@ the stack than it must.
 
 APP_MAIN = "perdure-main.py"
 
+_RUN = f"""\
+try:
+    with open("{APP_MAIN}") as _:
+        _ = compile(_.read(), "main.py", "exec")
+    exec(_)
+except Exception as error:
+"""
 # If the library cannot report the error, the firmware does.
 _REPORT = """\
     try:
@@ -17,21 +24,20 @@ _REPORT = """\
 
 MANAGED_MAIN = f"""\
 # `perdure deploy` wrote this. The app's own main.py is {APP_MAIN}.
-try:
-    with open("{APP_MAIN}") as _:
-        _ = compile(_.read(), "main.py", "exec")
-    exec(_)
-except Exception as error:
-{_REPORT}""".encode()
+{_RUN}{_REPORT}""".encode()
 
-# For the boot that tries an update, which goes on after that has been kept.
-TRIAL_MAIN = f"""\
-try:
-    exec(__import__("_perdure_trial").compiled("{APP_MAIN}", "main.py"))
-except Exception as error:
-    __import__("_perdure_trial").fail_trial(error)
+
+def trial_main(root: str) -> bytes:
+    """For the boot that tries an update, which goes on once that has been kept.
+
+    It looks for the guard only afterwards, or a leftover on the stack would keep the
+    guard's code in the heap.
+    """
+    if_on_trial = 'if _ := __import__("sys").modules.get("_perdure_trial"):'
+    return f"""\
+__import__("os").chdir({root!r})
+{_RUN}\
+    {if_on_trial} _.fail_trial(error)
 {_REPORT}\
-__import__("_perdure_trial").fail_trial("main.py ended")
+{if_on_trial} _.fail_trial("main.py ended")
 """.encode()
-# The line of that script which is first in each traceback.
-TRIAL_FRAME = '  File "main.py", line 2, in <module>'

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from perdure.flash.regions.region import BLOCK_SIZE, PAGE_SIZE
 from perdure.management.protocol import FINISHER, STAGING
-from perdure_tools.deploy.main_scripts import TRIAL_MAIN
+from perdure_tools.deploy.main_scripts import trial_main
 from perdure_tools.deploy.plan import Plan, folders_of
 from perdure_tools.deploy.scripts import HEADING, script
 from perdure_tools.errors import CommandError
@@ -91,7 +91,7 @@ def staged_for_trial(
         "stale": _listing(plan.remove),
         "going": _listing(going),
         "added": _listing(name for name in plan.send if name not in plan.seen),
-        "main.py": TRIAL_MAIN,
+        "main.py": trial_main(root),
         FINISHER: script(root, "begin_trial"),
         "boot": script(root, "guard_trial", limit_ms, ignores_errors),
         "roll-back": script(root, "roll_back", heading),

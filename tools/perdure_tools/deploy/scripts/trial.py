@@ -48,7 +48,9 @@ def guard_trial(limit_ms: int, ignores_errors: bool) -> None:
     sys.modules["_perdure_trial"] = guard  # type: ignore[assignment]
     try:
         if kind(staging + "/new-boot"):
-            exec(guard.compiled(staging + "/new-boot", "boot.py"), globals())
+            with open(staging + "/new-boot") as file:
+                code = compile(file.read(), "boot.py", "exec")
+            exec(code, globals())
     except Exception as error:
         guard.fail_trial(error)
     # The firmware runs the main.py of the working folder. That one runs the app's.
@@ -56,7 +58,7 @@ def guard_trial(limit_ms: int, ignores_errors: bool) -> None:
 
 
 class Guard:
-    """The library and the staged main.py find it in `sys.modules`."""
+    """The library and the staged main.py find it in `sys.modules`, during the trial."""
 
     is_on_trial = True
 
@@ -89,11 +91,6 @@ class Guard:
         else:
             self.wind()
 
-    def compiled(self, path: str, name: str) -> Any:
-        os.chdir(root)
-        with open(path) as file:
-            return compile(file.read(), name, "exec")
-
     def keep_update(self) -> None:
         # First, so that the timer cannot reset a board that is clearing up.
         self.is_on_trial = False
@@ -102,6 +99,7 @@ class Guard:
         except Exception:
             self.is_on_trial = True
             raise
+        del sys.modules["_perdure_trial"]  # The app gets the heap of this script.
         try:
             if kind(root + "perdure-rollback.txt"):
                 os.remove(root + "perdure-rollback.txt")
