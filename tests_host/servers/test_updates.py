@@ -10,7 +10,7 @@ import pytest
 from dev.bench.update import meter_heap_bytes
 from dev.managed_site import APP, PASSWORD
 from dev.servers import Mosquitto, NatsServer
-from perdure.management.protocol import STAGING
+from perdure.management.protocol import CLAIM, STAGING
 from perdure_tools.management.fleet import Fleet
 from perdure_tools.toolchain.interpreters import CPYTHON
 from support.deploy_samples import all_files_on
@@ -24,6 +24,7 @@ from support.managed import (
     deploy,
     meanwhile,
     running,
+    session_with,
 )
 
 BOOT = "system = perdure.boot()"
@@ -213,16 +214,31 @@ def test_safe_mode_is_reachable_and_takes_a_fix(new_site, kind, capsys):
     board.wait_for("stored 4")
 
 
-def test_a_board_without_the_heap_to_answer_is_updated_in_safe_mode(site, capsys):
-    fill = """\
+def leave_free(site, free_bytes):
+    fill = f"""\
 system.run_for(500)
 import gc
 held = []
-while gc.collect() or gc.mem_free() > 12_000:
+while gc.collect() or gc.mem_free() > {free_bytes}:
     held.append(bytearray(500))
 print("full")
 """
     site.edit(RUN, fill + RUN)
+
+
+@pytest.mark.parametrize("free_bytes, piece_bytes", [(24_000, 512), (40_000, 1024)])
+def test_a_board_that_is_short_of_heap_gets_smaller_pieces_from_the_start(
+    site, free_bytes, piece_bytes
+):
+    leave_free(site, free_bytes)
+    site.plug_in("north").wait_for("full")
+    with session_with(site) as remote:
+        remote.ask(CLAIM)
+        assert next(remote.stage("files/data", bytes(2000), 0)) == piece_bytes
+
+
+def test_a_board_without_the_heap_to_answer_is_updated_in_safe_mode(site, capsys):
+    leave_free(site, 12_000)
     board = running(site)
     time.sleep(1)
     site.edit("version 1", "version 2")

@@ -18,6 +18,8 @@ _T = TypeVar("_T")
 
 FOLDER = -1
 _SMALLEST_PIECE = 128
+# With less free heap in a session, the copies of a whole piece would starve the app.
+_AMPLE_HEAP_BYTES = 16 * 1024
 # What a request has room for besides its other fields.
 _PATH_AND_PIECE_BYTES = 1160
 _PATH_BYTES_PER_DIGEST_REQUEST = 300
@@ -80,6 +82,8 @@ class RemoteBoard(Session):
                     hello = self._enter_safe_mode(hello)
                 self.open(hello)
                 self.status = self._read_status()
+                if self.status.heap and self.status.heap[0] < _AMPLE_HEAP_BYTES:
+                    self._piece_bytes = min(self._piece_bytes, MAX_PIECE_BYTES // 2)
                 return
             # A hello in time earns a second chance.
             deadline = max(deadline, time.monotonic() + 5)
