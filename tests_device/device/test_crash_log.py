@@ -65,6 +65,18 @@ def test_a_repeated_crash_is_counted_and_written_hourly_also_across_boots():
         assert kept(folder, "count") == [7] and kept(folder, "time_ms") == [1234]
 
 
+def test_a_crash_that_returns_after_a_day_becomes_the_newest_again():
+    start_ms = 1_800_000_000_000
+    with temporary_folder() as folder:
+        for line, hours in (1, 0), (2, 1), (1, 23):
+            log = CrashLog(folder + "/")
+            log.add("crash %d" % line, trace(line), start_ms + hours * HOUR_MS, 0)
+        assert kept(folder) == ["crash 1", "crash 2"]
+        CrashLog(folder + "/").add("crash 1", trace(1), start_ms + 24 * HOUR_MS, 0)
+        assert kept(folder) == ["crash 2", "crash 1"]
+        assert kept(folder, "count") == [1, 2]
+
+
 def test_a_crash_is_added_to_a_damaged_file_and_a_newer_versions_line_is_kept():
     with temporary_folder() as folder:
         with open(folder + "/" + FILE_NAME, "wb") as file:

@@ -29,7 +29,7 @@ def test_one_board_goes_first_and_a_rollback_stops_the_rest(new_site, kind, caps
     assert_runs_on(boards["valve"])
 
     site.edit("system.run_forever()", "1 / 0")
-    outcome = deploy(capsys, site)
+    outcome = deploy(capsys, site, "--no-check")
     assert outcome.status == 1 and "ZeroDivisionError" in outcome.err
     (first,) = re.findall(r"(meter-\d): it restarts", outcome.out)
     assert f"1 failed ({first}), 3 left as they were" in outcome.out

@@ -207,11 +207,29 @@ def test_safe_mode_is_reachable_and_takes_a_fix(new_site, kind, capsys):
     assert doctor.status == 1 and "State          safe mode" in doctor.out
     assert "safe mode, after 3 failed boots" in doctor.out
     assert "litres (counter): 3" in doctor.out
+    logs = command(capsys, site, "logs", "--to", "north", "--no-follow")
+    assert "is in safe mode; `perdure inspect` shows its crashes" in logs.out
     site.write(APP)
     assert deploy(capsys, site).status == 0
     board.wait_for("Wi-Fi is up")
     board.pulse(15)
     board.wait_for("stored 4")
+
+
+def test_new_code_that_the_check_cannot_get_through_is_not_sent(new_site, capsys):
+    site = new_site({"main.py": ACTOR})
+    board = site.plug_in("north")
+    board.wait_for("version 1 has 3")
+    # A pin reads 1 in a check, and 0 on this board.
+    driver = "if __import__('machine').Pin(7).value(): raise OSError('no sensor')"
+    site.edit(BOOT, f"{driver}\n{BOOT}")
+    site.edit("+= event", "+= 10 * event")
+    outcome = deploy(capsys, site)
+    assert outcome.status == 1 and "could not be finished" in outcome.err
+    assert "no sensor" in outcome.err and len(board.boots) == 1
+    outcome = deploy(capsys, site, "--accept-changes")
+    assert outcome.status == 0 and "the app stopped early" in outcome.out
+    board.wait_for("version 1 has 60")
 
 
 def leave_free(site, free_bytes):
@@ -270,7 +288,7 @@ def test_a_sleeping_board_takes_its_update_at_its_next_wake(new_site, kind, caps
     site.edit("version 1", "version 2")
     site.edit("    print(", "    1 / 0\n    print(")
     with meanwhile(lambda: wake_in(4)):
-        outcome = deploy(capsys, site, "--wait", 30)
+        outcome = deploy(capsys, site, "--wait", 30, "--no-check")
     assert "went back" in outcome.err and "ZeroDivisionError" in outcome.err, outcome
     site.edit("    1 / 0\n", "")
     time.sleep(6)
@@ -278,6 +296,31 @@ def test_a_sleeping_board_takes_its_update_at_its_next_wake(new_site, kind, caps
     with meanwhile(lambda: wake_in(2)):
         assert deploy(capsys, site, "--wait", 30).status == 0
     board.wait_for("version 2 wakes")
+
+
+@pytest.mark.parametrize(
+    "above", ["    system = ", "    print("], ids=["above", "below"]
+)
+def test_a_sleeper_whose_wakes_fail_says_so(new_site, capsys, above):
+    site = new_site({"main.py": SLEEPER})
+    site.edit(above, f"    1 / __import__('machine').Pin(7).value()\n{above}")
+    board = site.plug_in("north", rtc=True)
+    board.wait_for("Wi-Fi is up")
+
+    def at_next_wake(*arguments):
+        def wake():
+            time.sleep(3)
+            board.advance(3_600_000 - board.time_ms() % 3_600_000 + 100)
+
+        put_to_sleep(board)
+        with meanwhile(wake):
+            return command(capsys, site, *arguments, "--to", "north", "--wait", 40)
+
+    assert "ZeroDivisionError" in at_next_wake("logs", "--no-follow").out
+    doctor = at_next_wake("doctor")
+    assert doctor.status == 1 and "State          failing" in doctor.out
+    board.set_pin(7, 1)
+    assert at_next_wake("doctor").status == 0
 
 
 @pytest.mark.parametrize("fault", ["1 / 0", "while True: time.sleep(1)"])

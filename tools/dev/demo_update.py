@@ -34,8 +34,10 @@ def _play(site: Site) -> None:
     _type("deploy --to 'meter-*'", 0)
     _type("logs --to meter-1 --no-follow", 0)
 
-    print("\nThe next version has a mistake, above boot().")
-    site.edit("import units\n", "import units\n\nprint(units.NAMES)\n")
+    print(
+        "\nThe next version has a mistake above boot(), which only MicroPython meets."
+    )
+    site.edit("import units\n", "import units\n\nprint(units.NAME.title())\n")
     boots = [len(board.boots) for board in boards]
     _type("deploy --to 'meter-*'", 1)
     _type("doctor --to 'meter-*'", 0)

@@ -32,6 +32,7 @@ _MAX_LINE_BYTES = 1536
 _MAX_WRITES_AT_ONCE = 4
 _RETRY_MS = 1000
 _HOUR_MS = 3_600_000
+_DAY_MS = 86_400_000
 _FIELDS = ("what", str), ("traceback", str), ("count", int)
 
 
@@ -120,8 +121,9 @@ def redacted(text: str, secrets: "tuple[str, ...]") -> str:
 class CrashLog:
     """The crash file. To limit wear, writes come in a burst of four, then one an hour.
 
-    A crash that is in the file already is written again only after an hour of uptime.
-    Otherwise an app that wakes, fails and sleeps again would write at every boot.
+    A crash that is in the file already is written again only after an hour of uptime, or
+    a day by the clock. Otherwise an app that wakes, fails and sleeps again would write at
+    every boot.
     """
 
     # The last crash since the boot, or else in the file once that has been read.
@@ -151,8 +153,11 @@ class CrashLog:
                 return
             if len(self._repeats) == _MAX_CRASHES:
                 self._repeats.popitem()
-            in_file = fingerprint in map(_fingerprint, map(_parse_line, self._lines()))
-            self._repeats[fingerprint] = 0, 0 if in_file else -1
+            self._repeats[fingerprint] = 0, -1
+            for earlier in map(_parse_line, self._lines()):
+                if earlier and _fingerprint(earlier) == fingerprint:
+                    if (time_ms or 0) - (earlier["time_ms"] or 0) < _DAY_MS:
+                        self._repeats[fingerprint] = 0, 0
         repeats, written_in_hour = self._repeats[fingerprint]
         if self._writes_left and hours > written_in_hour:
             self._writes_left -= 1

@@ -77,6 +77,7 @@ class DutyCycle:
                 # The file tells that the last wake may have been such a call itself.
                 if was_due and not _remove(self._trial_file):
                     self._call_for_help()
+                self._note_failure()
                 self.sleep()
             else:
                 self._count_wake()
@@ -94,6 +95,7 @@ class DutyCycle:
                     _report("an error ended a wake", error, self._wake.toolbox)
                     if self._has_radio and not self._system:
                         self._call_for_help()
+                    self._note_failure()
                 self.sleep()
         except KeyboardInterrupt:
             self._cancel()
@@ -229,6 +231,10 @@ class DutyCycle:
         except Exception:
             pass  # It is likely the error that has just been reported.
 
+    def _note_failure(self) -> None:
+        if self._system and self._system.management:
+            self._system.management.note_failed_wake()
+
     def _wind_down(self, system: "ActorSystem") -> None:
         if not system.is_finished and Toolbox.duty_cycle is self:
             system.register_extension(self._pending_sleep)
@@ -314,7 +320,12 @@ def _report(what: str, error: "Exception | None", toolbox: Toolbox) -> None:
         traceback = ""
         if error:
             try:
-                secrets = read_settings()[0].secret_texts
+                settings = read_settings()[0]
+                secrets = settings.secret_texts
+                if settings.management:  # So that `perdure logs` has the traceback.
+                    from perdure.device.managed import begin_recording
+
+                    begin_recording(settings)
             except SettingsError:
                 secrets = ()  # The app cannot have had them either.
             traceback = traceback_of(error, secrets)

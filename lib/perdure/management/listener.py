@@ -29,6 +29,7 @@ from perdure.management.protocol import (
     SIGNED_PREFIX,
     UNKNOWN_SESSION,
     VERSION,
+    WAKE_FAILED,
     WRONG_KEY,
 )
 from perdure.management.signature import is_signed, key_id
@@ -119,6 +120,9 @@ class Listener(Actor):
         if self.toolbox.now_ms() < self._awake_until_ms:
             return True
         return not (self.client.error or self._greeting and self._greeting.done())
+
+    def note_failed_wake(self) -> None:
+        self.standing = WAKE_FAILED
 
     def hello(self) -> bytes:
         chip_id = (bytes(8) + self.chip_id)[-8:]

@@ -38,6 +38,7 @@ RUNNING = 0
 ON_TRIAL = 1
 KEPT = 2
 IN_SAFE_MODE = 3
+WAKE_FAILED = 4
 
 # The cause in a refusal.
 UNKNOWN_SESSION = 0

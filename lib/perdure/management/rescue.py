@@ -1,8 +1,10 @@
 """Keeps a board within reach when its main.py has raised an error."""
 
+from perdure.device.clock import date_ms
 from perdure.device.crashes import CrashLog, traceback_of
 from perdure.device.reset_timer import reset_timer
 from perdure.device.startup import boot
+from perdure.toolbox import Toolbox
 
 
 def main_failed(error: Exception) -> None:
@@ -17,7 +19,7 @@ def main_failed(error: Exception) -> None:
     del lines[1:2]  # The script's own frame.
     traceback = "\n".join(lines)
     try:
-        CrashLog(state_folder()).add("main.py failed", traceback, None, 0)
+        CrashLog(state_folder()).add("main.py failed", traceback, date_ms(Toolbox()), 0)
     except (OSError, MemoryError) as another:
         print("perdure: the crash log cannot be written: %r" % another)
     print(traceback)

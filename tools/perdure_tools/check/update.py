@@ -91,6 +91,8 @@ def _replay(
             "the old code is not known, so no state was compared, and no rollback tried"
         )
     findings.summary = _summary(findings, contents, new_run, old_run)
+    if new_run.is_cut_short and not (findings.failures or findings.differences):
+        findings.summary += "; the app stopped early, on the laptop's stand-in hardware"
 
 
 def _job(

@@ -37,7 +37,7 @@ from perdure_tools.terminal import complain, remark
 
 _RECONNECT_SECONDS = 0.1
 _REMOTE_SWITCHES = {
-    "--accept-changes": "go ahead although the new code recovers another state",
+    "--accept-changes": "go ahead although the state differs, or cannot be compared",
     "--no-check": "do not replay the board's journal through the new code first",
     "--ignore-errors": "keep a version that logs errors during its trial",
     "--trust": "take a board for the app's although it was set up without the key",

@@ -150,8 +150,8 @@ def _show_remote(args: argparse.Namespace) -> int:
         _show_journal(image)
     if not (health.is_well or args.safe_mode):
         raise CommandError(
-            "it is in safe mode, without its app. If that has crashed, `perdure deploy "
-            "--to` sends a fix."
+            "its app is not running. If that has crashed, `perdure deploy --to` sends a "
+            "fix."
         )
     return 0
 

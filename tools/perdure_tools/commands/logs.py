@@ -112,6 +112,8 @@ class _Follower(threading.Thread):
             self._boot_id, self._position = board.boot_id, 0
             self._log.forget_unfinished_line()
             self._log.decode_from(board.read_if_there)
+            if board.status.standing == protocol.IN_SAFE_MODE:
+                self._remark("is in safe mode; `perdure inspect` shows its crashes")
         end = None
         while True:
             start, text, printed = board.in_pieces(self._read)[0]

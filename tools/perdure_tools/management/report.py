@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from perdure.management.protocol import IN_SAFE_MODE, ON_TRIAL
+from perdure.management.protocol import IN_SAFE_MODE, ON_TRIAL, WAKE_FAILED
 from perdure_tools.deploy.log import Log
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import crash_lines, decoded_log
@@ -17,7 +17,7 @@ from perdure_tools.management.rollback import last_rollback
 from perdure_tools.management.session import Away
 from perdure_tools.terminal import printable
 
-_STANDINGS = {ON_TRIAL: "on trial", IN_SAFE_MODE: "safe mode"}
+_STANDINGS = {ON_TRIAL: "on trial", IN_SAFE_MODE: "safe mode", WAKE_FAILED: "failing"}
 _MOST_CRASH_LETTERS = 100
 # A line is never broken where the output goes to a file or a pipe.
 _WIDE = 10_000
@@ -39,7 +39,7 @@ class Health:
 
     @property
     def is_well(self) -> bool:
-        return self.status.standing != IN_SAFE_MODE
+        return self.status.standing not in (IN_SAFE_MODE, WAKE_FAILED)
 
 
 def health_of(board: RemoteBoard) -> Health:

@@ -174,6 +174,12 @@ class Update:
                 "sent. If that is meant, add --accept-changes"
             )
             raise Unsafe(text, self._lines_of(*found.differences))
+        if found.is_incomplete and not self._options.accepts_changes:
+            text = (
+                "the check could not be finished, so nothing was sent. If the cause is "
+                "only that the laptop lacks the hardware, add --accept-changes"
+            )
+            raise Unsafe(text, self._lines_of(*found.notes))
         warnings = [f"no way back: {line}" for line in found.irreversible]
         for line in self._lines_of(
             found.summary, *found.differences, *warnings, *found.notes
