@@ -28,7 +28,7 @@ def test_the_page_has_the_codes_numbers():
     numbers += re.findall(r"(\d) for\s+([A-Z_]{4,})", PAGE)
     shown = {name: byte.encode() for byte, name in first_bytes}
     shown |= {name: int(number) for number, name in numbers}
-    assert len(shown) == 8 + 15 + 4 + 6
+    assert len(shown) == 8 + 15 + 5 + 6
     assert {name: getattr(protocol, name) for name in shown} == shown
 
 

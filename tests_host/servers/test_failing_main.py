@@ -2,7 +2,7 @@
 
 import pytest
 
-from dev.managed_site import PASSWORD
+from dev.managed_site import COUNTER, PASSWORD
 from perdure_tools.deploy.main_scripts import APP_MAIN
 from perdure_tools.toolchain.interpreters import CPYTHON
 from support.managed import app_files, command, deploy, running
@@ -102,3 +102,19 @@ def test_without_management_main_is_the_apps_own_again(site):
     board.deploy(site.app, node_name="north")
     files = app_files(board)
     assert files["main.py"] == own and APP_MAIN not in files
+
+
+def test_scripts_that_windows_has_saved_run_as_they_would_without_management(
+    site, capsys
+):
+    def save(name, text):
+        (site.app / name).write_text(f"# Zähler\n{text}", "cp1252", newline="\r\n")
+
+    save("main.py", COUNTER)
+    board = running(site)
+    save("main.py", COUNTER.replace("version 1", "version 2"))
+    save("boot.py", "print('booting')")
+    outcome = deploy(capsys, site)
+    assert outcome.status == 0 and "replays as before" in outcome.out, outcome
+    board.wait_for("booting")
+    board.wait_for("version 2 has 3")

@@ -8,7 +8,7 @@ APP_MAIN = "perdure-main.py"
 
 _RUN = f"""\
 try:
-    with open("{APP_MAIN}") as _:
+    with open("{APP_MAIN}", "rb") as _:
         _ = compile(_.read(), "main.py", "exec")
     exec(_)
 except Exception as error:

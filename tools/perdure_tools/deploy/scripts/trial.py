@@ -48,7 +48,7 @@ def guard_trial(limit_ms: int, ignores_errors: bool) -> None:
     sys.modules["_perdure_trial"] = guard  # type: ignore[assignment]
     try:
         if kind(staging + "/new-boot"):
-            with open(staging + "/new-boot") as file:
+            with open(staging + "/new-boot", "rb") as file:
                 code = compile(file.read(), "boot.py", "exec")
             exec(code, globals())
     except Exception as error:
