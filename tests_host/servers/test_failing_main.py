@@ -5,10 +5,8 @@ import pytest
 from dev.managed_site import COUNTER, PASSWORD
 from perdure_tools.deploy.main_scripts import APP_MAIN
 from perdure_tools.toolchain.interpreters import CPYTHON
-from support.managed import app_files, command, deploy, running
+from support.managed import BOOT, RUN, app_files, command, deploy, running
 
-BOOT = "system = perdure.boot()"
-RUN = "system.run_forever()"
 SENSOR_PIN = 7
 READ_SENSOR = (
     f"if __import__('machine').Pin({SENSOR_PIN}).value(): raise OSError({PASSWORD!r})\n"

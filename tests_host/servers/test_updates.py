@@ -17,6 +17,8 @@ from support.deploy_samples import all_files_on
 from support.journal_samples import perdure
 from support.managed import (
     ACTOR,
+    BOOT,
+    RUN,
     SLEEPER,
     app_files,
     assert_runs_on,
@@ -26,9 +28,6 @@ from support.managed import (
     running,
     session_with,
 )
-
-BOOT = "system = perdure.boot()"
-RUN = "system.run_forever()"
 
 
 def test_an_update_in_160_kib_sends_what_changed_and_keeps_every_event(
@@ -274,26 +273,27 @@ def put_to_sleep(board):
     board.advance(210_000 if is_near else 5000)
 
 
+def wake_in(board, seconds):
+    time.sleep(seconds)
+    board.advance(3_600_000 - board.time_ms() % 3_600_000 + 100)
+
+
 def test_a_sleeping_board_takes_its_update_at_its_next_wake(new_site, kind, capsys):
     site = new_site({"main.py": SLEEPER}, kind)
     board = site.plug_in("north", rtc=True)
     board.wait_for("wakes 1")
     put_to_sleep(board)
 
-    def wake_in(seconds):
-        time.sleep(seconds)
-        board.advance(3_600_000 - board.time_ms() % 3_600_000 + 100)
-
     # More than a wake of 4 s has time for, which the update has to prolong.
     site.edit("version 1", "version 2")
     site.edit("    print(", "    1 / 0\n    print(")
-    with meanwhile(lambda: wake_in(4)):
+    with meanwhile(lambda: wake_in(board, 4)):
         outcome = deploy(capsys, site, "--wait", 30, "--no-check")
     assert "went back" in outcome.err and "ZeroDivisionError" in outcome.err, outcome
     site.edit("    1 / 0\n", "")
     time.sleep(6)
     assert "asleep, or away" in deploy(capsys, site, "--wait", 1).err
-    with meanwhile(lambda: wake_in(2)):
+    with meanwhile(lambda: wake_in(board, 2)):
         assert deploy(capsys, site, "--wait", 30).status == 0
     board.wait_for("version 2 wakes")
 
@@ -308,12 +308,8 @@ def test_a_sleeper_whose_wakes_fail_says_so(new_site, capsys, above):
     board.wait_for("Wi-Fi is up")
 
     def at_next_wake(*arguments):
-        def wake():
-            time.sleep(3)
-            board.advance(3_600_000 - board.time_ms() % 3_600_000 + 100)
-
         put_to_sleep(board)
-        with meanwhile(wake):
+        with meanwhile(lambda: wake_in(board, 3)):
             return command(capsys, site, *arguments, "--to", "north", "--wait", 40)
 
     assert "ZeroDivisionError" in at_next_wake("logs", "--no-follow").out
@@ -334,11 +330,7 @@ def test_a_sleeper_whose_sensor_fails_before_boot_takes_a_fix(new_site, capsys, 
     site.edit(broken, "")
     site.edit("version 1", "version 2")
 
-    def wake():
-        time.sleep(3)
-        board.advance(3_600_000 - board.time_ms() % 3_600_000 + 100)
-
-    with meanwhile(wake):
+    with meanwhile(lambda: wake_in(board, 3)):
         outcome = deploy(capsys, site, "--wait", 40)
     assert outcome.status == 0, outcome
     board.wait_for("ended a wake")

@@ -10,6 +10,10 @@ from perdure_tools.management.remote_board import RemoteBoard
 from support.deploy_samples import all_files_on
 from support.journal_samples import perdure
 
+# Lines of the apps, at which tests edit them.
+BOOT = "system = perdure.boot()"
+RUN = "system.run_forever()"
+
 ACTOR = """\
 import perdure
 from perdure.persistence import PersistentActor
