@@ -70,7 +70,8 @@ def _run(journals: list[_Journal], *arguments: object) -> list[Figures]:
 
 
 def events(call: str, size: int, with_peers: bool) -> Figures:
-    journal = max(_journals(_SNAPSHOT_EVERY, _SNAPSHOT_EVERY - app.BURST, full=False))
+    journals = _journals(_SNAPSHOT_EVERY, _SNAPSHOT_EVERY - app.BURST, full=False)
+    journal = max(journals, key=lambda each: each.read_by_mount)
     (took_ms,) = _run([journal], _SNAPSHOT_EVERY, call, size, with_peers)
     figures = {PERDURE: took_ms["reserved"] / size}
     if with_peers:
