@@ -8,7 +8,7 @@ import time
 import pytest
 
 from perdure.testkit import SimulatedFlash
-from perdure_tools.board import VirtualBoard
+from perdure_tools.board import VirtualBoard, flash_file
 from perdure_tools.board.onboard.flash import Flash
 from perdure_tools.board.transcript import MAX_LINE_BYTES, MAX_LINES, Transcript
 from perdure_tools.errors import CommandError
@@ -148,6 +148,14 @@ def test_the_laptops_files_and_libraries_are_out_of_sight(
                 board.mpremote("exec", f"import {name}")
         with pytest.raises(CommandError, match="ENOENT"):
             board.mpremote("exec", f"open({str(ROOT / 'LICENSE')!r})")
+
+
+def test_a_flash_is_free_while_a_starting_process_still_shares_it(tmp_path):
+    flash, size = tmp_path / "b.flash", flash_file.FALLBACK_SIZE
+    with flash_file.claim(flash, size) as file:
+        inherited = os.dup(file.fileno())
+    with open(inherited, "rb"), flash_file.claim(flash, size) as file:
+        assert file.tell() == size
 
 
 def test_the_flash_outlives_the_board_and_serves_one_at_a_time(interpreter, tmp_path):

@@ -1,12 +1,13 @@
 """What the tools do to a board while its app is stopped."""
 
 import contextlib
+import os
 import time
 
 import pytest
 
 from perdure_tools.errors import CommandError
-from perdure_tools.link.connection import connect
+from perdure_tools.link.connection import Connection, connect
 from support.deploy_samples import board_with
 
 # An RP2 whose watchdog is off, as Ctrl-C leaves an app's.
@@ -50,3 +51,11 @@ def test_files_named_like_built_in_modules_do_not_lock_the_tools_out(
         with connect(board.port) as link:
             assert link.read_file("/main.py", 100) == b"print('started')"
         board.wait_for("started")
+
+
+def test_a_closed_port_is_free_while_a_starting_process_still_shares_it(plug_in):
+    board = plug_in({"main.py": "print('started')"})
+    with contextlib.closing(Connection(board.port)) as connection:
+        inherited = os.dup(connection.transport.serial.fileno())
+    with open(inherited, "rb"), connect(board.port) as link:
+        assert link.read_file("/main.py", 100) == b"print('started')"

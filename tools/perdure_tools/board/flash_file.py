@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,6 +30,14 @@ def _lock(file: BinaryIO) -> None:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
+def _unlock(file: BinaryIO) -> None:
+    """Closing is not enough while another board's starting process shares the file."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_UN)
+
+
 def _check_size(path: Path, found: int, wanted: int) -> None:
     # The board formats what it cannot mount, so it must never be given another file.
     if found == wanted:
@@ -45,14 +54,15 @@ def _check_size(path: Path, found: int, wanted: int) -> None:
     )
 
 
-def claim(path: Path, size: int) -> BinaryIO:
-    """Locks the file until the result is closed. A new file starts out erased."""
+@contextlib.contextmanager
+def claim(path: Path, size: int) -> Iterator[BinaryIO]:
+    """Opens and locks the file. A new file starts out erased."""
     try:
         flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
         file = open(os.open(path, flags, 0o666), "r+b", buffering=0)
     except OSError as error:
         raise CommandError(f"cannot use '{path}' as flash: {error.strerror}") from error
-    try:
+    with file:
         if not path.is_file():
             raise CommandError(f"cannot use '{path}' as flash: it is not a plain file")
         try:
@@ -61,13 +71,13 @@ def claim(path: Path, size: int) -> BinaryIO:
             raise CommandError(
                 f"another virtual board is using '{path}'. Stop it, or name another file."
             ) from None
-        if file.seek(0, os.SEEK_END) == 0:
-            file.write(b"\xff" * size)
-        _check_size(path, file.tell(), size)
-    except BaseException:
-        file.close()
-        raise
-    return file
+        try:
+            if file.seek(0, os.SEEK_END) == 0:
+                file.write(b"\xff" * size)
+            _check_size(path, file.tell(), size)
+            yield file
+        finally:
+            _unlock(file)
 
 
 def tear(file: BinaryIO, address: int, data: bytes | None, how: str, seed: int) -> None:

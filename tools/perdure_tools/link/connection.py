@@ -60,6 +60,10 @@ class Connection:
     def close(self) -> None:
         if not self.is_open:
             return
+        if os.name != "nt":
+            # A process that another thread is starting would keep the lock until it runs.
+            with contextlib.suppress(OSError):
+                self.transport.serial.exclusive = False
         try:
             self.transport.close()
         except OSError:
