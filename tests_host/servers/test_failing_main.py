@@ -78,7 +78,9 @@ def test_an_error_below_boot_leaves_its_traceback(site, capsys):
     board = with_broken_sensor(site, RUN)
     board.wait_for("OSError")
     restart(board, sensor=0)
-    assert_shown(command(capsys, site, "inspect", "--to", "north"), traceback_at(10))
+    inspected = command(capsys, site, "inspect", "--to", "north")
+    assert_shown(inspected, traceback_at(10))
+    assert "after boot" not in inspected.out, "the script cannot know the uptime"
 
 
 def test_so_does_one_in_the_boot_that_was_the_trial(site, capsys):

@@ -138,9 +138,13 @@ class CrashLog:
         self._repeats: dict[int, tuple[int, int]] = {}
 
     def add(
-        self, what: str, traceback: str, time_ms: "int | None", uptime_ms: int
+        self,
+        what: str,
+        traceback: str,
+        time_ms: "int | None" = None,
+        uptime_ms: "int | None" = None,
     ) -> None:
-        hours = uptime_ms // _HOUR_MS
+        hours = (uptime_ms or 0) // _HOUR_MS
         self._writes_left = min(
             _MAX_WRITES_AT_ONCE, self._writes_left + hours - self._hours
         )

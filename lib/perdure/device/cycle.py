@@ -334,6 +334,6 @@ def _report(what: str, error: "Exception | None", toolbox: Toolbox) -> None:
         guard: Any = sys.modules.get("_perdure_trial")
         if guard and error:
             guard.fail_trial(error)
-        CrashLog(state_folder()).add(what, traceback, date_ms(toolbox), 0)
+        CrashLog(state_folder()).add(what, traceback, date_ms(toolbox))
     except Exception as another:
         print("perdure: the crash log cannot be written:", type(another))

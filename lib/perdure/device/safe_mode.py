@@ -58,7 +58,7 @@ def boot_failed(error: BaseException, secrets: "tuple[str, ...]") -> None:
         timer.start(_RETRY_MS)
         try:
             traceback = traceback_of(error, secrets)
-            CrashLog(state_folder()).add("boot() failed", traceback, None, 0)
+            CrashLog(state_folder()).add("boot() failed", traceback)
         except Exception as another:  # The caller must see the first error.
             print("perdure: the crash log cannot be written: %r" % another)
 

@@ -19,7 +19,7 @@ def main_failed(error: Exception) -> None:
     del lines[1:2]  # The script's own frame.
     traceback = "\n".join(lines)
     try:
-        CrashLog(state_folder()).add("main.py failed", traceback, date_ms(Toolbox()), 0)
+        CrashLog(state_folder()).add("main.py failed", traceback, date_ms(Toolbox()))
     except (OSError, MemoryError) as another:
         print("perdure: the crash log cannot be written: %r" % another)
     print(traceback)
