@@ -1,6 +1,7 @@
 """Errors and Ctrl-C inside the device, and blocks that wear out."""
 
 from perdure.flash import FlashStore
+from perdure.flash.blocks import Blocks
 from perdure.persistence import JournalError, SnapshotError, WriteRejected
 from perdure.testkit import SimulatedFlash
 from support.checks import raises
@@ -30,6 +31,19 @@ def test_ctrl_c_or_a_full_heap_inside_the_device_leaves_the_store_usable():
 def test_faults_of_every_kind_on_a_chip_that_wears_out_lose_nothing():
     ordeal = Ordeal(3, 24, 20_000, worn=4).run(400)
     assert ordeal.struck > 30 and len(ordeal.store.usage().retired_blocks) >= 3
+
+
+def test_a_block_is_blank_only_if_each_byte_was_read_as_erased():
+    flash = SimulatedFlash(4)
+    blocks = Blocks(flash, 256)
+    for block, offset in enumerate((0, 300, 4095)):
+        blocks.erase(block)
+        blocks.program(block, offset, b"\xfe")
+        assert not blocks.is_blank(block)
+        assert blocks.is_blank(block, 0, offset) and blocks.is_blank(block, offset + 1)
+    blocks.erase(3)
+    flash.readblocks = lambda block, buffer, offset: None
+    assert not blocks.is_blank(3)
 
 
 def fail_call(flash, method, calls, error):

@@ -1,6 +1,7 @@
 import gc
 import sys
 
+from perdure.flash.blocks import Blocks
 from perdure.flash.regions import FileRegion
 from perdure.persistence import Outbox
 from perdure.testkit import SimulatedFlash
@@ -99,3 +100,19 @@ def test_a_file_region_erases_in_a_heap_with_only_small_holes():
         region.readblocks(1, last, 4095)
         region.close()
         assert last == b"\xff"
+
+
+def test_scanning_a_block_leaves_less_than_half_its_size_in_garbage():
+    class Erased:
+        def ioctl(self, operation, argument):
+            return {4: 1, 5: 4096}[operation]
+
+        def readblocks(self, block, buffer, offset):
+            for at in range(len(buffer)):
+                buffer[at] = 0xFF
+
+    blocks = Blocks(Erased(), 256)
+    for scan in blocks.is_blank, blocks.fingerprint:
+        before = used()
+        assert scan(0)
+        assert gc.mem_alloc() - before < 2048
