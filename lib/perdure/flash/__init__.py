@@ -18,10 +18,10 @@ _EXPORTS = (
     "*blocks ",
     "*index ",
     "*log ",
-    "*events Event ",
-    "*compaction ",
+    "events Event ",
     "*mount ",
-    # Compiling this takes the most heap, so it comes before the allocator that it imports.
+    # Compiling this and the allocator takes the most heap, so they come before the
+    # smaller modules that they import.
     "*engine Engine ",
     "allocator Usage ",
     "*caretaker JournalNearlyFull ",
