@@ -7,6 +7,8 @@ from perdure.device import flash_store
 from perdure.persistence import PersistentActor, Retention
 
 EVENTS = 40
+# `run_until_idle` does not wait for a write whose next step is a millisecond away.
+recoveries = []
 
 
 class Hoarder(PersistentActor):
@@ -32,6 +34,7 @@ class Hoarder(PersistentActor):
 
     def on_recovery_completed(self):
         print("hoarder recovered", self.total)
+        recoveries.append(self.persistence_id)
 
 
 class Keeper(PersistentActor):
@@ -48,11 +51,13 @@ class Keeper(PersistentActor):
 
     def on_recovery_completed(self):
         print("keeper recovered", self.total)
+        recoveries.append(self.persistence_id)
 
 
 system = perdure.boot(journal_kib=64)
 hoarder, keeper = system.spawn(Hoarder, "hoarder"), system.spawn(Keeper, "keeper")
-system.run_until_idle()
+while len(recoveries) < 2:
+    system.run_for(10)
 if "perdure-crashes.jsonl" not in os.listdir():
     for number in range(1, EVENTS + 1):
         hoarder.tell(number)
@@ -60,7 +65,8 @@ if "perdure-crashes.jsonl" not in os.listdir():
             keeper.tell(number)
         system.run_until_idle()
     hoarder.tell("fail")
-    system.run_until_idle()
+    while len(recoveries) < 3:
+        system.run_for(10)
     # Each block has held events of the keeper, so only compaction can have freed it.
     print("has compacted:", sum(flash_store().usage().erase_counts) > 16)
 print("done")
