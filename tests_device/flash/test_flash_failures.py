@@ -42,8 +42,9 @@ def test_a_block_is_blank_only_if_each_byte_was_read_as_erased():
         assert not blocks.is_blank(block)
         assert blocks.is_blank(block, 0, offset) and blocks.is_blank(block, offset + 1)
     blocks.erase(3)
-    flash.readblocks = lambda block, buffer, offset: None
-    assert not blocks.is_blank(3)
+    read = flash.readblocks
+    flash.readblocks = lambda block, buffer, at: at == 512 or read(block, buffer, at)
+    assert blocks.is_blank(3, 0, 512) and not blocks.is_blank(3)
 
 
 def fail_call(flash, method, calls, error):

@@ -73,13 +73,16 @@ class Blocks:
         # A bytearray, since MicroPython computes a hash for each new slice of bytes.
         self._blank = bytearray(b"\xff" * 2 * max(_CHUNK, program_size))
         # One buffer for all programs, since two pages may not fit a fragmented heap
-        # later. Scans of a whole block use it too, or their garbage would cost a tight
-        # heap several collections.
+        # later.
         self._pages = memoryview(bytearray(self._blank))
 
     def read(self, block: int, offset: int, length: int, data: "Any" = None) -> "Any":
-        """Read into the start of the memoryview `data`, or else into a new buffer."""
-        data = data[:length] if data else bytearray(length)
+        """A scan passes its last result as `data`, to be filled again. A buffer for each
+        chunk would cost a tight heap several collections."""
+        if data:
+            data[0] = 0  # A read that fails in silence must not pass for blank.
+        else:
+            data = bytearray(length)
         code = self._device.readblocks(block, data, offset)
         if code and code < 0:
             raise OSError(-code)
@@ -88,11 +91,13 @@ class Blocks:
     def is_blank(self, block: int, offset: int = 0, stop: "int | None" = None) -> bool:
         if stop is None:
             stop = self.size
-        self._pages[:] = self._blank
+        blank: "Any" = b""
         for at in range(offset, stop, _CHUNK):
-            self._pages[0] = 0  # A read that fails in silence must not pass for blank.
-            self.read(block, at, min(_CHUNK, stop - at), self._pages)
-            if self._blank != self._pages:
+            length = min(_CHUNK, stop - at)
+            if length != len(blank):
+                data, blank = None, self._blank[:length]
+            data = self.read(block, at, length, data)
+            if data != blank:
                 return False
         return True
 
@@ -201,10 +206,9 @@ class Blocks:
 
     def fingerprint(self, block: int, program_again: bool = False) -> bytes:
         """Three bytes of the CRC of all that follows the header."""
-        crc = 0
-        buffer = None if program_again else self._pages
+        crc, data = 0, None
         for offset in range(HEADER_SIZE, self.size, _CHUNK):
-            data = self.read(block, offset, _CHUNK, buffer)
+            data = self.read(block, offset, _CHUNK, data)
             crc = crc32(data, crc)
             if program_again and data != self._blank[:_CHUNK]:
                 self.program_unchecked(block, offset, data)
