@@ -79,9 +79,7 @@ class _ImageDevice:
         self._image = image
         self._size = block_size
 
-    def readblocks(
-        self, block: int, buffer: bytearray | memoryview, offset: int
-    ) -> None:
+    def readblocks(self, block: int, buffer: bytearray, offset: int) -> None:
         at = block * self._size + offset
         buffer[:] = self._image[at : at + len(buffer)].ljust(len(buffer), b"\0")
 
