@@ -292,7 +292,7 @@ def rebuild(name: str, version: int, fields: "dict[str, Any]") -> object:
 
 
 def decode(
-    data: bytes, rebuild: "Callable[[str, int, Any], object]" = rebuild
+    data: "bytes | memoryview", rebuild: "Callable[[str, int, Any], object]" = rebuild
 ) -> "Any":
     """The value in `data`, or `CodecError`. `rebuild` makes each object in it."""
     size = len(data)

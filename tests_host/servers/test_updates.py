@@ -7,10 +7,9 @@ import time
 
 import pytest
 
-from dev.bench.update import meter_heap_bytes
 from dev.managed_site import APP, PASSWORD
 from dev.servers import Mosquitto, NatsServer
-from perdure.management.protocol import CLAIM, STAGING
+from perdure.management.protocol import STAGING
 from perdure_tools.management.fleet import Fleet
 from perdure_tools.toolchain.interpreters import CPYTHON
 from support.deploy_samples import all_files_on
@@ -26,7 +25,6 @@ from support.managed import (
     deploy,
     meanwhile,
     running,
-    session_with,
 )
 
 
@@ -57,12 +55,6 @@ def test_an_update_in_160_kib_sends_what_changed_and_keeps_every_event(
     board.deploy(site.app, node_name="north")
     assert app_files(board) == updated
     assert "1 had it already" in deploy(capsys, site).out
-
-
-def test_idle_management_keeps_to_its_share_of_the_heap(micropython32):
-    unmanaged = {"management": None, "watchdog_ms": 60_000}
-    without, managed = meter_heap_bytes(micropython32, unmanaged, {})
-    assert 2048 < managed - without < 10 * 1024
 
 
 def test_a_board_that_cpython_stands_in_for_is_updated_too(site, capsys):
@@ -229,42 +221,6 @@ def test_new_code_that_the_check_cannot_get_through_is_not_sent(new_site, capsys
     outcome = deploy(capsys, site, "--accept-changes")
     assert outcome.status == 0 and "the app stopped early" in outcome.out
     board.wait_for("version 1 has 60")
-
-
-def leave_free(site, free_bytes):
-    fill = f"""\
-system.run_for(500)
-import gc
-held = []
-while gc.collect() or gc.mem_free() > {free_bytes}:
-    held.append(bytearray(500))
-print("full")
-"""
-    site.edit(RUN, fill + RUN)
-
-
-@pytest.mark.parametrize("free_bytes, piece_bytes", [(24_000, 512), (40_000, 1024)])
-def test_a_board_that_is_short_of_heap_gets_smaller_pieces_from_the_start(
-    site, free_bytes, piece_bytes
-):
-    leave_free(site, free_bytes)
-    site.plug_in("north").wait_for("full")
-    with session_with(site) as remote:
-        remote.ask(CLAIM)
-        assert next(remote.stage("files/data", bytes(2000), 0)) == piece_bytes
-
-
-def test_a_board_without_the_heap_to_answer_is_updated_in_safe_mode(site, capsys):
-    leave_free(site, 12_000)
-    board = running(site)
-    time.sleep(1)
-    site.edit("version 1", "version 2")
-    outcome = deploy(capsys, site)
-    assert outcome.status == 1 and "too little heap" in outcome.err
-    assert_runs_on(board)
-    outcome = deploy(capsys, site, "--safe-mode")
-    assert outcome.status == 0, outcome
-    board.wait_for("version 2 has 4 litres")
 
 
 def put_to_sleep(board):

@@ -93,12 +93,11 @@ def test_the_meter_takes_a_whole_new_library_and_goes_back_from_a_wrong_network(
 
     document = json.loads((app / "perdure.json").read_text())
     (app / "perdure.json").write_text(json.dumps(document | {"wifi": {"ssid": "barn"}}))
-    # The boot that was a trial holds more, and may now be too full to answer otherwise.
-    options = "--trial", 15, "--no-check", "--safe-mode"
+    options = "--trial", 15, "--no-check"
     status, said = command(lab, "deploy", app, "--to", "north", *options)
     assert status == 1 and "it did not reach the server in time" in said
     status, said = command(lab, "doctor", "--app", app, "--to", "north", "--wait", 60)
     assert status == 0 and "sound; 256 KiB" in said and "litres (counter): 2" in said
     assert "Crashes        none" in said
-    # Each update, the rollback, and three more to enter and leave safe mode.
-    assert board.resets == 6 and board.chip.stack_headroom() > 0
+    # Each update, and the rollback.
+    assert board.resets == 3 and board.chip.stack_headroom() > 0

@@ -4,6 +4,7 @@ Each request can be repeated, so a laptop that gets no answer just asks again, u
 new number.
 """
 
+import gc
 import os
 
 from perdure import codec
@@ -74,9 +75,12 @@ class Agent:
         # Mixed with the fleet's secret, as an RP2's random bits are of unknown quality.
         secret = hmac(self._fleet_pads, os.urandom(32))
         self._encrypted_secret = encrypt_secret(listener.public_key, secret)
+        # Or the large blocks would come after RSA's garbage, and split the free heap.
+        gc.collect()
         name = listener.node_name
         self._keyring = Keyring([secret], KEYRING_PURPOSE, name, MAX_MESSAGE_BYTES)
         self._sessions: dict[bytes, Session] = {}
+        files.keep_room()
 
     def has_sessions(self) -> bool:
         """Ends those that have fallen silent."""
@@ -117,8 +121,11 @@ class Agent:
         session.number, session.holds_awake = number, True
         header = ANSWER + request[1:HEADER_BYTES]
         try:
-            fields = codec.decode(bytes(body))
-            result = self._carry_out(session, fields[0], fields[1:])
+            fields = codec.decode(body)
+            try:
+                result = self._carry_out(session, fields[0], fields[1:])
+            finally:
+                files.keep_room()
             return self._keyring.seal(header, codec.encode([0, result]))
         except MemoryError:
             raise

@@ -23,8 +23,22 @@ _IS_FOLDER = 0x4000
 # In place of a size.
 _FOLDER = -1
 _LISTING_BYTES = 600
+# An open file of an RP2's LittleFS is one block of 1,148 bytes, which a fragmented heap
+# lacks. So a session sets one aside, as a list: `clear` frees all but four words at once.
+_ROOM_WORDS = 292
 # What no update may replace, by the start of its staged name.
 _NOT_THE_APPS = "files/perdure-journal", "files/perdure-crashes.", "files/" + STAGING
+
+_room: "list[None] | None" = None
+
+
+def keep_room() -> None:
+    """Set the heap for the next open file aside, if there is any."""
+    global _room
+    try:
+        _room = _room or [None] * _ROOM_WORDS
+    except MemoryError:
+        pass
 
 
 def fleet_secret(root: str) -> bytes:
@@ -32,7 +46,7 @@ def fleet_secret(root: str) -> bytes:
     return b"" if _size_of(path) is None else read_piece(path, 0, 64)
 
 
-def list_folder(folder: str, skipped: int) -> "list[Any] | None":
+def list_folder(folder: str, skipped: int, limit: int) -> "list[Any] | None":
     """Whether more follow, and then each entry's name and size. None for no folder."""
     if _size_of(folder) != _FOLDER:
         return None
@@ -41,7 +55,7 @@ def list_folder(folder: str, skipped: int) -> "list[Any] | None":
     for entry in _os.ilistdir(folder):
         if skipped:
             skipped -= 1
-        elif size > _LISTING_BYTES:
+        elif size > min(limit, _LISTING_BYTES):
             listing[0] = True
             break
         else:
@@ -51,10 +65,11 @@ def list_folder(folder: str, skipped: int) -> "list[Any] | None":
 
 
 def digest_file(path: str) -> bytes:
-    digest = sha256()
+    # One buffer, or a library's garbage would take a full heap seconds of collections.
+    digest, piece = sha256(), bytearray(128)
     with _opened(path) as file:
-        while piece := file.read(256):
-            digest.update(piece)
+        while size := file.readinto(piece):
+            digest.update(piece if size == len(piece) else piece[:size])
     return bytes(digest.digest()[:16])
 
 
@@ -81,7 +96,7 @@ def stage_piece(root: str, name: str, offset: int, piece: bytes) -> int:
             if _size_of(path[:at]) is None:
                 os.mkdir(path[:at])
     if size == offset:
-        with open(path, "ab") as file:
+        with _opened(path, "ab") as file:
             size += file.write(piece)
     return size
 
@@ -104,9 +119,19 @@ def place_map(root: str, is_in_lib: bool) -> None:
     os.rename(_staged(root, STAGED_MAP), folder + "/source.map")
 
 
-def _opened(path: str) -> "Any":
+def _opened(path: str, mode: str = "rb") -> "Any":
+    global _room
     # A number would be taken for a descriptor, and 0 would wait for the console.
-    return open(str(path), "rb")
+    path = str(path)
+    try:
+        return open(path, mode)
+    except MemoryError:
+        if not _room:
+            raise
+    # Only now, after a collection, is there other space for what `open` allocates first.
+    _room.clear()
+    _room = None
+    return open(path, mode)
 
 
 def _staged(root: str, name: str) -> str:

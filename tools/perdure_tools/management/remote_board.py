@@ -1,6 +1,7 @@
 """A running board, as its requests show it: its status, its files and its log."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -18,11 +19,10 @@ _T = TypeVar("_T")
 
 FOLDER = -1
 _SMALLEST_PIECE = 128
-# With less free heap in a session, the copies of a whole piece would starve the app.
-_AMPLE_HEAP_BYTES = 16 * 1024
+# Below each of these in free heap, pieces are halved, or their copies would starve the app.
+_SCARCE_HEAP_BYTES = 16 * 1024, 9 * 1024
 # What a request has room for besides its other fields.
 _PATH_AND_PIECE_BYTES = 1160
-_PATH_BYTES_PER_DIGEST_REQUEST = 300
 _MAX_ENTRIES = 10_000
 _MAX_MARK_BYTES = 1 << 18
 _MAX_READINGS = 5
@@ -82,8 +82,10 @@ class RemoteBoard(Session):
                     hello = self._enter_safe_mode(hello)
                 self.open(hello)
                 self.status = self._read_status()
-                if self.status.heap and self.status.heap[0] < _AMPLE_HEAP_BYTES:
-                    self._piece_bytes = min(self._piece_bytes, MAX_PIECE_BYTES // 2)
+                if heap := self.status.heap:
+                    halvings = sum(heap[0] < each for each in _SCARCE_HEAP_BYTES)
+                    size = MAX_PIECE_BYTES >> halvings
+                    self._piece_bytes = min(self._piece_bytes, size)
                 return
             # A hello in time earns a second chance.
             deadline = max(deadline, time.monotonic() + 5)
@@ -124,7 +126,11 @@ class RemoteBoard(Session):
         """Each entry's size, or `FOLDER`. None if there is no such folder."""
         found: dict[str, int] = {}
         skipped = 0
-        while (page := self.ask(protocol.LIST, folder, skipped)) is not None:
+
+        def read(size: int) -> Any:
+            return self.ask(protocol.LIST, folder, skipped, size // 2)
+
+        while (page := self.in_pieces(read)[0]) is not None:
             found.update(zip(page[1::2], page[2::2]))
             skipped += max(len(page) // 2, 1)
             if not page[0]:
@@ -139,13 +145,15 @@ class RemoteBoard(Session):
 
     def digests(self, paths: Iterable[str]) -> dict[str, bytes]:
         waiting, found = list(paths), dict[str, bytes]()
+
+        def read(size: int) -> dict[str, bytes]:
+            lengths = itertools.accumulate(len(path.encode()) for path in waiting)
+            some = waiting[: max(1, sum(each <= size // 3 for each in lengths))]
+            return dict(zip(some, self.ask(protocol.DIGEST, *some), strict=True))
+
         while waiting:
-            some = [waiting.pop(0)]
-            while (
-                waiting and len("".join(some).encode()) < _PATH_BYTES_PER_DIGEST_REQUEST
-            ):
-                some.append(waiting.pop(0))
-            found.update(zip(some, self.ask(protocol.DIGEST, *some)))
+            found.update(some := self.in_pieces(read)[0])
+            del waiting[: len(some)]
         return found
 
     def read_file(self, path: str, max_bytes: int) -> bytes:
