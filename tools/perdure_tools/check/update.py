@@ -57,7 +57,8 @@ def _replay(
         more = f" (and {len(others)} more)" if others else ""
         findings.is_incomplete = True
         findings.notes.append(
-            f"the journal is damaged: {first}{more}. `perdure repair` salvages the rest"
+            f"the journal is damaged: {str(first).removesuffix('.')}{more}. "
+            "`perdure repair` salvages the rest"
         )
     journal, time_ms = subject.image.data, time.time_ns() // 1_000_000
     job = _job(subject, contents, new, old, time_ms)

@@ -143,6 +143,7 @@ class Update:
 
     def _send_map(self) -> None:
         for path, data in self._map.items():
+            self._tell("it takes the library's map, which decodes its tracebacks")
             staging.stage(self.board, {STAGED_MAP: data}, self._show_progress)
             # If the answer was lost, the repeated request finds nothing to move.
             with contextlib.suppress(Refused):
