@@ -108,6 +108,23 @@ def test_a_journal_is_shown_saved_and_exported(new_site, kind, capsys, tmp_path)
     assert remote.read_bytes() == usb.read_bytes()
 
 
+def test_the_last_copy_is_not_taken_for_another_journal_of_the_same_layout(
+    site, capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # `erase` saves the journal there.
+    board = running(site)
+    assert command(capsys, site, "export", "--to", "north").out.rstrip()[-2:] == ",3"
+    assert perdure(capsys, "erase", board.port).status == 0
+    board.wait_for("has 0")
+    board.wait_for("Wi-Fi is up")
+    board.pulse(15, 5)
+    board.wait_for("stored 5")
+    remote, usb = tmp_path / "remote.journal", tmp_path / "usb.journal"
+    assert command(capsys, site, "backup", "--to", "north", remote).status == 0
+    assert perdure(capsys, "backup", board.port, usb).status == 0
+    assert remote.read_bytes() == usb.read_bytes()
+
+
 def test_a_backup_is_of_one_moment_although_the_app_writes_and_erases(
     new_site, capsys, tmp_path, monkeypatch
 ):

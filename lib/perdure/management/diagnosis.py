@@ -3,12 +3,12 @@
 import gc
 import os
 import sys
-from binascii import crc32
+from hashlib import sha256
 
 from perdure import __version__
 from perdure.device.local_flash import opened_journal
 from perdure.device.ports import filesystem_at
-from perdure.management.protocol import MAX_PIECE_BYTES
+from perdure.management.protocol import CHECKSUM_BYTES, MAX_PIECE_BYTES
 from perdure.toolbox import MICROPYTHON
 
 TYPE_CHECKING = False
@@ -74,15 +74,15 @@ def frozen_mark() -> bytes:
 
 
 def journal_checksums() -> bytes:
-    """The CRC-32 of each block. Nothing is written meanwhile, so they are of one moment."""
+    """That of each block. Nothing is written meanwhile, so they are of one moment."""
     region, _ = opened_journal()
-    checksums, piece = bytearray(), bytearray(512)
+    checksums, piece = bytearray(), bytearray(256)
     for block in range(region.block_count):
-        checksum = 0
+        digest = sha256()
         for offset in range(0, _BLOCK_BYTES, len(piece)):
             region.readblocks(block, piece, offset)
-            checksum = crc32(piece, checksum)
-        checksums += checksum.to_bytes(4, "big")
+            digest.update(piece)
+        checksums += digest.digest()[:CHECKSUM_BYTES]
     return bytes(checksums)
 
 

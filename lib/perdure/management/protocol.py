@@ -8,6 +8,9 @@ VERSION = 1
 MAX_MESSAGE_BYTES = 1280
 # Of a file, the journal or the log, in one message.
 MAX_PIECE_BYTES = 1024
+# The start of a journal block's SHA-256. A CRC would miss changes: that of a record which
+# ends in its own CRC is the same whatever the record holds.
+CHECKSUM_BYTES = 6
 
 # Of the RSA key.
 KEY_BYTES = 256

@@ -5,11 +5,12 @@ since is cut back to where that checksum fits. If one has been erased meanwhile,
 moment is taken, for which most of the blocks are here already.
 """
 
-import zlib
+from hashlib import sha256
 from typing import Any
 
 from perdure.flash.regions.region import BLOCK_SIZE
 from perdure.management import protocol
+from perdure.management.protocol import CHECKSUM_BYTES
 from perdure_tools.errors import CommandError
 from perdure_tools.journal.crashes import decoded_log
 from perdure_tools.journal.image import MAX_IMAGE_SIZE, Image
@@ -50,15 +51,15 @@ def _catch_up(board: RemoteBoard, blocks: list[bytes]) -> bool:
     """Whether all of `blocks` are now of one moment."""
     is_whole = True
     for index, checksum in enumerate(_checksums(board, len(blocks))):
-        if checksum == zlib.crc32(_BLANK):
+        if checksum == _checksum_of(_BLANK):
             blocks[index] = _BLANK
-        elif checksum != zlib.crc32(blocks[index]):
+        elif checksum != _checksum_of(blocks[index]):
             blocks[index] = _fetch(board, index, checksum, blocks[index])
-            is_whole = is_whole and checksum == zlib.crc32(blocks[index])
+            is_whole = is_whole and checksum == _checksum_of(blocks[index])
     return is_whole
 
 
-def _checksums(board: RemoteBoard, count: int) -> list[int]:
+def _checksums(board: RemoteBoard, count: int) -> list[bytes]:
     # Apart from the reading, since a request that is repeated takes a new moment.
     board.ask(protocol.CHECKSUMS, 0, 0, True, silence_s=_CHECKSUM_SECONDS)
     data = b""
@@ -66,14 +67,15 @@ def _checksums(board: RemoteBoard, count: int) -> list[int]:
     def read(size: int) -> Any:
         return board.ask(protocol.CHECKSUMS, len(data), size, False)
 
-    while len(data) < 4 * count:
+    while len(data) < CHECKSUM_BYTES * count:
         if not (piece := board.in_pieces(read)[0]):
             raise CommandError(f"{board.name} gives too few checksums")
         data += piece
-    return [int.from_bytes(data[at : at + 4]) for at in range(0, 4 * count, 4)]
+    starts = range(0, CHECKSUM_BYTES * count, CHECKSUM_BYTES)
+    return [data[at : at + CHECKSUM_BYTES] for at in starts]
 
 
-def _fetch(board: RemoteBoard, index: int, checksum: int, earlier: bytes) -> bytes:
+def _fetch(board: RemoteBoard, index: int, checksum: bytes, earlier: bytes) -> bytes:
     """The block with that checksum, or else the block as it is now."""
     data = b""
 
@@ -87,11 +89,13 @@ def _fetch(board: RemoteBoard, index: int, checksum: int, earlier: bytes) -> byt
             raise CommandError(f"{board.name} gives too little of a block")
         data += piece
         # Perhaps only its header has changed.
-        if zlib.crc32(block := data + earlier[len(data) :]) == checksum:
+        if _checksum_of(block := data + earlier[len(data) :]) == checksum:
             return block
-        so_far = zlib.crc32(data[:start])
         for end in range(start + 1, len(data) + 1):
-            so_far = zlib.crc32(data[end - 1 : end], so_far)
-            if zlib.crc32(_BLANK[end:], so_far) == checksum:
-                return data[:end] + _BLANK[end:]
+            if _checksum_of(block := data[:end] + _BLANK[end:]) == checksum:
+                return block
     return data
+
+
+def _checksum_of(block: bytes) -> bytes:
+    return sha256(block).digest()[:CHECKSUM_BYTES]
