@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from perdure.errors import JournalError
-from perdure.flash.regions.file import FileLock
 from perdure_tools.toolchain.interpreters import find_builds
 
 ROOT = Path(__file__).parents[2]
@@ -84,17 +82,6 @@ def test_a_second_process_is_refused_until_the_first_dies(python, app):
             assert "is in use by a running app" in run(second, "main.py", cwd=app)
         first.kill()
     assert run(python, "main.py", cwd=app) == "6"
-
-
-def test_a_journal_is_free_while_a_starting_process_still_shares_its_lock(tmp_path):
-    path = str(tmp_path / "journal")
-    first = FileLock(path)
-    with open(os.dup(first._file.fileno()), "ab"):
-        first.release()
-        second = FileLock(path)
-    with pytest.raises(JournalError, match="is in use"):
-        FileLock(path)
-    second.release()
 
 
 def test_boot_can_be_called_again_with_or_without_a_shutdown(python, app):

@@ -162,11 +162,6 @@ class FileLock:
     def release(self) -> None:
         _locked_paths.pop(self._path, None)
         if self._file is not None:
-            if _CPYTHON and sys.platform != "win32":
-                import fcntl  # type: ignore[import-not-found, unused-ignore]
-
-                # A process that another thread is starting shares the file, and its lock.
-                fcntl.flock(self._file, fcntl.LOCK_UN)
             self._file.close()
 
 
