@@ -3,6 +3,7 @@
 import gc
 import micropython
 import os
+import struct
 
 import perdure
 import perdure.persistence.extension  # First, as 32-bit MicroPython limits nested imports.
@@ -84,15 +85,15 @@ def test_reading_ten_times_the_entries_holds_no_more_heap():
 def test_an_add_in_a_nearly_full_heap_counts_once_or_raises_and_counts_nothing():
     store, flash = new_store(8)
     litres, total, failures = store.counter("litres"), 0, 0
-    for spare in range(0, 24_000, 1600):
-        ballast, room = None, bytearray(spare)
+    for spare in range(0, 48_000, 1600):
+        ballast, room = None, [None] * (spare // struct.calcsize("P"))
         for size in 1 << 16, 1 << 12, 1 << 8, 0:
             try:
                 while True:
                     ballast = ballast, size and bytearray(size)
             except MemoryError:
                 pass
-        del room
+        room.clear()  # Not `del`, since a stale word on the C stack may keep it.
         for _ in range(12):
             try:
                 litres.add(1)
@@ -101,4 +102,5 @@ def test_an_add_in_a_nearly_full_heap_counts_once_or_raises_and_counts_nothing()
                 failures += 1
         ballast = None
         assert litres.value == total, spare
-    assert failures and total and store_on(flash).counter("litres").value == total
+    assert failures and total, (failures, total)
+    assert store_on(flash).counter("litres").value == total
